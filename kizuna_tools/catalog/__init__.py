@@ -1,0 +1,1 @@
+"""Which tools exist: their options, routes, names and schemas."""

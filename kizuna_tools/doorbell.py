@@ -1,0 +1,152 @@
+"""Tell whoever is listening that some rows have changed.
+
+A ring carries no data and may be lost, so a listener reads the rows itself, and reads them again
+after a time-out while it expects a change. With a channel layer that spans processes, rings do too.
+"""
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+from uuid import uuid4
+
+from django.conf import settings
+
+logger = logging.getLogger("kizuna_tools")
+
+_GROUP = "kizuna_tools.doorbell"
+_REJOIN_SECONDS = 20
+
+_bells: dict[str, set["Bell"]] = {}
+_lock = threading.Lock()
+
+
+class Bell:
+    """One listener's end. A ring that comes between two waits ends the next one."""
+
+    def __init__(self) -> None:
+        self._rung = threading.Event()
+        self._waiter: tuple[asyncio.AbstractEventLoop, asyncio.Event] | None = None
+
+    def ring(self) -> None:
+        self._rung.set()
+        if waiter := self._waiter:
+            with suppress(RuntimeError):  # its loop has closed
+                waiter[0].call_soon_threadsafe(waiter[1].set)
+
+    def wait(self, timeout: float | None) -> bool:
+        if rung := self._rung.wait(timeout):
+            self._rung.clear()
+        return rung
+
+    async def await_ring(self, timeout: float | None) -> bool:
+        self._waiter = (asyncio.get_running_loop(), woken := asyncio.Event())
+        try:
+            if not self._rung.is_set():
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(timeout):
+                        await woken.wait()
+        finally:
+            self._waiter = None
+        return self.wait(0)
+
+
+@contextmanager
+def listen(topic: str) -> Iterator[Bell]:
+    _relay()
+    bell = Bell()
+    with _lock:
+        _bells.setdefault(topic, set()).add(bell)
+    try:
+        yield bell
+    finally:
+        with _lock:
+            _bells[topic].discard(bell)
+            if not _bells[topic]:
+                del _bells[topic]
+
+
+def ring(*topics: str) -> None:
+    """Never blocks and never fails."""
+    ring_here(topics)
+    if relay := _relay():
+        relay.send(topics)
+
+
+def ring_here(topics: Iterable[str]) -> None:
+    """Ring in this process only."""
+    with _lock:
+        bells = [bell for topic in topics for bell in _bells.get(topic, ())]
+    for bell in bells:
+        bell.ring()
+
+
+def _relay() -> "_Relay | None":
+    backend = getattr(settings, "CHANNEL_LAYERS", {}).get("default", {}).get("BACKEND", "")
+    if not backend or backend.endswith(".InMemoryChannelLayer"):
+        return None
+    with _lock:
+        return _relay_of_process(os.getpid())
+
+
+@cache
+def _relay_of_process(pid: int) -> "_Relay":
+    return _Relay()
+
+
+class _Relay:
+    """Carries rings between processes, on one thread with a channel layer of its own."""
+
+    def __init__(self) -> None:
+        self._sender = uuid4().hex
+        self._unsent: set[str] = set()
+        self._due = Bell()
+        threading.Thread(target=asyncio.run, args=[self._run()], name="kizuna-doorbell", daemon=True).start()
+
+    def send(self, topics: Iterable[str]) -> None:
+        with _lock:
+            self._unsent.update(topics)
+        self._due.ring()
+
+    async def _run(self) -> None:
+        from channels.layers import channel_layers
+
+        while True:
+            try:
+                layer = channel_layers.make_backend("default")
+                channel = await layer.new_channel()
+                await layer.group_add(_GROUP, channel)
+                # Rings may have been missed while this process was out of the group.
+                ring_here(list(_bells))
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self._receive(layer, channel))
+                    tasks.create_task(self._send(layer))
+                    tasks.create_task(self._stay_joined(layer, channel))
+            except Exception as error:
+                logger.warning("The channel layer failed, so listeners fall back on polling: %r", error)
+                await asyncio.sleep(1)
+
+    async def _receive(self, layer: Any, channel: str) -> None:
+        while True:
+            message = await layer.receive(channel)
+            if message["sender"] != self._sender:
+                ring_here(message["topics"])
+
+    async def _send(self, layer: Any) -> None:
+        while True:
+            with _lock:
+                topics = list(self._unsent)
+                self._unsent.clear()
+            if topics:
+                await layer.group_send(_GROUP, {"type": "ring", "sender": self._sender, "topics": topics})
+            await self._due.await_ring(None)
+
+    async def _stay_joined(self, layer: Any, channel: str) -> None:
+        # Membership expires, and is lost when Redis restarts.
+        while True:
+            await asyncio.sleep(_REJOIN_SECONDS)
+            await layer.group_add(_GROUP, channel)

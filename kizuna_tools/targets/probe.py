@@ -1,0 +1,119 @@
+"""Put a request through a view's checks and stop short of its handler."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import wraps
+from inspect import isawaitable
+from typing import Any
+
+from asgiref.sync import async_to_sync, iscoroutinefunction
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse
+from rest_framework.exceptions import APIException
+from rest_framework.request import Request
+
+from kizuna_tools.targets.routes import Parts, Route
+from kizuna_tools.targets.view import send
+from kizuna_tools.values.caller import Caller
+from kizuna_tools.values.context import ToolContext
+from kizuna_tools.values.targets import Reply
+
+logger = logging.getLogger("kizuna_tools")
+
+Inspect = Callable[[Any, Request], Any]
+
+
+@dataclass(frozen=True)
+class Findings:
+    refusal: Reply | None
+    """What the request would be answered with, if the checks turn it away."""
+    user: Any
+    """Whom the view authenticated, or None."""
+    seen: Any = None
+    """What `inspect` returned."""
+
+
+class _Passed(Exception):
+    """Leaves `dispatch` before it reaches the handler."""
+
+
+def probe(
+    route: Route,
+    parts: Parts,
+    caller: Caller,
+    context: ToolContext | None,
+    *,
+    inspect: Inspect | None = None,
+    permissions: bool = True,
+    throttles: bool = False,
+) -> Findings:
+    """Run the middleware and the view's authentication and permissions, then `inspect(view, request)`.
+
+    The checks that are left out are switched off on one instance of the view. Its class is untouched.
+    """
+    passed: list[Findings] = []
+
+    @wraps(route.callback)
+    def callback(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        view = route.instantiate()
+        initial, handle_exception = view.initial, view.handle_exception
+
+        def check(request: Request, *args: Any, **kwargs: Any) -> None:
+            initial(request, *args, **kwargs)
+            user = request.user if getattr(request.user, "is_authenticated", False) else None
+            passed.append(Findings(None, user, _look(inspect, view, request)))
+            raise _Passed
+
+        def finish(error: Exception) -> Any:
+            if isinstance(error, _Passed):
+                return HttpResponse(status=204, headers={"Cache-Control": "no-store"})
+            return handle_exception(error)
+
+        view.initial, view.handle_exception = check, finish
+        # In case a `dispatch` of the project's own goes to the handler without calling `initial`.
+        setattr(view, route.method.lower(), _unreachable(getattr(view, route.method.lower())))
+        if not throttles:
+            view.check_throttles = _skip
+        if not permissions:
+            view.check_permissions = _skip
+        view.setup(request, *args, **kwargs)
+        response = view.dispatch(request, *args, **kwargs)
+        return async_to_sync(_awaited)(response) if isawaitable(response) else response
+
+    # `wraps` keeps marks such as `csrf_exempt`, but this function is never a coroutine.
+    for mark in ("_is_coroutine", "_is_coroutine_marker", "_is_coroutine_mark"):
+        vars(callback).pop(mark, None)
+    reply = send(route, parts, caller, context, callback=callback)
+    if passed and reply.status < 400:
+        return passed[0]
+    return Findings(replace(reply, rich=None, card=None), reply.user)
+
+
+def _look(inspect: Inspect | None, view: Any, request: Request) -> Any:
+    try:
+        return inspect(view, request) if inspect else None
+    except (APIException, Http404, PermissionDenied):
+        raise
+    except Exception as error:
+        # The view may rely on something that its handler sets up. That is no reason to refuse the call.
+        logger.warning("%s could not be checked in advance: %s", type(view).__name__, type(error).__name__)
+        return None
+
+
+def _unreachable(handler: Callable[..., Any]) -> Callable[..., Any]:
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise RuntimeError("A view whose dispatch() does not call initial() cannot be checked in advance.")
+
+    async def arefuse(*args: Any, **kwargs: Any) -> None:
+        refuse()
+
+    return wraps(handler)(arefuse if iscoroutinefunction(handler) else refuse)
+
+
+def _skip(request: Request) -> None:
+    pass
+
+
+async def _awaited(response: Any) -> Any:
+    return await response

@@ -1,0 +1,88 @@
+"""Where a view is routed, and the path that reaches it with given values."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from django.utils.regex_helper import normalize
+from rest_framework.permissions import SAFE_METHODS
+from rest_framework.views import APIView
+
+from kizuna_tools.values.problems import Refusal
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A call's input, encoded for HTTP."""
+
+    params: Mapping[str, str] = field(default_factory=dict)
+    """Path values, by the names that the URL pattern gives them (`pk`; `_0` for an unnamed group)."""
+    query: str = ""
+    body: bytes = b""
+    content_type: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    callback: Callable[..., Any]
+    """The view function in the URLconf, with any decorators around it."""
+    view: type[APIView]
+    method: str
+    patterns: tuple[Any, ...] = ()
+    """The `pattern` of each resolver from the root to the view. None at all for a view with no URL."""
+    initkwargs: Mapping[str, Any] = field(default_factory=dict)
+    actions: Mapping[str, str] = field(default_factory=dict)
+    """For a viewset, the action for each method on this URL, as `as_view` took them."""
+    name: str | None = None
+    """The URL's name, with its namespaces."""
+
+    @property
+    def action(self) -> str:
+        """The name of the view's method that serves the route."""
+        return self.actions.get(self.method.lower(), self.method.lower())
+
+    @property
+    def is_safe(self) -> bool:
+        return self.method in SAFE_METHODS
+
+    def path(self, params: Mapping[str, str]) -> str:
+        """The path, not percent-encoded, in the active language."""
+        return "/" + "".join(_fill(pattern.regex, params) for pattern in self.patterns)
+
+    def instantiate(self) -> Any:
+        """A view instance, set up as `as_view` sets one up."""
+        view: Any = self.view(**self.initkwargs)
+        if self.actions:
+            view.action_map = dict(self.actions)
+            for method, action in self.actions.items():
+                setattr(view, method, getattr(view, action))
+        return view
+
+
+def not_found(params: Mapping[str, str]) -> Refusal:
+    values = ", ".join(f"“{value[:200]}”" for value in params.values()) or "this tool"
+    return Refusal(404, f"Not found: no address of this tool has {values} in its path.")
+
+
+@lru_cache(maxsize=20_000)
+def _forms(regex: str) -> list[tuple[str, list[str]]]:
+    """The ways to write a pattern out, those that take the most values first."""
+    return sorted(normalize(regex), key=lambda form: -len(form[1]))
+
+
+def _fill(regex: re.Pattern[str], params: Mapping[str, str]) -> str:
+    for template, names in _forms(regex.pattern):
+        if not params.keys() >= set(names):
+            continue
+        text = template % params
+        # Reading the text back shows a value that the pattern would cut short or split differently.
+        match = regex.search(text)
+        if match and all(_group(match, name) == params[name] for name in names):
+            return text
+    raise not_found(params)
+
+
+def _group(match: re.Match[str], name: str) -> str | None:
+    return match[name] if name in match.re.groupindex else match[int(name[1:]) + 1]

@@ -1,0 +1,129 @@
+"""A call, its result, and a person's answer to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Self
+from uuid import uuid4
+
+from kizuna_tools.values.cards import Card
+from kizuna_tools.values.previews import Preview
+
+
+class State(StrEnum):
+    NEEDS_APPROVAL = "needs-approval"
+    ACTION_REQUIRED = "action-required"
+    APPROVED = "approved"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    DECLINED = "declined"
+    EXPIRED = "expired"
+    UNKNOWN = "unknown"
+
+    @property
+    def is_waiting(self) -> bool:
+        """Nothing more happens until a person answers."""
+        return self in WAITING_STATES
+
+    @property
+    def is_settled(self) -> bool:
+        return self not in OPEN_STATES
+
+
+WAITING_STATES = (State.NEEDS_APPROVAL, State.ACTION_REQUIRED, State.APPROVED)
+OPEN_STATES = (*WAITING_STATES, State.RUNNING)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call as the model made it."""
+
+    id: str
+    name: str
+    input: Any
+
+    @classmethod
+    def of(cls, call: Any) -> Self:
+        """From a mapping, or any object with `id`, `name` and `input`."""
+        id, name, input = (
+            call.get(part) if isinstance(call, Mapping) else getattr(call, part, None)
+            for part in ("id", "name", "input")
+        )
+        return cls(
+            id=f"call_{uuid4().hex}" if id in (None, "") else str(id),
+            name="" if name is None else str(name),
+            input={} if input is None else input,
+        )
+
+    def __getitem__(self, part: str) -> Any:
+        return vars(self)[part]
+
+
+@dataclass(frozen=True)
+class Progress:
+    message: str = ""
+    fraction: float | None = None
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What people see of a call, in events and pages: the tool's key, and no secrets."""
+
+    key: str
+    title: str
+    input: Any
+    output: Any = None
+    message: str = ""
+    confirm: str = ""
+    preview: Preview | None = None
+    needs_approver: bool = False
+    progress: Progress | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """Where a call stands. `body` is what an HTTP caller would get; `content` is what the model reads."""
+
+    call: Call
+    state: State
+    shown: Shown
+    status: int | None = None
+    body: Any = None
+    content: str = ""
+    record_id: str | None = None
+    markdown: str | None = None
+    embed_url: str | None = None
+    card: Card | None = None
+    handler: str | None = None
+    cancelled: bool = False
+    """The person pressed Cancel on a card, so the model should not be asked to go on."""
+
+    @property
+    def is_error(self) -> bool:
+        return self.state.is_settled and self.state is not State.DONE
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a person says to a waiting call. One that says nothing asks where the call stands."""
+
+    approved: bool | None = None
+    note: str = ""
+    input: Any = None
+    button: str | None = None
+    card_id: str | None = None
+    """The card that the person saw, so that a late press cannot land on the card after it."""
+    cancel: bool = False
+    has_output: bool = False
+    output: Any = None
+    error: str | None = None
+
+    @property
+    def is_no(self) -> bool:
+        return self.approved is False or self.cancel
+
+    @property
+    def is_silent(self) -> bool:
+        says = self.approved is not None or self.button is not None or self.error is not None
+        return not (says or self.cancel or self.has_output)

@@ -1,0 +1,69 @@
+"""What a stream tells its client. Names on the wire are camelCase."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kizuna_tools.values.calls import Progress, Result, State
+
+TOOL_EVENTS = ("tool_call", "tool_result", "tool_error", "tool_action", "tool_progress")
+LAST_EVENTS = ("error", "done")
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    data: Mapping[str, Any] = field(default_factory=dict)
+    seq: int | None = field(default=None, compare=False, kw_only=True)
+    """Its place in a stream that can be replayed. Other streams are numbered as they are sent."""
+
+
+def event_for(result: Result) -> Event:
+    """The event that says where a call stands."""
+    shown = result.shown
+    if result.state is State.DONE:
+        rich = _given(markdown=result.markdown, embedUrl=result.embed_url)
+        return _event("tool_result", result, output=shown.output, **rich)
+    if result.is_error:
+        failure = {"message": shown.message, "status": result.status, "state": result.state.value}
+        return _event("tool_error", result, **failure)
+    if result.state is State.ACTION_REQUIRED:
+        asked = {"card": result.card.to_json()} if result.card else _client_request(result)
+        return _event("tool_action", result, recordId=result.record_id, **asked)
+    return progress_event(result, shown.progress) if shown.progress else call_event(result)
+
+
+def call_event(result: Result) -> Event:
+    """The event that opens a call's row."""
+    shown = result.shown
+    data = {"title": shown.title, "input": shown.input, **_given(recordId=result.record_id)}
+    if result.state in (State.NEEDS_APPROVAL, State.APPROVED):
+        data.update(needsApproval=True, confirm=shown.confirm)
+        data.update(
+            _given(
+                preview=shown.preview and shown.preview.to_json(),
+                needsApprover=shown.needs_approver or None,
+                approved=result.state is State.APPROVED or None,
+            )
+        )
+    return _event("tool_call", result, **data)
+
+
+def progress_event(result: Result, progress: Progress) -> Event:
+    return _event("tool_progress", result, message=progress.message, fraction=progress.fraction)
+
+
+def error_event(message: str, status: int, body: Any = None) -> Event:
+    return Event("error", {"message": str(message), "status": status, **_given(body=body)})
+
+
+def _client_request(result: Result) -> dict[str, Any]:
+    return {"handler": result.handler, "input": result.shown.input}
+
+
+def _event(event: str, result: Result, **data: Any) -> Event:
+    return Event(event, {"id": result.call.id, "name": result.shown.key, **data})
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,71 @@
+import os
+
+import pytest
+from django.contrib.auth import get_user_model
+from django.contrib.auth.models import Permission
+from hypothesis import HealthCheck, settings
+from rest_framework.authtoken.models import Token
+from rest_framework.test import APIClient
+
+from tests.support import services
+from tests.support.browser import chromium
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("may_skip"):
+        report.outcome = "failed"
+        report.longrepr = f"Skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Playwright keeps an event loop on this thread, so its modules reach Django over HTTP only."""
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with services.postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def redis():
+    with services.redis() as server:
+        yield server
+
+
+@pytest.fixture
+def person(db):
+    """Make a user with a `token`, and an `api` client that sends it."""
+
+    def make(name, *, permissions=(), **fields):
+        user = get_user_model().objects.create_user(name, password="sample-password", **fields)
+        for permission in permissions:
+            app, codename = permission.split(".")
+            user.user_permissions.add(Permission.objects.get(content_type__app_label=app, codename=codename))
+        user.token = Token.objects.create(user=user).key
+        user.api = APIClient(enforce_csrf_checks=True, headers={"Authorization": f"Token {user.token}"})
+        return user
+
+    return make
+
+
+@pytest.fixture
+def alice(person):
+    return person("alice")
+
+
+@pytest.fixture
+def bob(person):
+    return person("bob")

@@ -1,0 +1,83 @@
+"""Start real programs on loopback, and end them by their ids."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def need(program, *, how, path=None):
+    """The program's path. Without it the test is skipped, which fails in CI."""
+    return shutil.which(program, path=path) or pytest.skip(f"Needs {program}: {how}")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(condition, *, timeout=30, every=0.05):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"Still false after {timeout} s: {condition}"
+        time.sleep(every)
+    return value
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Program:
+    """A process and its children, with their output in a file."""
+
+    def __init__(self, command, *, log, env=None, port=None, cwd=ROOT, **popen):
+        self.command = [str(part) for part in command]
+        self.log, self.port = Path(log), port
+        self.url = f"http://127.0.0.1:{port}"
+        self.options = {"env": {**os.environ, **(env or {})}, "cwd": cwd, **popen}
+
+    def start(self, *, wait=True):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                self.command, stdout=log, stderr=log, start_new_session=True, **self.options
+            )
+        if wait:
+            self.wait()
+        return self
+
+    def wait(self):
+        if self.port:
+            eventually(lambda: self.process.poll() is not None or listening(self.port), timeout=90)
+        assert self.process.poll() is None, self.output()
+
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    def kill(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def restart(self):
+        self.kill()
+        return self.start()
+
+
+@contextmanager
+def running(program):
+    try:
+        yield program.start()
+    finally:
+        program.kill()

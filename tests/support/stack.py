@@ -1,0 +1,76 @@
+"""The test project as separate processes that share a database."""
+
+import json
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from uuid import uuid4
+
+import psycopg
+
+from tests.support.programs import ROOT, Program, free_port, running
+
+
+class Stack(ExitStack):
+    """Use as a context manager: whatever it started ends with it.
+
+    `settings` are JSON values laid over `tests.project.settings`, such as `ROOT_URLCONF`.
+    """
+
+    def __init__(self, folder, *, postgres=None, redis=None, env=None, **settings):
+        super().__init__()
+        self.folder = Path(folder)
+        self.settings = settings
+        self.env = {
+            "DJANGO_SETTINGS_MODULE": "tests.project.settings",
+            "PYTHONPATH": str(ROOT),
+            **(env or {}),
+        }
+        if postgres:
+            name = f"stack_{uuid4().hex}"
+            with psycopg.connect(
+                host="127.0.0.1", port=postgres.port, user="kizuna", dbname="postgres", autocommit=True
+            ) as connection:
+                connection.execute(f"CREATE DATABASE {name}")
+            self.env.update(TEST_POSTGRES_PORT=str(postgres.port), TEST_DATABASE=name)
+        else:
+            self.env.update(TEST_POSTGRES_PORT="", TEST_DATABASE=str(self.folder / "db.sqlite3"))
+        if redis:
+            url = f"redis://127.0.0.1:{redis.port}/0"
+            layer = {"BACKEND": "channels_redis.core.RedisChannelLayer", "CONFIG": {"hosts": [url]}}
+            self.settings = {"CELERY_BROKER_URL": url, "CHANNEL_LAYERS": {"default": layer}, **settings}
+        self.manage("migrate", "--verbosity=0", "--skip-checks")
+
+    def environment(self, **settings):
+        return {**self.env, "TEST_SETTINGS": json.dumps({**self.settings, **settings})}
+
+    def manage(self, *arguments, **settings):
+        """Run a management command and return what it printed."""
+        program = Program([], log=self.folder, env=self.environment(**settings))
+        command = [sys.executable, "-m", "django", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, **program.options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def start(self, *arguments, port=None, **settings):
+        """Run `python -m <arguments>` until the stack closes."""
+        log = self.folder / f"{arguments[0]}-{uuid4().hex[:6]}.log"
+        command = [sys.executable, "-m", *arguments]
+        return self.enter_context(
+            running(Program(command, log=log, env=self.environment(**settings), port=port))
+        )
+
+    def daphne(self, **settings):
+        port = free_port()
+        arguments = ["-b", "127.0.0.1", "-p", port, "tests.project.asgi:application"]
+        return self.start("daphne", *arguments, port=port, **settings)
+
+    def gunicorn(self, workers=1, **settings):
+        port = free_port()
+        arguments = ["-b", f"127.0.0.1:{port}", "-w", workers, "--threads", 8, "tests.project.wsgi"]
+        return self.start("gunicorn", *arguments, port=port, **settings)
+
+    def worker(self, **settings):
+        arguments = ["-A", "tests.project.celery", "worker", "-c", 2, "-l", "info", "--without-mingle"]
+        return self.start("celery", *arguments, "-n", uuid4().hex, **settings)
