@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 from anthropic import types
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
@@ -117,7 +117,8 @@ def _block(at: str, block: Json) -> Iterator[str]:
 
 
 def _keys(at: str, value: Json, shape: Any) -> Iterator[str]:
-    for key in value.keys() - shape.__annotations__.keys():
+    legal = {key for variant in get_args(shape) or [shape] for key in variant.__annotations__}
+    for key in value.keys() - legal:
         yield f"{at}.{key}: Extra inputs are not permitted"
 
 
