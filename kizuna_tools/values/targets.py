@@ -55,6 +55,15 @@ class Target(ABC):
         """Whether it can only run while a person is watching a stream."""
         return False
 
+    @property
+    def references(self) -> list[tuple[str, ...]]:
+        """What its request reads, such as `("input", "folder")` and `("env", "KEY")`."""
+        return []
+
+    def problems(self) -> list[str]:
+        """Mistakes that show only once the settings and the URLconf have loaded, for a system check."""
+        return []
+
     @abstractmethod
     def run(self, invocation: Invocation) -> Reply:
         """Report a failure as a `Reply`, or raise `Refusal` if nothing was sent."""

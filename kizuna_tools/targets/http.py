@@ -1,0 +1,34 @@
+from abc import abstractmethod
+from typing import Any
+
+from rest_framework.permissions import SAFE_METHODS
+
+from kizuna_tools.targets.blueprints import Blueprint, plain
+from kizuna_tools.values.targets import Target
+
+
+class HttpTarget(Target):
+    """A target that makes a request. Subclasses are frozen dataclasses with these fields."""
+
+    method: str
+    query: Any
+    headers: Any
+    body: Any
+
+    def __post_init__(self) -> None:
+        method = str(self.method or ("GET" if self.body is None else "POST")).upper()
+        # Copies, so that what was checked here is what is sent later.
+        query, headers, body = plain([self.query or {}, self.headers or {}, self.body])
+        vars(self).update(method=method, query=query, headers=headers, body=body)
+
+    @property
+    @abstractmethod
+    def blueprint(self) -> Blueprint: ...
+
+    @property
+    def writes(self) -> bool:
+        return self.method not in SAFE_METHODS
+
+    @property
+    def references(self) -> list[tuple[str, ...]]:
+        return self.blueprint.references

@@ -1,0 +1,126 @@
+"""Reach one of this project's own views by a path that a target gives."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+from django.http.request import HttpHeaders
+from django.urls import URLResolver, get_resolver, get_script_prefix
+from django.utils import translation
+from django.utils.translation import gettext as _
+from rest_framework.views import APIView
+
+from kizuna_tools.conf import conf
+from kizuna_tools.targets.blueprints import Blueprint, plain
+from kizuna_tools.targets.masking import Mask
+from kizuna_tools.targets.references import pieces
+from kizuna_tools.targets.routes import Parts, Route
+from kizuna_tools.targets.view import send
+from kizuna_tools.values.problems import Refusal
+from kizuna_tools.values.targets import Invocation, Reply, Rich
+
+# Stands for a reference while the view is looked for. A literal path cannot hold it.
+_BLANK = "\0"
+_GROUP_START = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|(\((?:\?P<\w+>|(?!\?)))")
+
+
+@dataclass(frozen=True, eq=False)
+class _Address(Route):
+    """A route whose path is already written out."""
+
+    written: str = "/"
+
+    def path(self, params: Mapping[str, str]) -> str:
+        return self.written
+
+
+def problems(blueprint: Blueprint) -> list[str]:
+    found = _find(blueprint.path, get_script_prefix())
+    if found is None:
+        near = blueprint.path + "/"
+        hint = f" Did you mean “{near}”?" if _find(near, get_script_prefix()) else ""
+        return [f"No view is routed at “{blueprint.path}”.{hint}"]
+    if not _serves(found[0], blueprint.method.lower()):
+        return [f"The view at “{blueprint.path}” does not accept {blueprint.method}."]
+    return []
+
+
+def call(blueprint: Blueprint, invocation: Invocation) -> Reply:
+    """The template chooses the view before any value is read, and `send` lets the request reach no other."""
+    caller = invocation.caller
+    found = _find(blueprint.path, caller.script_name)
+    if found is None:
+        raise Refusal(404, _("Not found: no view is routed at “%(path)s”.") % {"path": blueprint.path})
+    callback, patterns = found
+    filled = blueprint.fill(invocation.input, slashes=False)
+    path = _without_prefix(unquote(filled.path), caller.script_name)
+    route = _Address(callback, getattr(callback, "cls", APIView), filled.method, patterns, written=path)
+    headers = {name: value.decode("latin-1") for name, value in filled.headers.items()}
+    content_type = headers.pop("content-type", "")
+    caller = replace(caller, meta={**caller.meta, **HttpHeaders.to_wsgi_names(headers)})
+    parts = Parts({"path": path}, filled.query, filled.body, content_type)
+    return _masked(send(route, parts, caller, invocation.context), filled.mask)
+
+
+def check(blueprint: Blueprint) -> None:
+    """The request is the caller's own, so the target has no say in who they are."""
+    blueprint.forbid("Cookie", *conf.CREDENTIAL_HEADERS)
+    if any(piece[0] == "env" for piece in pieces(blueprint.path) if isinstance(piece, tuple)):
+        raise ValueError("Django logs the paths of this project, so one cannot hold an ${env…} value.")
+
+
+def _masked(reply: Reply, mask: Mask) -> Reply:
+    if not mask:
+        return reply
+    rich, card = reply.rich, reply.card
+    if rich:
+        rich = Rich(*mask(plain([rich.content, rich.markdown, rich.embed_url])))
+    if card:
+        buttons = tuple(
+            replace(button, label=mask(str(button.label)), input=mask(plain(button.input)))
+            for button in card.buttons
+        )
+        card = replace(card, title=mask(card.title), description=mask(card.description), buttons=buttons)
+    return replace(reply, body=mask(reply.body), rich=rich, card=card)
+
+
+def _without_prefix(path: str, script_prefix: str) -> str:
+    """`reverse()` writes the script prefix, and the URLconf does not know it."""
+    prefix = script_prefix.rstrip("/")
+    return path.removeprefix(prefix) if path.startswith(f"{prefix}/") else path
+
+
+def _find(template: str, script_prefix: str) -> tuple[Callable[..., Any], tuple[Any, ...]] | None:
+    """The first view whose URL takes a parameter wherever the template has a reference."""
+    shape = "".join(unquote(piece) if isinstance(piece, str) else _BLANK for piece in pieces(template))
+    shape = _without_prefix(shape, script_prefix)
+    with translation.override(translation.get_language_from_path(shape) or translation.get_language()):
+        return _search(get_resolver().url_patterns, shape[1:])
+
+
+def _search(entries: Iterable[Any], rest: str) -> tuple[Callable[..., Any], tuple[Any, ...]] | None:
+    for entry in entries:
+        if not (match := _widened(entry.pattern.regex.pattern).search(rest)):
+            continue
+        if not isinstance(entry, URLResolver):
+            return entry.callback, (entry.pattern,)
+        if found := _search(entry.url_patterns, rest[match.end() :]):
+            return found[0], (entry.pattern, *found[1])
+    return None
+
+
+@lru_cache(maxsize=20_000)
+def _widened(regex: str) -> re.Pattern[str]:
+    """The same pattern, whose groups also take any part of a segment that has a blank."""
+    return re.compile(_GROUP_START.sub(lambda m: m[0] + (r"[^/]*\x00[^/]*|" if m[1] else ""), regex))
+
+
+def _serves(callback: Any, method: str) -> bool:
+    view = getattr(callback, "cls", None) or getattr(callback, "view_class", None)
+    if view is None or method in ("head", "options"):
+        return True
+    actions = getattr(callback, "actions", None)
+    return method in view.http_method_names and (method in actions if actions else hasattr(view, method))

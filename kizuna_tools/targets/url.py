@@ -1,0 +1,53 @@
+"""A tool or button that is carried out by an outside endpoint."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+from kizuna_tools.targets.blueprints import Blueprint
+from kizuna_tools.targets.http import HttpTarget
+from kizuna_tools.targets.remote import fetch, is_base_url
+from kizuna_tools.values.targets import Invocation, Reply
+
+_ORIGIN = re.compile(r"[^/?#]*//[^/?#]*|")
+
+
+@dataclass(frozen=True)
+class UrlTarget(HttpTarget):
+    """The endpoint gets only what is written here, and its reply is only ever data."""
+
+    url: str
+    method: str = ""
+    """Left out, it is POST with a body and GET without."""
+    query: Mapping[str, Any] | str | None = field(default=None, hash=False)
+    headers: Mapping[str, Any] | None = field(default=None, hash=False)
+    body: Any = field(default=None, hash=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self).update(url=str(self.url).strip())
+        if not is_base_url(self._origin):
+            raise ValueError(
+                "A UrlTarget's url starts with a literal origin, such as https://example.com/. "
+                "References go after it, and credentials go in a header."
+            )
+        self.blueprint  # noqa: B018
+
+    @property
+    def _origin(self) -> str:
+        return str(_ORIGIN.findall(self.url)[0])
+
+    @cached_property
+    def blueprint(self) -> Blueprint:
+        address = self.url.removeprefix(self._origin)
+        return Blueprint(address, self.method, self.query, self.headers or {}, self.body)
+
+    def problems(self) -> list[str]:
+        return self.blueprint.problems()
+
+    def run(self, invocation: Invocation) -> Reply:
+        filled = self.blueprint.fill(invocation.input, slashes=True)
+        return fetch(self._origin, filled, urlsplit(self._origin).netloc)
