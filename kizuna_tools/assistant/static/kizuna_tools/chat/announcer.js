@@ -1,0 +1,64 @@
+/** Tell a screen reader what has happened: whole replies and questions, never each streamed word. */
+
+import { showMarkdown } from "./markdown.js";
+import { textOf } from "./transcript.js";
+
+/** @import { Frame } from "./rows.js" */
+/** @import { Templates } from "./templates.js" */
+/** @import { Call, Item, Reply } from "./transcript.js" */
+
+export class Announcer {
+  #region;
+  #templates;
+  /** @type {Reply | null} */
+  #unread = null;
+
+  /**
+   * @param {HTMLElement & {ariaNotify?: (text: string) => void}} region
+   * @param {Templates} templates
+   */
+  constructor(region, templates) {
+    this.#region = region;
+    this.#templates = templates;
+  }
+
+  /**
+   * @param {Frame} frame
+   * @param {Item | null} item
+   */
+  hear({ data }, item) {
+    if (item?.kind === "reply") {
+      this.#unread = item;
+      return;
+    }
+    if (this.#unread) {
+      const plain = document.createElement("div");
+      showMarkdown(plain, textOf(this.#unread));
+      this.#say([...plain.childNodes].map((block) => block.textContent).join("\n"));
+      this.#unread = null;
+    }
+    if (item?.kind === "call") this.#say(this.#about(item));
+    else if (data.state === "failed") this.#say(data.message);
+    else if (data.state === "stopped") this.#say(this.#templates.say("stopped"));
+  }
+
+  forget() {
+    this.#unread = null;
+  }
+
+  /** @param {Call} call */
+  #about({ row, title, latest }) {
+    if (row.state === "running" || latest.handler) return "";
+    const detail = latest.confirm ?? latest.card?.title ?? row.message ?? "";
+    return `${title}: ${this.#templates.say(row.state)}. ${detail}`;
+  }
+
+  /** @param {string} text */
+  #say(text) {
+    if (!text) return;
+    if (this.#region.ariaNotify) return this.#region.ariaNotify(text);
+    const line = Object.assign(document.createElement("p"), { textContent: text });
+    this.#region.append(line);
+    setTimeout(() => line.remove(), 5000);
+  }
+}

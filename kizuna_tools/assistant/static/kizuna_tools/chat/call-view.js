@@ -1,0 +1,163 @@
+/** A call's row, which opens to its input and output, and whatever stands under it. */
+
+import { approvalCard } from "./approval.js";
+import { actionCard, handlerCard } from "./card.js";
+import { createEmbed } from "./embed.js";
+import { showMarkdown } from "./markdown.js";
+import { fill } from "./templates.js";
+
+/** @import { Conversation } from "./conversation.js" */
+/** @import { Handlers } from "./handlers.js" */
+/** @import { Row } from "./rows.js" */
+/** @import { Templates } from "./templates.js" */
+/** @import { Call } from "./transcript.js" */
+
+/**
+ * @typedef {(output: any, row: Row) => Node | null} Renderer
+ * @typedef {object} Page What the page gives to every view.
+ * @property {HTMLElement} host
+ * @property {Templates} templates
+ * @property {string} device
+ * @property {Map<string, Renderer>} renderers
+ * @property {Handlers} handlers
+ */
+
+const JSON_SHOWN = 20000;
+let slots = 0;
+
+export class CallView {
+  #call;
+  #page;
+  #conversation;
+  #parts;
+  /** @type {{latest?: any, extension?: unknown, asked?: string}} What the view was last drawn from. */
+  #drawn = {};
+  /** @type {HTMLElement | null} A renderer's work, in the page's own DOM. */
+  #slotted = null;
+
+  /**
+   * @param {Call} call
+   * @param {Page} page
+   * @param {Conversation} conversation
+   */
+  constructor(call, page, conversation) {
+    this.#call = call;
+    this.#page = page;
+    this.#conversation = conversation;
+    this.#parts = page.templates.clone("call");
+    this.root = this.#parts.root;
+    this.#parts.details.addEventListener("toggle", () => this.#showJson());
+  }
+
+  update() {
+    const { row, latest } = this.#call;
+    const { renderers, handlers } = this.#page;
+    const extension = latest.handler ? handlers.registered.get(latest.handler) : renderers.get(row.name);
+    const drawn = this.#drawn;
+    if (latest === drawn.latest && extension === drawn.extension) return;
+    this.#drawn = { latest, extension, asked: JSON.stringify(latest) };
+    this.#showRow();
+    this.#showJson();
+    // A repeated event must not wipe a half-written note, or reload an embed.
+    if (this.#drawn.asked !== drawn.asked || extension !== drawn.extension) this.#showBody();
+  }
+
+  remove() {
+    this.#slotted?.remove();
+    this.root.remove();
+  }
+
+  #showRow() {
+    const { row, title, latest } = this.#call;
+    const { root, icon, progress, message, ...parts } = this.#parts;
+    const state = stateOf(this.#call, this.#runsHere);
+    root.dataset.state = state;
+    root.dataset.tool = row.name;
+    icon.setAttribute("href", `#state-${state}`);
+    parts.title.textContent = progress.ariaLabel = title;
+    parts.state.textContent = this.#page.templates.say(state);
+    fill(message, row.message);
+    progress.hidden = !("fraction" in latest);
+    if (Number.isFinite(latest.fraction)) progress.value = latest.fraction;
+    else progress.removeAttribute("value");
+  }
+
+  #showJson() {
+    const { details, input, output, outputBlock } = this.#parts;
+    if (!details.open) return;
+    const { row } = this.#call;
+    input.textContent = pretty(row.input);
+    output.textContent = pretty(row.output);
+    outputBlock.hidden = row.state !== "done";
+  }
+
+  #showBody() {
+    const { body, summary } = this.#parts;
+    if (body.matches(":focus-within")) summary.focus({ preventScroll: true });
+    this.#slotted?.remove();
+    const content = this.#body();
+    body.replaceChildren(...(content ? [content] : []));
+  }
+
+  #body() {
+    const call = this.#call;
+    const { row, latest } = call;
+    const { templates, device, handlers } = this.#page;
+    const answer = (/** @type {object} */ said) => this.#conversation.answer(row, said);
+    if (row.state === "done") return this.#rendered() ?? this.#rich();
+    if (row.state === "needs-approval") return approvalCard(call, templates, answer);
+    if (row.state !== "action-required" || this.#runsHere) return null;
+    if (latest.card) return actionCard(latest.card, device, templates, answer);
+    const runHere = () => handlers.run(this.#conversation, call);
+    return handlerCard(handlers.registered.has(latest.handler) ? runHere : null, templates, answer);
+  }
+
+  get #runsHere() {
+    return Boolean(this.#call.latest.handler) && this.#page.handlers.askedHere(this.#conversation);
+  }
+
+  #rendered() {
+    const render = this.#page.renderers.get(this.#call.row.name);
+    try {
+      const row = render && structuredClone(this.#call.row);
+      const node = row && render(row.output, row);
+      if (!node) return null;
+      const name = `result-${++slots}`;
+      this.#slotted = Object.assign(document.createElement("div"), { slot: name });
+      this.#slotted.append(node);
+      this.#page.host.append(this.#slotted);
+      return Object.assign(document.createElement("slot"), { name, className: "rendered" });
+    } catch (error) {
+      reportError(error);
+      return null;
+    }
+  }
+
+  #rich() {
+    const { embedUrl, markdown } = this.#call.latest;
+    const embed = embedUrl && createEmbed(embedUrl, this.#call.title);
+    if (embed || !markdown) return embed;
+    const { root } = this.#page.templates.clone("markdown");
+    showMarkdown(root, markdown);
+    return root;
+  }
+}
+
+/**
+ * The row's state, told apart further for a person.
+ * @param {Call} call
+ * @param {boolean} runsHere
+ * @returns {string}
+ */
+function stateOf({ row, latest }, runsHere) {
+  if (row.state === "failed" && ["declined", "expired", "unknown"].includes(latest.state)) return latest.state;
+  if (latest.approved) return "approved";
+  if (latest.needsApprover) return "needs-approver";
+  return runsHere ? "running" : row.state;
+}
+
+/** @param {any} value */
+function pretty(value) {
+  const text = typeof value === "string" ? value : JSON.stringify(value, null, 2);
+  return text.length > JSON_SHOWN ? `${text.slice(0, JSON_SHOWN)}…` : text;
+}

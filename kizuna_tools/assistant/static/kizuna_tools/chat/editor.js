@@ -1,0 +1,115 @@
+/** A waiting call's input as labelled fields that the person can change. */
+
+import { labelFor } from "./problems.js";
+
+/** @import { Templates } from "./templates.js" */
+
+/** @typedef {{path: string[], value: any}} Leaf */
+
+/** @param {any} input */
+export function canEdit(input) {
+  let exact = true;
+  // JavaScript rounds an integer this large, and would send back another id or amount.
+  JSON.stringify(input, (_, value) => {
+    if (Number.isInteger(value) && !Number.isSafeInteger(value)) exact = false;
+    return value;
+  });
+  return exact && isObject(input) && leaves(input).length > 0;
+}
+
+export class Editor {
+  #input;
+  #fields;
+  #templates;
+
+  /**
+   * @param {Element} container
+   * @param {Templates} templates
+   * @param {any} input
+   */
+  constructor(container, templates, input) {
+    this.#input = input;
+    this.#templates = templates;
+    this.#fields = leaves(input).map((leaf) => {
+      const { root, label, control } = templates.clone(typeof leaf.value === "boolean" ? "checkbox" : "field");
+      const named = leaf.path.length > 1 && ["body", "query"].includes(leaf.path[0]) ? leaf.path.slice(1) : leaf.path;
+      label.textContent = named.map(labelFor).join(" › ");
+      if (typeof leaf.value === "boolean") control.checked = leaf.value;
+      else control.value = typeof leaf.value === "string" ? leaf.value : asText(leaf.value);
+      if (typeof leaf.value === "number") control.inputMode = "decimal";
+      root.classList.toggle("code", isStructure(leaf.value));
+      control.addEventListener("input", () => control.setCustomValidity(""));
+      return { ...leaf, root, control, initial: entered(control) };
+    });
+    container.replaceChildren(...this.#fields.map(({ root }) => root));
+  }
+
+  focus() {
+    this.#fields[0].control.focus();
+  }
+
+  /**
+   * Fields that were left alone go back exactly as they came.
+   * @returns {{input?: any} | null} What to add to the answer, or null if a field needs mending.
+   */
+  read() {
+    const changed = this.#fields.filter(({ control, initial }) => entered(control) !== initial);
+    const input = structuredClone(this.#input);
+    for (const { path, value, control } of changed) {
+      try {
+        const parent = path.slice(0, -1).reduce((inner, key) => inner[key], input);
+        parent[path[path.length - 1]] = parse(entered(control), value);
+      } catch {
+        control.setCustomValidity(this.#templates.say("notJson"));
+        control.reportValidity();
+        return null;
+      }
+    }
+    return changed.length ? { input } : {};
+  }
+}
+
+/**
+ * Path parameters are left out: they say which object is meant, and the question has named it.
+ * @param {object} object
+ * @param {string[]} path
+ * @returns {Leaf[]}
+ */
+function leaves(object, path = []) {
+  return Object.entries(object).flatMap(([key, value]) => {
+    if (!isObject(value)) return [{ path: [...path, key], value }];
+    return key === "params" && !path.length ? [] : leaves(value, [...path, key]);
+  });
+}
+
+/**
+ * @param {string | boolean} text
+ * @param {any} original
+ */
+function parse(text, original) {
+  if (typeof text === "boolean" || typeof original === "string") return text;
+  if (!text.trim()) return null;
+  if (isStructure(original)) return JSON.parse(text);
+  // The view judges values, so what is not plainly this number goes as it was typed.
+  return typeof original === "number" && String(Number(text)) === text.trim() ? Number(text) : text;
+}
+
+/** @param {HTMLInputElement} control */
+function entered(control) {
+  return control.type === "checkbox" ? control.checked : control.value;
+}
+
+/** @param {any} value */
+function asText(value) {
+  return value === null ? "" : JSON.stringify(value, null, 2);
+}
+
+/** @param {any} value */
+function isStructure(value) {
+  return typeof value === "object" && value !== null;
+}
+
+/** @param {any} value */
+function isObject(value) {
+  return isStructure(value) && !Array.isArray(value);
+}

@@ -1,0 +1,108 @@
+/** The page's answers to client targets. Each request runs once, in the tab where the person asked. */
+
+import { thisBrowser, thisTab } from "./storage.js";
+
+/** @import { Conversation } from "./conversation.js" */
+/** @import { Row } from "./rows.js" */
+/** @import { Templates } from "./templates.js" */
+/** @import { Call } from "./transcript.js" */
+
+/** @typedef {(input: any, row: Row) => unknown} Handler */
+
+// A page's script may register its handlers a moment after the chat has loaded.
+const GRACE = 3000;
+const CLAIMS_KEPT = 100;
+
+export class Handlers {
+  /** @type {Map<string, Handler>} */
+  registered = new Map();
+  /** @type {Set<string | null>} Records that this page is answering, or has answered. */
+  #taken = new Set();
+  #templates;
+
+  /** @param {Templates} templates */
+  constructor(templates) {
+    this.#templates = templates;
+  }
+
+  /** @param {string} promptId */
+  noteAsked(promptId) {
+    thisTab.set("asked", [...(thisTab.get("asked") ?? []), promptId].slice(-CLAIMS_KEPT));
+  }
+
+  /**
+   * Whether this tab answers the conversation's requests by itself.
+   * @param {Conversation} conversation
+   */
+  askedHere({ transcript }) {
+    const prompt = transcript.items.findLast((item) => item.kind === "prompt");
+    return (thisTab.get("asked") ?? []).includes(prompt?.id);
+  }
+
+  /** @param {Conversation} conversation */
+  runWaiting(conversation) {
+    if (!conversation.loaded || conversation.link !== "connected") return;
+    for (const call of conversation.transcript.calls) {
+      if (call.row.state === "action-required" && call.latest.handler && this.askedHere(conversation)) {
+        this.run(conversation, call).catch(() => {});
+      }
+    }
+  }
+
+  /**
+   * @param {Conversation} conversation
+   * @param {Call} call
+   */
+  async run(conversation, call) {
+    const { recordId } = call.row;
+    if (this.#taken.has(recordId)) return;
+    this.#taken.add(recordId);
+    // The outcome is kept until the server has it, so that a reload delivers it and runs nothing.
+    const key = `outcome:${recordId}`;
+    if (await claim(recordId)) {
+      thisTab.set(key, { error: this.#templates.say("handlerInterrupted") });
+      thisTab.set(key, await this.#outcome(call));
+    }
+    if (!thisTab.get(key)) return;
+    try {
+      await conversation.answer(call.row, thisTab.get(key));
+    } catch (error) {
+      if (error instanceof Error && "status" in error) {
+        // Such as an output that is too large. The model should hear that, and not wait.
+        await conversation.answer(call.row, { error: error.message });
+      } else {
+        this.#taken.delete(recordId);
+        throw error;
+      }
+    }
+    thisTab.set(key, null);
+  }
+
+  /** @param {Call} call */
+  async #outcome({ row, latest: { handler: name } }) {
+    if (!this.registered.has(name)) await new Promise((resolve) => setTimeout(resolve, GRACE));
+    const handler = this.registered.get(name);
+    if (!handler) return { error: this.#templates.say("handlerMissing", { name }) };
+    try {
+      const copy = structuredClone(row);
+      return { output: JSON.parse(JSON.stringify(await handler(copy.input, copy)) ?? "null") };
+    } catch (error) {
+      return { error: (error instanceof Error && error.message) || String(error) };
+    }
+  }
+}
+
+/**
+ * True for the first tab of this browser to ask. A duplicated tab also believes that it asked.
+ * @param {string | null} recordId
+ */
+async function claim(recordId) {
+  const take = () => {
+    const claimed = thisBrowser.get("claimed") ?? [];
+    if (claimed.includes(recordId)) return false;
+    thisBrowser.set("claimed", [...claimed, recordId].slice(-CLAIMS_KEPT));
+    return true;
+  };
+  // Locks exist only on secure origins, and are refused where storage is.
+  return navigator.locks ? navigator.locks.request("kizuna:claim", take).catch(take) : take();
+}

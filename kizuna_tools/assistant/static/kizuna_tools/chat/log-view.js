@@ -1,0 +1,122 @@
+/** The open conversation on screen: its messages, and how its last turn ended. */
+
+import { CallView } from "./call-view.js";
+import { showMarkdown } from "./markdown.js";
+import { fill } from "./templates.js";
+import { textOf } from "./transcript.js";
+
+/** @import { Page } from "./call-view.js" */
+/** @import { Conversation } from "./conversation.js" */
+/** @import { Parts, Templates } from "./templates.js" */
+/** @import { Item, Prompt, Reply } from "./transcript.js" */
+
+/** @typedef {{root: HTMLElement, update?: () => void, remove?: () => void}} View */
+
+export class LogView {
+  /** @type {Map<Item, View>} */
+  #views = new Map();
+  #parts;
+  #page;
+
+  /**
+   * @param {Parts} parts
+   * @param {Page} page
+   */
+  constructor(parts, page) {
+    this.#parts = parts;
+    this.#page = page;
+  }
+
+  /** @param {Conversation} conversation */
+  show(conversation) {
+    const { transcript, pending, loaded, busy } = conversation;
+    const { log, welcome, loading, thinking } = this.#parts;
+    // Half a history would show cards that are answered further on.
+    const items = [...(loaded ? transcript.items : []), ...(pending ? [pending] : [])];
+    this.#showItems(items, conversation);
+    loading.hidden = loaded;
+    welcome.hidden = !loaded || items.length > 0;
+    log.classList.toggle("busy", busy);
+    const working = items.some((item) => item.kind === "call" && item.row.state === "running");
+    thinking.hidden = !loaded || !busy || working || items.at(-1)?.kind === "reply";
+    this.#showEnding(conversation);
+  }
+
+  /**
+   * @param {Item[]} items
+   * @param {Conversation} conversation
+   */
+  #showItems(items, conversation) {
+    const wanted = new Set(items);
+    for (const [item, view] of this.#views) {
+      if (wanted.has(item)) continue;
+      view.remove?.();
+      view.root.remove();
+      this.#views.delete(item);
+    }
+    /** @type {Element | null} */
+    let next = this.#parts.log.firstElementChild;
+    for (const item of items) {
+      const view = this.#views.get(item) ?? this.#viewOf(item, conversation);
+      this.#views.set(item, view);
+      // Moving a node would reload its embed, so only new ones are placed.
+      if (view.root === next) next = view.root.nextElementSibling;
+      else this.#parts.log.insertBefore(view.root, next);
+      view.update?.();
+    }
+  }
+
+  /**
+   * @param {Item} item
+   * @param {Conversation} conversation
+   * @returns {View}
+   */
+  #viewOf(item, conversation) {
+    if (item.kind === "call") return new CallView(item, this.#page, conversation);
+    return item.kind === "reply" ? replyView(item, this.#page.templates) : promptView(item, this.#page.templates);
+  }
+
+  /** @param {Conversation} conversation */
+  #showEnding({ transcript: { turn }, loaded, busy }) {
+    const { ending, endingMessage, retry, carryOn, box } = this.#parts;
+    const shown = loaded && !busy && ["failed", "stopped"].includes(turn.state);
+    if (!shown && ending.matches(":focus-within")) box.focus();
+    ending.hidden = !shown;
+    ending.dataset.state = turn.state;
+    fill(endingMessage, shown ? (turn.message ?? this.#page.templates.say("stopped")) : "");
+    retry.hidden = turn.state === "failed" && !turn.retry;
+    carryOn.hidden = turn.code !== "too-long";
+  }
+}
+
+/**
+ * @param {Prompt} prompt
+ * @param {Templates} templates
+ */
+function promptView({ text }, templates) {
+  const parts = templates.clone("prompt");
+  parts.text.textContent = text;
+  return { root: parts.root };
+}
+
+/**
+ * @param {Reply} reply
+ * @param {Templates} templates
+ */
+function replyView(reply, templates) {
+  const { root, text, copy, copyIcon } = templates.clone("reply");
+  // The clipboard exists only on secure origins.
+  if (!navigator.clipboard) copy.remove();
+  copy.addEventListener("click", async () => {
+    await navigator.clipboard.writeText(textOf(reply));
+    copyIcon.setAttribute("href", "#state-done");
+    setTimeout(() => copyIcon.setAttribute("href", "#copy"), 1500);
+  });
+  /** @type {unknown} */
+  let lastPiece;
+  function update() {
+    if (lastPiece !== reply.pieces.at(-1)) showMarkdown(text, textOf(reply));
+    lastPiece = reply.pieces.at(-1);
+  }
+  return { root, update };
+}

@@ -1,0 +1,81 @@
+/** The markup and the translated text that Django rendered into the element. */
+
+import { Disconnected, Refused } from "./problems.js";
+
+/** @typedef {Record<string, any>} Parts Elements by their `data-part`, and the outermost as `root`. */
+
+export class Templates {
+  #root;
+
+  /** @param {ShadowRoot} root */
+  constructor(root) {
+    this.#root = root;
+  }
+
+  /** @param {string} name */
+  clone(name) {
+    return partsOf(/** @type {Element} */ (document.importNode(this.#content(name), true).firstElementChild));
+  }
+
+  /**
+   * @param {string} key
+   * @param {Record<string, string>} [values] For its `{placeholders}`.
+   */
+  say(key, values = {}) {
+    const text = this.#content("text").getElementById(key)?.textContent ?? "";
+    return text.replace(/\{(\w+)\}/g, (_, name) => values[name]);
+  }
+
+  /**
+   * A sentence for the person about a request that failed.
+   * @param {unknown} error
+   */
+  explain(error) {
+    if (error instanceof Disconnected) return this.say("unreachable");
+    if (!(error instanceof Refused)) reportError(error);
+    return (error instanceof Refused && error.message) || this.say("broken");
+  }
+
+  /** @param {string} name */
+  #content(name) {
+    return /** @type {HTMLTemplateElement} */ (this.#root.getElementById(`${name}-template`)).content;
+  }
+}
+
+/**
+ * @param {Element} root
+ * @returns {Parts}
+ */
+export function partsOf(root) {
+  const parts = [...root.querySelectorAll("[data-part]")].map((part) => [part.getAttribute("data-part"), part]);
+  return { root, ...Object.fromEntries(parts) };
+}
+
+/**
+ * Set an element's text, and hide it when there is none.
+ * @param {HTMLElement} element
+ * @param {string | null | undefined} text
+ */
+export function fill(element, text) {
+  if (element.textContent !== (text ?? "")) element.textContent = text ?? "";
+  element.hidden = !text;
+}
+
+/**
+ * Run a press, once at a time, and show why it failed. The buttons are not `disabled`, which would drop the focus.
+ * @param {Parts} parts With a `problem`.
+ * @param {Templates} templates
+ * @param {() => Promise<unknown>} press
+ */
+export async function attempt({ root, problem }, templates, press) {
+  if (root.ariaBusy) return;
+  root.ariaBusy = "true";
+  fill(problem, "");
+  try {
+    await press();
+  } catch (error) {
+    fill(problem, templates.explain(error));
+  } finally {
+    root.ariaBusy = null;
+  }
+}
