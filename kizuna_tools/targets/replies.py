@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import time
 from base64 import b64encode
 from collections.abc import AsyncIterable, Iterable
@@ -67,7 +68,7 @@ def read_body(content: bytes, content_type: str, disposition: str = "") -> Any:
     if media_type.endswith(("/json", "+json")):
         with suppress(ValueError, RecursionError):
             # NaN and Infinity are not JSON, so they travel as text.
-            return json.loads(content, parse_constant=str)
+            return json.loads(content, parse_constant=str, parse_float=_finite)
     if media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS):
         return content.decode(parameters.get("charset", "utf-8"), errors="replace")
     return {
@@ -76,6 +77,10 @@ def read_body(content: bytes, content_type: str, disposition: str = "") -> Any:
         "size": len(content),
         "base64": b64encode(content).decode(),
     }
+
+
+def _finite(number: str) -> float | str:
+    return value if math.isfinite(value := float(number)) else number
 
 
 class _Buffer:

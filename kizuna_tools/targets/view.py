@@ -4,51 +4,49 @@ import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 from django.core.handlers.base import BaseHandler
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.http import Http404, HttpRequest, HttpResponseBase
-from django.urls import Resolver404, ResolverMatch, set_script_prefix
+from django.urls import ResolverMatch, set_script_prefix
 from django.utils import translation
 
 from kizuna_tools.targets.replies import read_response
 from kizuna_tools.targets.routes import Parts, Route, not_found
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.context import ToolContext, current_context
+from kizuna_tools.values.problems import Refusal
 from kizuna_tools.values.targets import Reply
+
+Accepts = Callable[[Callable[..., Any]], bool]
 
 
 @dataclass
 class _Aim:
-    """The route that a request is meant for, and the function that is to serve it there."""
+    """The view that a request is meant for. It reaches no other."""
 
-    route: Route
-    callback: Callable[..., Any]
+    accepts: Accepts
+    callback: Callable[..., Any] | None = None
+    """Serves the request in place of the view that its path leads to."""
+    unrouted: bool = False
     missed: bool = False
 
 
 class _Handler(BaseHandler):
     def resolve_request(self, request: HttpRequest) -> ResolverMatch:
-        aim: _Aim | None = getattr(request, "_kizuna_aim", None)
-        if aim is None:
-            return super().resolve_request(request)
-        if not aim.route.patterns:
-            request.resolver_match = ResolverMatch(aim.route.callback, (), {})
-        elif not self._reaches(request, aim.route):
-            aim.missed = True
+        # The aim is checked here and not beforehand, since middleware may choose the URLconf.
+        aim: _Aim = request._kizuna_aim  # type: ignore[attr-defined]
+        if aim.unrouted and aim.callback:
+            request.resolver_match = ResolverMatch(aim.callback, (), {})
+            return request.resolver_match
+        aim.missed = True
+        match = super().resolve_request(request)
+        if not aim.accepts(match.func):
             raise Http404
-        match = cast(ResolverMatch, request.resolver_match)
-        return match if aim.callback is match.func else ResolverMatch(aim.callback, match.args, match.kwargs)
-
-    def _reaches(self, request: HttpRequest, route: Route) -> bool:
-        # Asked here and not beforehand, since middleware may choose the URLconf.
-        try:
-            match = super().resolve_request(request)
-        except Resolver404:
-            return False
-        return match.func is route.callback
+        aim.missed = False
+        return match if aim.callback is None else ResolverMatch(aim.callback, match.args, match.kwargs)
 
 
 @cache
@@ -64,9 +62,14 @@ def _forget_handler(**kwargs: Any) -> None:
     _handler.cache_clear()
 
 
-def respond(request: HttpRequest) -> HttpResponseBase:
-    """Django's response to a request, leaving this thread's language, URLconf and time zone alone."""
-    return contextvars.copy_context().run(_respond, request)
+def respond(request: HttpRequest, *, only: Accepts = lambda view: True) -> HttpResponseBase:
+    """Django's response to a request. Raises `Refusal` unless its path leads to a view that `only` accepts."""
+    aim = _Aim(only)
+    # A copied context leaves this thread's language, URLconf and time zone alone.
+    response = contextvars.copy_context().run(_respond, request, aim)
+    if aim.missed:
+        raise Refusal(404, f"Nothing of this kind is served at {request.path[:200]}")
+    return response
 
 
 def send(
@@ -78,24 +81,28 @@ def send(
     callback: Callable[..., Any] | None = None,
 ) -> Reply:
     """Make the caller's request to a route. `callback` serves it in place of the route's own function."""
-    aim = _Aim(route, callback or route.callback)
-    return contextvars.copy_context().run(_send, aim, parts, caller, context)
+    unrouted = not route.patterns
+    aim = _Aim(
+        lambda view: view is route.callback, callback or (route.callback if unrouted else None), unrouted
+    )
+    return contextvars.copy_context().run(_send, route, aim, parts, caller, context)
 
 
-def _send(aim: _Aim, parts: Parts, caller: Caller, context: ToolContext | None) -> Reply:
+def _send(route: Route, aim: _Aim, parts: Parts, caller: Caller, context: ToolContext | None) -> Reply:
     if caller.language and caller.language != translation.get_language():
         translation.activate(caller.language)
-    path = aim.route.path(parts.params) if aim.route.patterns else caller.path
-    request: Any = caller.request(aim.route.method, path, parts.query, parts.body, parts.content_type)
-    request._kizuna_aim, request._kizuna_context = aim, context
+    path = caller.path if aim.unrouted else route.path(parts.params)
+    request: Any = caller.request(route.method, path, parts.query, parts.body, parts.content_type)
+    request._kizuna_context = context
     current_context.set(context)
-    response = _respond(request)
+    response = _respond(request, aim)
     if aim.missed:
         raise not_found(parts.params)
     return replace(read_response(response, request), user=_authenticated(response))
 
 
-def _respond(request: HttpRequest) -> HttpResponseBase:
+def _respond(request: Any, aim: _Aim) -> HttpResponseBase:
+    request._kizuna_aim = aim
     set_script_prefix(request.META["SCRIPT_NAME"] or "/")
     return _handler().get_response(request)
 

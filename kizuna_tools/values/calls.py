@@ -1,8 +1,9 @@
 """A call, its result, and a person's answer to it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, Self
 from uuid import uuid4
 
@@ -87,7 +88,7 @@ class Result:
 
     call: Call
     state: State
-    shown: Shown
+    _show: Callable[[], Shown] = field(repr=False, compare=False)
     status: int | None = None
     body: Any = None
     content: str = ""
@@ -98,6 +99,11 @@ class Result:
     handler: str | None = None
     cancelled: bool = False
     """The person pressed Cancel on a card, so the model should not be asked to go on."""
+
+    @cached_property
+    def shown(self) -> Shown:
+        # Hiding secrets walks the whole body, which a caller that shows nothing need not pay for.
+        return self._show()
 
     @property
     def is_error(self) -> bool:

@@ -1,0 +1,1 @@
+"""The Tools API, and what every HTTP door has in common."""

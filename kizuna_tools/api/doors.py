@@ -1,0 +1,84 @@
+"""The base of the library's own DRF views."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import IO, Any
+
+from django.conf import settings
+from django.db import connections, transaction
+from django.utils.module_loading import import_string
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.exceptions import ParseError
+from rest_framework.parsers import JSONParser
+from rest_framework.permissions import IsAuthenticated
+from rest_framework.renderers import JSONRenderer
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from kizuna_tools.conf import conf
+from kizuna_tools.values.problems import Refusal
+
+PROBLEM_JSON = "application/problem+json"
+
+
+class DoorParser(JSONParser):
+    def parse(
+        self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
+    ) -> Any:
+        try:
+            return super().parse(stream, media_type, parser_context)
+        except RecursionError:
+            raise ParseError(f"The JSON is nested deeper than {conf.MAX_INPUT_DEPTH} levels.") from None
+
+
+class DoorRenderer(JSONRenderer):
+    ensure_ascii = True  # a lone surrogate has no UTF-8 form
+
+
+def non_atomic(view: Any) -> Any:
+    """A claim is committed before its call runs, so no door may run in `ATOMIC_REQUESTS`."""
+    for alias in settings.DATABASES:
+        view = transaction.non_atomic_requests(alias)(view)
+    return view
+
+
+class DoorView(APIView):
+    """Needs a signed-in person, spends no default throttle, and runs in no transaction."""
+
+    permission_classes: Any = [IsAuthenticated]
+    throttle_classes: Any = []
+    parser_classes: Any = [DoorParser]
+    renderer_classes: Any = [DoorRenderer]
+    versioning_class: Any = None
+
+    @classmethod
+    def as_view(cls, **initkwargs: Any) -> Any:
+        return non_atomic(super().as_view(**initkwargs))
+
+    def get_authenticators(self) -> list[BaseAuthentication]:
+        paths = conf.AUTHENTICATION_CLASSES
+        if paths is None or self.authentication_classes is not APIView.authentication_classes:
+            return super().get_authenticators()
+        return [import_string(path)() for path in paths]
+
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        # A door has one way to answer, so `Accept: text/event-stream` is no reason for a 406.
+        return super().perform_content_negotiation(request, force=True)
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        size = str(request.META.get("CONTENT_LENGTH", ""))
+        if size.isdecimal() and int(size) > conf.MAX_INPUT_BYTES:
+            raise Refusal(413, f"The request is {size} bytes, and the limit is {conf.MAX_INPUT_BYTES}.")
+        super().initial(request, *args, **kwargs)
+
+    def handle_exception(self, exc: Exception) -> Response:
+        if isinstance(exc, Refusal):
+            headers = {"Retry-After": "1"} if exc.status == 503 else None
+            return Response(exc.problem, exc.status, headers=headers, content_type=PROBLEM_JSON)
+        # DRF marks whatever transaction is open for rollback. A door has none, so it would be a test's.
+        with ExitStack() as savepoints:
+            for connection in connections.all(initialized_only=True):
+                if connection.in_atomic_block:
+                    savepoints.enter_context(transaction.atomic(connection.alias))
+            return super().handle_exception(exc)

@@ -1,0 +1,97 @@
+from typing import Any
+
+from django.utils.module_loading import import_string
+from rest_framework.pagination import CursorPagination
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from kizuna_tools.api.doors import DoorView
+from kizuna_tools.api.shapes import definition_json, record_json, result_json
+from kizuna_tools.calls import access, answers, states
+from kizuna_tools.calls.serializers import AnswerSerializer, answer_from
+from kizuna_tools.calls.starting import Asker
+from kizuna_tools.calls.toolset import BoundToolset, Toolset
+from kizuna_tools.conf import conf
+from kizuna_tools.models import ToolCall
+from kizuna_tools.values.calls import Result, State
+from kizuna_tools.values.context import Door
+from kizuna_tools.values.problems import Refusal
+
+
+def api_toolset() -> Toolset:
+    chosen = conf.API_TOOLSET
+    if isinstance(chosen, str):
+        chosen = import_string(chosen)
+    return chosen if isinstance(chosen, Toolset) else Toolset(*chosen)
+
+
+def _bound(request: Request) -> BoundToolset:
+    return api_toolset().bind(request, door=Door.API)
+
+
+def _status(result: Result) -> int:
+    return 200 if result.state.is_settled else 202
+
+
+class ToolListView(DoorView):
+    """The tools on offer, with their schemas."""
+
+    def get(self, request: Request, **kwargs: Any) -> Response:
+        return Response(
+            {"tools": [definition_json(definition) for definition in _bound(request).definitions]}
+        )
+
+
+class RunView(DoorView):
+    """Call a tool, with its input as the body."""
+
+    def post(self, request: Request, name: str, **kwargs: Any) -> Response:
+        tools = _bound(request)
+        tool = tools.find(name)
+        result = tools.call({"name": name, "input": request.data if request.stream else {}})
+        return Response(result_json(result, tool.key), _status(result))
+
+
+class CallPagination(CursorPagination):
+    ordering = "-created_at"
+    page_size = 50
+
+
+class CallListView(DoorView):
+    """The person's calls and those that they may answer, newest first. `?state=` narrows them."""
+
+    def get(self, request: Request, **kwargs: Any) -> Response:
+        rows = access.visible(request)
+        if wanted := request.query_params.getlist("state"):
+            if not set(wanted) <= set(State):
+                raise Refusal(400, f"“state” is one of: {', '.join(State)}.")
+            rows = rows.filter(state__in=wanted)
+        pages = CallPagination()
+        page: list[ToolCall] = pages.paginate_queryset(rows, request) or []
+        current = [row for row in map(states.apply_deadline, page) if not wanted or row.state in wanted]
+        return pages.get_paginated_response([record_json(access.result_for(request, r), r) for r in current])
+
+
+class CallView(DoorView):
+    """Where one call stands."""
+
+    def get(self, request: Request, record_id: str, **kwargs: Any) -> Response:
+        record = access.find(request, record_id)
+        return Response(record_json(access.result_for(request, record), record))
+
+
+class AnswerView(DoorView):
+    """Answer a waiting call. After a yes, the response holds its outcome."""
+
+    def post(self, request: Request, record_id: str, **kwargs: Any) -> Response:
+        record = access.find(request, record_id)
+        serializer = AnswerSerializer(data=request.data)
+        serializer.is_valid(raise_exception=True)
+        said = answer_from(serializer.validated_data)
+        if said.is_silent:
+            raise Refusal(400, "An answer needs “approved”, “button” or “output”.")
+        try:
+            result = answers.answer(record, said, Asker(request, Door.API))
+        except answers.Conflict as conflict:
+            return Response({**record_json(conflict.result, record), "detail": conflict.detail}, 409)
+        return Response(record_json(result, record), _status(result))

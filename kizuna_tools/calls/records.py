@@ -1,0 +1,128 @@
+"""A row as a result, and a result as a row's columns."""
+
+import json
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from django.contrib.auth import get_user_model
+
+from kizuna_tools.calls import content, states
+from kizuna_tools.calls.plans import Plan
+from kizuna_tools.calls.sealing import SealBroken, seal, unseal
+from kizuna_tools.models import ToolCall
+from kizuna_tools.values.calls import Call, Progress, Result, Shown, State
+from kizuna_tools.values.cards import Card
+from kizuna_tools.values.previews import Preview
+from kizuna_tools.values.problems import Refusal, problem
+
+
+def new_record(plan: Plan, user: Any) -> ToolCall:
+    """An unsaved row for a call."""
+    return ToolCall(
+        user=storable(user),
+        key=plan.tool.key,
+        title=str(plan.tool.title),
+        door=plan.door.value,
+        thread_id=plan.thread_id or "",
+        call_id=plan.call.id,
+        called_as=plan.call.name,
+        input=plan.shown_input,
+    )
+
+
+def storable(user: Any) -> Any:
+    """The user, if a row can point at them: not anonymous, and not one made up from a token's claims."""
+    return user if isinstance(user, get_user_model()) else None
+
+
+def find(record_id: Any) -> ToolCall | None:
+    """A row with its deadline applied. It is not checked who is asking: see `access.find`."""
+    try:
+        pk = UUID(str(record_id))
+    except ValueError:
+        return None
+    record = ToolCall.objects.latest_state().filter(pk=pk).first()
+    return record and states.apply_deadline(record)
+
+
+def current(record_id: Any) -> Result:
+    """Where a call stands now, as the person who asked and their model may know it."""
+    if (record := find(record_id)) is None:
+        raise Refusal(404, "No such call.")
+    return result_of(record)
+
+
+def outcome_columns(record: ToolCall, plan: Plan, result: Result) -> dict[str, Any]:
+    """What a settled run leaves on its row. If that hides something, the rest is kept sealed for a time."""
+    shown = result.shown
+    whole = {"body": result.body, "content": result.content}
+    outcome = {"body": shown.output, "content": _hidden_content(plan, result), "message": shown.message}
+    hides = any(outcome[part] != whole[part] for part in whole)
+    return {
+        "status": result.status,
+        "outcome": {**outcome, "markdown": result.markdown, "embedUrl": result.embed_url},
+        "sealed_outcome": seal(whole, purpose=f"outcome:{record.pk}") if hides else "",
+    }
+
+
+def _hidden_content(plan: Plan, result: Result) -> Any:
+    try:
+        data = json.loads(result.content)
+    except ValueError:
+        return plan.secrets.scrub(result.content)
+    hidden = plan.secrets.hide_errors(data) if result.is_error else plan.secrets.hide_output(data)
+    return result.content if hidden == data else json.dumps(hidden)
+
+
+def result_of(record: ToolCall, *, whole: bool = True) -> Result:
+    """With `whole`, the body and content are the real ones for as long as the row still has them."""
+    state = State(record.state)
+    outcome = record.outcome or {}
+    body = outcome.get("body")
+    if record.reason and record.status:
+        body = problem(record.status, record.reason)
+    shown = Shown(
+        key=record.key,
+        title=record.title,
+        input=outcome.get("handlerInput", record.input_as_run),
+        output=body,
+        message=outcome.get("message") or record.reason,
+        confirm=record.confirm,
+        preview=record.preview and Preview.from_json(record.preview),
+        needs_approver=bool(record.approvers),
+        progress=record.progress and Progress(**record.progress),
+    )
+    real = {"body": body, "content": outcome.get("content") or _content(record, body)}
+    asked = record.input
+    with suppress(SealBroken):
+        if whole and record.sealed_outcome:
+            real = unseal(record.sealed_outcome, purpose=f"outcome:{record.pk}")
+        if whole and record.sealed:
+            asked = unseal(record.sealed, purpose=f"plan:{record.pk}")["asked"]
+    asking = state is State.ACTION_REQUIRED
+    return Result(
+        call=Call(record.call_id, record.called_as, asked),
+        state=state,
+        _show=lambda: shown,
+        status=record.status,
+        **real,
+        record_id=str(record.pk),
+        markdown=outcome.get("markdown"),
+        embed_url=outcome.get("embedUrl"),
+        card=Card.from_json(record.card) if asking and record.card else None,
+        handler=record.handler if asking and record.handler else None,
+        cancelled=outcome.get("cancelled", False),
+    )
+
+
+def _content(record: ToolCall, body: Any) -> str:
+    """For a call whose view gave no outcome."""
+    state = State(record.state)
+    if not state.is_settled:
+        return content.WHILE_OPEN[state]
+    if state is State.UNKNOWN:
+        return content.UNKNOWN
+    if record.status:
+        return content.of_body(None, record.status, body)
+    return f"Expired. {record.reason}" if state is State.EXPIRED else record.reason

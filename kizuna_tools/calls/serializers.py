@@ -1,0 +1,77 @@
+from typing import Any
+
+from rest_framework import serializers
+
+from kizuna_tools.conf import conf
+from kizuna_tools.values.calls import Answer
+
+MAX_NOTE_CHARS = 2000
+
+
+class AnswerSerializer(serializers.Serializer):
+    """What a person says to a waiting call."""
+
+    approved = serializers.BooleanField(
+        required=False, allow_null=True, help_text="Yes or no. On a card, false skips it."
+    )
+    note = serializers.CharField(
+        required=False,
+        allow_blank=True,
+        allow_null=True,
+        max_length=MAX_NOTE_CHARS,
+        help_text="For the model.",
+    )
+    input = serializers.JSONField(required=False, allow_null=True, help_text="The whole input, edited.")
+    button = serializers.CharField(
+        required=False, allow_null=True, trim_whitespace=False, help_text="The id of the button pressed."
+    )
+    cardId = serializers.CharField(required=False, allow_null=True, help_text="The id of the card shown.")
+    cancel = serializers.BooleanField(required=False, allow_null=True, help_text="Close it and end the turn.")
+    output = serializers.JSONField(required=False, allow_null=True, help_text="A client handler’s result.")
+    error = serializers.CharField(
+        required=False, allow_blank=True, allow_null=True, help_text="Why a client handler failed."
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        for name in ("input", "output"):
+            if _deeper_than(attrs.get(name), conf.MAX_INPUT_DEPTH):
+                raise serializers.ValidationError(
+                    {name: f"Nested deeper than {conf.MAX_INPUT_DEPTH} levels."}
+                )
+        return attrs
+
+
+class AnsweredCallSerializer(serializers.Serializer):
+    """The row that the client showed. Nothing but its record id is read."""
+
+    recordId = serializers.CharField()
+
+
+class ToolAnswerSerializer(AnswerSerializer):
+    """An answer, with the row that it is for. Give its validated data to `tools.resume`."""
+
+    call = AnsweredCallSerializer()
+
+
+def answer_from(data: dict[str, Any]) -> Answer:
+    """From the validated data of either serializer."""
+    says_otherwise = any(data.get(name) is not None for name in ("approved", "button"))
+    return Answer(
+        approved=data.get("approved"),
+        note=data.get("note") or "",
+        input=data.get("input"),
+        button=data.get("button"),
+        card_id=data.get("cardId"),
+        cancel=bool(data.get("cancel")),
+        # A client that sends every field sends a null output with its yes.
+        has_output="output" in data and not (data["output"] is None and says_otherwise),
+        output=data.get("output"),
+        error=data.get("error"),
+    )
+
+
+def _deeper_than(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_deeper_than(item, levels - 1) for item in items)

@@ -1,0 +1,155 @@
+from typing import Any
+from uuid import uuid4
+
+from django.conf import settings
+from django.db import models, router
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from kizuna_tools.calls.fields import JSONTextField, LenientTextField
+from kizuna_tools.values.calls import State
+from kizuna_tools.values.context import Door
+
+STATES = [
+    (State.NEEDS_APPROVAL.value, _("Needs approval")),
+    (State.ACTION_REQUIRED.value, _("Action required")),
+    (State.APPROVED.value, _("Approved, not yet run")),
+    (State.RUNNING.value, _("Running")),
+    (State.DONE.value, _("Done")),
+    (State.FAILED.value, _("Failed")),
+    (State.DECLINED.value, _("Declined")),
+    (State.EXPIRED.value, _("Expired")),
+    (State.UNKNOWN.value, _("Outcome unknown")),
+]
+DOORS = [
+    (Door.CHAT.value, _("Chat")),
+    (Door.STREAM.value, _("Stream")),
+    (Door.API.value, _("Tools API")),
+    (Door.MCP.value, _("MCP")),
+    (Door.PAGE.value, _("Approval page")),
+    (Door.ADMIN.value, _("Admin")),
+    (Door.COMMAND.value, _("Command line")),
+    (Door.PYTHON.value, _("Python")),
+]
+
+APPROVERS_BY_RULE = "*"
+
+
+class ToolCallManager(models.Manager):
+    def latest_state(self) -> models.QuerySet:
+        """Rows as they are now, which a read replica may not know yet."""
+        return self.using(router.db_for_write(self.model))
+
+
+class ToolCall(models.Model):
+    """A call that waited, wrote or ran in the background. Only `calls.states` changes one.
+
+    The sealed columns are encrypted. No other column holds a credential or a redacted value.
+    """
+
+    id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
+    state = models.CharField(_("state"), max_length=20, choices=STATES)
+    revision = models.PositiveIntegerField(default=0)
+    waiting = models.BooleanField(default=False)  # follows `state`, so that an index can sort by it
+
+    # What was asked
+    user = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        models.SET_NULL,
+        verbose_name=_("asked by"),
+        null=True,
+        related_name="+",
+        db_index=False,
+    )
+    key = models.CharField(_("tool"), max_length=255)
+    title = LenientTextField(_("title"))
+    door = models.CharField(_("asked through"), max_length=20, choices=DOORS)
+    thread_id = models.CharField(_("thread"), max_length=255, blank=True, db_index=True)
+    call_id: Any = JSONTextField(_("the model’s call id"))
+    called_as = models.CharField(max_length=255)
+    input: Any = JSONTextField(_("input as asked"), null=True)
+    background = models.BooleanField(_("background"), default=False)
+    repeat_key = models.CharField(max_length=64, null=True, unique=True)
+    sealed = models.TextField(blank=True)
+
+    # What the person is shown
+    gated = models.BooleanField(_("needed approval"), default=False)
+    approvers = models.CharField(max_length=255, blank=True)  # a permission, or APPROVERS_BY_RULE
+    confirm = LenientTextField(_("question"), blank=True)
+    preview: Any = JSONTextField(null=True)
+    card: Any = JSONTextField(null=True)
+    handler = LenientTextField(blank=True)
+    progress: Any = JSONTextField(null=True)
+
+    # The answer
+    answered_by = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, verbose_name=_("answered by"), null=True, related_name="+"
+    )
+    answered_through = models.CharField(_("answered through"), max_length=20, choices=DOORS, blank=True)
+    note = LenientTextField(_("note"), blank=True)
+    edited_input: Any = JSONTextField(_("input as edited"), null=True)
+
+    # The outcome
+    status = models.PositiveSmallIntegerField(_("status"), null=True)
+    reason = LenientTextField(_("reason"), blank=True)  # set when the library, not the view, ended the call
+    outcome: Any = JSONTextField(null=True)
+    sealed_outcome = models.TextField(blank=True)
+
+    created_at = models.DateTimeField(_("asked at"), default=timezone.now)
+    answered_at = models.DateTimeField(_("answered at"), null=True)
+    started_at = models.DateTimeField(_("started at"), null=True)
+    ended_at = models.DateTimeField(_("ended at"), null=True)
+    updated_at = models.DateTimeField(default=timezone.now)
+    expires_at = models.DateTimeField(_("expires at"), null=True)  # the deadline of any open state
+
+    objects = ToolCallManager()
+
+    class Meta:
+        verbose_name = _("call")
+        verbose_name_plural = _("calls")
+        default_permissions = ["view"]
+        permissions = [("answer_toolcall", "Can answer a tool call for the person who asked")]
+        indexes = [
+            models.Index(fields=["-created_at"], name="kizuna_call_newest"),
+            models.Index(fields=["user", "-created_at"], name="kizuna_call_person"),
+            models.Index(fields=["user", "updated_at"], name="kizuna_call_changes"),
+            models.Index(fields=["key", "-created_at"], name="kizuna_call_tool"),
+            models.Index(fields=["state", "expires_at"], name="kizuna_call_deadline"),
+            models.Index(fields=["gated", "-waiting", "-created_at"], name="kizuna_call_queue"),
+        ]
+
+    def __str__(self) -> str:
+        return self.confirm or self.title
+
+    @property
+    def input_as_run(self) -> Any:
+        return self.input if self.edited_input is None else self.edited_input
+
+    def is_by(self, user: Any) -> bool:
+        """Whether this is the person who asked."""
+        return self.user_id is not None and str(self.user_id) == str(user.pk)
+
+
+class Approval(ToolCall):
+    """Gives the queue of approvals a place of its own in admin."""
+
+    class Meta:
+        proxy = True
+        verbose_name = _("approval")
+        verbose_name_plural = _("approvals")
+        default_permissions = ()
+
+
+class ToolInventory(models.Model):
+    """Gives the inventory a place and a permission in admin. Tools live in code, so it has no table."""
+
+    key = models.CharField(primary_key=True, max_length=255)
+
+    class Meta:
+        managed = False
+        verbose_name = _("tool")
+        verbose_name_plural = _("tools")
+        default_permissions = ["view"]
+
+    def __str__(self) -> str:
+        return self.key

@@ -1,0 +1,1 @@
+"""Approval pages that need no JavaScript."""

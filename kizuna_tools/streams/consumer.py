@@ -1,0 +1,131 @@
+"""The one consumer: many streams on one socket, each through its own view's checks."""
+
+import asyncio
+from contextlib import aclosing
+from typing import Any
+
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
+from channels.generic.websocket import AsyncWebsocketConsumer
+from django.utils.translation import gettext as _
+
+from kizuna_tools import threads
+from kizuna_tools.calls import records
+from kizuna_tools.conf import conf
+from kizuna_tools.streams.asks import Ask, StreamId, read_frame
+from kizuna_tools.streams.checking import Frame, Framer
+from kizuna_tools.streams.handshake import caller_of
+from kizuna_tools.streams.pushes import Listener, Pusher
+from kizuna_tools.streams.responses import EventStreamResponse
+from kizuna_tools.values.caller import credential_keys
+from kizuna_tools.values.events import Event
+from kizuna_tools.values.problems import Refusal
+
+MAX_STREAMS_PER_SOCKET = 32
+
+
+class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
+    # The process has one subscription to the channel layer, in `doorbell`. A socket needs none of its own.
+    channel_layer_alias = "kizuna_tools.none"
+
+    _opening = 0
+    """How many frames in this process are waiting for their view."""
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        self._streams: dict[StreamId | None, asyncio.Task[None]] = {}
+        self._pushes = Framer({})
+        self._pusher = Pusher(self._push)
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._pusher.stop()
+            for task in list(self._streams.values()):
+                task.cancel()
+
+    async def dispatch(self, message: Any) -> None:
+        # Channels would first visit the one thread that all its consumers share, and queue behind them.
+        await getattr(self, message["type"].replace(".", "_"))(message)
+
+    async def connect(self) -> None:
+        if (caller := caller_of(self.scope)) is None:
+            await self.close()
+            return
+        self._caller = caller
+        await self.accept()
+        if not credential_keys().isdisjoint(caller.meta):
+            self._streams[None] = asyncio.create_task(self._greet(Listener(caller)))
+
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        stream = None
+        try:
+            stream, frame = read_frame(text_data)
+            if frame.get("cancel"):
+                if task := self._streams.pop(stream, None):
+                    task.cancel()
+                return
+            ask = Ask.of(frame, self._caller)
+            self._admit(stream)
+        except Refusal as refusal:
+            # An error on a stream that is still open would read as that stream's end.
+            await self._send(None if stream in self._streams else stream, Framer({}).broken(refusal))
+        else:
+            self._streams[stream] = asyncio.create_task(self._serve(stream, ask))
+
+    def _admit(self, stream: StreamId) -> None:
+        if stream in self._streams:
+            raise Refusal(409, f"Stream {stream} is still open. Use another number, or cancel it first.")
+        if len(self._streams.keys() - {None}) >= MAX_STREAMS_PER_SOCKET:
+            raise Refusal(429, f"A socket carries at most {MAX_STREAMS_PER_SOCKET} streams at once.")
+        if ToolStreamConsumer._opening >= conf.MAX_STREAMS:
+            raise Refusal(503, _("The server is busy. Try again in a moment."))
+
+    async def _greet(self, listener: Listener) -> None:
+        if (person := await threads.off_loop(listener.person)) is not None:
+            self._pusher.watch(listener, person)
+
+    async def _serve(self, stream: StreamId, ask: Ask) -> None:
+        try:
+            try:
+                opened = await self._open(ask)
+            except Exception as error:
+                await self._send(stream, Framer({}, ask.path).broken(error), own=True)
+                return
+            if isinstance(opened, Event):
+                await self._send(stream, Framer({}).frame(opened), own=True)
+            else:
+                await self._relay(stream, ask, opened)
+        finally:
+            if self._streams.get(stream) is asyncio.current_task():
+                del self._streams[stream]
+            self._pusher.ended(stream)
+
+    async def _open(self, ask: Ask) -> EventStreamResponse | Event:
+        ToolStreamConsumer._opening += 1
+        try:
+            return await threads.off_loop(ask.open)
+        finally:
+            ToolStreamConsumer._opening -= 1
+
+    async def _relay(self, stream: StreamId, ask: Ask, response: EventStreamResponse) -> None:
+        request = response.view.request
+        if (user := records.storable(request.user)) and request.successful_authenticator:
+            self._pusher.watch(Listener(ask.caller, [type(request.successful_authenticator)]), user.pk)
+        # As for an HTTP request, an async stream's own sync work gets a thread that is not shared.
+        async with ThreadSensitiveContext():
+            try:
+                async with aclosing(response.feed.abatches(None)) as batches:
+                    async for batch in batches:
+                        for frame in batch:
+                            self._pusher.sent(stream, frame.event)
+                            await self._send(stream, frame, own=True)
+            finally:
+                if response.feed.is_async:
+                    await sync_to_async(threads.release_connections)()
+
+    async def _push(self, event: Event) -> None:
+        await self._send(None, self._pushes.frame(event))
+
+    async def _send(self, stream: StreamId | None, frame: Frame, *, own: bool = False) -> None:
+        if own and frame.is_last:
+            # The client may use the number again as soon as it has read this.
+            self._streams.pop(stream, None)
+        await self.send(frame.as_socket_text(stream))

@@ -1,0 +1,152 @@
+"""Tell a socket of changes to its person's waiting and background calls."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from django.db.models import Q
+from django.utils import timezone
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from kizuna_tools import doorbell, threads
+from kizuna_tools.api.doors import DoorView
+from kizuna_tools.calls import records, states
+from kizuna_tools.models import ToolCall
+from kizuna_tools.targets.routes import Parts, Route
+from kizuna_tools.targets.view import send
+from kizuna_tools.values.caller import Caller
+from kizuna_tools.values.calls import OPEN_STATES, State
+from kizuna_tools.values.events import TOOL_EVENTS, Event, event_for
+
+logger = logging.getLogger("kizuna_tools")
+
+_POLL_SECONDS = {"running": 2.0, "waiting": 10.0}
+_GATHER_SECONDS = 0.1
+# Covers a commit that comes after its timestamp, and clocks that differ between machines.
+_OVERLAP = timedelta(seconds=30)
+_MAX_ROWS = 500
+
+
+class _SignedIn(DoorView):
+    def get(self, request: Request) -> Response:
+        return Response(status=204)
+
+
+@dataclass(frozen=True)
+class Listener:
+    """Credentials, and the classes that read them."""
+
+    caller: Caller
+    authentication_classes: Sequence[type] | None = None
+
+    def person(self) -> Any:
+        """The primary key of whoever these credentials authenticate now."""
+        classes = self.authentication_classes
+        initkwargs = {} if classes is None else {"authentication_classes": classes}
+        reply = send(Route(_SignedIn.as_view(**initkwargs), _SignedIn, "GET"), Parts(), self.caller, None)
+        user = records.storable(reply.user)
+        return user.pk if user and reply.status == 204 else None
+
+
+class Pusher:
+    """Holds no thread and no connection. It reads rows when the doorbell rings, or while some are open."""
+
+    def __init__(self, push: Callable[[Event], Awaitable[None]]) -> None:
+        self._push = push
+        self._since = timezone.now()
+        self._task: asyncio.Task[None] | None = None
+        self._person: Any = None
+        self._bell: doorbell.Bell | None = None
+        self._told: dict[str, Event] = {}
+        self._carried: dict[tuple[Any, str, str], str] = {}
+
+    def watch(self, listener: Listener, person: Any) -> None:
+        self._listener = listener
+        if person != self._person or self._task is None or self._task.done():
+            self.stop()
+            self._person, self._task = person, asyncio.create_task(self._watch(person))
+
+    def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    def sent(self, stream: Any, event: Event) -> None:
+        """A call that one of the socket's own streams is carrying is not pushed as well."""
+        if event.name in TOOL_EVENTS:
+            call = (stream, event.data.get("id", ""), event.data.get("name", ""))
+            if record_id := event.data.get("recordId") or self._carried.get(call):
+                self._carried[call] = record_id
+                self._told[record_id] = _with_record(event, record_id)
+
+    def ended(self, stream: Any) -> None:
+        before = len(self._carried)
+        self._carried = {call: record for call, record in self._carried.items() if call[0] != stream}
+        if self._bell and len(self._carried) < before:
+            self._bell.ring()
+
+    async def _watch(self, person: Any) -> None:
+        with doorbell.listen(f"person:{person}") as self._bell:
+            opened = since = self._since
+            while True:
+                # Gathers a burst of rings, and lets a stream of this socket tell its own news first.
+                await asyncio.sleep(_GATHER_SECONDS)
+                try:
+                    now = timezone.now()
+                    rows = await threads.off_loop(partial(_changed, person, since - _OVERLAP))
+                    if not await self._tell(rows, person, opened):
+                        return
+                    since, patience = now, _patience(rows)
+                except Exception:
+                    logger.exception("A socket's calls could not be read.")
+                    patience = _POLL_SECONDS["waiting"]
+                rows = []
+                await self._bell.await_ring(patience)
+
+    async def _tell(self, rows: list[ToolCall], person: Any, opened: datetime) -> bool:
+        """False once the credentials no longer stand for this person."""
+        events = {str(row.pk): _event(row) for row in rows}
+        old = {str(row.pk) for row in rows if row.updated_at < opened}
+        if self._news(events, old) and await threads.off_loop(self._listener.person) != person:
+            return False
+        for record_id in self._news(events, old):
+            self._told[record_id] = events[record_id]
+            await self._push(events[record_id])
+        kept = {*events, *self._carried.values()}
+        self._told = {record_id: event for record_id, event in self._told.items() if record_id in kept}
+        return True
+
+    def _news(self, events: dict[str, Event], old: set[str]) -> list[str]:
+        quiet = old.union(self._carried.values())
+        return [id for id, event in events.items() if id not in quiet and self._told.get(id) != event]
+
+
+def _changed(person: Any, since: datetime) -> list[ToolCall]:
+    rows = ToolCall.objects.latest_state().filter(
+        Q(user=person, updated_at__gte=since) | Q(user=person, state__in=OPEN_STATES),
+        Q(gated=True) | Q(background=True) | Q(card__isnull=False) | ~Q(handler=""),
+    )
+    return [states.apply_deadline(row) for row in rows.order_by("-updated_at")[:_MAX_ROWS]][::-1]
+
+
+def _patience(rows: list[ToolCall]) -> float | None:
+    """Rings can be lost, and nothing rings for a deadline."""
+    now = timezone.now()
+    waits = [
+        min((row.expires_at - now).total_seconds(), _POLL_SECONDS["waiting" if row.waiting else "running"])
+        for row in rows
+        if row.expires_at and not State(row.state).is_settled
+    ]
+    return min(waits, default=None)
+
+
+def _event(row: ToolCall) -> Event:
+    return _with_record(event_for(records.result_of(row, whole=False)), str(row.pk))
+
+
+def _with_record(event: Event, record_id: str) -> Event:
+    return Event(event.name, {**event.data, "recordId": record_id})

@@ -1,0 +1,73 @@
+import threading
+from collections.abc import Mapping
+from typing import Any
+from weakref import WeakSet
+
+from django.core.handlers.asgi import ASGIRequest
+from django.utils.translation import gettext as _
+from rest_framework.parsers import FormParser, MultiPartParser
+from rest_framework.request import Request
+from rest_framework.serializers import BaseSerializer
+from rest_framework.views import APIView
+
+from kizuna_tools.api.doors import DoorParser, DoorView
+from kizuna_tools.calls.toolset import BoundToolset, Toolset
+from kizuna_tools.conf import conf
+from kizuna_tools.streams.checking import Framer
+from kizuna_tools.streams.feeds import Events, Feed
+from kizuna_tools.streams.responses import EventStreamResponse
+from kizuna_tools.values.context import Door
+from kizuna_tools.values.problems import Refusal
+
+_feeds: WeakSet[Feed] = WeakSet()
+_feeds_lock = threading.Lock()
+
+
+class ToolStreamView(DoorView):
+    """A view that answers with events. Write `stream`, as a generator or an async generator."""
+
+    toolset = Toolset()
+    serializer_class: type[BaseSerializer] | None = None
+    events: Mapping[str, type[BaseSerializer] | None] = {}
+    """The view's own events, each with the serializer that its data has to pass."""
+
+    door = Door.STREAM
+    parser_classes = [DoorParser, FormParser, MultiPartParser]
+    versioning_class = APIView.versioning_class
+
+    def stream(self, data: Any, tools: BoundToolset) -> Events:
+        raise NotImplementedError(f"{type(self).__name__} needs a stream(self, data, tools) method.")
+
+    def post(self, request: Request, *args: Any, **kwargs: Any) -> EventStreamResponse:
+        return self.respond(self.get_data(request.data))
+
+    def get_data(self, data: Any) -> Any:
+        if self.serializer_class is None:
+            return data
+        context = {"request": self.request, "format": self.format_kwarg, "view": self}
+        serializer = self.serializer_class(data=data, context=context)
+        serializer.is_valid(raise_exception=True)
+        return serializer.validated_data
+
+    def get_toolset(self) -> Toolset:
+        return self.toolset
+
+    def get_thread_id(self, data: Any) -> Any:
+        """What tools read as `tool_context(request).thread_id`."""
+        return None
+
+    def respond(self, data: Any) -> EventStreamResponse:
+        """The response that streams `stream(data, tools)`."""
+        tools = self.get_toolset().bind(self.request, door=self.door, thread_id=self.get_thread_id(data))
+        with _feeds_lock:
+            if len(_feeds) >= conf.MAX_STREAMS and sum(feed.is_open for feed in _feeds) >= conf.MAX_STREAMS:
+                raise Refusal(503, _("The server is busy. Try again in a moment."))
+        feed = Feed(self.stream(data, tools), Framer(self.events, type(self).__name__), tools.hung_up)
+        if not self._only_listens(feed):
+            with _feeds_lock:
+                _feeds.add(feed)
+        return EventStreamResponse(feed, self, asgi=isinstance(self.request._request, ASGIRequest))
+
+    def _only_listens(self, feed: Feed) -> bool:
+        """Such a stream holds no thread, so an idle chat does not count as load."""
+        return feed.is_async and self.request.method == "GET" and hasattr(self.request, "_kizuna_socket")
