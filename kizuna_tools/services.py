@@ -10,6 +10,7 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
+from kizuna_tools.targets.components import Component
 from kizuna_tools.targets.identity import CONTEXT_HEADER, Identity, InvalidIdentity, verify_identity
 
 __all__ = ["Identity", "IdentityAuthentication", "InvalidIdentity", "component_key", "verify_identity"]
@@ -17,8 +18,6 @@ __all__ = ["Identity", "IdentityAuthentication", "InvalidIdentity", "component_k
 
 def component_key(name: str) -> str:
     """In the project that makes the calls: the key to give to the service of this name."""
-    from kizuna_tools.targets.components import Component
-
     return Component.named(name).key
 
 

@@ -51,10 +51,12 @@ class AppTarget(HttpTarget):
 
     def _blueprint(self, path: str) -> Blueprint:
         if not isinstance(path, str) or path.startswith("//") or "://" in path.partition("?")[0]:
-            raise ValueError("An AppTarget's path has no origin. For an outside endpoint, use UrlTarget.")
+            raise ValueError(
+                "An AppTarget's path is text with no origin. For an outside endpoint, use UrlTarget."
+            )
         address = "/" + path.removeprefix("/")
         blueprint = Blueprint(address, self.method, self.query, self.headers or {}, self.body)
-        blueprint.forbid("Authorization", CONTEXT_HEADER)
+        blueprint.forbid("Host", "Authorization", CONTEXT_HEADER)
         if self.component is None:
             local.check(blueprint)
         return blueprint
@@ -94,10 +96,8 @@ class AppTarget(HttpTarget):
 
     def _button_target(self, data: Any) -> "AppTarget":
         """A service's button can only call that service again, and can read none of the project's secrets."""
-        if not isinstance(data, Mapping) or (data.get("type", "app"), data.get("component")) != (
-            "app",
-            self.component,
-        ):
+        is_app = isinstance(data, Mapping) and data.get("type", "app") == "app"
+        if not is_app or data.get("component") != self.component:
             raise ValueError(f"A service's button can only target its own component, “{self.component}”.")
         if unknown := sorted(data.keys() - {"type", *_REQUEST_FIELDS}):
             raise ValueError(f"A target takes {', '.join(_REQUEST_FIELDS)}, and not {', '.join(unknown)}.")

@@ -31,7 +31,7 @@ FORM = "application/x-www-form-urlencoded"
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]")
-_FRAMING = ("host", "content-length", "transfer-encoding", "connection", "upgrade")
+_FRAMING = ("content-length", "transfer-encoding", "connection", "upgrade")
 _URL_SYNTAX = "/?%:@!$&'()*+,;="
 
 
@@ -79,6 +79,8 @@ class Blueprint:
         self._check_headers()
         self._check_body()
         check_references(self._templates)
+        if any("/" in spelled(reference) for reference in references_in(self.path)):
+            raise ValueError("A reference in a path cannot have a slash in its name.")
 
     def _check_query(self) -> None:
         if not isinstance(self.query, Mapping) and self.query != "${input}":
@@ -161,16 +163,12 @@ class Blueprint:
 
     def _body(self, resolver: Resolver) -> str:
         if self._is_json:
-            return as_json(resolver.value(self.body))
+            return json.dumps(resolver.value(self.body), separators=(",", ":"))
         if self._media_type == FORM:
             return _pairs(resolver.value(self.body))
         # A value that is the whole body is the document itself. Inside markup, a value is text.
         inside_markup = self._media_type.endswith(("xml", "html")) and len(pieces(self.body)) > 1
         return resolver.text(self.body, escape if inside_markup else str)
-
-
-def as_json(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"))
 
 
 def _climbs(path: str) -> bool:

@@ -10,9 +10,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.crypto import salted_hmac
 
 from kizuna_tools.conf import conf
+from kizuna_tools.targets.identity import MIN_KEY_CHARS
 from kizuna_tools.targets.remote import is_base_url
-
-MIN_KEY_CHARS = 32
 
 
 @dataclass(frozen=True)

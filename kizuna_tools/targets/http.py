@@ -1,3 +1,5 @@
+"""What URL and app targets share."""
+
 from abc import abstractmethod
 from typing import Any
 

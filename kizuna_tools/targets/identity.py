@@ -9,12 +9,14 @@ from typing import Any
 from uuid import uuid4
 
 import jwt
+from django.core.exceptions import ImproperlyConfigured
 
 from kizuna_tools.conf import conf
 from kizuna_tools.values.context import Source, ToolContext
 
 CONTEXT_HEADER = "Kizuna-Tool-Context"
 ALGORITHM = "HS256"
+MIN_KEY_CHARS = 32
 LIFETIME_SECONDS = 60
 LEEWAY_SECONDS = 10
 
@@ -77,6 +79,9 @@ def verify_identity(
     headers: Mapping[str, str], *, component: str, key: str, installation: str | None = None
 ) -> Identity:
     """Who made a request with these headers. Raises `InvalidIdentity`, whose text names the cause."""
+    # An unset environment variable must not become a key that anyone could sign with.
+    if len(key) < MIN_KEY_CHARS:
+        raise ImproperlyConfigured(f"A service's key has at least {MIN_KEY_CHARS} characters.")
     headers = {name.lower(): value for name, value in headers.items()}
     scheme, _, token = headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer":

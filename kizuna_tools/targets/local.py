@@ -17,10 +17,13 @@ from kizuna_tools.conf import conf
 from kizuna_tools.targets.blueprints import Blueprint, plain
 from kizuna_tools.targets.masking import Mask
 from kizuna_tools.targets.references import pieces
-from kizuna_tools.targets.routes import Parts, Route
+from kizuna_tools.targets.routes import Parts, Route, not_found
 from kizuna_tools.targets.view import send
 from kizuna_tools.values.problems import Refusal
 from kizuna_tools.values.targets import Invocation, Reply, Rich
+
+_Found = tuple[Callable[..., Any], tuple[Any, ...]]
+"""A view function, and the patterns that lead to it."""
 
 # Stands for a reference while the view is looked for. A literal path cannot hold it.
 _BLANK = "\0"
@@ -57,6 +60,9 @@ def call(blueprint: Blueprint, invocation: Invocation) -> Reply:
     callback, patterns = found
     filled = blueprint.fill(invocation.input, slashes=False)
     path = _without_prefix(unquote(filled.path), caller.script_name)
+    # `send` compares views, and one view may have several URLs: `5.json` would choose a format.
+    if _locate(path) != found:
+        raise not_found({"path": path})
     route = _Address(callback, getattr(callback, "cls", APIView), filled.method, patterns, written=path)
     headers = {name: value.decode("latin-1") for name, value in filled.headers.items()}
     content_type = headers.pop("content-type", "")
@@ -93,15 +99,18 @@ def _without_prefix(path: str, script_prefix: str) -> str:
     return path.removeprefix(prefix) if path.startswith(f"{prefix}/") else path
 
 
-def _find(template: str, script_prefix: str) -> tuple[Callable[..., Any], tuple[Any, ...]] | None:
+def _find(template: str, script_prefix: str) -> _Found | None:
     """The first view whose URL takes a parameter wherever the template has a reference."""
     shape = "".join(unquote(piece) if isinstance(piece, str) else _BLANK for piece in pieces(template))
-    shape = _without_prefix(shape, script_prefix)
-    with translation.override(translation.get_language_from_path(shape) or translation.get_language()):
-        return _search(get_resolver().url_patterns, shape[1:])
+    return _locate(_without_prefix(shape, script_prefix))
 
 
-def _search(entries: Iterable[Any], rest: str) -> tuple[Callable[..., Any], tuple[Any, ...]] | None:
+def _locate(path: str) -> _Found | None:
+    with translation.override(translation.get_language_from_path(path) or translation.get_language()):
+        return _search(get_resolver().url_patterns, path[1:])
+
+
+def _search(entries: Iterable[Any], rest: str) -> _Found | None:
     for entry in entries:
         if not (match := _widened(entry.pattern.regex.pattern).search(rest)):
             continue

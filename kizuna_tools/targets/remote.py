@@ -66,8 +66,9 @@ def fetch(base: str, filled: Filled, name: str) -> Reply:
 
 def _request(base: str, filled: Filled) -> httpx2.Request:
     url = base + filled.path + (f"?{filled.query}" if filled.query else "")
+    headers = {name.encode(): value for name, value in {**_HEADERS, **filled.headers}.items()}
     try:
-        return httpx2.Request(filled.method, url, headers={**_HEADERS, **filled.headers}, content=filled.body)
+        return httpx2.Request(filled.method, url, headers=headers, content=filled.body)
     except httpx2.InvalidURL:
         raise Refusal(414, _("The input makes the address too long. Nothing was sent.")) from None
 
@@ -89,11 +90,12 @@ def _reply(status: int, body: Any, name: str, writes: bool) -> Reply:
         if writes and status in (302, 303):
             detail += " " + _("It may have acted on the request, so check before sending it again.")
         return Reply(502, problem(502, detail))
+    known = status if 500 <= status <= 504 else 502
     # As with a view, only an outage that is reported on purpose keeps its body.
     if status == 500 or not isinstance(body, dict):
-        body = problem(502, _("%(name)s failed with status %(status)d.") % facts)
+        body = problem(known, _("%(name)s failed with status %(status)d.") % facts)
     # A gateway that gave up waiting knows no more than we do.
-    return Reply(status if 500 <= status < 600 else 502, body, uncertain=writes and status == 504)
+    return Reply(known, body, uncertain=writes and status == 504)
 
 
 def _cause(error: Exception, sent: bool) -> str:

@@ -43,7 +43,7 @@ def _dump_target(target: Target) -> dict[str, Any]:
     for name, kind in _TYPES.items():
         # A subclass would come back as its parent, and do something else when pressed.
         if type(target) is kind:
-            return {"type": name, **{field.name: getattr(target, field.name) for field in fields(kind)}}
+            return {"type": name, **{f.name: getattr(target, f.name) for f in fields(_TYPES[name])}}
     raise TypeError(
         f"A button's target is a UrlTarget, AppTarget or ClientTarget, not {type(target).__name__}."
     )

@@ -34,7 +34,8 @@ class UrlTarget(HttpTarget):
                 "A UrlTarget's url starts with a literal origin, such as https://example.com/. "
                 "References go after it, and credentials go in a header."
             )
-        self.blueprint  # noqa: B018
+        # The origin is literal, and on a shared server this header would choose another.
+        self.blueprint.forbid("Host")
 
     @property
     def _origin(self) -> str:
