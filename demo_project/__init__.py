@@ -1,0 +1,1 @@
+"""A small workspace product that shows how to use kizuna_tools."""
