@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from django.utils.regex_helper import normalize
@@ -11,6 +11,8 @@ from rest_framework.permissions import SAFE_METHODS
 from rest_framework.views import APIView
 
 from kizuna_tools.values.problems import Refusal
+
+_ALTERNATIVES = re.compile(r"\(\?:([^()|]*)\|[^()]*\)")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Parts:
     query: str = ""
     body: bytes = b""
     content_type: str = ""
+    disposition: str = ""
+    """The `Content-Disposition` header, for a body that is one file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +51,15 @@ class Route:
     def is_safe(self) -> bool:
         return self.method in SAFE_METHODS
 
+    @cached_property
+    def parameters(self) -> Mapping[str, bool]:
+        """The names of the path's values, and whether each is required."""
+        found = {}
+        for pattern in self.patterns:
+            forms = [names for _, names in _forms(pattern.regex.pattern)]
+            found |= {name: all(name in form for form in forms) for names in forms for name in names}
+        return found
+
     def path(self, params: Mapping[str, str]) -> str:
         """The path, not percent-encoded, in the active language."""
         return "/" + "".join(_fill(pattern.regex, params) for pattern in self.patterns)
@@ -69,7 +82,8 @@ def not_found(params: Mapping[str, str]) -> Refusal:
 @lru_cache(maxsize=20_000)
 def _forms(regex: str) -> list[tuple[str, list[str]]]:
     """The ways to write a pattern out, those that take the most values first."""
-    return sorted(normalize(regex), key=lambda form: -len(form[1]))
+    # Django cannot write out `(?:a|b)`. Any one of its alternatives leads to the view.
+    return sorted(normalize(_ALTERNATIVES.sub(r"(?:\1)", regex)), key=lambda form: -len(form[1]))
 
 
 def _fill(regex: re.Pattern[str], params: Mapping[str, str]) -> str:

@@ -1,0 +1,120 @@
+"""What a declaration may say about a tool."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Self
+
+from asgiref.sync import iscoroutinefunction
+from django.utils.functional import Promise
+
+from kizuna_tools.catalog.names import did_you_mean
+from kizuna_tools.conf import duration
+
+Given = Mapping[str, Any]
+"""The options of one `tool`, `expose` or `declare` call, as they were written."""
+
+
+@dataclass(frozen=True)
+class Options:
+    key: str | None = None
+    group: str | None = None
+    title: Any = None
+    description: Any = None
+    needs_approval: bool | Callable[[Any, Any], bool] = False
+    confirm: Any = None
+    approvers: str | Callable[[Any, Any], bool] | None = None
+    expires_in: timedelta | None = None
+    background: bool = False
+    present: Callable[..., Any] | None = None
+    redact: tuple[str, ...] | None = None
+    """Field names to hide from records, besides the default ones."""
+    query: tuple[str, ...] | None = None
+    route: str | None = None
+    allow_unknown: bool = False
+    read_only_hint: bool | None = None
+    destructive_hint: bool | None = None
+    idempotent_hint: bool | None = None
+    open_world_hint: bool | None = None
+
+    @classmethod
+    def merge(cls, *layers: Given, writes: bool) -> Self:
+        """One tool's options, from the most general declaration to the most specific."""
+        merged: dict[str, Any] = {}
+        for layer in layers:
+            merged.update(layer)
+            if merged.pop("approve_writes", False):
+                merged["needs_approval"] = writes or merged.get("needs_approval", False)
+            elif layer.get("approvers") and not layer.keys() & {"needs_approval"}:
+                # Naming approvers asks for approval. A rule that says when still stands.
+                merged["needs_approval"] = merged.get("needs_approval") or True
+        return cls(**merged)
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str | Promise)
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and bool(value.strip())
+
+
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, bool)
+
+
+def _is_function(value: Any) -> bool:
+    # A coroutine is always true, so an async rule would say yes to everything.
+    return callable(value) and not iscoroutinefunction(value)
+
+
+def _is_names(value: Any) -> bool:
+    return _is_name(value) or (
+        isinstance(value, list | tuple | set | frozenset) and all(map(_is_name, value))
+    )
+
+
+def _is_duration(value: Any) -> bool:
+    return (
+        isinstance(value, timedelta | int | float) and not _is_flag(value) and duration(value) > timedelta()
+    )
+
+
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    **dict.fromkeys(("key", "group", "route"), (_is_name, "a string")),
+    **dict.fromkeys(("title", "description", "confirm"), (_is_text, "a string")),
+    **dict.fromkeys(("redact", "query"), (_is_names, "a list of names")),
+    **dict.fromkeys(
+        (
+            *("approve_writes", "background", "allow_unknown"),
+            *("read_only_hint", "destructive_hint", "idempotent_hint", "open_world_hint"),
+        ),
+        (_is_flag, "True or False"),
+    ),
+    "needs_approval": (
+        lambda value: _is_flag(value) or _is_function(value),
+        "True, False or a sync function of (request, input)",
+    ),
+    "approvers": (
+        lambda value: _is_name(value) or _is_function(value),
+        "a permission's name or a sync function of (request, record)",
+    ),
+    "expires_in": (_is_duration, "a positive timedelta or number of seconds"),
+    "present": (_is_function, "a sync function"),
+}
+
+
+def checked(options: Given, caller: str) -> dict[str, Any]:
+    """Options in their one stored form. Raises `TypeError` for a wrong name or value."""
+    for name, value in options.items():
+        if name not in _RULES:
+            raise TypeError(f"{caller}() has no option “{name}”.{did_you_mean(name, _RULES)}")
+        fits, wanted = _RULES[name]
+        if value is not None and not fits(value):
+            raise TypeError(f"{caller}(): “{name}” must be {wanted}, not {value!r}.")
+    given = {name: value for name, value in options.items() if value is not None}
+    if "expires_in" in given:
+        given["expires_in"] = duration(given["expires_in"])
+    for name in given.keys() & {"redact", "query"}:
+        given[name] = (given[name],) if isinstance(given[name], str) else tuple(given[name])
+    return given

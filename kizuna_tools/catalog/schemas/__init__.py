@@ -1,0 +1,1 @@
+"""From a view, through drf-spectacular, to JSON Schemas that stand alone."""

@@ -1,0 +1,16 @@
+"""Import `declarations` into a test module, and use it in tests that call `declare`, `expose` or `tool`."""
+
+import pytest
+
+from kizuna_tools.catalog.declarations import declarations as everything
+from kizuna_tools.catalog.registry import get_catalog
+
+
+@pytest.fixture
+def declarations():
+    """Forget what the test declares when it ends."""
+    # What the URLconf and each `tools.py` declare on import must outlive the test, since they run once.
+    get_catalog()
+    before = everything.entries
+    yield
+    everything.entries = before
