@@ -1,4 +1,7 @@
+from typing import Any
+
 from django.apps import AppConfig
+from django.core import checks
 from django.utils.translation import gettext_lazy as _
 
 
@@ -6,3 +9,22 @@ class KizunaToolsConfig(AppConfig):
     name = "kizuna_tools"
     verbose_name = _("Tools")
     default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        checks.register(_check_project, self.name)
+        checks.register(_check_deployment, self.name, deploy=True)
+
+
+# These import late. DRF's views import the classes that settings name, which may need every app to be ready.
+
+
+def _check_project(**kwargs: Any) -> list[checks.CheckMessage]:
+    from kizuna_tools.calls.checks import check_project
+
+    return check_project()
+
+
+def _check_deployment(**kwargs: Any) -> list[checks.CheckMessage]:
+    from kizuna_tools.calls.checks import check_deployment
+
+    return check_deployment()

@@ -60,6 +60,11 @@ class Route:
             found |= {name: all(name in form for form in forms) for names in forms for name in names}
         return found
 
+    @property
+    def is_reversible(self) -> bool:
+        regexes = (pattern.regex for pattern in self.patterns if "|" in str(pattern))
+        return all(_forms(regex.pattern) != [("", [])] or regex.search("") for regex in regexes)
+
     def path(self, params: Mapping[str, str]) -> str:
         """The path, not percent-encoded, in the active language."""
         return "/" + "".join(_fill(pattern.regex, params) for pattern in self.patterns)

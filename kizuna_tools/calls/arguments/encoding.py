@@ -38,11 +38,11 @@ def encode_body(value: Any, body: Body, parts: Parts) -> Parts:
 
 def _for_view(value: Any, shape: Shape, path: Path, body: Body, uploads: list[Upload]) -> Any:
     """The value with real names in place of aliases, and with its files read."""
-    if MULTIPART in body.media_types and value not in (None, ""):
-        # Where nothing is declared, only a view that reads no JSON can be taken to mean a file.
-        if shape.is_file or (not body.certain and is_upload(value) and len(path) > 1 and not body.json_type):
-            uploads.append(upload_from(value, path))
-            return uploads[-1]
+    # Where nothing is declared, only a view that reads no JSON can be taken to mean a file.
+    guessed = not body.certain and not body.json_type and len(path) > 1 and is_upload(value)
+    if (shape.is_file or guessed) and MULTIPART in body.media_types and value not in (None, ""):
+        uploads.append(upload_from(value, path))
+        return uploads[-1]
     if not shape.flat and body.json_type:
         return value
     if isinstance(value, list):

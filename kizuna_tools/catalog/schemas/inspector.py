@@ -6,9 +6,10 @@ from functools import cache
 from typing import Any
 
 from drf_spectacular.drainage import get_override
+from drf_spectacular.extensions import OpenApiViewExtension
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.openapi import AutoSchema
-from drf_spectacular.plumbing import ComponentRegistry, force_instance, get_doc, get_type_hints
+from drf_spectacular.plumbing import ComponentRegistry, force_instance, get_class, get_doc, get_type_hints
 from rest_framework import serializers
 from rest_framework.schemas.inspectors import ViewInspector
 
@@ -78,7 +79,7 @@ class _Inspector(AutoSchema):
         self._watch(self.get_request_serializer)
         method = self.method
         if method == "DELETE":
-            # OpenAPI gives a DELETE no body, but views read one. `@extend_schema` is asked first, as a DELETE.
+            # OpenAPI gives a DELETE no body, but views read one. `@extend_schema` is asked as for a DELETE.
             serializer = self.get_request_serializer()
             self.get_request_serializer = lambda: serializer  # type: ignore[method-assign]
             self.method = "POST"
@@ -185,12 +186,22 @@ def inspector_for(route: Route, request: Any, generator: SchemaGenerator) -> _In
 
 def declares_body(route: Route) -> bool:
     """Whether `@extend_schema` says what the route's body is. Builds no schema."""
-    inspector = inspector_for(route, None, SchemaGenerator())
+    annotations = getattr(getattr(route.view, route.action), "kwargs", {})
+    schemas = (annotations.get("schema"), route.initkwargs.get("schema"), route.view.schema)
+    replaced = OpenApiViewExtension.get_match(route.callback)
+    if not replaced and not any(_annotations(get_class(schema)) for schema in schemas):
+        return False
     asked = []
-    inspector._get_serializer = lambda: asked.append(True)  # type: ignore[method-assign]
     with suppress(Exception):
+        inspector = inspector_for(route, None, SchemaGenerator())
+        inspector._get_serializer = lambda: asked.append(True)  # type: ignore[method-assign]
         inspector.get_request_serializer()
     return not asked
+
+
+def _annotations(schema: type) -> list[type]:
+    """The classes that `@extend_schema` has added to a schema class."""
+    return [base for base in schema.__mro__ if base.__module__ == "drf_spectacular.utils"]
 
 
 @cache
@@ -199,7 +210,7 @@ def _inspector_class(own: type) -> type[_Inspector]:
         bases: list[type] = [own]
     else:
         # The project has not made drf-spectacular its schema class, so it goes under any `@extend_schema`.
-        annotations = [base for base in own.__mro__ if base.__module__ == "drf_spectacular.utils"]
+        annotations = _annotations(own)
         bases = [*annotations, AutoSchema, *(b for b in own.__mro__ if b not in annotations and annotations)]
     # A project's class may need arguments to be made, so its instance's attributes are copied over.
     return type("ToolSchema", (_Inspector, *bases), {"__init__": ViewInspector.__init__})

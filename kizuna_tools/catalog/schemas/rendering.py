@@ -106,9 +106,9 @@ class Renderer:
                 key: self._node(own[name], depth, path, closable=closable) for name, key in keys.items()
             }
         demanded = shape.flat.get("required")
-        if isinstance(demanded, list) and not self.partial:
-            if required := [key for name, key in keys.items() if name in demanded]:
-                schema["required"] = required
+        demanded = demanded if isinstance(demanded, list) and not self.partial else ()
+        if required := [key for name, key in keys.items() if name in demanded]:
+            schema["required"] = required
         if closed and not self.output:
             schema["additionalProperties"] = False
         elif shape.extras.flat and not shape.branches:
@@ -176,7 +176,7 @@ def _bounds(flat: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_portable(pattern: Any) -> bool:
-    """Whether a pattern means the same outside Python. A vendor refuses a tool with one that it cannot read."""
+    """Whether a pattern means the same outside Python. A vendor refuses one that it cannot read."""
     if not isinstance(pattern, str) or re.search(r"\(\?[^:]|\\[AZzUN1-9wWb]", pattern):
         return False
     try:

@@ -1,6 +1,7 @@
 """Build a schema once, or once for each form that its serializer takes for different people."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import RLock
 from typing import Any, Generic, TypeVar
@@ -13,13 +14,20 @@ from drf_spectacular.drainage import GENERATOR_STATS
 from drf_spectacular.generators import SchemaGenerator
 from rest_framework import serializers
 
-from kizuna_tools.catalog.schemas.inspector import inspector_for
+from kizuna_tools.catalog.schemas.standins import stand_in
 from kizuna_tools.targets.routes import Route
 
 MAX_VARIANTS = 32
 
 # drf-spectacular loads its extensions without a lock, and keeps its warnings in a global.
-lock = RLock()
+_lock = RLock()
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Use drf-spectacular alone, in silence, and in one language whoever happens to ask first."""
+    with _lock, GENERATOR_STATS.silence(), translation.override(settings.LANGUAGE_CODE):
+        yield
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,15 +56,14 @@ class Variants(Generic[D]):
         if not general.personal or not getattr(getattr(request, "user", None), "is_authenticated", False):
             return general
         try:
-            inspector = inspector_for(self._route, request, SchemaGenerator())
-            key = _signature(inspector.view.get_serializer())
+            key = _signature(stand_in(self._route, request, SchemaGenerator()).get_serializer())
         except Exception:
             # With nothing to tell this person's form by, it is built for them alone.
             return self._quietly(request)
         return self._built.get(key) or self._variant(key, request)
 
     def _variant(self, key: Any, request: Any) -> D:
-        with lock:
+        with _lock:
             if key in self._built:
                 return self._built[key]
             built = self._quietly(request)
@@ -65,8 +72,7 @@ class Variants(Generic[D]):
             return built
 
     def _quietly(self, request: Any) -> D:
-        # One language for everyone, since whoever happens to ask first must not decide it.
-        with lock, GENERATOR_STATS.silence(), translation.override(settings.LANGUAGE_CODE):
+        with quietly():
             return self._build(request)
 
 

@@ -1,0 +1,1 @@
+"""System checks of what a project declares. `docs/checks.md` lists them."""

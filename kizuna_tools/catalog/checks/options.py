@@ -1,0 +1,124 @@
+"""Do a tool's options do what they seem to? Only tools that name fields have their schemas built."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from django.apps import apps
+from django.contrib.auth import get_permission_codename
+from django.core import checks
+
+from kizuna_tools.catalog.names import did_you_mean, listing
+from kizuna_tools.catalog.registry import Catalog
+from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.targets.references import Reference, check_references, references_in, spelled
+
+
+def check_options(catalog: Catalog) -> Iterator[checks.CheckMessage]:
+    for tool in catalog.tools:
+        yield from _confirm(tool)
+        yield from _target(tool)
+        yield from _query(tool)
+    yield from _approvers(catalog.tools)
+
+
+def _confirm(tool: Tool) -> Iterator[checks.CheckMessage]:
+    confirm = tool.options.confirm
+    if confirm and not tool.options.needs_approval and tool.writes:
+        yield checks.Warning(
+            "It has a confirm= sentence but never waits, so nobody is asked.",
+            hint="Add needs_approval=True, or remove confirm=.",
+            obj=tool.key,
+            id="kizuna_tools.W020",
+        )
+    if not (confirm and tool.options.needs_approval):
+        return
+    try:
+        check_references(confirm)
+    except ValueError as error:
+        faults = [("confirm= cannot be read.", str(error))]
+    else:
+        references = references_in(confirm)
+        secrets = [each for each in references if each[0] != "input"]
+        faults = [
+            (f"confirm= shows {spelled(each)}.", "A person is shown the input only.") for each in secrets
+        ]
+        faults += _misses(tool, "confirm=", references)
+    for message, hint in faults:
+        yield checks.Error(message, hint=hint, obj=tool.key, id="kizuna_tools.E020")
+
+
+def _target(tool: Tool) -> Iterator[checks.CheckMessage]:
+    target: Any = tool.target
+    for message, hint in _misses(tool, "The target", getattr(target, "references", ())):
+        yield checks.Error(message, hint=hint, obj=tool.key, id="kizuna_tools.E021")
+    for problem in target.problems() if hasattr(target, "problems") else ():
+        hint = "Correct the target, or add what it needs to the URLconf or to KIZUNA_TOOLS."
+        yield checks.Error(problem, hint=hint, obj=tool.key, id="kizuna_tools.E022")
+
+
+def _query(tool: Tool) -> Iterator[checks.CheckMessage]:
+    if not tool.options.query or tool.input().error:
+        return
+    query = tool.input().query
+    for name in tool.options.query:
+        if name not in query.by_alias and name not in query.aliases:
+            advice = "If the view reads it by itself, describe it with @extend_schema(parameters=…)."
+            yield checks.Error(
+                f"query= names “{name}”, which is not one of the view's filters.",
+                hint=f"{did_you_mean(name, query.by_alias)} {advice}".strip(),
+                obj=tool.key,
+                id="kizuna_tools.E023",
+            )
+
+
+def _approvers(tools: Sequence[Tool]) -> Iterator[checks.CheckMessage]:
+    named = {tool.options.approvers: tool for tool in tools if isinstance(tool.options.approvers, str)}
+    known = set(_permissions()) if named else set()
+    for name, tool in named.items():
+        if not re.fullmatch(r"\w+\.\S+", name):
+            yield checks.Error(
+                f"approvers=“{name}” is not a permission's name.",
+                hint=f"Write it as “app_label.codename”.{did_you_mean(name, known)}",
+                obj=tool.key,
+                id="kizuna_tools.E024",
+            )
+        elif name not in known:
+            yield checks.Warning(
+                f"No model defines the permission “{name}”, so perhaps only superusers can approve.",
+                hint=f"Add it to a model's Meta.permissions.{did_you_mean(name, known)}",
+                obj=tool.key,
+                id="kizuna_tools.W021",
+            )
+
+
+def _permissions() -> Iterator[str]:
+    for model in apps.get_models():
+        meta = model._meta
+        defaults = (get_permission_codename(action, meta) for action in meta.default_permissions)
+        for codename in (*defaults, *(codename for codename, _ in meta.permissions)):
+            yield f"{meta.app_label}.{codename}"
+
+
+def _misses(tool: Tool, where: str, references: Iterable[Reference]) -> Iterator[tuple[str, str]]:
+    """A message and a hint for each reference to input that the tool does not take."""
+    for reference in dict.fromkeys(references):
+        if reference[0] == "input" and (miss := _miss(tool.input_schema, reference[1:])):
+            name, known = miss
+            hint = f"{did_you_mean(name, known)} The names there are: {listing(known) or 'none'}.".strip()
+            yield f"{where} refers to {spelled(reference)}, but the input has no “{name}” there.", hint
+
+
+def _miss(schema: dict[str, Any], names: Sequence[str]) -> tuple[str, list[str]] | None:
+    """The first name that cannot be there, with those that can."""
+    for name in names:
+        known = schema.get("properties", {})
+        if name in known:
+            schema = known[name]
+        elif name.isdigit() and "items" in schema:
+            schema = schema["items"]
+        elif schema.get("additionalProperties") is False or "object" not in schema.get("type", "object"):
+            return name, list(known)
+        else:
+            break
+    return None
