@@ -1,0 +1,93 @@
+"""The schema class of every `DoorView`."""
+
+import re
+from functools import partial
+from typing import Any
+
+from drf_spectacular.openapi import AutoSchema
+from drf_spectacular.plumbing import get_class
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter
+
+from kizuna_tools.api.openapi import endpoints
+from kizuna_tools.api.openapi.components import Schema, register, shielded
+from kizuna_tools.catalog.names import snake_case
+from kizuna_tools.catalog.registry import get_catalog
+
+OPERATION_NAME = "x-kizuna-operation"
+"""What a generated client calls an operation. One without it is left out of clients."""
+
+
+class DoorSchema(AutoSchema):
+    """Describes the Tools API. Any other door has what its `@extend_schema` says, or else plain JSON."""
+
+    _guessed = False
+
+    def get_operation(self, *args: Any, **kwargs: Any) -> Any:
+        self._guessed = False
+        operation = super().get_operation(*args, **kwargs)
+        if operation and not self._guessed:
+            operation[OPERATION_NAME] = self.get_client_name()
+        return operation
+
+    def get_client_name(self) -> str:
+        """From the URL's name, which unlike an operation id does not depend on the other endpoints."""
+        if endpoint := self._endpoint():
+            return endpoint.name
+        routes = [
+            route
+            for route in get_catalog().routes
+            if route.view is type(self.view) and "".join(map(str, route.patterns)) == self.path_regex
+        ]
+        name = (routes and routes[0].name) or re.sub(r"\{[^}]*\}", "", self.path)
+        name = snake_case(name.replace("kizuna_tools", "")) or snake_case(type(self.view).__name__)
+        return f"{self.method.lower()}_{name}" if len(routes) > 1 else name
+
+    def get_operation_id(self) -> str:
+        """Keep `GET calls/` apart from `GET calls/{id}/`."""
+        found = super().get_operation_id()
+        is_collection = self.method == "GET" and not self.path.rstrip("/").endswith("}")
+        return re.sub(r"^retrieve_|_retrieve$", _as_list, found) if is_collection else found
+
+    def get_override_parameters(self) -> list[Any]:
+        endpoint = self._endpoint()
+        query = endpoint.query if endpoint else {}
+        return [OpenApiParameter(name, dict(schema)) for name, schema in query.items()]
+
+    def get_request_serializer(self) -> Any:
+        if endpoint := self._endpoint():
+            return endpoint.request
+        return self._get_serializer() if self._has_serializer() else OpenApiTypes.OBJECT
+
+    def get_response_serializers(self) -> Any:
+        if endpoint := self._endpoint():
+            return endpoint.responses(partial(register, self.registry))
+        if self._has_serializer():
+            return self._get_serializer()
+        self._guessed = self.method != "DELETE"
+        return OpenApiTypes.OBJECT
+
+    def _endpoint(self) -> endpoints.Endpoint | None:
+        return endpoints.endpoint_for(self.view)
+
+    def _has_serializer(self) -> bool:
+        names = ("get_serializer", "get_serializer_class", "serializer_class")
+        return any(getattr(self.view, name, None) for name in names)
+
+    # The library's serializers must not take the names of a project's components or enums.
+
+    def get_serializer_name(self, serializer: Any, direction: Any) -> str:
+        name = super().get_serializer_name(serializer, direction)
+        return f"Kizuna{name}" if _is_ours(serializer) else name
+
+    def _map_basic_serializer(self, serializer: Any, direction: Any) -> Schema:
+        schema: Schema = super()._map_basic_serializer(serializer, direction)
+        return shielded(schema) if _is_ours(serializer) else schema
+
+
+def _is_ours(serializer: Any) -> bool:
+    return bool(get_class(serializer).__module__.startswith("kizuna_tools."))
+
+
+def _as_list(match: re.Match[str]) -> str:
+    return match[0].replace("retrieve", "list")

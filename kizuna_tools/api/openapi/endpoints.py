@@ -1,0 +1,141 @@
+"""The operations of the Tools API, as `api.shapes` writes them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiResponse
+
+from kizuna_tools.api.openapi.components import (
+    BOOLEAN,
+    INTEGER,
+    OBJECT,
+    TEXT,
+    Schema,
+    array,
+    choice,
+    noted,
+    nullable,
+    record,
+)
+from kizuna_tools.calls.serializers import AnswerSerializer
+from kizuna_tools.values.calls import State
+
+Register = Callable[[str, Schema], Schema]
+
+PROGRESS = {"message": TEXT, "fraction": noted(nullable({"type": "number"}), "From 0 to 1, if it is known.")}
+RICH = {"markdown": TEXT, "embedUrl": noted(TEXT, "For a sandboxed iframe. It wins over `markdown`.")}
+
+_STATE = choice(*(state.value for state in State))
+_MOMENT = {"type": "string", "format": "date-time"}
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    name: str
+    responses: Callable[[Register], dict[Any, Any]]
+    request: Any = None
+    query: dict[str, Schema] = field(default_factory=dict)
+
+
+def endpoint_for(view: Any) -> Endpoint | None:
+    return next((endpoint for base, endpoint in _endpoints().items() if isinstance(view, base)), None)
+
+
+def card(register: Register) -> Schema:
+    button = register("KizunaToolButton", record({"id": TEXT, "label": TEXT, "variant": TEXT}))
+    assignee = noted(nullable(TEXT), "The one device whose presses count.")
+    fields = {"id": TEXT, "title": TEXT, "description": TEXT, "assignee": assignee, "buttons": array(button)}
+    return register("KizunaToolCard", record(fields, description="A question with buttons."))
+
+
+def preview(register: Register) -> Schema:
+    old = noted(nullable(TEXT), "What the field holds now. Set only for an update.")
+    change = register("KizunaToolChange", record({"label": TEXT, "value": TEXT, "old": old}))
+    fields = {"subject": noted(TEXT, "The object that the call acts on."), "fields": array(change)}
+    return register("KizunaToolPreview", record(fields, description="What a call will do, in plain words."))
+
+
+def problem(register: Register, status: int, description: str) -> dict[Any, Any]:
+    fields = {"type": TEXT, "title": TEXT, "status": INTEGER, "detail": TEXT}
+    schema = register("KizunaProblem", record(fields, description="RFC 9457 Problem Details."))
+    return {(status, "application/problem+json"): OpenApiResponse(schema, description)}
+
+
+@cache
+def _endpoints() -> dict[type, Endpoint]:
+    # The views import this package for their schema class.
+    from kizuna_tools.api import views
+
+    filters = {"state": array(_STATE), "cursor": TEXT}
+    return {
+        views.ToolListView: Endpoint("list_tools", _tools),
+        views.RunView: Endpoint("run_tool", _run, OpenApiTypes.OBJECT),
+        views.CallListView: Endpoint("list_calls", _calls, query=filters),
+        views.CallView: Endpoint("get_call", _one),
+        views.AnswerView: Endpoint("answer_call", _answer, AnswerSerializer),
+    }
+
+
+def _tools(register: Register) -> dict[Any, Any]:
+    words = dict.fromkeys(("name", "key", "title", "description"), TEXT)
+    tool = record({**words, "inputSchema": OBJECT, "outputSchema": nullable(OBJECT)})
+    tools = array(register("KizunaToolDefinition", tool))
+    return {200: register("KizunaToolList", record({"tools": tools}))}
+
+
+def _run(register: Register) -> dict[Any, Any]:
+    return {**_outcomes(register), **problem(register, 404, "There is no such tool.")}
+
+
+def _calls(register: Register) -> dict[Any, Any]:
+    page = {"next": nullable(TEXT), "previous": nullable(TEXT), "results": array(_call(register))}
+    return {200: register("KizunaCallPage", record(page))}
+
+
+def _one(register: Register) -> dict[Any, Any]:
+    return {200: _call(register), **problem(register, 404, "There is no such call.")}
+
+
+def _answer(register: Register) -> dict[Any, Any]:
+    return {
+        **_outcomes(register),
+        **problem(register, 403, "This person may not give this answer."),
+        **problem(register, 404, "There is no such call."),
+        409: OpenApiResponse(_call(register), "It is already answered, or has expired."),
+    }
+
+
+def _outcomes(register: Register) -> dict[Any, Any]:
+    return {
+        200: OpenApiResponse(_call(register), "The call is settled."),
+        202: OpenApiResponse(_call(register), "The call waits or runs."),
+    }
+
+
+def _call(register: Register) -> Schema:
+    always = {
+        "id": TEXT,
+        "name": noted(TEXT, "The tool’s key."),
+        "state": _STATE,
+        "status": nullable(INTEGER),
+        "body": noted({}, "What an HTTP caller would get."),
+        "recordId": nullable(TEXT),
+    }
+    sometimes = {
+        **RICH,
+        "title": TEXT,
+        "input": {},
+        "confirm": TEXT,
+        "preview": nullable(preview(register)),
+        "needsApprover": BOOLEAN,
+        "card": nullable(card(register)),
+        "progress": nullable(record(PROGRESS)),
+        "message": TEXT,
+        "createdAt": _MOMENT,
+        "expiresAt": nullable(_MOMENT),
+        "detail": noted(TEXT, "Why an answer came too late."),
+    }
+    return register("KizunaCall", record(always, sometimes, description="Where a call stands."))
