@@ -1,1 +1,8 @@
-urlpatterns: list = []
+from django.urls import path
+
+from kizuna_tools.pages import views
+
+urlpatterns = [
+    path("", views.approvals, name="approvals"),
+    path("<str:record_id>/", views.approval, name="approval"),
+]

@@ -1,0 +1,126 @@
+"""A waiting call's input as labelled form fields, and those fields as an input again."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from django import forms
+from django.utils.text import camel_case_to_spaces, capfirst
+from django.utils.translation import gettext as _
+from rest_framework.utils import json
+
+from kizuna_tools.calls.redaction import HIDDEN, holds_hidden
+from kizuna_tools.pages.text import as_json, readable
+
+# Both keep the form well inside Django's default limits on a POST.
+MAX_FIELDS = 100
+MAX_CHARS = 200_000
+
+_PARTS = ("params", "query", "body")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One value in the input. A list, or an object with nothing to label, is edited as JSON."""
+
+    path: tuple[str, ...]
+    value: Any
+    schema: Mapping[str, Any]
+
+    @property
+    def is_json(self) -> bool:
+        return isinstance(self.value, list | dict)
+
+    @property
+    def text(self) -> str:
+        return _text(self.value)
+
+    def field(self) -> forms.Field:
+        help_text = str(self.schema.get("description", ""))
+        if self.is_json:
+            help_text = _("Written as JSON.")
+        if holds_hidden(self.value):
+            help_text = _("Leave “%(hidden)s” as it is to keep the value.") % {"hidden": HIDDEN}
+        options: dict[str, Any] = {"label": self._label(), "widget": self._widget(), "initial": self.text}
+        return forms.CharField(**options, help_text=help_text, required=False, strip=False)
+
+    def read(self, typed: str) -> Any:
+        """Text that is as it was shown gives the value as it was, whatever a browser did to line breaks."""
+        typed = _with_newlines(typed)
+        if typed == self.text:
+            return self.value
+        if self.is_json:
+            return parse_json(typed)
+        if chosen := [choice for choice in self.schema.get("enum", ()) if _text(choice) == typed]:
+            return chosen[0]
+        if isinstance(self.value, bool | int | float):
+            # Whatever is not a number stays text, for the view to judge.
+            with suppress(forms.ValidationError):
+                return parse_json(typed.strip() or "null")
+        return typed
+
+    def _label(self) -> str:
+        names = self.path[1:] if len(self.path) > 1 and self.path[0] in _PARTS else self.path
+        words = [capfirst(camel_case_to_spaces(name).replace("_", " ")) for name in names] or [_("Input")]
+        return readable(" › ".join([*words[:-1], str(self.schema.get("title") or words[-1])]))
+
+    def _widget(self) -> forms.Widget:
+        if isinstance(self.value, bool):
+            return forms.Select(choices=[("true", _("Yes")), ("false", _("No"))])
+        if "enum" in self.schema and not self.is_json and self.value != HIDDEN and "\n" not in self.text:
+            choices = dict.fromkeys([*map(_text, self.schema["enum"]), self.text])
+            return forms.Select(choices=[(text, text or _("(empty)")) for text in choices])
+        if self.is_json or "\n" in self.text or len(self.text) > 80:
+            rows = min(self.text.count("\n") + 2 + len(self.text) // 200, 14)
+            return forms.Textarea({"rows": rows, "class": "kz-code" if self.is_json else False})
+        return forms.TextInput({"autocomplete": "off"})
+
+
+def slots_in(input: Any, schema: Mapping[str, Any]) -> list[Slot]:
+    """None at all for an input that is empty, or too large to go through a form."""
+    if not input or len(as_json(input)) > MAX_CHARS:
+        return []
+    slots = list(_slots((), input, schema))
+    return slots if len(slots) <= MAX_FIELDS else [Slot((), input, {})]
+
+
+def with_values(input: Any, values: list[tuple[Slot, Any]]) -> Any:
+    edited = {"": deepcopy(input)}
+    for slot, value in values:
+        *parents, name = ("", *slot.path)
+        holder = edited
+        for parent in parents:
+            holder = holder[parent]
+        holder[name] = value
+    return edited[""]
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise forms.ValidationError(_("This is not valid JSON: %(error)s") % {"error": error}) from None
+    except RecursionError:
+        raise forms.ValidationError(_("This JSON is nested too deeply.")) from None
+
+
+def _slots(path: tuple[str, ...], value: Any, schema: Any) -> Iterator[Slot]:
+    schema = schema if isinstance(schema, Mapping) else {}
+    if isinstance(value, dict) and value:
+        for name, item in value.items():
+            yield from _slots((*path, name), item, schema.get("properties", {}).get(name))
+    else:
+        yield Slot(path, value, schema)
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return ""
+    return _with_newlines(readable(value)) if isinstance(value, str) else as_json(value)
+
+
+def _with_newlines(text: str) -> str:
+    return re.sub(r"\r\n?", "\n", text)

@@ -1,0 +1,54 @@
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib.auth.decorators import login_required
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.clickjacking import xframe_options_deny
+from django.views.decorators.csrf import csrf_protect
+from django.views.decorators.http import require_http_methods, require_safe
+
+from kizuna_tools.api.doors import non_atomic
+from kizuna_tools.calls import access
+from kizuna_tools.pages.answering import AnswerForm
+from kizuna_tools.pages.lists import Window, approvals_of, waiting_first
+from kizuna_tools.pages.rows import Row
+from kizuna_tools.pages.sheets import Sheet
+from kizuna_tools.values.context import Door
+from kizuna_tools.values.problems import Refusal
+
+PAGE_SIZE = 25
+
+
+def _page(view: Callable[..., HttpResponse]) -> Any:
+    """What a page needs, whichever middleware the project has."""
+    return non_atomic(never_cache(xframe_options_deny(login_required(csrf_protect(view)))))
+
+
+@_page
+@require_safe
+def approvals(request: HttpRequest, **kwargs: Any) -> HttpResponse:
+    sections = waiting_first(approvals_of(request), request.user)
+    try:
+        window = Window.over(sections, int(request.GET.get("page", 1)), PAGE_SIZE)
+    except ValueError:
+        raise Http404 from None
+    rows = [Row.of(record, request.user) for record in window.records]
+    context = {"rows": rows, "pages": window.pages, "username": request.user.get_username()}
+    return render(request, "kizuna_tools/approvals/list.html", context)
+
+
+@_page
+@require_http_methods(["GET", "HEAD", "POST"])
+def approval(request: HttpRequest, record_id: str, **kwargs: Any) -> HttpResponse:
+    context: dict[str, Any] = {"username": request.user.get_username()}
+    try:
+        record = access.find(request, record_id)
+    except Refusal as refusal:
+        return render(request, "kizuna_tools/approvals/missing.html", context, status=refusal.status)
+    form = AnswerForm(request, record)
+    if form.submit(Door.PAGE):
+        return HttpResponseRedirect(request.get_full_path())
+    context |= {"call": Sheet.of(request, record), "form": form}
+    return render(request, "kizuna_tools/approvals/detail.html", context, status=form.status)
