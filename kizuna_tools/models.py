@@ -69,7 +69,7 @@ class ToolCall(models.Model):
     called_as = models.CharField(max_length=255)
     input: Any = JSONTextField(_("input as asked"), null=True)
     background = models.BooleanField(_("background"), default=False)
-    repeat_key = models.CharField(max_length=64, null=True, unique=True)
+    repeat_key = models.CharField(max_length=64, null=True, blank=True, unique=True)
     sealed = models.TextField(blank=True)
 
     # What the person is shown

@@ -82,7 +82,7 @@ class Migration(migrations.Migration):
                 ("called_as", models.CharField(max_length=255)),
                 ("input", kizuna_tools.calls.fields.JSONTextField(null=True, verbose_name="input as asked")),
                 ("background", models.BooleanField(default=False, verbose_name="background")),
-                ("repeat_key", models.CharField(max_length=64, null=True, unique=True)),
+                ("repeat_key", models.CharField(blank=True, max_length=64, null=True, unique=True)),
                 ("sealed", models.TextField(blank=True)),
                 ("gated", models.BooleanField(default=False, verbose_name="needed approval")),
                 ("approvers", models.CharField(blank=True, max_length=255)),

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+PORT ?= 8000
+
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+
+.PHONY: demo demo-full test test-slow lint bench
+
+demo: .venv/demo.stamp
+	@$(BIN)/python manage.py migrate --verbosity 0
+	@$(BIN)/python manage.py seed_demo --port $(PORT)
+	@exec $(BIN)/python manage.py runserver 127.0.0.1:$(PORT)
+
+demo-full: .venv/demo.stamp
+	@exec $(BIN)/python -m demo_project.full --port $(PORT)
+
+test: .venv/dev.stamp
+	$(PYTEST) -m "not slow and not real_model"
+
+test-slow: .venv/dev.stamp
+	$(PYTEST) -m "slow and not real_model"
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python manage.py makemigrations --check --dry-run
+	$(BIN)/python manage.py check --fail-level WARNING
+
+bench: .venv/dev.stamp
+	$(BIN)/python -m benchmarks $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
