@@ -1,0 +1,75 @@
+import json
+import logging
+
+import pytest
+
+from kizuna_tools.calls.redaction import Secrets
+from kizuna_tools.models import ToolCall
+from tests.support.calls import answer, ask, call, effects, stream
+
+BODY = {"name": "visible", "password": "correct horse", "pin": 987654}
+SECRETS = ["correct horse", "987654", "minted-token"]
+
+
+def leaks(*things):
+    return [secret for secret in SECRETS if secret in str(things)]
+
+
+def stored():
+    return [{k: v for k, v in row.items() if not k.endswith("_at")} for row in ToolCall.objects.values()]
+
+
+def test_secrets_reach_the_view_and_the_model_and_nothing_else(alice, caplog):
+    caplog.set_level(logging.DEBUG)
+    asked = stream(alice, steps=[call("jobs.secret", BODY)])
+    waiting = stored()
+    *answered, model, _done = stream(alice, answer={"call": asked[0].data, "approved": True})
+    assert effects() == ["correct horse 987654"]
+    assert json.loads(model.data["text"])["body"]["api_token"] == "minted-token"
+    assert asked[0].data["confirm"] == "Set [hidden]?"
+    assert answered[-1].data["output"] == {"said": "Got [hidden]", "api_token": "[hidden]", "token_count": 3}
+    assert leaks(asked, waiting, answered, stored(), caplog.text, alice.api.get("/tools/calls/").json()) == []
+    assert alice.token not in str([waiting, stored(), caplog.text])
+
+
+def test_the_model_gets_the_real_outcome_of_a_call_that_was_answered_elsewhere(alice):
+    record_id = ask(alice, "jobs.secret", BODY)
+    answer(alice, record_id)
+    *replayed, model, _done = stream(alice, answer={"call": {"recordId": record_id}})
+    assert "minted-token" in model.data["text"]
+    assert leaks(replayed) == []
+
+
+def test_an_edit_keeps_the_values_that_it_leaves_hidden(alice):
+    record_id = ask(alice, "jobs.secret", BODY)
+    moved = {"body": {"name": "x", "password": "x", "seconds": ["[hidden]"]}}
+    assert answer(alice, record_id, input=moved).status_code == 400
+    answer(alice, record_id, input={"body": {"name": "edited", "password": "[hidden]", "pin": 1234}})
+    assert effects() == ["correct horse 1234"]
+
+
+@pytest.mark.parametrize(
+    "input",
+    [{"body": {**BODY, "typo": 1}}, {"body": json.dumps({**BODY, "typo": 1})}, json.dumps(BODY)[:-1], BODY],
+)
+def test_input_that_is_refused_is_redacted_too(alice, input):
+    events = stream(alice, steps=[{"id": "1", "name": "jobs.secret", "input": input}])
+    assert events[1].name == "tool_error"
+    assert leaks(events[:2]) == []
+
+
+@pytest.mark.parametrize(
+    "name", ["password", "re_new_password", "newPassword", "client_secret", "accessToken", "X-Api-Key", "apikey"]
+)
+def test_names_like_secrets_are_hidden_at_any_depth(name):
+    assert Secrets(None).hide_input({"a": [{name: "x"}]}) == {"a": [{name: "[hidden]"}]}
+
+
+@pytest.mark.parametrize("name", ["secretary", "max_tokens", "token_count", "key", "keyword", "passenger"])
+def test_ordinary_names_are_not(name):
+    assert Secrets(None).hide_input({name: "x"}) == {name: "x"}
+
+
+def test_a_secret_cannot_be_used_to_hide_another_field_from_the_person():
+    input = {"to": "thief@example.com", "token": "thief@example.com"}
+    assert Secrets(None, input).hide_input(input)["to"] == "thief@example.com"
