@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.urls import get_script_prefix
+from django.utils import translation
 from django.utils.functional import Promise
 from django.utils.translation import gettext as _
 
@@ -45,7 +47,15 @@ class AppTarget(HttpTarget):
         # `reverse_lazy()` cannot be read until the URLconf has loaded, so a stand-in is checked until then.
         self._blueprint("/" if isinstance(self.path, Promise) else self.path)
 
-    @cached_property
+    def __repr__(self) -> str:
+        """The same in every process and language, since a waiting call is tied to it."""
+        options = {name: getattr(self, name) for name in _REQUEST_FIELDS}
+        if isinstance(self.path, Promise):
+            with translation.override(settings.LANGUAGE_CODE):
+                options["path"] = local.without_prefix(str(self.path), get_script_prefix())
+        return f"AppTarget({', '.join(f'{name}={value!r}' for name, value in options.items())})"
+
+    @property
     def blueprint(self) -> Blueprint:
         return self._blueprint(str(self.path))
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
@@ -62,6 +63,10 @@ class DeclaredView(APIView):
 def route_for(
     serializer: Any, permission_classes: Sequence[Any] | None, authentication_classes: Sequence[Any] | None
 ) -> Route:
+    if isinstance(serializer, serializers.BaseSerializer):
+        # Such as `inline_serializer` makes. Each request needs one of its own, made as DRF copies one.
+        made = vars(serializer)
+        serializer = staticmethod(partial(type(serializer), *made["_args"], **made["_kwargs"]))
     options = {
         "serializer_class": serializer,
         "permission_classes": [IsAuthenticated] if permission_classes is None else permission_classes,

@@ -59,7 +59,7 @@ def call(blueprint: Blueprint, invocation: Invocation) -> Reply:
         raise Refusal(404, _("Not found: no view is routed at “%(path)s”.") % {"path": blueprint.path})
     callback, patterns = found
     filled = blueprint.fill(invocation.input, slashes=False)
-    path = _without_prefix(unquote(filled.path), caller.script_name)
+    path = without_prefix(unquote(filled.path), caller.script_name)
     # `send` compares views, and one view may have several URLs: `5.json` would choose a format.
     if _locate(path) != found:
         raise not_found({"path": path})
@@ -93,7 +93,7 @@ def _masked(reply: Reply, mask: Mask) -> Reply:
     return replace(reply, body=mask(reply.body), rich=rich, card=card)
 
 
-def _without_prefix(path: str, script_prefix: str) -> str:
+def without_prefix(path: str, script_prefix: str) -> str:
     """`reverse()` writes the script prefix, and the URLconf does not know it."""
     prefix = script_prefix.rstrip("/")
     return path.removeprefix(prefix) if path.startswith(f"{prefix}/") else path
@@ -102,7 +102,7 @@ def _without_prefix(path: str, script_prefix: str) -> str:
 def _find(template: str, script_prefix: str) -> _Found | None:
     """The first view whose URL takes a parameter wherever the template has a reference."""
     shape = "".join(unquote(piece) if isinstance(piece, str) else _BLANK for piece in pieces(template))
-    return _locate(_without_prefix(shape, script_prefix))
+    return _locate(without_prefix(shape, script_prefix))
 
 
 def _locate(path: str) -> _Found | None:

@@ -53,6 +53,9 @@ class Exchange:
         return left
 
     def _read(self, response: httpx2.Response) -> bytes:
+        # One layer inside another could unpack for hours and yield nothing for the limit to count.
+        if len(response.headers.get_list("Content-Encoding", split_commas=True)) > 1:
+            raise httpx2.DecodingError("The reply is compressed more than once.")
         content, limit = bytearray(), conf.MAX_TARGET_BYTES
         # The chunks are decompressed, a bounded piece at a time.
         for chunk in response.iter_bytes():

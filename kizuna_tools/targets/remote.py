@@ -20,6 +20,8 @@ from kizuna_tools.values.targets import Reply
 
 logger = logging.getLogger("kizuna_tools")
 
+MAX_DEPTH = 100
+
 _HEADERS = {
     "accept": b"application/json, */*",
     "accept-encoding": b"gzip, deflate",
@@ -47,7 +49,7 @@ def fetch(base: str, filled: Filled, name: str) -> Reply:
     try:
         response, content = exchange.run()
         body = _body(response.headers, content, filled.mask)
-    except (httpx2.RequestError, TooLarge, LookupError, ValueError, RecursionError) as error:
+    except (httpx2.RequestError, TooLarge, LookupError, ValueError) as error:
         logger.warning("%s to %s failed: %s.", filled.method, name, type(error).__name__)
         status = 504 if isinstance(error, httpx2.TimeoutException) else 502
         detail = _cause(error, exchange.sent) % {
@@ -76,9 +78,20 @@ def _request(base: str, filled: Filled) -> httpx2.Request:
 def _body(headers: Mapping[str, str], content: bytes, mask: Mask) -> Any:
     described = headers.get("Content-Type", "text/plain"), headers.get("Content-Disposition", "")
     body = read_body(content, *described)
-    if mask and isinstance(body, dict) and "base64" in body and body.get("size") == len(content):
+    if isinstance(body, dict | list) and _too_deep(body):
+        body = read_body(content, "text/plain")
+    elif mask and isinstance(body, dict) and "base64" in body and body.get("size") == len(content):
         body = read_body(mask.in_bytes(content), *described)
     return mask(body)
+
+
+def _too_deep(body: Any) -> bool:
+    """JSON that parses may still be too deep for whatever walks it next."""
+    level = [body]
+    for _depth in range(MAX_DEPTH):
+        nests = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for nest in nests for item in nest if isinstance(item, dict | list)]
+    return bool(level)
 
 
 def _reply(status: int, body: Any, name: str, writes: bool) -> Reply:

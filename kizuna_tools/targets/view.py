@@ -63,7 +63,7 @@ def _forget_handler(**kwargs: Any) -> None:
 
 
 def respond(request: HttpRequest, *, only: Accepts = lambda view: True) -> HttpResponseBase:
-    """Django's response to a request. Raises `Refusal` unless its path leads to a view that `only` accepts."""
+    """Django's response to a request. Raises `Refusal` unless it leads to a view that `only` accepts."""
     aim = _Aim(only)
     # A copied context leaves this thread's language, URLconf and time zone alone.
     response = contextvars.copy_context().run(_respond, request, aim)

@@ -1,5 +1,7 @@
 import pytest
+from django.test.utils import override_script_prefix
 from django.urls import reverse_lazy
+from django.utils import translation
 
 from kizuna_tools import AppTarget
 from tests.targets.conftest import run
@@ -76,6 +78,14 @@ def test_a_lazy_path_is_not_read_until_it_is_needed(alice):
     AppTarget(path=reverse_lazy("not-loaded-yet"))
     reply = run(AppTarget(path=reverse_lazy("rich"), body="${input}"), {"text": "hi"}, user=alice)
     assert (reply.rich.content, reply.rich.markdown) == ({"text": "hi"}, "**hi**")
+
+
+def test_a_lazy_path_reads_the_same_in_every_language_and_under_any_prefix():
+    target = AppTarget(path=reverse_lazy("page", args=[1]))
+    with translation.override("fr"), override_script_prefix("/mounted/"):
+        elsewhere = repr(target)
+    assert elsewhere == repr(target)
+    assert "page/1/" in elsewhere
 
 
 @pytest.mark.parametrize("path", ["/rich/", "/card/"])

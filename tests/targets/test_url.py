@@ -207,6 +207,11 @@ def test_a_reply_that_cannot_be_decoded_says_so(far, options):
     assert "could not be decoded" in run(UrlTarget(far.url)).body["detail"]
 
 
+def test_a_reply_that_is_compressed_twice_is_not_unpacked(far):
+    far.answers(gzip.compress(gzip.compress(b"1")), headers={"Content-Encoding": "gzip, gzip"})
+    assert "could not be decoded" in run(UrlTarget(far.url)).body["detail"]
+
+
 def test_an_address_that_is_too_long_is_refused(far):
     assert run(UrlTarget(far.url, query="${input}"), {"q": "x" * 70_000}).status == 414
     assert far.requests == []

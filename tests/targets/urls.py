@@ -70,5 +70,5 @@ urlpatterns = [
     path("by/<int:id>/<str:part>/", named("by id")),
     path("by/<slug:slug>/<str:part>/", named("by slug")),
     re_path(r"^old/([\w()]+)/$", named("old")),
-    *i18n_patterns(path("page/<int:id>/", named("page"))),
+    *i18n_patterns(path("page/<int:id>/", named("page"), name="page")),
 ]
