@@ -1,0 +1,52 @@
+"""What the model is told before the first message: the system text and the tools."""
+
+import hashlib
+import json
+from typing import TYPE_CHECKING, Any
+
+from rest_framework.utils.encoders import JSONEncoder
+
+from kizuna_tools.assistant.history import text_block
+from kizuna_tools.assistant.models import Conversation, ToolList
+from kizuna_tools.calls.toolset import BoundToolset
+
+if TYPE_CHECKING:
+    from kizuna_tools.assistant.assistant import Assistant
+
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+_SEARCH_TOOL = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
+_SEARCH_HINT = (
+    "Your tools are loaded on demand. Search for one before you conclude that it is missing. They cover: {}."
+)
+_MAX_GROUPS_NAMED = 200
+
+
+def fix(assistant: "Assistant", tools: BoundToolset) -> dict[str, Any]:
+    """The fields that hold a conversation's briefing for good. Permission is checked when a call runs."""
+    texts = [assistant.get_system(tools.request), str(tools.instructions)]
+    definitions: list[dict[str, Any]] = [
+        {"name": tool.name, "description": str(tool.description), "input_schema": tool.input_schema}
+        for tool in sorted(tools.definitions, key=lambda tool: tool.name)
+    ]
+    if assistant.search_above is not None and len(definitions) > assistant.search_above:
+        definitions = [_SEARCH_TOOL, *({**definition, "defer_loading": True} for definition in definitions)]
+        groups = sorted({tool.group for tool in tools.offered})
+        texts.append(_SEARCH_HINT.format(", ".join(groups[:_MAX_GROUPS_NAMED])))
+    return {"system": [text_block(text) for text in texts if text.strip()], "tool_list": _shared(definitions)}
+
+
+def parameters(conversation: Conversation) -> dict[str, Any]:
+    """The briefing's part of a request. One cache mark ends it, and another follows the history."""
+    given: dict[str, Any] = {**_CACHED}
+    if system := conversation.system:
+        given["system"] = [*system[:-1], {**system[-1], **_CACHED}]
+    if conversation.tool_list and conversation.tool_list.tools:
+        given["tools"] = conversation.tool_list.tools
+    return given
+
+
+def _shared(definitions: list[dict[str, Any]]) -> ToolList:
+    text = json.dumps(definitions, cls=JSONEncoder)
+    tool_list = ToolList(hashlib.sha256(text.encode()).hexdigest(), json.loads(text))
+    ToolList.objects.bulk_create([tool_list], ignore_conflicts=True)
+    return tool_list

@@ -1,0 +1,42 @@
+"""Work that runs beside the thread that started it, wherever the database allows that."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from django.db import connections, router
+
+from kizuna_tools import threads
+from kizuna_tools.assistant.models import Conversation
+
+T = TypeVar("T")
+
+
+def must_stay() -> bool:
+    """Whether other threads could not share this one's rows, as in a `TestCase`."""
+    connection = connections[router.db_for_write(Conversation)]
+    in_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()  # type: ignore[attr-defined]
+    return bool(in_memory) or threads.in_transaction()
+
+
+def send(work: Callable[[], object]) -> None:
+    """If it `must_stay`, the work is over when this returns."""
+    if must_stay():
+        work()
+    else:
+        threads.spawn(work, name="kizuna-turn")
+
+
+def start(work: Callable[[], T], *, then: Callable[[], object]) -> Future[T]:
+    """`then` is called once the future has its result."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+        then()
+
+    send(run)
+    return future

@@ -1,0 +1,39 @@
+"""The ways that a turn breaks off, and what the person is told."""
+
+from typing import Any
+
+from django.utils.translation import gettext_lazy as _
+
+_TOLD = {
+    "overloaded": (503, _("The model is overloaded right now. Try again in a moment.")),
+    "rate-limited": (429, _("The model is getting too many requests. Try again in a minute.")),
+    "misconfigured": (502, _("The assistant is not set up correctly: check its API key, model and billing.")),
+    "unreachable": (502, _("The connection to the model was lost. Try again.")),
+    "rejected": (502, _("The model could not take this request. Try again, or start a new conversation.")),
+    "broken": (502, _("Something went wrong while answering. Try again.")),
+    "cut-off": (502, _("The reply reached its length limit and was cut off. Retry to have it go on.")),
+    "refused": (422, _("The model declined to answer. Try again, or start a new conversation.")),
+    "empty": (502, _("The model sent an empty reply. Try again.")),
+    "too-many-steps": (
+        429,
+        _("The assistant has taken many steps without finishing. Retry to let it go on."),
+    ),
+    "too-long": (413, _("This conversation is too long for the model. Continue in a new conversation.")),
+    "interrupted": (503, _("The reply was interrupted, perhaps by a restart. Retry to carry on.")),
+    "signed-out": (401, _("You were signed out while this was waiting. Sign in, then retry to carry on.")),
+}
+
+
+class TurnFailed(Exception):
+    def __init__(self, code: str) -> None:
+        super().__init__(code)
+        self.code = code
+
+    def to_json(self) -> dict[str, Any]:
+        status, message = _TOLD[self.code]
+        return {
+            "code": self.code,
+            "message": str(message),
+            "status": status,
+            "retry": self.code != "too-long",
+        }

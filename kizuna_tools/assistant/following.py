@@ -1,0 +1,131 @@
+"""One client's way through a conversation's events: what it has missed, then what happens.
+
+A turn in this process is read from memory, and any other from its rows. Between reads a follower holds
+no thread and no database connection.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from uuid import UUID
+
+from django.utils.translation import gettext as _
+
+from kizuna_tools import doorbell, threads
+from kizuna_tools.assistant import log, seats
+from kizuna_tools.assistant.journal import open_here, topic
+from kizuna_tools.assistant.models import Conversation, TurnState
+from kizuna_tools.assistant.waking import wake
+from kizuna_tools.calls.answers import Conflict
+from kizuna_tools.values.caller import Caller
+from kizuna_tools.values.calls import Result
+from kizuna_tools.values.events import LAST_EVENTS, Event, error_event, event_for
+from kizuna_tools.values.problems import Refusal
+
+# Rings from other processes can be lost, and nothing rings for a deadline.
+_POLL_SECONDS = {"working": 0.5, "waiting": 3.0, "idle": 30.0}
+_FOR_REPLAY = ("prompt", "turn", "retract")
+
+
+@dataclass
+class Follower:
+    conversation_id: UUID
+    seq: int
+    stay_as: Caller | None = None
+    """Stay after the turn ends, for as long as this caller may read the conversation."""
+    brief: bool = False
+    """Leave out what the sender of a message already knows."""
+    answer: Future[Result] | None = None
+    """The stream's own answer, which it does not end before."""
+
+    def __post_init__(self) -> None:
+        self._patience = 0.0
+        self._rested = False
+        self._tool_events: list[Event] = []
+
+    async def events(self) -> AsyncIterator[Event]:
+        with doorbell.listen(topic(self.conversation_id)) as bell:
+            while True:
+                events = self._from_memory()
+                for event in await threads.off_loop(self._from_rows) if events is None else events:
+                    yield event
+                if self._patience:
+                    await bell.await_ring(self._patience)
+
+    def events_so_far(self) -> list[Event]:
+        """For a turn that ran on this very thread, so that there is nothing to wait for."""
+        events: list[Event] = []
+        while not (events and events[-1].name in LAST_EVENTS):
+            events += self._from_rows(waits=False)
+        return events
+
+    def _from_memory(self) -> list[Event] | None:
+        journal = None if self._rested else open_here(self.conversation_id)
+        if (events := journal.since(self.seq) if journal else None) is None:
+            return None
+        self._patience = _POLL_SECONDS["idle"]
+        return [*self._pass(events), *self._refusal()]
+
+    def _from_rows(self, *, waits: bool = True) -> list[Event]:
+        answered = self.answer is None or self.answer.done()
+        resting = wake(self.conversation_id)
+        if resting is None:
+            current = Conversation.objects.filter(pk=self.conversation_id).first()
+            if current is None:
+                return [self._error(_("This conversation has been deleted."), 404)]
+            resting = None if waits else current
+        events, more = log.after(self.conversation_id, self.seq, upto=resting and resting.seq)
+        if self.stay_as and self._rested and (events or not resting):
+            if (status := seats.knock(self.stay_as).status_code) != 200:
+                return [self._error(_("You are no longer signed in."), status if status >= 400 else 401)]
+            self._rested = False
+        if not (resting or more) and events and _ends_turn(events[-1]):
+            events.pop()  # The lease is being given back, and the next read will say so.
+        self._patience = 0 if more else _patience(resting)
+        if more or not (resting and answered) or (waits and resting.state == TurnState.RUNNING):
+            return [*self._pass(events), *self._refusal()]
+        if self.stay_as:
+            self._rested = True
+            return self._pass(events)
+        return self._closing(events, resting)
+
+    def _closing(self, events: list[Event], conversation: Conversation) -> list[Event]:
+        """The `turn` event that comes last is sent as the stream's end, under its own number."""
+        last = events.pop() if events and events[-1].name == "turn" else None
+        events = [*self._pass(events), *self._repeat(), *self._refusal()]
+        name = "error" if conversation.state == TurnState.FAILED else "done"
+        data = {"state": conversation.state, **conversation.failure}
+        return [*events, Event(name, data, seq=last.seq if last else self.seq)]
+
+    def _pass(self, events: list[Event]) -> list[Event]:
+        if events:
+            self.seq = events[-1].seq or self.seq
+        if self.answer:
+            self._tool_events += [event for event in events if event.name != "delta"]
+        return [event for event in events if event.name not in _FOR_REPLAY] if self.brief else events
+
+    def _refusal(self) -> Iterator[Event]:
+        error = self.answer.exception() if self.answer and self.answer.done() else None
+        if isinstance(error, Refusal) and not isinstance(error, Conflict):
+            yield replace(error_event(error.detail, error.status, error.problem), seq=self.seq)
+
+    def _repeat(self) -> Iterator[Event]:
+        """An answer that came too late is told where its call stands, unless the stream has said so."""
+        if self.answer and isinstance(conflict := self.answer.exception(), Conflict):
+            event = event_for(conflict.result)
+            told = ((seen.name, seen.data.get("id")) for seen in self._tool_events)
+            if (event.name, event.data["id"]) not in told:
+                yield replace(event, seq=self.seq)
+
+    def _error(self, message: str, status: int) -> Event:
+        return replace(error_event(message, status), seq=self.seq)
+
+
+def _ends_turn(event: Event) -> bool:
+    return event.name == "turn" and event.data["state"] != TurnState.RUNNING
+
+
+def _patience(resting: Conversation | None) -> float:
+    if resting is None or resting.state == TurnState.RUNNING:
+        return _POLL_SECONDS["working"]
+    return _POLL_SECONDS["waiting" if resting.calls else "idle"]

@@ -1,0 +1,39 @@
+"""The widget as a person sees it."""
+
+from playwright.sync_api import expect
+
+
+class Chat:
+    def __init__(self, page):
+        self.page = page
+        self.box = page.get_by_role("textbox", name="Message")
+        self.log = page.get_by_role("log")
+        self.replies = self.log.locator(".reply .markdown")
+        self.prompts = self.log.locator(".prompt p")
+        self.calls = self.log.locator(".call")
+        self.card = self.log.locator(".card")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def press(self, name):
+        self.button(name).click()
+
+    def say(self, text):
+        expect(self.button("Send")).to_be_visible()
+        self.box.fill(text)
+        self.box.press("Enter")
+
+    def hears(self, text):
+        """Wait until the turn has ended with this reply."""
+        expect(self.replies.last).to_have_text(text)
+        expect(self.button("Send")).to_be_visible()
+
+    def post(self, path, body):
+        token = self.page.locator("kizuna-chat").get_attribute("data-csrf-token")
+        response = self.page.request.post(path, data=body, headers={"X-CSRFToken": token})
+        assert response.ok, response.text()
+        return response.json()
+
+    def notes(self):
+        return [note["text"] for note in self.page.request.get("/notes/").json()]

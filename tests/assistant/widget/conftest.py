@@ -1,0 +1,101 @@
+from contextlib import ExitStack
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+from playwright.sync_api import expect
+
+from kizuna_tools.assistant.testing import ScriptedModel
+from tests.assistant.widget.chat import Chat
+from tests.support.stack import Stack
+
+expect.set_options(timeout=20_000)
+
+
+class Switchboard:
+    """Lets one address, which the servers know, lead to each test's own script."""
+
+    def __init__(self):
+        self.replies = []
+        self.model = ScriptedModel(responder=lambda request: self.replies.pop(0))
+
+    def add(self, *replies):
+        self.replies.extend(replies)
+
+    def last_result(self):
+        """What the model read of the latest call."""
+        return str(self.model.requests[-1]["messages"][-1]["content"][0]["content"])
+
+
+@pytest.fixture(scope="package")
+def switchboard():
+    return Switchboard()
+
+
+@pytest.fixture
+def model(switchboard):
+    switchboard.replies.clear()
+    switchboard.model.requests.clear()
+    switchboard.model.refused.clear()
+    switchboard.model.hung_up.clear()
+    yield switchboard
+    assert switchboard.model.refused == []
+
+
+@pytest.fixture(scope="package")
+def stack(switchboard, tmp_path_factory):
+    with (
+        switchboard.model.serve() as url,
+        Stack(
+            tmp_path_factory.mktemp("widget"),
+            env={"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "stand-in"},
+            ROOT_URLCONF="tests.assistant.widget.urls",
+            STATICFILES_DIRS=[str(Path(__file__).with_name("files"))],
+        ) as stack,
+    ):
+        yield stack
+
+
+@pytest.fixture(scope="package")
+def server(stack):
+    return stack.daphne()
+
+
+@pytest.fixture
+def device(browser, server):
+    """Open the chat in a new browser profile, as this test's own person unless another is named.
+
+    A script error, or anything that the page's policy blocks, fails the test.
+    """
+    person, faults = uuid4().hex, []
+
+    def note_policy(message):
+        if "Content Security Policy" in message.text or "Trusted" in message.text:
+            faults.append(message.text)
+
+    def open_chat(query="", *, name=person, at=server, **options):
+        context = contexts.enter_context(browser.new_context(base_url=at.url, **options))
+        context.on("weberror", lambda error: faults.append(str(error.error)))
+        context.on("console", note_policy)
+        page = context.new_page()
+        page.goto(f"/enter/{name}/?{query}")
+        return Chat(page)
+
+    with ExitStack() as contexts:
+        yield open_chat
+    assert faults == []
+
+
+@pytest.fixture
+def chat(device, model):
+    return device()
+
+
+@pytest.fixture
+def second_tab(chat):
+    def open_tab():
+        page = chat.page.context.new_page()
+        page.goto("/")
+        return Chat(page)
+
+    return open_tab

@@ -1,0 +1,154 @@
+import pytest
+from playwright.sync_api import expect
+
+from kizuna_tools.assistant.testing import tool_use
+
+pytestmark = pytest.mark.slow
+
+
+def save(text, **fields):
+    return tool_use("notes_create", {"body": {"text": text, **fields}})
+
+
+def test_a_card_survives_a_reload_and_a_double_click_saves_once(chat, model):
+    model.add(save("the demo is on Friday"), "Saved.")
+    chat.say("remember the demo is on Friday")
+    expect(chat.card).to_contain_text("Save “the demo is on Friday” to your notes?")
+
+    chat.page.reload()
+    expect(chat.card).to_have_count(1)
+    assert chat.notes() == []
+    chat.button("Yes").dblclick()
+
+    chat.hears("Saved.")
+    expect(chat.calls).to_contain_text(["Done"])
+    assert chat.notes() == ["the demo is on Friday"]
+
+
+def test_an_answer_in_one_tab_closes_the_card_in_the_other(chat, second_tab, model):
+    model.add(save("milk"), "Saved.", "You’re welcome.")
+    chat.say("remember milk")
+    expect(chat.card).to_be_visible()
+    other = second_tab()
+
+    other.press("Yes")
+    other.hears("Saved.")
+    other.say("Thanks")
+
+    for tab in (chat, other):
+        expect(tab.replies).to_have_text(["Saved.", "You’re welcome."])
+        expect(tab.prompts).to_have_text(["remember milk", "Thanks"])
+        expect(tab.card).to_have_count(0)
+    assert chat.notes() == ["milk"]
+
+
+def test_a_card_can_be_answered_after_the_server_restarts(chat, server, model):
+    model.add(["Let me save that.", save("milk")], "Saved.")
+    chat.say("remember milk")
+    expect(chat.card).to_be_visible()
+    expect(chat.button("Send")).to_be_visible()
+
+    server.kill()
+    expect(chat.page.get_by_role("status")).to_have_text("Reconnecting…")
+    server.start()
+    chat.press("Yes")
+
+    expect(chat.replies).to_have_text(["Let me save that.", "Saved."])
+    expect(chat.page.get_by_text("Reconnecting…")).to_be_hidden()
+    assert chat.notes() == ["milk"]
+
+
+def test_no_saves_nothing_and_the_model_reads_the_note(chat, model):
+    model.add(save("milk"), "Understood.")
+    chat.say("remember milk")
+
+    chat.press("Add a note")
+    chat.page.get_by_role("textbox", name="Note").fill("We have plenty")
+    chat.press("No")
+
+    chat.hears("Understood.")
+    expect(chat.calls).to_contain_text(["Not run"])
+    assert "We have plenty" in model.last_result()
+    assert chat.notes() == []
+
+
+def test_an_edit_is_checked_and_keeps_a_hidden_value(chat, model):
+    model.add(save("milk", pinned=False, password="sample-password"), "Saved.")
+    chat.say("remember milk")
+    chat.press("Edit")
+    expect(chat.card.get_by_label("Password")).to_have_value("[hidden]")
+
+    chat.card.get_by_label("Text").fill("")
+    chat.press("Yes")
+    expect(chat.card.get_by_role("alert")).to_have_text("Text: This field may not be blank.")
+    chat.card.get_by_label("Text").fill("oat milk")
+    chat.card.get_by_label("Pinned").check()
+    chat.press("Yes")
+
+    chat.hears("Saved.")
+    [note] = chat.page.request.get("/notes/").json()
+    assert (note["text"], note["pinned"]) == ("oat milk", True)
+
+
+def test_an_update_shows_old_and_new(chat, model):
+    note = chat.post("/notes/", {"text": "milk"})
+    model.add(tool_use("notes_partial_update", {"params": {"id": note["id"]}, "body": {"text": "oat milk"}}))
+
+    chat.say("make it oat")
+
+    expect(chat.card.locator("dt")).to_have_text("Text")
+    expect(chat.card.locator("del")).to_have_text("milk")
+    expect(chat.card.locator("dd")).to_contain_text("oat milk")
+
+
+def test_cards_are_answered_in_any_order(chat, model):
+    model.add([save("milk"), save("eggs")], "One saved.")
+    chat.say("remember both")
+    expect(chat.card).to_have_count(2)
+
+    chat.button("Yes").last.click()
+    expect(chat.card).to_have_count(1)
+    chat.press("No")
+
+    chat.hears("One saved.")
+    expect(chat.calls).to_contain_text(["Not run", "Done"])
+    assert chat.notes() == ["eggs"]
+
+
+def test_a_new_message_closes_the_card(chat, model):
+    model.add(save("milk"), "As you wish.")
+    chat.say("remember milk")
+    expect(chat.card).to_be_visible()
+
+    chat.say("never mind")
+
+    chat.hears("As you wish.")
+    expect(chat.card).to_have_count(0)
+    assert chat.notes() == []
+
+
+@pytest.fixture
+def awaiting_a_manager(chat, model):
+    note = chat.post("/notes/", {"text": "milk"})
+    model.add(tool_use("notes_destroy", {"params": {"id": note["id"]}}), "That is settled.")
+    chat.say("delete it")
+    expect(chat.card).to_contain_text("Someone else has to approve this.")
+    expect(chat.card.get_by_role("button")).to_have_text(["Withdraw"])
+
+
+@pytest.mark.usefixtures("awaiting_a_manager")
+def test_an_approvers_answer_reaches_the_open_chat(chat, device):
+    [record] = chat.page.request.get("/tools/calls/").json()["results"]
+
+    device(name="manager").post(f"/tools/calls/{record['recordId']}/answer/", {"approved": True})
+
+    chat.hears("That is settled.")
+    assert chat.notes() == []
+
+
+@pytest.mark.usefixtures("awaiting_a_manager")
+def test_the_asker_can_withdraw(chat):
+    chat.press("Withdraw")
+
+    chat.hears("That is settled.")
+    assert chat.notes() == ["milk"]

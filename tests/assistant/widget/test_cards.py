@@ -1,0 +1,101 @@
+import pytest
+from playwright.sync_api import expect
+
+from kizuna_tools.assistant.testing import Pause, tool_use
+
+pytestmark = pytest.mark.slow
+
+
+def switch_to(theme):
+    return tool_use("theme_switch", {"theme": theme})
+
+
+def test_a_button_answers_the_card_after_a_reload(chat, model):
+    model.add(tool_use("mail_search"), "Found it.")
+    chat.say("search")
+    expect(chat.card).to_contain_text("Choose a mailbox to search.")
+
+    chat.page.reload()
+    chat.press("Home")
+
+    chat.hears("Found it.")
+    assert "home" in model.last_result()
+
+
+def test_another_device_can_only_skip_or_cancel(device, model):
+    model.add(tool_use("mail_search"), "Without mail, then.")
+    laptop = device("device=Zoë’s laptop")
+    laptop.say("search")
+    expect(laptop.card.get_by_role("button")).to_have_text(["Work", "Home", "Skip", "Cancel"])
+
+    phone = device()
+    expect(phone.card).to_contain_text("Continue on Zoë’s laptop")
+    expect(phone.card.get_by_role("button")).to_have_text(["Skip", "Cancel"])
+    phone.press("Skip")
+
+    laptop.hears("Without mail, then.")
+    assert "skipped" in model.last_result().lower()
+
+
+def test_cancel_ends_the_turn(chat, model):
+    model.add(tool_use("mail_search"))
+    chat.say("search")
+
+    chat.press("Cancel")
+
+    expect(chat.page.get_by_text("Stopped.")).to_be_visible()
+    assert len(model.model.requests) == 1
+
+
+def test_a_handler_runs_once_in_the_tab_that_asked_and_not_on_replay(chat, second_tab, model):
+    model.add(["Switching.", pause := Pause(), switch_to("dark")], "Dark it is.")
+    chat.say("go dark")
+    expect(chat.replies).to_have_count(1)
+    other = second_tab()
+    expect(other.replies).to_have_count(1)
+
+    pause.release()
+
+    for tab in (chat, other):
+        tab.hears("Dark it is.")
+    assert [tab.page.evaluate("chat.theme") for tab in (chat, other)] == ["dark", None]
+    expect(chat.page.locator(".chat")).to_have_css("background-color", "rgb(23, 24, 29)")
+    assert "dark" in model.last_result()
+    chat.page.reload()
+    chat.hears("Dark it is.")
+    assert chat.page.evaluate("localStorage.runs") == "1"
+
+
+def test_a_handlers_error_reaches_the_model(chat, model):
+    model.add(switch_to("plaid"), "Sorry.")
+
+    chat.say("go plaid")
+
+    chat.hears("Sorry.")
+    assert "There is no plaid theme." in model.last_result()
+
+
+def test_a_handler_cut_off_by_a_reload_does_not_run_again(chat, model):
+    model.add(switch_to("never"), "Oh well.")
+    chat.say("switch")
+    chat.page.wait_for_function("() => localStorage.runs")
+
+    chat.page.reload()
+
+    chat.hears("Oh well.")
+    assert "may have taken effect" in model.last_result()
+    assert chat.page.evaluate("localStorage.runs") == "1"
+
+
+def test_a_handler_can_be_run_elsewhere_once_its_tab_has_closed(chat, second_tab, model):
+    model.add(["Switching.", pause := Pause(), switch_to("dark")], "Dark it is.")
+    chat.say("go dark")
+    expect(chat.replies).to_have_count(1)
+    other = second_tab()
+    chat.page.close()
+    pause.release()
+
+    other.press("Run it here")
+
+    other.hears("Dark it is.")
+    assert other.page.evaluate("chat.theme") == "dark"

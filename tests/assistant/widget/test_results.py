@@ -1,0 +1,134 @@
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from kizuna_tools.assistant.testing import tool_use
+from tests.values.test_rows import CASES
+
+pytestmark = pytest.mark.slow
+
+MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script><b>bold</b>'
+
+
+def test_read_tool_calls_agrees_with_the_shared_cases(chat):
+    rows = chat.page.evaluate(
+        """async (cases) => {
+            const { readToolCalls } = await import("/static/kizuna_tools/chat/rows.js");
+            return JSON.parse(cases).map(({ events }) => readToolCalls(events));
+        }""",
+        json.dumps(CASES),
+    )
+
+    assert rows == [case["rows"] for case in CASES]
+
+
+def test_markdown_is_drawn(chat, model):
+    model.add(
+        "# Plan\n\n**Bold** &amp; `a < b`, see notes.md or https://example.com/a.\n\n3. three\n   - inner\n\n"
+        "| Day | Count |\n|---|--:|\n| Mon | 4 |\n\n```python\nif a < b:\n    pass\n```"
+    )
+
+    chat.say("Plan")
+
+    expect(chat.replies.locator("pre")).to_have_text("if a < b:\n    pass")
+    expect(chat.replies.get_by_role("heading")).to_have_text("Plan")
+    expect(chat.replies.locator("strong")).to_have_text("Bold")
+    expect(chat.replies.locator("p")).to_contain_text("Bold & a < b")
+    expect(chat.replies.get_by_role("link")).to_have_text(["https://example.com/a"])
+    expect(chat.replies.locator("ol[start='3'] ul li")).to_have_text("inner")
+    expect(chat.replies.get_by_role("cell", name="4")).to_have_css("text-align", "right")
+
+
+def test_markup_stays_text_and_only_absolute_links_are_live(chat, server, model):
+    text = (
+        f"{MARKUP}\n\n[script](javascript:alert(1)) [entity](&#106;avascript:alert(1)) "
+        "[data](data:text/html,x) [relative](/admin/) [schemeless](//example.com) "
+        f"![picture]({server.url}/pixel.png) [fine]({server.url}/)"
+    )
+    requests = []
+    chat.page.on("request", lambda request: requests.append(request.url))
+    shown = tool_use("show_markdown", {"body": {"markdown": text}})
+    model.add([text, shown, tool_use("notes_create", {"body": {"text": MARKUP}})], "Saved.")
+
+    chat.say(MARKUP)
+    expect(chat.card).to_contain_text(f"Save “{MARKUP}”")
+    chat.press("Yes")
+    chat.hears("Saved.")
+    chat.calls.last.locator("summary").click()
+
+    expect(chat.prompts).to_have_text([MARKUP])
+    expect(chat.calls.last.locator("pre").last).to_contain_text("<b>bold</b>")
+    for markdown in (chat.replies.first, chat.log.locator(".result")):
+        expect(markdown).to_contain_text(MARKUP)
+        expect(markdown).to_contain_text("relative")
+        expect(markdown.locator("a")).to_have_text(["picture", "fine"])
+    expect(chat.log.locator("img, script, b")).to_have_count(0)
+    assert not [url for url in requests if "pixel" in url]
+
+
+def test_the_page_draws_a_result_and_hears_it_once(chat, model):
+    model.add([tool_use("signups_chart"), tool_use("no_such_tool")], "There.")
+    chat.say("chart")
+    chat.hears("There.")
+
+    expect(chat.page.locator("output")).to_have_text("42 sign-ups")
+    expect(chat.page.locator("output")).to_have_css("color", "rgb(76, 69, 214)")
+    heard = {row["name"]: (row["state"], row["output"]) for row in chat.page.evaluate("heard")}
+    assert heard == {"signups.chart": ("done", {"total": 42}), "no_such_tool": ("failed", None)}
+
+    chat.page.reload()
+    expect(chat.page.locator("output")).to_have_text("42 sign-ups")
+    assert chat.page.evaluate("heard") == []
+    chat.page.evaluate("chat.registerRenderer('signups.chart', () => new Text('Drawn later'))")
+    expect(chat.page.get_by_text("Drawn later")).to_be_visible()
+    chat.press("New conversation")
+    expect(chat.page.get_by_text("Drawn later")).to_have_count(0)
+
+
+def test_progress_shows_while_a_call_runs(chat, model):
+    model.add(tool_use("export_run"), "Exported.")
+    chat.say("export")
+
+    expect(chat.calls).to_contain_text("Packing notes")
+    expect(chat.page.get_by_role("progressbar", name="Export notes")).to_have_js_property("value", 0.5)
+    chat.post("/notes/", {"text": "milk"})
+
+    chat.hears("Exported.")
+    expect(chat.page.get_by_role("progressbar")).to_have_count(0)
+
+
+@pytest.fixture
+def embeds(chat, model):
+    model.add([tool_use("show_dashboard"), tool_use("show_dashboard")], "There.")
+    chat.say("dashboards")
+    chat.hears("There.")
+    frames = chat.log.locator("iframe")
+    for frame in (frames.first, frames.last):
+        expect(frame).to_have_css("height", "123px")
+    return frames
+
+
+def test_an_embed_sizes_only_itself_and_only_so_far(chat, embeds):
+    inside = embeds.first.element_handle().content_frame()
+
+    chat.page.evaluate("postMessage({__kizuna_height: 300}, '*')")
+    inside.evaluate("parent.postMessage({__kizuna_height: 100000}, '*')")
+
+    expect(embeds.first).to_have_css("height", f"{chat.page.viewport_size['height'] * 70 // 100}px")
+    expect(embeds.last).to_have_css("height", "123px")
+    expect(chat.log).not_to_contain_text("The embed wins.")
+
+
+def test_an_embed_from_the_chats_own_origin_stays_in_its_sandbox(chat, embeds):
+    inside = embeds.first.element_handle().content_frame()
+
+    outcomes = inside.evaluate(
+        """[() => parent.document.title, () => document.cookie, () => localStorage.length,
+            () => top.location = "/favicon.ico"].map((reach) => {
+            try { return reach(); } catch (error) { return error.name; }
+        })"""
+    )
+
+    assert outcomes == ["SecurityError"] * 4
+    assert inside.evaluate("origin") == "null"

@@ -1,0 +1,162 @@
+"""A small site with the widget on a page, under as strict a policy as a site can have."""
+
+from pathlib import Path
+
+from django.contrib.auth import get_user_model, login
+from django.contrib.auth.models import Permission
+from django.db import transaction
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.template import engines
+from django.urls import include, path
+from rest_framework import serializers
+from rest_framework.decorators import api_view
+from rest_framework.permissions import IsAuthenticated
+from rest_framework.response import Response
+from rest_framework.routers import SimpleRouter
+from rest_framework.viewsets import ModelViewSet
+
+from kizuna_tools import (
+    ActionRequired,
+    Button,
+    ClientTarget,
+    ToolResponse,
+    Toolset,
+    declare,
+    expose,
+    tool,
+    tool_context,
+)
+from kizuna_tools.assistant import Assistant
+from tests.project.models import Note
+from tests.support.programs import eventually
+
+FILES = Path(__file__).with_name("files")
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; frame-src 'self'; "
+    "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+)
+
+
+class NoteSerializer(serializers.ModelSerializer):
+    password = serializers.CharField(write_only=True, required=False)
+
+    class Meta:
+        model = Note
+        fields = ["id", "text", "pinned", "password"]
+
+    def validate(self, fields):
+        if fields.pop("password", "sample-password") != "sample-password":
+            raise serializers.ValidationError({"password": "Wrong password."})
+        return fields
+
+
+@expose(
+    list=tool(title="List notes"),
+    create=tool(title="Save a note", needs_approval=True, confirm="Save “${input.body.text}” to your notes?"),
+    partial_update=tool(title="Change a note", needs_approval=True, confirm="Change this note?"),
+    destroy=tool(title="Delete a note", approvers="project.delete_note", confirm="Delete this note?"),
+)
+class NoteViewSet(ModelViewSet):
+    serializer_class = NoteSerializer
+    permission_classes = [IsAuthenticated]
+    queryset = Note.objects.order_by("id")
+
+    def get_queryset(self):
+        return self.queryset.filter(owner=self.request.user)
+
+    def perform_create(self, serializer):
+        serializer.save(owner=self.request.user)
+
+
+@tool(key="show.markdown", title="Show a bookmark")
+@api_view(["POST"])
+def show_markdown(request):
+    return ToolResponse(content="Shown.", markdown=request.data["markdown"])
+
+
+@tool(key="show.dashboard", title="Dashboard")
+@api_view(["GET"])
+def show_dashboard(request):
+    url = request.build_absolute_uri("/static/embed.html")
+    return ToolResponse(content="Shown.", markdown="The embed wins.", embed_url=url)
+
+
+@tool(key="signups.chart", title="Sign-ups")
+@api_view(["GET"])
+def signups(request):
+    return Response({"total": 42})
+
+
+@tool(key="mail.search", title="Search mail")
+@api_view(["GET"])
+def search_mail(request):
+    return ActionRequired(
+        title="Connect mail",
+        description="Choose a mailbox to search.",
+        buttons=[
+            Button(id="work", label="Work", variant="primary", input={"mailbox": "work"}),
+            Button(id="home", label="Home", input={"mailbox": "home"}),
+        ],
+        assignee=tool_context(request).device,
+    )
+
+
+@tool(key="export.run", title="Export notes")
+@api_view(["GET"])
+def export(request):
+    """Stays half done until the person has a note."""
+    tool_context(request).progress("Packing notes", 0.5)
+    eventually(Note.objects.filter(owner=request.user).exists)
+    return Response({"rows": 1})
+
+
+class ThemeSerializer(serializers.Serializer):
+    theme = serializers.CharField()
+
+
+declare(
+    "theme.switch",
+    title="Switch theme",
+    description="Switch the page's theme.",
+    input=ThemeSerializer,
+    target=ClientTarget("switch_theme"),
+)
+
+helper = Assistant(
+    name="helper", toolset=Toolset("notes", "show", "signups", "mail", "export", "theme"), system="Help."
+)
+
+
+def enter(request, name):
+    user, _ = get_user_model().objects.get_or_create(username=name)
+    if name.startswith("manager"):
+        user.user_permissions.add(Permission.objects.get(codename="delete_note"))
+    login(request, user)
+    return redirect(f"/?{request.GET.urlencode()}")
+
+
+def page(request):
+    template = engines["django"].from_string((FILES / "page.html").read_text(encoding="utf-8"))
+    prompts = ["Remember the demo is on Friday", "Chart this week’s sign-ups", "Search my mail"]
+    html = template.render({"prompts": prompts}, request)
+    return HttpResponse(html, headers={"Content-Security-Policy": POLICY})
+
+
+router = SimpleRouter()
+router.register("notes", NoteViewSet, basename="notes")
+
+urlpatterns = [
+    path("", page),
+    path("favicon.ico", lambda request: HttpResponse(status=204)),
+    path("enter/<name>/", enter),
+    path("assistant/", helper.urls),
+    path("tools/", include("kizuna_tools.urls")),
+    path("markdown/", show_markdown),
+    path("dashboard/", show_dashboard),
+    path("signups/", signups),
+    path("mail/", search_mail),
+    # A transaction would lock SQLite against the write that this view waits for.
+    path("export/", transaction.non_atomic_requests(export)),
+    *router.urls,
+]
