@@ -1,0 +1,60 @@
+"""`tools/call`: make the call or take the person's answer to it, then say where it stands."""
+
+from typing import Any
+
+from django.urls import NoReverseMatch, reverse
+
+from kizuna_tools.calls import answers, outcomes, repeats
+from kizuna_tools.calls.progress import Emit
+from kizuna_tools.calls.toolset import BoundToolset
+from kizuna_tools.mcp import questions, results
+from kizuna_tools.mcp.protocol.messages import Message
+from kizuna_tools.values.calls import Answer, Call, Result, State
+from kizuna_tools.values.problems import Refusal
+
+
+class Exchange:
+    """One request and its reply. Making it raises `ProtocolError` for a state that was tampered with."""
+
+    def __init__(self, message: Message, tools: BoundToolset) -> None:
+        self.message, self.tools = message, tools
+        params = message.params
+        self.call = Call(str(message.id)[:200], params["name"], params.get("arguments") or {})
+        self.retry = questions.retry_in(message, tools.request.user)
+
+    def perform(self, emit: Emit | None = None) -> Result:
+        if self.retry:
+            result = self._answer(self.retry.record_id, self.retry.answer, emit)
+        else:
+            result = self.tools.perform(self.call, emit)
+        if result.state is State.APPROVED:
+            # It has its yes, and lacks only the fresh credentials that this request brings.
+            result = self._answer(result.record_id, Answer(approved=True), emit)
+        return result
+
+    def reply(self, result: Result) -> bytes:
+        if result.state is not State.NEEDS_APPROVAL:
+            return results.reply(self.message, result)
+        request = self.tools.request
+        dismissed = self.retry and self.retry.dismissed
+        question = None if dismissed else questions.ask(self.message, result, request.user)
+        return question or results.reply(self.message, result, approval_page(request, result.record_id))
+
+    def _answer(self, record_id: Any, answer: Answer, emit: Emit | None) -> Result:
+        try:
+            result = self.tools.answer(record_id, answer, emit)
+        except answers.Conflict as conflict:
+            result = conflict.result
+        except Refusal as refusal:
+            return outcomes.refused(self.call, None, refusal)
+        if result.state.is_settled:
+            repeats.handed_over(record_id)
+        return result
+
+
+def approval_page(request: Any, record_id: Any) -> str | None:
+    """None in a project that does not route the page."""
+    try:
+        return str(request.build_absolute_uri(reverse("kizuna_tools:approval", args=[record_id])))
+    except NoReverseMatch:
+        return None

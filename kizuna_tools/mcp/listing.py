@@ -1,0 +1,55 @@
+"""`tools/list`: pages of entries, each rendered once for each language."""
+
+from bisect import bisect_right
+from operator import attrgetter
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from django.core import signing
+from django.utils.translation import get_language
+
+from kizuna_tools.calls.toolset import BoundToolset
+from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.mcp import results
+from kizuna_tools.mcp.protocol import errors, replies
+from kizuna_tools.mcp.protocol.messages import Message
+
+_CURSOR_SALT = "kizuna_tools.mcp.cursor"
+
+_entries: dict[str | None, WeakKeyDictionary[Tool, bytes]] = {}
+
+
+def list_tools(message: Message, tools: BoundToolset, page_size: int) -> bytes:
+    offered = tools.offered
+    # A cursor is the last key sent, so it means the same to every worker, also in the middle of a deploy.
+    start = bisect_right(offered, _key_in(message.params.get("cursor")), key=attrgetter("key"))
+    page = offered[start : start + page_size]
+    cursor = signing.dumps(page[-1].key, salt=_CURSOR_SALT) if start + page_size < len(offered) else None
+    known = _entries.setdefault(get_language(), WeakKeyDictionary())
+    entries = [known.get(tool) or _render(tool, tools.request, known) for tool in page]
+    return replies.reply(message, {"tools": [], "nextCursor": cursor}, tools=b"[%b]" % b",".join(entries))
+
+
+def _key_in(cursor: str | None) -> str:
+    try:
+        return signing.loads(cursor, salt=_CURSOR_SALT) if cursor else ""
+    except signing.BadSignature:
+        raise errors.invalid_params("This cursor did not come from this server. List from the start.") from None
+
+
+def _render(tool: Tool, request: Any, known: WeakKeyDictionary[Tool, bytes]) -> bytes:
+    definition = tool.definition(request)
+    entry = replies.tool(
+        {
+            "name": definition.name,
+            "title": definition.title,
+            "description": definition.description,
+            "inputSchema": definition.input_schema,
+            "outputSchema": results.output_schema(definition.output_schema),
+            # Clients of 2025-03-26 look for the title here.
+            "annotations": {"title": definition.title, **tool.hints},
+        }
+    )
+    if not any(part.personal or part.is_provisional for part in (tool.input(), tool.output())):
+        known[tool] = entry
+    return entry
