@@ -1,0 +1,27 @@
+"""The demo's assistant. With an API key it is Claude; without one, rules answer in its place."""
+
+import os
+from typing import Any
+
+from django.utils import timezone
+
+from demo_project import responder
+from kizuna_tools import Toolset
+from kizuna_tools.assistant import Assistant
+
+HAS_MODEL = bool(os.environ.get("ANTHROPIC_API_KEY"))
+
+
+def system(request: Any) -> str:
+    return (
+        f"You help {request.user.get_username()} in a small workspace product. "
+        f"Today is {timezone.localdate():%A %-d %B %Y}. Use the tools, and keep your replies short. "
+        "The product asks for approval where a call needs it, so make the call and do not ask first. "
+        "The person sees charts, dashboards and cards, so do not repeat them. "
+        "When a call is refused, say why in plain words. Say so when data is sample data."
+    )
+
+
+stand_in: dict[str, Any] = {} if HAS_MODEL else {"client": responder.client(), "model": responder.NAME}
+
+helper = Assistant(name="helper", toolset=Toolset("*"), system=system, **stand_in)

@@ -1,0 +1,151 @@
+"""What the responder does for each kind of prompt, and what it says about the result."""
+
+import re
+from datetime import date
+
+from demo_project.responder.turns import Call, Script, plain
+
+_ORDER = re.compile(r"(?:\border\s+(?:number\s+|no\.?\s*)?#?|#)([a-z-]*\d[\w-]*)", re.I)
+_AMOUNT = re.compile(r"-?\d+(?:[.,]\d+)*")
+_REASON = re.compile(r"\b(?:because|reason:?)\s+(.+)", re.I | re.S)
+_UNIT = re.compile(r"(?:\b(?:in|using)\s+)?°?\b(?:(fahrenheit|f)|celsius|c)\b(?!\.\w)", re.I)
+_WHEN = re.compile(r"\b(?:for\s+)?(?:today|tomorrow|tonight|right now|now|this week(?:end)?|please)\b", re.I)
+_CITY = re.compile(r".*\b(?:in|for|at)\s+(.+)|^weather\s+(.+)|^([\w ]+?)\s+(?:weather|forecast)$", re.I | re.S)
+_MONTHS = {"quarter": 3, "three": 3, "six": 6, "nine": 9, "twelve": 12, "year": 12}
+
+
+def introduce() -> Script:
+    yield from ()
+    return (
+        "I’m a few fixed rules, not a model, so I only follow requests like these:\n\n"
+        "- **Notes:** “remember the demo is on Friday”, “show my notes”, “delete the note about Friday”\n"
+        "- **Refunds:** “refund 250 on order 1042”, which needs a manager\n"
+        "- **Look-ups:** “weather in Kyoto”, “track parcel KZ-1042”, “search my mail for invoice”\n"
+        "- **The workspace:** “chart our sign-ups”, “show the dashboard”, “export the workspace”\n\n"
+        "Start the demo with `ANTHROPIC_API_KEY` set to talk to Claude instead."
+    )
+
+
+def thanks() -> Script:
+    yield from ()
+    return "You’re welcome."
+
+
+def count_words(text: str) -> Script:
+    if not text.strip("?"):
+        return "Which text? Try “count the words in the quick brown fox”."
+    count = yield Call("", "words_count", {"body": {"text": text}})
+    return f"That is **{_counted(count['words'], 'word')}**, in {_counted(count['characters'], 'character')}."
+
+
+def weather(text: str) -> Script:
+    named = _UNIT.search(text)
+    unit = "fahrenheit" if named and named[1] else "celsius"
+    found = _CITY.match(_WHEN.sub("", _UNIT.sub("", text)).strip(" ,.?!"))
+    if not found:
+        return "Which city? Try “what’s the weather in Kyoto?”"
+    city = found[found.lastindex or 0].strip()
+    query = {"city": city.title() if city.islower() else city, "unit": unit}
+    forecast = yield Call("Let me look that up.", "weather_get_forecast", {"query": query})
+    degrees = f"°{unit[0].upper()}"
+    days = (
+        f"| {date.fromisoformat(day['date']):%A} | {day['sky']} | {day['high']} {degrees} | {day['low']} {degrees} |"
+        for day in forecast["days"]
+    )
+    table = "\n".join(["| Day | Sky | High | Low |", "|---|---|--:|--:|", *days])
+    return f"The next three days in **{plain(forecast['city'])}**:\n\n{table}\n\n{forecast['notice']}"
+
+
+def chart(text: str) -> Script:
+    number = re.search(r"\b(\d{1,4}) months?", text, re.I)
+    months = int(number[1]) if number else next((n for word, n in _MONTHS.items() if word in text.lower()), 6)
+    data = yield Call("Here are your sign-ups.", "signups_chart", {"query": {"months": months}})
+    if not data["months"]:
+        return "There are no sign-ups yet."
+    best = max(data["months"], key=lambda month: month["count"])
+    return (
+        f"**{data['total']:,} people** signed up in {_counted(len(data['months']), 'month')}. The best was "
+        f"{date.fromisoformat(best['month']):%B}, with {best['count']}. This is sample data."
+    )
+
+
+def refund(text: str) -> Script:
+    reason, text = _REASON.search(text), _REASON.sub("", text)
+    order, amounts = _ORDER.search(text), _AMOUNT.findall(_ORDER.sub("", text))
+    if len(amounts) != 1:
+        return "How much, and on which order? Try “refund 40 on order 1041”."
+    # A comma before three digits groups thousands, and any other is a decimal comma.
+    amount = re.sub(r",(?=\d{3}\b)", "", amounts[0]).replace(",", ".")
+    body = {"order": order[1] if order else "1042", "amount": amount, **({"reason": reason[1]} if reason else {})}
+    say = "I’ll put that refund through." if order else "You named no order, so I’ll use the sample order 1042."
+    made = yield Call(say, "refunds_create", {"body": body})
+    approval = f" It was approved by {plain(made['approved_by'])}." if made["approved_by"] else ""
+    return f"Refunded **{made['amount']}** on order {plain(made['order'])}.{approval}"
+
+
+def list_refunds() -> Script:
+    refunds = yield Call("", "refunds_list")
+    lines = [f"- **{made['amount']}** on order {plain(made['order'])}" for made in refunds]
+    return "\n".join(["The workspace’s refunds:\n", *lines]) if lines else "There are no refunds yet."
+
+
+def delete_workspace() -> Script:
+    [workspace] = yield Call("First I’ll find your workspace.", "workspaces_list")
+    yield Call("", "workspaces_destroy", {"params": {"id": workspace["id"]}})
+    return f"{plain(workspace['name'])} is deleted. **Restore the sample workspace**, on this page, brings it back."
+
+
+def export() -> Script:
+    made = yield Call("Starting the export. It takes a few seconds.", "exports_create")
+    return f"The export is ready, with {_counted(made['rows'], 'row')}. The link is above."
+
+
+def bookmark(url: str, title: str) -> Script:
+    if not (url := url.rstrip(".,!?")):
+        return "Which address? Try “bookmark https://www.djangoproject.com/ as Django”."
+    yield Call("", "bookmarks_save", {"body": {"url": url if "://" in url else f"https://{url}", "title": title}})
+    return "That is in your bookmarks now."
+
+
+def list_bookmarks() -> Script:
+    bookmarks = yield Call("", "bookmarks_list")
+    lines = [f"- {plain(saved['title'] or saved['url'])}" for saved in bookmarks]
+    return "\n".join(["Your bookmarks:\n", *lines]) if lines else "You have no bookmarks yet."
+
+
+def dashboard() -> Script:
+    figures = yield Call("Here is the dashboard.", "dashboard_show")
+    return f"So far there are {figures['sign_ups']:,} sign-ups and {_counted(figures['refunds'], 'refund')}."
+
+
+def search_mail(text: str) -> Script:
+    # Without its plural ending, a word finds both forms.
+    words = re.sub(r"^(?:the|an?|any) |s$", "", text.strip(".?! "))
+    found = yield Call("Let me search your mail.", "mail_search", {"query": {"text": words}})
+    lines = [f"- **{plain(mail['subject'])}**, from {plain(mail['sender'])}" for mail in found]
+    heading = f"I found {_counted(len(found), 'message')} in the sample mailbox"
+    return "\n".join([f"{heading}:\n", *lines]) if lines else f"{heading}."
+
+
+def disconnect_mail() -> Script:
+    yield Call("", "mail_disconnect")
+    return "Your mail is disconnected. The next search will ask to connect it."
+
+
+def switch_theme(theme: str) -> Script:
+    if not theme:
+        return "Light or dark? Try “switch to the dark theme”."
+    page = yield Call("", "theme_switch", {"theme": theme.lower()})
+    return f"Your browser has switched to the {plain(page['theme'])} theme."
+
+
+def track_parcel(number: str) -> Script:
+    if not number:
+        return "Which parcel? Try “track parcel KZ-1042”."
+    number = f"KZ-{number}" if number.isdigit() else number
+    parcel = yield Call("I’ll ask the carrier.", "parcels_track", {"number": number})
+    return f"Parcel {parcel['number']} is **{parcel['status']}**, in {parcel['place']}. This is sample data."
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

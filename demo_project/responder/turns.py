@@ -1,0 +1,90 @@
+"""Work out how far a turn has come. Like a model, the responder knows only what the request holds."""
+
+import json
+import re
+from collections.abc import Generator
+from dataclasses import dataclass
+from string import punctuation
+from typing import Any, Self
+
+from kizuna_tools.assistant.testing import tool_use
+
+
+@dataclass(frozen=True)
+class Call:
+    say: str
+    name: str
+    input: dict[str, Any] | None = None
+
+
+Script = Generator[Call, Any, str]
+"""Yields calls, is sent the body of each one that succeeds, and returns what to say at the end."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    prompt: str
+    results: list[dict[str, Any]]
+
+    @classmethod
+    def latest(cls, messages: list[dict[str, Any]]) -> Self:
+        blocks = [block for message in messages if message["role"] == "user" for block in message["content"]]
+        start = max(index for index, block in enumerate(blocks) if block["type"] == "text")
+        return cls(blocks[start]["text"], blocks[start + 1 :])
+
+    def next_step(self, script: Script) -> list[Any]:
+        """Replay the script over the results so far, up to its next call or its end."""
+        remarks = ""
+        try:
+            call = next(script)
+            for block in self.results:
+                result = _parsed(block["content"])
+                if block.get("is_error") or isinstance(result, str):
+                    return [_explain(result)]
+                remarks = _remarks(result)
+                call = script.send(result.get("body", result.get("content", result)))
+        except StopIteration as end:
+            return [end.value + remarks]
+        return [*filter(None, [call.say]), tool_use(call.name, call.input)]
+
+
+def plain(text: Any) -> str:
+    """Markdown that shows exactly this text, on one line."""
+    return re.sub(f"[{re.escape(punctuation)}]", r"\\\g<0>", " ".join(str(text).split()))
+
+
+def _parsed(content: str) -> Any:
+    try:
+        return json.loads(content)
+    except ValueError:
+        return content
+
+
+def _remarks(result: dict[str, Any]) -> str:
+    edited = " I went with your edit." if "editedInput" in result else ""
+    return edited + (f" The note with the approval says “{plain(result['note'])}”." if "note" in result else "")
+
+
+def _explain(result: Any) -> str:
+    """Why a call did not succeed."""
+    if isinstance(result, str):
+        outcome, _, note = result.partition(" The person’s note: ")
+        if outcome.startswith("Declined"):
+            outcome = "That was declined, so nothing ran."
+        elif outcome.startswith("The person skipped"):
+            outcome = "You skipped that step, so I left it there."
+        return outcome + (f" The note says “{plain(note)}”." if note else "")
+    reasons = plain(" ".join(_reasons(result.get("body"))))
+    if "warning" in result:
+        return f"I can’t tell whether that ran, so please check before you try again. {reasons}"
+    if result.get("status") == 403:
+        return f"I can only do what you can do yourself, and the answer was no: **{reasons}**"
+    return f"That didn’t work. {reasons}"
+
+
+def _reasons(body: Any) -> list[str]:
+    if isinstance(body, dict) and "detail" in body:
+        return [body["detail"]]
+    if isinstance(body, dict):
+        return [f"{name.capitalize()}: {' '.join(_reasons(errors))}" for name, errors in body.items()]
+    return [str(error) for error in body] if isinstance(body, list) else []

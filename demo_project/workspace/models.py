@@ -1,0 +1,98 @@
+from decimal import Decimal
+
+from django.conf import settings
+from django.core.validators import MinValueValidator
+from django.db import models
+from django.utils.text import Truncator
+from django.utils.translation import gettext_lazy as _
+
+
+class Role(models.TextChoices):
+    OWNER = "owner", _("Owner")
+    MANAGER = "manager", _("Manager")
+    MEMBER = "member", _("Member")
+
+
+class Workspace(models.Model):
+    name = models.CharField(_("name"), max_length=100, unique=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Membership(models.Model):
+    """A person belongs to one workspace."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="membership")
+    workspace = models.ForeignKey(Workspace, models.CASCADE, related_name="memberships")
+    role = models.CharField(_("role"), max_length=10, choices=Role)
+    mail_connected = models.BooleanField(_("mail connected"), default=False)
+
+    def __str__(self) -> str:
+        return f"{self.user} ({self.workspace})"
+
+
+class Item(models.Model):
+    """Something that a person made in a workspace."""
+
+    workspace = models.ForeignKey(Workspace, models.CASCADE, related_name="%(class)ss")
+    author = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    created_at = models.DateTimeField(_("created at"), auto_now_add=True)
+
+    class Meta:
+        abstract = True
+        ordering = ["-pk"]
+
+
+class Note(Item):
+    text = models.TextField(_("text"), max_length=2000)
+    pinned = models.BooleanField(_("pinned"), default=False)
+
+    class Meta:
+        ordering = ["-pinned", "-pk"]
+
+    def __str__(self) -> str:
+        return Truncator(self.text).chars(80)
+
+
+class Bookmark(Item):
+    url = models.URLField(_("address"), max_length=2000)
+    title = models.CharField(_("title"), max_length=200, blank=True)
+
+    def __str__(self) -> str:
+        return self.title or self.url
+
+
+class Refund(Item):
+    order = models.CharField(_("order"), max_length=40)
+    amount = models.DecimalField(
+        _("amount"), max_digits=9, decimal_places=2, validators=[MinValueValidator(Decimal("0.01"))]
+    )
+    reason = models.CharField(_("reason"), max_length=200, blank=True)
+    approved_by = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="+"
+    )
+
+    def __str__(self) -> str:
+        return f"{self.amount} ({self.order})"
+
+
+class Export(Item):
+    data = models.JSONField()
+
+    def __str__(self) -> str:
+        return f"export-{self.pk}.json"
+
+
+class SignUpCount(models.Model):
+    """How many customers signed up in one month."""
+
+    workspace = models.ForeignKey(Workspace, models.CASCADE, related_name="sign_ups")
+    month = models.DateField(_("month"))
+    count = models.PositiveIntegerField(_("count"))
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["workspace", "month"], name="one_count_a_month")]
+
+    def __str__(self) -> str:
+        return f"{self.month:%Y-%m}: {self.count}"
