@@ -102,13 +102,21 @@ KIZUNA_TOOLS = {
 database: dict[str, Any]
 if database_url := os.environ.get("DATABASE_URL"):
     options = conninfo_to_dict(database_url)
-    database = {"ENGINE": "django.db.backends.postgresql", "NAME": options.pop("dbname", ""), "OPTIONS": options}
+    database = {
+        "ENGINE": "django.db.backends.postgresql",
+        "NAME": options.pop("dbname", ""),
+        "OPTIONS": options,
+    }
 else:
     database = {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": os.environ.get("DEMO_SQLITE") or BASE_DIR / "db.sqlite3",
         # Several threads write, so a writer waits for its turn and readers never wait.
-        "OPTIONS": {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": "PRAGMA journal_mode=WAL"},
+        "OPTIONS": {
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 20,
+            "init_command": "PRAGMA journal_mode=WAL",
+        },
     }
 DATABASES = {"default": database}
 

@@ -23,7 +23,12 @@ def show(about: str) -> Script:
 
 
 def change(about: str, text: str) -> Script:
-    return _on_note(about, "notes_partial_update", lambda note: f"It now says “{plain(note['text'])}”.", body={"text": text})
+    return _on_note(
+        about,
+        "notes_partial_update",
+        lambda note: f"It now says “{plain(note['text'])}”.",
+        body={"text": text},
+    )
 
 
 def delete(about: str) -> Script:

@@ -6,21 +6,35 @@ from collections.abc import Callable
 from demo_project.responder import notes, scripts
 from demo_project.responder.turns import Script
 
-_COURTESY = re.compile(r"^(?:(?:hi|hey|hello|ok|okay|now|please|(?:can|could|would|will) you)\b[,!.]?\s+)*", re.I)
+_COURTESY = re.compile(
+    r"^(?:(?:hi|hey|hello|ok|okay|now|please|(?:can|could|would|will) you)\b[,!.]?\s+)*", re.I
+)
 _WHICH = r"(?:the |my )?(?:last |latest |newest )?note\b(?: (?:about|on|that says|saying))?"
 
 # Rules that take the person's own words come first, since those words may mention anything.
 RULES: list[tuple[str, Callable[..., Script]]] = [
-    (r"^(?:remember|remind me|don[’']?t forget|(?:note|jot|write) down)\b(?: that| to)?[:,]?(?P<text>.*)", notes.save),
-    (r"^(?:(?:save|add|make|take|create|write) (?:a |this |new )*)?note\b(?: that| saying| of)?[:,]?(?P<text>.*)", notes.save),
+    (
+        r"^(?:remember|remind me|don[’']?t forget|(?:note|jot|write) down)\b(?: that| to)?[:,]?(?P<text>.*)",
+        notes.save,
+    ),
+    (
+        r"^(?:(?:save|add|make|take|create|write) (?:a |this |new )*)?note\b(?: that| saying| of)?[:,]?(?P<text>.*)",
+        notes.save,
+    ),
     (r"^(?:save|add|put) (?P<text>.+) (?:to|in|as) (?:my notes|notes|a note)\W*$", notes.save),
-    (r"^(?:count (?:the )?words|how many words(?: are(?: there)?)?|word count)(?: in| of| for)?:?(?P<text>.*)", scripts.count_words),
+    (
+        r"^(?:count (?:the )?words|how many words(?: are(?: there)?)?|word count)(?: in| of| for)?:?(?P<text>.*)",
+        scripts.count_words,
+    ),
     (rf"^(?:change|update|edit) {_WHICH}(?P<about>.*?) to (?:say )?(?P<text>.+)", notes.change),
     (rf"^(?:delete|remove|forget) {_WHICH}(?P<about>.*)", notes.delete),
     (rf"^pin {_WHICH}(?P<about>.*)", notes.pin),
     (r"\bdisconnect\b.*mail", scripts.disconnect_mail),
     (r"\b(?:e-?mails?|mail|mailbox|inbox)\b(?:.*?\b(?:for|about|from) (?P<text>.+))?", scripts.search_mail),
-    (r"\b(?P<url>https?://[^\s<>“”\"]+|www\.[^\s<>“”\"]+)(?:.*? (?:as|called|titled) (?P<title>.+))?", scripts.bookmark),
+    (
+        r"\b(?P<url>https?://[^\s<>“”\"]+|www\.[^\s<>“”\"]+)(?:.*? (?:as|called|titled) (?P<title>.+))?",
+        scripts.bookmark,
+    ),
     (r"^bookmark\b\s*(?P<url>\S*)(?: (?:as|called|titled) (?P<title>.+))?", scripts.bookmark),
     (r"\bbookmarks\b", scripts.list_bookmarks),
     (r"\bexport\b|\bback ?up\b", scripts.export),

@@ -10,7 +10,9 @@ _AMOUNT = re.compile(r"-?\d+(?:[.,]\d+)*")
 _REASON = re.compile(r"\b(?:because|reason:?)\s+(.+)", re.I | re.S)
 _UNIT = re.compile(r"(?:\b(?:in|using)\s+)?°?\b(?:(fahrenheit|f)|celsius|c)\b(?!\.\w)", re.I)
 _WHEN = re.compile(r"\b(?:for\s+)?(?:today|tomorrow|tonight|right now|now|this week(?:end)?|please)\b", re.I)
-_CITY = re.compile(r".*\b(?:in|for|at)\s+(.+)|^weather\s+(.+)|^([\w ]+?)\s+(?:weather|forecast)$", re.I | re.S)
+_CITY = re.compile(
+    r".*\b(?:in|for|at)\s+(.+)|^weather\s+(.+)|^([\w ]+?)\s+(?:weather|forecast)$", re.I | re.S
+)
 _MONTHS = {"quarter": 3, "three": 3, "six": 6, "nine": 9, "twelve": 12, "year": 12}
 
 
@@ -76,8 +78,14 @@ def refund(text: str) -> Script:
         return "How much, and on which order? Try “refund 40 on order 1041”."
     # A comma before three digits groups thousands, and any other is a decimal comma.
     amount = re.sub(r",(?=\d{3}\b)", "", amounts[0]).replace(",", ".")
-    body = {"order": order[1] if order else "1042", "amount": amount, **({"reason": reason[1]} if reason else {})}
-    say = "I’ll put that refund through." if order else "You named no order, so I’ll use the sample order 1042."
+    body = {
+        "order": order[1] if order else "1042",
+        "amount": amount,
+        **({"reason": reason[1]} if reason else {}),
+    }
+    say = (
+        "I’ll put that refund through." if order else "You named no order, so I’ll use the sample order 1042."
+    )
     made = yield Call(say, "refunds_create", {"body": body})
     approval = f" It was approved by {plain(made['approved_by'])}." if made["approved_by"] else ""
     return f"Refunded **{made['amount']}** on order {plain(made['order'])}.{approval}"
@@ -103,7 +111,9 @@ def export() -> Script:
 def bookmark(url: str, title: str) -> Script:
     if not (url := url.rstrip(".,!?")):
         return "Which address? Try “bookmark https://www.djangoproject.com/ as Django”."
-    yield Call("", "bookmarks_save", {"body": {"url": url if "://" in url else f"https://{url}", "title": title}})
+    yield Call(
+        "", "bookmarks_save", {"body": {"url": url if "://" in url else f"https://{url}", "title": title}}
+    )
     return "That is in your bookmarks now."
 
 

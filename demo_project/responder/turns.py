@@ -62,7 +62,9 @@ def _parsed(content: str) -> Any:
 
 def _remarks(result: dict[str, Any]) -> str:
     edited = " I went with your edit." if "editedInput" in result else ""
-    return edited + (f" The note with the approval says “{plain(result['note'])}”." if "note" in result else "")
+    return edited + (
+        f" The note with the approval says “{plain(result['note'])}”." if "note" in result else ""
+    )
 
 
 def _explain(result: Any) -> str:

@@ -6,7 +6,6 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext_lazy as _
 from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
-from rest_framework.views import APIView
 
 from demo_project.workspace.models import Membership, Role, Workspace
 
@@ -19,17 +18,19 @@ def membership_of(request: Any) -> Membership:
 
 def managers_of(user: Any) -> QuerySet[Membership]:
     """The managers of this person's workspace."""
-    return Membership.objects.filter(role=Role.MANAGER, workspace__memberships__user=user, user__is_active=True)
+    return Membership.objects.filter(
+        role=Role.MANAGER, workspace__memberships__user=user, user__is_active=True
+    )
 
 
 class InWorkspace(BasePermission):
     message = _("You do not belong to a workspace.")
 
-    def has_permission(self, request: Request, view: APIView) -> bool:
+    def has_permission(self, request: Request, view: Any) -> bool:
         return hasattr(request.user, "membership")
 
 
 class OwnsWorkspace(InWorkspace):
-    def has_object_permission(self, request: Request, view: APIView, obj: Workspace) -> bool:
+    def has_object_permission(self, request: Request, view: Any, obj: Workspace) -> bool:
         self.message = _("Only the owner can delete a workspace.")
         return obj.memberships.filter(user=membership_of(request).user, role=Role.OWNER).exists()

@@ -54,7 +54,12 @@ class ExportViewSet(OwnItemViewSet):
         workspace, author = membership.workspace, membership.user
         parts = [
             ("notes", _("Exporting notes"), NoteSerializer, workspace.notes.filter(author=author)),
-            ("bookmarks", _("Exporting bookmarks"), BookmarkSerializer, workspace.bookmarks.filter(author=author)),
+            (
+                "bookmarks",
+                _("Exporting bookmarks"),
+                BookmarkSerializer,
+                workspace.bookmarks.filter(author=author),
+            ),
             ("refunds", _("Exporting refunds"), RefundSerializer, workspace.refunds.all()),
             ("sign_ups", _("Exporting sign-ups"), MonthSerializer, workspace.sign_ups.order_by("month")),
         ]

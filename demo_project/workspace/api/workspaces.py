@@ -1,6 +1,5 @@
 """An object permission is checked before the question is put, so only the owner ever sees the card."""
 
-
 from django.db.models import QuerySet
 from django.utils.translation import gettext_lazy as _
 from rest_framework import serializers

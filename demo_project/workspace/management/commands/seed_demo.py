@@ -21,4 +21,6 @@ class Command(BaseCommand):
         if HAS_MODEL:
             self.stdout.write("\nClaude answers in the chat, with your ANTHROPIC_API_KEY.\n\n")
         else:
-            self.stdout.write("\nRules answer in the chat, not a model. Set ANTHROPIC_API_KEY for Claude.\n\n")
+            self.stdout.write(
+                "\nRules answer in the chat, not a model. Set ANTHROPIC_API_KEY for Claude.\n\n"
+            )
