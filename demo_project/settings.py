@@ -75,8 +75,25 @@ REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
         "rest_framework.authentication.TokenAuthentication",
         "rest_framework.authentication.SessionAuthentication",
+        "oauth2_provider.contrib.rest_framework.OAuth2Authentication",
     ],
-    "DEFAULT_PERMISSION_CLASSES": ["demo_project.workspace.permissions.InWorkspace"],
+    "DEFAULT_PERMISSION_CLASSES": [
+        "demo_project.workspace.permissions.InWorkspace",
+        "demo_project.workspace.permissions.WithinScope",
+    ],
+}
+
+# MCP clients register themselves, and the person then signs in and agrees.
+OAUTH2_PROVIDER = {
+    "SCOPES": {"read": "See your notes and your workspace", "write": "Make changes as you"},
+    "DCR_ENABLED": True,
+    "DCR_REGISTRATION_PERMISSION_CLASSES": ["oauth2_provider.dcr.AllowAllDCRPermission"],
+    "RESOURCE_SERVER_TOKEN_RESOURCE_VALIDATOR": "kizuna_tools.mcp.oauth.validate_resource",
+    "OAUTH2_TOKEN_ENDPOINT_AUTH_METHODS_SUPPORTED": ["none", "client_secret_basic", "client_secret_post"],
+    "ALLOWED_REDIRECT_URI_SCHEMES": ["http", "https", "cursor"],
+    "ALLOW_LOCALHOST_LOOPBACK": True,
+    "COMPLIANT_BCP_RFC9700_PKCE_METHOD": True,
+    "COMPLIANT_BCP_RFC9700_AUTHZ_RESPONSE_ISS": True,
 }
 
 SPECTACULAR_SETTINGS = {

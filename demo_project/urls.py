@@ -14,6 +14,8 @@ urlpatterns = [
     # What kizuna_tools adds
     path("assistant/", helper.urls),
     path("tools/", include("kizuna_tools.urls")),
+    path("", include("kizuna_tools.mcp.urls")),
+    path("", include("kizuna_tools.mcp.oauth.urls")),
     # The REST API, whose views are the tools
     path("api/", include("demo_project.workspace.api.urls")),
     path("api/token/", obtain_auth_token, name="token"),

@@ -10,22 +10,16 @@ _COURTESY = re.compile(
     r"^(?:(?:hi|hey|hello|ok|okay|now|please|(?:can|could|would|will) you)\b[,!.]?\s+)*", re.I
 )
 _WHICH = r"(?:the |my )?(?:last |latest |newest )?note\b(?: (?:about|on|that says|saying))?"
+_REMEMBER = r"(?:remember|remind me|don[’']?t forget|(?:note|jot|write) down)"
+_NEW_NOTE = r"(?:(?:save|add|make|take|create|write) (?:a |this |new )*)?note"
+_COUNT = r"(?:count (?:the )?words|how many words(?: are(?: there)?)?|word count)"
 
 # Rules that take the person's own words come first, since those words may mention anything.
 RULES: list[tuple[str, Callable[..., Script]]] = [
-    (
-        r"^(?:remember|remind me|don[’']?t forget|(?:note|jot|write) down)\b(?: that| to)?[:,]?(?P<text>.*)",
-        notes.save,
-    ),
-    (
-        r"^(?:(?:save|add|make|take|create|write) (?:a |this |new )*)?note\b(?: that| saying| of)?[:,]?(?P<text>.*)",
-        notes.save,
-    ),
+    (rf"^{_REMEMBER}\b(?: that\b| to\b)?[:,]?(?P<text>.*)", notes.save),
+    (rf"^{_NEW_NOTE}\b(?: that\b| saying\b| of\b)?[:,]?(?P<text>.*)", notes.save),
     (r"^(?:save|add|put) (?P<text>.+) (?:to|in|as) (?:my notes|notes|a note)\W*$", notes.save),
-    (
-        r"^(?:count (?:the )?words|how many words(?: are(?: there)?)?|word count)(?: in| of| for)?:?(?P<text>.*)",
-        scripts.count_words,
-    ),
+    (rf"^{_COUNT}(?: in\b| of\b| for\b)?:?(?P<text>.*)", scripts.count_words),
     (rf"^(?:change|update|edit) {_WHICH}(?P<about>.*?) to (?:say )?(?P<text>.+)", notes.change),
     (rf"^(?:delete|remove|forget) {_WHICH}(?P<about>.*)", notes.delete),
     (rf"^pin {_WHICH}(?P<about>.*)", notes.pin),

@@ -50,10 +50,8 @@ def weather(text: str) -> Script:
     query = {"city": city.title() if city.islower() else city, "unit": unit}
     forecast = yield Call("Let me look that up.", "weather_get_forecast", {"query": query})
     degrees = f"°{unit[0].upper()}"
-    days = (
-        f"| {date.fromisoformat(day['date']):%A} | {day['sky']} | {day['high']} {degrees} | {day['low']} {degrees} |"
-        for day in forecast["days"]
-    )
+    row = "| {0:%A} | {sky} | {high} {1} | {low} {1} |"
+    days = (row.format(date.fromisoformat(day["date"]), degrees, **day) for day in forecast["days"])
     table = "\n".join(["| Day | Sky | High | Low |", "|---|---|--:|--:|", *days])
     return f"The next three days in **{plain(forecast['city'])}**:\n\n{table}\n\n{forecast['notice']}"
 
@@ -100,7 +98,7 @@ def list_refunds() -> Script:
 def delete_workspace() -> Script:
     [workspace] = yield Call("First I’ll find your workspace.", "workspaces_list")
     yield Call("", "workspaces_destroy", {"params": {"id": workspace["id"]}})
-    return f"{plain(workspace['name'])} is deleted. **Restore the sample workspace**, on this page, brings it back."
+    return f"{plain(workspace['name'])} is deleted. **Restore the sample workspace** brings it back."
 
 
 def export() -> Script:

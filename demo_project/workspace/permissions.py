@@ -4,7 +4,8 @@ from typing import Any
 
 from django.db.models import QuerySet
 from django.utils.translation import gettext_lazy as _
-from rest_framework.permissions import BasePermission
+from oauth2_provider.models import AccessToken
+from rest_framework.permissions import SAFE_METHODS, BasePermission
 from rest_framework.request import Request
 
 from demo_project.workspace.models import Membership, Role, Workspace
@@ -30,7 +31,19 @@ class InWorkspace(BasePermission):
         return hasattr(request.user, "membership")
 
 
-class OwnsWorkspace(InWorkspace):
+class WithinScope(BasePermission):
+    """An OAuth token does only what the person agreed to. Other ways of signing in have no scopes."""
+
+    message = _("You have not allowed this application to do that.")
+
+    def has_permission(self, request: Request, view: Any) -> bool:
+        token: Any = request.auth
+        scope = "read" if request.method in SAFE_METHODS else "write"
+        return not isinstance(token, AccessToken) or bool(token.allow_scopes([scope]))
+
+
+class OwnsWorkspace(BasePermission):
+    message = _("Only the owner can delete a workspace.")
+
     def has_object_permission(self, request: Request, view: Any, obj: Workspace) -> bool:
-        self.message = _("Only the owner can delete a workspace.")
         return obj.memberships.filter(user=membership_of(request).user, role=Role.OWNER).exists()

@@ -40,7 +40,7 @@ class MailViewSet(ViewSet):
     @extend_schema(parameters=[MailQuerySerializer], responses=MailSerializer(many=True))
     @action(detail=False)
     def search(self, request: Request) -> Response:
-        """Search the person's mail, which is a sample mailbox. It asks them to connect it if they have not."""
+        """Search the person's mail, a sample mailbox. It asks them to connect it if they have not."""
         query = _query(request.query_params)
         if membership_of(request).mail_connected:
             return Response(_matches(**query))

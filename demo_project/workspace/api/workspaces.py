@@ -7,7 +7,7 @@ from rest_framework.mixins import DestroyModelMixin, ListModelMixin
 from rest_framework.viewsets import GenericViewSet
 
 from demo_project.workspace.models import Workspace
-from demo_project.workspace.permissions import OwnsWorkspace, membership_of
+from demo_project.workspace.permissions import InWorkspace, OwnsWorkspace, WithinScope, membership_of
 from kizuna_tools import expose, tool
 
 
@@ -24,7 +24,7 @@ class WorkspaceSerializer(serializers.ModelSerializer):
 class WorkspaceViewSet(DestroyModelMixin, ListModelMixin, GenericViewSet):
     queryset = Workspace.objects.all()
     serializer_class = WorkspaceSerializer
-    permission_classes = [OwnsWorkspace]
+    permission_classes = [InWorkspace, WithinScope, OwnsWorkspace]
 
     def get_queryset(self) -> QuerySet:
         return super().get_queryset().filter(memberships=membership_of(self.request))
