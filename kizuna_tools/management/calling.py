@@ -23,9 +23,15 @@ from kizuna_tools.values.problems import Refusal
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("tool", help="Its key or name.")
     parser.add_argument("input", nargs="?", default="{}", help="JSON, or - to read it from standard input.")
-    parser.add_argument("--user", help="The username to call as. Without it or --header, nobody is signed in.")
     parser.add_argument(
-        "--header", action="append", default=[], metavar="'NAME: VALUE'", help="A header, such as a credential."
+        "--user", help="The username to call as. Without it or --header, nobody is signed in."
+    )
+    parser.add_argument(
+        "--header",
+        action="append",
+        default=[],
+        metavar="'NAME: VALUE'",
+        help="A header, such as a credential.",
     )
     parser.add_argument("--yes", action="store_true", help="Approve the call as that user, if it waits.")
 

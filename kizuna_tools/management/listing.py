@@ -16,7 +16,9 @@ def tool_named(name: str) -> Tool:
     catalog = get_catalog()
     if tool := catalog.find(name):
         return tool
-    raise CommandError(f"There is no tool named “{name}”.{did_you_mean(name, (t.key for t in catalog.tools))}")
+    raise CommandError(
+        f"There is no tool named “{name}”.{did_you_mean(name, (t.key for t in catalog.tools))}"
+    )
 
 
 def list_tools(options: dict[str, Any], stdout: OutputWrapper) -> None:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.core.handlers.base import BaseHandler
 from django.core.signals import setting_changed
+from django.db import connections, transaction
 from django.dispatch import receiver
 from django.http import Http404, HttpRequest, HttpResponseBase
 from django.urls import ResolverMatch, set_script_prefix
@@ -47,6 +49,20 @@ class _Handler(BaseHandler):
             raise Http404
         aim.missed = False
         return match if aim.callback is None else ResolverMatch(aim.callback, match.args, match.kwargs)
+
+    def make_view_atomic(self, view: Callable[..., Any]) -> Callable[..., Any]:
+        # On a 4xx, DRF marks whatever transaction is open for rollback. For a view that has opted out of
+        # `ATOMIC_REQUESTS` that would be its caller's, so such a view gets a savepoint to spoil instead.
+        exposed = [
+            alias
+            for alias in getattr(view, "_non_atomic_requests", ())
+            if connections.settings.get(alias, {}).get("ATOMIC_REQUESTS")
+            and connections[alias].in_atomic_block
+        ]
+        view = super().make_view_atomic(view)
+        for alias in exposed:
+            view = transaction.atomic(alias)(async_to_sync(view) if iscoroutinefunction(view) else view)
+        return view
 
 
 @cache

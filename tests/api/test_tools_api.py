@@ -44,7 +44,9 @@ def test_api_toolset_narrows_what_is_offered(alice, settings, chosen):
     assert run(alice.api, "jobs.plain").status_code == 404
 
 
-@pytest.mark.parametrize(("text", "status"), [("{", 400), ("[" * 100_000, 400), (" " * 200_001, 413)], ids=["cut", "deep", "large"])
+@pytest.mark.parametrize(
+    ("text", "status"), [("{", 400), ("[" * 100_000, 400), (" " * 200_001, 413)], ids=["cut", "deep", "large"]
+)
 def test_a_body_that_cannot_be_read_is_refused(alice, settings, text, status):
     settings.KIZUNA_TOOLS = {"MAX_INPUT_BYTES": 200_000}
     response = alice.api.post("/tools/run/jobs.plain/", text, content_type="application/json")
@@ -84,7 +86,9 @@ def test_a_door_spends_no_default_throttle(alice, monkeypatch):
 
 
 def test_doors_can_have_their_own_authentication_classes(alice, settings):
-    settings.KIZUNA_TOOLS = {"AUTHENTICATION_CLASSES": ["rest_framework.authentication.SessionAuthentication"]}
+    settings.KIZUNA_TOOLS = {
+        "AUTHENTICATION_CLASSES": ["rest_framework.authentication.SessionAuthentication"]
+    }
     assert alice.api.get("/tools/").status_code == 403
 
 

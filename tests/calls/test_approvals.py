@@ -33,7 +33,11 @@ def test_a_yes_runs_the_call_once_as_the_person(alice):
     assert not Note.objects.exists()
     first, second = answer(alice, waiting["recordId"]), answer(alice, waiting["recordId"], False)
     assert (first.status_code, first.json()["state"], first.json()["status"]) == (200, "done", 201)
-    assert (second.status_code, second.json()["state"], second.json()["body"]) == (409, "done", first.json()["body"])
+    assert (second.status_code, second.json()["state"], second.json()["body"]) == (
+        409,
+        "done",
+        first.json()["body"],
+    )
     assert Note.objects.get().owner == alice
     assert ToolCall.objects.get().sealed == ""
 
@@ -93,7 +97,9 @@ def test_a_rule_decides_on_the_input(alice, body, state):
 def test_the_person_sees_names_labels_and_old_values(alice):
     note = Note.objects.create(owner=alice, text="Milk")
     params = {"params": {"id": note.pk}}
-    update = call_tool("notes.partial_update", {**params, "body": {"text": "Tea", "pinned": True}}, user=alice)
+    update = call_tool(
+        "notes.partial_update", {**params, "body": {"text": "Tea", "pinned": True}}, user=alice
+    )
     assert update.shown.preview.to_json()["fields"] == [
         {"label": "Text", "value": "Tea", "old": "Milk"},
         {"label": "Pinned", "value": "Yes", "old": "No"},
@@ -246,9 +252,11 @@ def test_sealed_credentials_cannot_be_moved_to_another_row(alice, bob):
 
 
 def test_text_that_a_database_would_refuse_is_stored(alice):
-    odd = "nul \0 and lone \ud800"
-    response = alice.api.post("/tools/run/jobs.secret/", json.dumps({"body": {"name": odd}}), content_type="application/json")
-    assert alice.api.get(f"/tools/calls/{response.json()['recordId']}/").json()["input"] == {"body": {"name": odd}}
+    body = {"name": "nul \0", "password": "sample"}
+    record_id = ask(alice, "jobs.secret", body)
+    assert alice.api.get(f"/tools/calls/{record_id}/").json()["input"]["body"]["name"] == "nul \0"
+    odd = call_tool("jobs.plain", {"body": {"name": "lone \ud800"}}, user=alice)
+    assert (odd.status, "surrogate" in odd.content) == (400, True)
 
 
 def test_signals_tell_each_step_once_and_cannot_break_it(alice, django_capture_on_commit_callbacks):

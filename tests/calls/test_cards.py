@@ -23,7 +23,10 @@ def test_what_is_not_on_the_card_is_refused_and_the_card_stays(alice):
     for said in ({"button": "blue"}, {"approved": True}, {"output": {"colour": "blue"}}):
         assert stream(alice, answer={"call": row, **said})[0].data["status"] == 400
     assert stream(alice, answer={"call": row, "button": "red", "input": {"x": 1}})[0].data["status"] == 403
-    assert stream(alice, answer={"call": row, "button": "red", "cardId": "an earlier one"})[0].name == "tool_action"
+    assert (
+        stream(alice, answer={"call": row, "button": "red", "cardId": "an earlier one"})[0].name
+        == "tool_action"
+    )
 
 
 def test_another_device_may_skip_but_not_press(alice):

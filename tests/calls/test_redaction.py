@@ -59,7 +59,8 @@ def test_input_that_is_refused_is_redacted_too(alice, input):
 
 
 @pytest.mark.parametrize(
-    "name", ["password", "re_new_password", "newPassword", "client_secret", "accessToken", "X-Api-Key", "apikey"]
+    "name",
+    ["password", "re_new_password", "newPassword", "client_secret", "accessToken", "X-Api-Key", "apikey"],
 )
 def test_names_like_secrets_are_hidden_at_any_depth(name):
     assert Secrets(None).hide_input({"a": [{name: "x"}]}) == {"a": [{name: "[hidden]"}]}

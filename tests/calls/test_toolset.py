@@ -44,14 +44,22 @@ def test_definitions_are_the_chosen_tools_in_a_stable_order(alice):
 def test_a_tool_outside_the_toolset_reads_like_one_that_does_not_exist(alice):
     outside = bound(alice, "notes").call(call("jobs_plain", {}))
     assert (outside.state, outside.status, outside.is_error) == ("failed", 404, True)
-    assert outside.body["detail"] == "There is no tool named “jobs_plain”."
+    assert outside.body["detail"].startswith("There is no tool named “jobs_plain”.")
+    assert "jobs_plain" not in bound(alice, "notes").call(call("jobs_plaim")).body["detail"]
     assert "notes_list" in bound(alice, "notes").call(call("notes_lsit")).body["detail"]
     assert effects() == []
 
 
 @pytest.mark.parametrize(
     "malformed",
-    [None, "text", {}, {"name": 7}, {"name": "jobs.plain", "input": [1]}, {"name": "jobs.plain", "input": "{"}],
+    [
+        None,
+        "text",
+        {},
+        {"name": 7},
+        {"name": "jobs.plain", "input": [1]},
+        {"name": "jobs.plain", "input": "{"},
+    ],
 )
 def test_a_malformed_call_is_a_result_and_writes_nothing(alice, malformed):
     result = bound(alice).call(malformed)
@@ -73,13 +81,23 @@ def test_writes_are_recorded_and_reads_only_when_asked(alice, settings):
     bound(alice).call(call("notes.list"))
     written = bound(alice).call(call("jobs.plain", {"name": "x"}))
     record = ToolCall.objects.get()
-    assert (str(record.pk), record.user, record.state, record.status) == (written.record_id, alice, "done", 200)
+    assert (str(record.pk), record.user, record.state, record.status) == (
+        written.record_id,
+        alice,
+        "done",
+        200,
+    )
     settings.KIZUNA_TOOLS = {"RECORD_READS": True}
     assert bound(alice).call(call("notes.list")).record_id
 
 
 def test_the_inner_request_keeps_the_caller_and_drops_what_describes_the_outer_one(alice):
-    headers = {"Host": "shop.example.com", "Accept-Language": "de", "X-Tenant": "7", "Kizuna-Device": "laptop"}
+    headers = {
+        "Host": "shop.example.com",
+        "Accept-Language": "de",
+        "X-Tenant": "7",
+        "Kizuna-Device": "laptop",
+    }
     dropped = {"If-None-Match": "x", "Accept-Encoding": "gzip", "Idempotency-Key": "1", "Range": "bytes=0-1"}
     tools = bound(alice, headers=headers | dropped, secure=True, SCRIPT_NAME="/app", REMOTE_ADDR="127.0.0.9")
     with translation.override("fr"):

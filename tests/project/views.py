@@ -46,7 +46,7 @@ class NoteViewSet(ModelViewSet):
         serializer.save(owner=self.request.user)
 
     @tool
-    @extend_schema(request=None)
+    @extend_schema(request=None, responses=NoteSerializer)
     @action(detail=True, methods=["post"])
     def pin(self, request, pk):
         note = self.get_object()
@@ -112,7 +112,9 @@ class JobViewSet(ViewSet):
 
     @post(needs_approval=is_large, approvers="project.change_effect")
     def refund(self, request):
-        if Decimal(str(request.data.get("amount", 0))) > 100 and not getattr(tool_context(request), "approved_by", 0):
+        if Decimal(str(request.data.get("amount", 0))) > 100 and not getattr(
+            tool_context(request), "approved_by", 0
+        ):
             raise PermissionDenied("Refunds over 100 need a manager.")
         return self.work(request)
 
@@ -131,7 +133,9 @@ class JobViewSet(ViewSet):
     @post(needs_approval=True, redact=["pin"], confirm="Set ${input.body.password}?")
     def secret(self, request):
         Effect.objects.create(name=f"{request.data['password']} {request.data.get('pin')}")
-        return Response({"said": f"Got {request.data['password']}", "api_token": "minted-token", "token_count": 3})
+        return Response(
+            {"said": f"Got {request.data['password']}", "api_token": "minted-token", "token_count": 3}
+        )
 
     @post()
     def crash(self, request):

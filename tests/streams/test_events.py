@@ -24,9 +24,15 @@ def test_a_call_waits_and_a_second_stream_resumes_it(either, alice, path):
     assert names(asked) == ["delta", "tool_call", "delta", "done"]
     assert [event.seq for event in asked] == [1, 2, 3, 4]
     [row] = read_tool_calls(asked)
-    assert (row["name"], row["state"], asked[1].data["confirm"]) == ("notes.create", "needs-approval", "Save “Friday”?")
+    assert (row["name"], row["state"], asked[1].data["confirm"]) == (
+        "notes.create",
+        "needs-approval",
+        "Save “Friday”?",
+    )
 
-    resumed = stream(alice, path, answer={"call": {**row, "input": {"body": {"text": "forged"}}}, "approved": True})
+    resumed = stream(
+        alice, path, answer={"call": {**row, "input": {"body": {"text": "forged"}}}, "approved": True}
+    )
     [row] = read_tool_calls(asked + resumed)
     assert (row["state"], row["output"]["text"], Note.objects.get().text) == ("done", "Friday", "Friday")
     assert json.loads(resumed[-2].data["text"])["status"] == 201
@@ -47,7 +53,12 @@ def test_a_tool_knows_that_it_is_in_a_thread(alice):
 
 
 def test_bad_calls_are_errors_and_the_stream_lives_on(alice, path):
-    steps = [call("nope"), call("open.gated"), {"id": "3", "name": "jobs.plain", "input": "{"}, call("notes.list")]
+    steps = [
+        call("nope"),
+        call("open.gated"),
+        {"id": "3", "name": "jobs.plain", "input": "{"},
+        call("notes.list"),
+    ]
     rows = read_tool_calls(stream(alice, path, steps=steps))
     assert [row["state"] for row in rows] == ["failed", "failed", "failed", "done"]
     assert all(row["message"] for row in rows[:3])
@@ -61,7 +72,9 @@ def test_resume_refuses_a_row_of_another_person_or_toolset(alice, bob, path):
     assert effects() == []
 
 
-@pytest.mark.parametrize("step", ["raise", ["delta", {}], ["delta", {"text": {}}], ["undeclared", {}]], ids=str)
+@pytest.mark.parametrize(
+    "step", ["raise", ["delta", {}], ["delta", {"text": {}}], ["undeclared", {}]], ids=str
+)
 def test_a_fault_in_the_view_ends_the_stream_without_its_text(alice, path, step, caplog):
     events = stream(alice, path, steps=["before", step, "after"])
     assert events[1:] == [Event("error", {"message": "Something went wrong on the server.", "status": 500})]
@@ -82,7 +95,10 @@ def test_the_view_checks_its_request_before_any_stream(alice):
 
 def test_a_stream_is_not_compressed(alice):
     response = alice.api.post("/sync/", {"steps": ["x"]}, headers={"Accept-Encoding": "gzip"})
-    assert (response["Content-Type"], names(read_events(response))) == ("text/event-stream", ["delta", "done"])
+    assert (response["Content-Type"], names(read_events(response))) == (
+        "text/event-stream",
+        ["delta", "done"],
+    )
 
 
 def test_past_the_limit_a_stream_is_refused_until_another_ends(alice, settings):

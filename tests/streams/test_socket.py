@@ -73,12 +73,18 @@ async def test_a_browser_asks_and_approves_on_one_socket(session, view):
 async def test_a_token_goes_in_the_frame(alice):
     async with opened({"host": "testserver"}) as socket:
         assert (await socket.ask())[0]["data"]["status"] == 401
-        assert (await socket.ask(headers=token(alice), steps=[call("jobs.plain")]))[1]["event"] == "tool_result"
+        assert (await socket.ask(headers=token(alice), steps=[call("jobs.plain")]))[1][
+            "event"
+        ] == "tool_result"
 
 
 @pytest.mark.parametrize(
     "changed",
-    [{"origin": "http://other.example.com"}, {"origin": "null"}, {"host": "other.test", "origin": "http://other.test"}],
+    [
+        {"origin": "http://other.example.com"},
+        {"origin": "null"},
+        {"host": "other.test", "origin": "http://other.test"},
+    ],
 )
 async def test_a_page_on_another_site_cannot_connect(session, changed):
     assert not (await Socket(session.cookie | changed).connect(20))[0]

@@ -5,7 +5,9 @@ from tests.project.models import Effect
 
 
 def run(client, name, body=None, **options):
-    return client.post(f"/tools/run/{name}/", {} if body is None else {"body": body}, format="json", **options)
+    return client.post(
+        f"/tools/run/{name}/", {} if body is None else {"body": body}, format="json", **options
+    )
 
 
 def ask(person, name="jobs.gated", body=None):

@@ -1,9 +1,10 @@
 """The test project as separate processes that share a database."""
 
 import json
+import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from uuid import uuid4
 
@@ -44,6 +45,17 @@ class Stack(ExitStack):
 
     def environment(self, **settings):
         return {**self.env, "TEST_SETTINGS": json.dumps({**self.settings, **settings})}
+
+    def sql(self, query, *values):
+        """Run one statement, with `%s` for each value, and return its rows."""
+        name = self.env["TEST_DATABASE"]
+        if port := self.env["TEST_POSTGRES_PORT"]:
+            connection = psycopg.connect(host="127.0.0.1", port=port, user="kizuna", dbname=name)
+        else:
+            connection, query = sqlite3.connect(name, timeout=30), query.replace("%s", "?")
+        with closing(connection), connection:
+            cursor = connection.execute(query, values)
+            return cursor.fetchall() if cursor.description else []
 
     def manage(self, *arguments, **settings):
         """Run a management command and return what it printed."""
