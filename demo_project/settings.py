@@ -139,6 +139,7 @@ DATABASES = {"default": database}
 
 if redis_url := os.environ.get("REDIS_URL"):
     CELERY_BROKER_URL = redis_url
+    CELERY_BEAT_SCHEDULE = {"sweep": {"task": "kizuna_tools.sweep", "schedule": 60}}
     CHANNEL_LAYERS = {
         "default": {"BACKEND": "channels_redis.core.RedisChannelLayer", "CONFIG": {"hosts": [redis_url]}}
     }

@@ -23,7 +23,6 @@ urlpatterns = [
     path("api/docs/", SpectacularSwaggerSplitView.as_view(), name="api-docs"),
     # Pages
     path("", pages.home, name="home"),
-    path("panels/", pages.panels, name="panels"),
     path("connect/", pages.connect, name="connect"),
     path("restore/", pages.restore, name="restore"),
     path("dashboard/<str:ticket>/", pages.dashboard, name="dashboard-page"),

@@ -3,7 +3,9 @@ from typing import Any
 from django.contrib.auth.decorators import login_required
 from django.core.signing import BadSignature
 from django.http import HttpRequest, HttpResponse
+from django.http.request import split_domain_port
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.clickjacking import xframe_options_sameorigin
 from django.views.decorators.http import require_POST
@@ -16,23 +18,22 @@ from demo_project.workspace.models import Membership, Workspace
 
 
 @login_required
+@never_cache
 def home(request: HttpRequest) -> HttpResponse:
     chat = {"has_model": HAS_MODEL, "tour": prompts.TOUR, "starters": prompts.STARTERS}
-    return render(request, "demo/home.html", {**chat, **_items(request.user), **_manager_admin(request)})
-
-
-@login_required
-@never_cache
-def panels(request: HttpRequest) -> HttpResponse:
-    """The lists beside the chat, which the page fetches again when a tool has run."""
-    return render(request, "demo/panels.html", {**_items(request.user), **_manager_admin(request)})
+    context = {**chat, **_lists(request.user), "second_origin": _second_origin(request)}
+    return render(request, "demo/home.html", context)
 
 
 @login_required
 @never_cache
 def connect(request: HttpRequest) -> HttpResponse:
-    token = Token.objects.get_or_create(user=request.user)[0]
-    return render(request, "demo/connect.html", {"token": token.key, "root": request.build_absolute_uri("/")})
+    context = {
+        "token": Token.objects.get_or_create(user=request.user)[0].key,
+        "mcp_url": request.build_absolute_uri(reverse("kizuna_tools_mcp:endpoint")),
+        "run_url": request.build_absolute_uri(reverse("kizuna_tools:run", args=["notes_create"])),
+    }
+    return render(request, "demo/connect.html", context)
 
 
 @login_required
@@ -48,11 +49,12 @@ def dashboard(request: HttpRequest, ticket: str) -> HttpResponse:
         workspace = workspace_for(ticket)
     except (BadSignature, Workspace.DoesNotExist):
         return render(request, "demo/dashboard.html", status=404)
-    context = {"workspace": workspace, "figures": figures_of(workspace)}
+    months = workspace.sign_ups.order_by("-month")[:6]
+    context = {"workspace": workspace, "figures": figures_of(workspace), "months": months}
     return render(request, "demo/dashboard.html", context)
 
 
-def _items(user: Any) -> dict[str, Any]:
+def _lists(user: Any) -> dict[str, Any]:
     if not (membership := Membership.objects.filter(user=user).first()):
         return {}
     workspace = membership.workspace
@@ -64,7 +66,7 @@ def _items(user: Any) -> dict[str, Any]:
     }
 
 
-def _manager_admin(request: HttpRequest) -> dict[str, str]:
+def _second_origin(request: HttpRequest) -> str:
     """Cookies belong to a host name, so under this machine's other name a second person can sign in."""
-    other = "127.0.0.1" if request.get_host().startswith("localhost") else "localhost"
-    return {"second_origin": f"http://{other}:{request.get_port()}"}
+    name, port = split_domain_port(request.get_host())
+    return f"http://{'127.0.0.1' if name == 'localhost' else 'localhost'}:{port or 80}"

@@ -12,9 +12,9 @@ TOUR = {
     },
     _("Results"): {
         "What’s the weather in Kyoto?": _("A public view"),
-        "Count the words in “a view is a tool”": _("A function view"),
+        "Count the words in “to be or not”": _("A function view"),
         "Chart our sign-ups": _("Drawn by the page"),
-        "Bookmark https://www.djangoproject.com/": _("Markdown"),
+        "Bookmark djangoproject.com": _("Markdown"),
         "Show the dashboard": _("An embedded page"),
     },
     _("Beyond a view"): {

@@ -1,0 +1,1 @@
+"""Run the demo with PostgreSQL, Redis and a Celery worker: `python -m demo_project.full`."""

@@ -1,0 +1,28 @@
+/** Everything that the home page asks of the chat widget. */
+
+import { drawChart } from "./chart.js";
+import { refreshLists } from "./lists.js";
+
+customElements.whenDefined("kizuna-chat").then(() => {
+  const chat = document.querySelector("kizuna-chat");
+
+  // Draw one tool's output ourselves.
+  chat.registerRenderer("signups.chart", drawChart);
+
+  // Answer ClientTarget("switch_theme"). What this returns is the tool's result.
+  chat.registerHandler("switch_theme", ({ theme }) => {
+    setTheme(theme === "system" ? "auto" : theme);
+    return { theme };
+  });
+
+  // A call that has ended may have changed the lists, or the number of approvals.
+  chat.addEventListener("kizuna:tool-result", refreshLists);
+  chat.addEventListener("kizuna:tool-error", refreshLists);
+
+  for (const button of document.querySelectorAll("[data-prompt]")) {
+    button.addEventListener("click", () => {
+      chat.send(button.dataset.prompt);
+      chat.scrollIntoView({ block: "nearest" });
+    });
+  }
+});
