@@ -7,6 +7,7 @@ from django.utils.translation import gettext as _
 from rest_framework.exceptions import Throttled
 
 from kizuna_tools.assistant.models import Sending
+from kizuna_tools.conf import duration
 
 if TYPE_CHECKING:
     from kizuna_tools.assistant.assistant import Assistant
@@ -16,7 +17,7 @@ def spend(assistant: "Assistant", owner_id: Any) -> None:
     if assistant.max_messages is None:
         return
     sent = Sending.objects.filter(owner_id=owner_id, assistant=assistant.name)
-    start = timezone.now() - assistant.max_messages_per
+    start = timezone.now() - duration(assistant.max_messages_per)
     sent.filter(sent_at__lte=start).delete()
     # Counted after it is stored, so that messages sent at once cannot all take the last place.
     sending = sent.create(owner_id=owner_id, assistant=assistant.name)

@@ -82,7 +82,7 @@ class Question:
                 return self._read(stream)
         except Exception as error:
             if not self._cancelled:
-                logger.exception("The request to the model failed.")
+                _log(error)
             return ModelReply(failure=_code_of(error))
 
     def cancel(self) -> None:
@@ -120,6 +120,14 @@ class Question:
             if text and not self._cancelled:
                 self._said.append(text)
                 self._on_text(text)
+
+
+def _log(error: Exception) -> None:
+    if type(error) is ValueError:
+        # The SDK's message quotes a call's malformed input, which may hold what `redact` hides.
+        logger.error("The model's reply could not be read: %s", str(error).partition(" JSON: ")[0])
+    else:
+        logger.error("The request to the model failed.", exc_info=error)
 
 
 def _code_of(error: Exception) -> str:

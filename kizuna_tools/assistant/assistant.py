@@ -1,3 +1,4 @@
+import inspect
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 import anthropic
 from django.core.exceptions import ImproperlyConfigured
 from django.urls import URLPattern, path
+from django.utils.functional import Promise
 from rest_framework.permissions import IsAuthenticated
 
 from kizuna_tools.assistant import views
@@ -24,6 +26,7 @@ _ROUTES = [
     ("conversations/<uuid:id>/stop/", views.StopView, "stop"),
 ]
 _SILENCE_SECONDS = 120
+_OWN_PARAMETERS = {"max_tokens", "messages", "model", "stream", "system", "tools"}
 
 
 @dataclass(kw_only=True, eq=False)
@@ -43,7 +46,7 @@ class Assistant:
     max_steps: int = 25
     max_prompt_chars: int = 32_000
     max_messages: int | None = 1000
-    max_messages_per: timedelta = timedelta(days=1)
+    max_messages_per: timedelta | float = timedelta(days=1)
     search_above: int | None = 40
     """With more tools than this, the model searches for them instead of reading them all."""
     authentication_classes: Sequence[type] | None = None
@@ -57,12 +60,21 @@ class Assistant:
             )
         if not isinstance(self.toolset, Toolset):
             raise ImproperlyConfigured(f'toolset= takes a Toolset, as in Toolset("notes"): {self.toolset!r}.')
-        if isinstance(self.client, anthropic.AsyncAnthropic):
-            raise ImproperlyConfigured("client= takes anthropic.Anthropic, not AsyncAnthropic.")
-        if own := sorted(
-            self.options.keys() & {"max_tokens", "messages", "model", "stream", "system", "tools"}
-        ):
+        if not (isinstance(self.system, str | Promise) or callable(self.system)):
+            raise ImproperlyConfigured(f"system= takes text, or a function of the request: {self.system!r}.")
+        if type(self.client).__name__.startswith("Async"):
+            raise ImproperlyConfigured(f"client= takes a sync client, not {type(self.client).__name__}.")
+        self._check_options()
+
+    def _check_options(self) -> None:
+        if own := sorted(self.options.keys() & _OWN_PARAMETERS):
             raise ImproperlyConfigured(f"options= cannot set {', '.join(own)}: the assistant does that.")
+        if self.options and not callable(self.client):
+            stream = self.client.messages.stream if self.client else anthropic.resources.Messages.stream
+            if unknown := sorted(self.options.keys() - inspect.signature(stream).parameters.keys()):
+                raise ImproperlyConfigured(
+                    f"options= has {', '.join(unknown)}, which the SDK's messages.stream does not take."
+                )
 
     @cached_property
     def urls(self) -> tuple[list[URLPattern], str, str]:
@@ -78,7 +90,7 @@ class Assistant:
         return self.client() if callable(self.client) else self.client
 
     def get_system(self, request: Any) -> str:
-        return str(self.system(request) if callable(self.system) else self.system)
+        return str((self.system(request) if callable(self.system) else self.system) or "")
 
     def get_parameters(self, request: Any) -> dict[str, Any]:
         model = self.model(request) if callable(self.model) else self.model

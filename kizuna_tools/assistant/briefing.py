@@ -13,7 +13,6 @@ from kizuna_tools.calls.toolset import BoundToolset
 if TYPE_CHECKING:
     from kizuna_tools.assistant.assistant import Assistant
 
-_CACHED = {"cache_control": {"type": "ephemeral"}}
 _SEARCH_TOOL = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
 _SEARCH_HINT = (
     "Your tools are loaded on demand. Search for one before you conclude that it is missing. They cover: {}."
@@ -35,14 +34,15 @@ def fix(assistant: "Assistant", tools: BoundToolset) -> dict[str, Any]:
     return {"system": [text_block(text) for text in texts if text.strip()], "tool_list": _shared(definitions)}
 
 
-def parameters(conversation: Conversation) -> dict[str, Any]:
-    """The briefing's part of a request. One cache mark ends it, and another follows the history."""
-    given: dict[str, Any] = {**_CACHED}
-    if system := conversation.system:
-        given["system"] = [*system[:-1], {**system[-1], **_CACHED}]
-    if conversation.tool_list and conversation.tool_list.tools:
-        given["tools"] = conversation.tool_list.tools
-    return given
+def added_to(parameters: dict[str, Any], conversation: Conversation) -> dict[str, Any]:
+    """Cache marks end the tools, which people share, then the system text, and then the history."""
+    request = {"cache_control": {"type": "ephemeral"}, **parameters}
+    mark = {"cache_control": caching} if (caching := request.pop("cache_control")) else {}
+    tools = conversation.tool_list.tools if conversation.tool_list else []
+    for name, parts in (("tools", tools), ("system", conversation.system)):
+        if parts:
+            request[name] = parts if parts[-1].get("defer_loading") else [*parts[:-1], parts[-1] | mark]
+    return request | mark
 
 
 def _shared(definitions: list[dict[str, Any]]) -> ToolList:

@@ -1,15 +1,19 @@
 """Work that runs beside the thread that started it, wherever the database allows that."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
 from django.db import connections, router
 
-from kizuna_tools import threads
+from kizuna_tools import doorbell, threads
 from kizuna_tools.assistant.models import Conversation
 
 T = TypeVar("T")
+
+desks = threading.Semaphore(16)
+"""A turn holds one except while it waits, so a burst of turns cannot use up the database's connections."""
 
 
 def must_stay() -> bool:
@@ -25,6 +29,16 @@ def send(work: Callable[[], object]) -> None:
         work()
     else:
         threads.spawn(work, name="kizuna-turn")
+
+
+def wait(bell: doorbell.Bell, timeout: float | None) -> None:
+    """For a turn: give up its connection and its desk until the bell rings."""
+    threads.release_connections()
+    desks.release()
+    try:
+        bell.wait(timeout)
+    finally:
+        desks.acquire()
 
 
 def start(work: Callable[[], T], *, then: Callable[[], object]) -> Future[T]:

@@ -74,7 +74,7 @@ class Follower:
             if current is None:
                 return [self._error(_("This conversation has been deleted."), 404)]
             resting = None if waits else current
-        events, more = log.after(self.conversation_id, self.seq, upto=resting and resting.seq)
+        events, more = log.after(self.conversation_id, self.seq, upto=resting.seq if resting else None)
         if self.stay_as and self._rested and (events or not resting):
             if (status := seats.knock(self.stay_as).status_code) != 200:
                 return [self._error(_("You are no longer signed in."), status if status >= 400 else 401)]

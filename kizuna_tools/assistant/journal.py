@@ -50,6 +50,10 @@ def all_open_here() -> list["Journal"]:
         return list(_open.values())
 
 
+def is_full() -> bool:
+    return len(_open) >= conf.MAX_TURNS
+
+
 class Journal:
     conversation: Conversation
     inherited: bool
@@ -68,6 +72,7 @@ class Journal:
         self._adding = threading.Lock()
         self._events: list[Event] = []
         self._messages: list[Message] = []
+        self._fields: dict[str, Any] = {}
         self._base = self._saved = 0
 
     @classmethod
@@ -77,7 +82,7 @@ class Journal:
         with _lock:
             if conversation_id in _open:
                 return None
-            if len(_open) >= conf.MAX_TURNS and not even_if_full:
+            if is_full() and not even_if_full:
                 raise Full
             _open[conversation_id] = journal
         taken = False
@@ -95,7 +100,9 @@ class Journal:
         skipped = F("seq") + _SKIPPED_AFTER_A_DEATH
         if self.inherited and not row.filter(lease_until__lt=now).update(**lease, seq=skipped):
             return False
-        self.conversation = row.get()
+        if (conversation := row.first()) is None:
+            return False
+        self.conversation = conversation
         self._base, self.stopping = self.conversation.seq, self.conversation.stop_requested
         return True
 
@@ -116,6 +123,12 @@ class Journal:
     def remember(self, role: str, content: list[Block]) -> None:
         """Add to the model's history at the next `save`."""
         self._messages.append(Message(conversation_id=self.id, role=role, content=content, seq=self.seq))
+
+    def change(self, **fields: Any) -> None:
+        """Change the conversation at the next `save`."""
+        self._fields.update(fields)
+        for name, value in fields.items():
+            setattr(self.conversation, name, value)
 
     def since(self, seq: int) -> list[Event] | None:
         """The events after `seq`, or None if they have to be read from the database."""
@@ -144,6 +157,7 @@ class Journal:
     def save(self, **fields: Any) -> None:
         """Store the new events and messages and these fields of the conversation, all or none."""
         row = Conversation.objects.filter(pk=self.id, lease=self.lease)
+        fields = self._fields | fields
         with self.saving:
             batch = self.unsaved()
             # The write comes first: SQLite cannot wait for its lock in a transaction that has read.
@@ -155,8 +169,8 @@ class Journal:
             self._messages.clear()
             if batch:
                 self.mark_saved(batch)
-        for name, value in fields.items():
-            setattr(self.conversation, name, value)
+        self.change(**fields)
+        self._fields.clear()
         doorbell.ring(*self._topics)
 
     def close(self, last: Event | None = None, **fields: Any) -> None:

@@ -9,7 +9,7 @@ import threading
 import time
 from contextlib import ExitStack
 
-from django.db import DatabaseError, InterfaceError, connections, transaction
+from django.db import connections, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -44,7 +44,7 @@ def _run() -> None:
                 break
         try:
             _keep([journal for journal in journals if journal.shared])
-        except (DatabaseError, InterfaceError):
+        except Exception:
             logger.warning("The running turns could not be saved, and will be tried again.", exc_info=True)
             connections.close_all()
     connections.close_all()

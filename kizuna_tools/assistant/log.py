@@ -25,6 +25,8 @@ def latest(conversation: Conversation) -> int:
 
 def after(conversation_id: UUID, seq: int, *, upto: int | None = None) -> tuple[list[Event], bool]:
     """A page of events, and whether there are more."""
+    if upto is not None and upto <= seq:
+        return [], False
     rows = EventBatch.objects.filter(conversation_id=conversation_id, last__gt=seq).order_by("last")
     if upto is not None:
         rows = rows.filter(last__lte=upto)

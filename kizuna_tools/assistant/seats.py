@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from kizuna_tools.assistant.failures import TurnFailed
 from kizuna_tools.assistant.models import Conversation
 from kizuna_tools.calls.sealing import SealBroken, seal, unseal
 from kizuna_tools.calls.toolset import BoundToolset
@@ -46,12 +47,13 @@ def knock(caller: Caller) -> Any:
     return respond(caller.request("GET", caller.path))
 
 
-def retake(conversation: Conversation) -> Seat | None:
+def retake(conversation: Conversation) -> Seat:
     """The seat again, in any process, if the stored credentials still open this conversation."""
-    caller = stored_caller(conversation)
-    if caller is None or (response := knock(caller)).status_code != 200:
-        return None
+    if (caller := stored_caller(conversation)) is None:
+        raise TurnFailed("signed-out")
+    response = knock(caller)
     # Middleware may have answered in the view's place.
-    if not (context := getattr(response, "renderer_context", None)):
-        return None
+    context = getattr(response, "renderer_context", None)
+    if response.status_code != 200 or not context:
+        raise TurnFailed("broken" if response.status_code >= 500 else "signed-out")
     return Seat.of(context["view"].assistant, context["request"], conversation)

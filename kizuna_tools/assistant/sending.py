@@ -9,10 +9,10 @@ from functools import partial
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
-from kizuna_tools import doorbell
+from kizuna_tools import doorbell, threads
 from kizuna_tools.assistant import allowance, briefing, errands, history
 from kizuna_tools.assistant.history import text_block
-from kizuna_tools.assistant.journal import Journal, open_here, topic
+from kizuna_tools.assistant.journal import Journal, LeaseLost, open_here, topic
 from kizuna_tools.assistant.models import OPEN_TURN, Conversation, TurnState
 from kizuna_tools.assistant.seats import Seat
 from kizuna_tools.assistant.turn import Turn
@@ -26,16 +26,32 @@ _TITLE_CHARS = 60
 _PATIENCE_SECONDS = 3
 _TALKED_PAST = "This call did not run: the person sent a new message instead of answering."
 _GO_ON = "Your last reply was cut short. Continue from where it ended."
+# Asked the very same thing, a model tends to fail in the very same way.
+_NUDGES = {
+    "cut-off": "Your last reply reached the length limit, and no call in it ran. Go on in smaller pieces.",
+    "empty": "Your last reply was empty. Please continue.",
+}
 
 
 def prompt(seat: Seat, conversation: Conversation, text: str, prompt_id: str) -> None:
+    """A prompt that is sent again under its id starts nothing."""
     if prompt_id and prompt_id == conversation.prompt_id:
         return
+    try:
+        _prompt(seat, conversation, text, prompt_id)
+    except Refusal:
+        if not (prompt_id and Conversation.objects.filter(pk=conversation.pk, prompt_id=prompt_id).exists()):
+            raise
+
+
+def _prompt(seat: Seat, conversation: Conversation, text: str, prompt_id: str) -> None:
+    # Made before the lease is taken, since the schemas of a large toolset could outlast it.
+    briefed = {} if conversation.tool_list_id else briefing.fix(seat.assistant, seat.tools)
     with _free_turn(seat, conversation) as turn:
         row, journal = turn.conversation, turn.journal
         if prompt_id and prompt_id == row.prompt_id:
             return
-        fields = {} if row.tool_list_id else briefing.fix(seat.assistant, seat.tools)
+        fields = {} if row.tool_list_id else briefed
         if not row.title:
             fields["title"] = Truncator(" ".join(text.split())).chars(_TITLE_CHARS)[: 3 * _TITLE_CHARS]
         allowance.spend(seat.assistant, row.owner_id)
@@ -54,8 +70,9 @@ def retry(seat: Seat, conversation: Conversation) -> None:
         latest = history.latest(row)
         if latest.role == "user":
             turn.journal.add("retract", {"after": latest.seq})
-        elif not turn.step.owed:
-            turn.journal.remember("user", [text_block(_GO_ON)])
+        nudge = _NUDGES.get(row.failure.get("code"), _GO_ON if latest.role == "assistant" else "")
+        if nudge and not turn.step.owed:
+            turn.journal.remember("user", [text_block(nudge)])
         turn.begin()
 
 
@@ -94,7 +111,8 @@ def stop(conversation: Conversation) -> None:
 
 
 def delete(conversation: Conversation) -> None:
-    stop(conversation)
+    if not threads.in_transaction():  # as in admin, where the turn could not see that it is asked to stop
+        stop(conversation)
     row = Conversation.objects.filter(pk=conversation.pk)
     # A turn that is still going can write no more, and so leaves no row behind.
     row.update(lease=None, lease_until=None, state=TurnState.STOPPED, calls=[], stop_requested=False)
@@ -117,7 +135,10 @@ def _take(conversation: Conversation) -> Journal:
     for _attempt in _patiently(conversation):
         if journal := Journal.open(conversation.pk):
             return journal
-        if Conversation.objects.filter(pk=conversation.pk, state=TurnState.RUNNING).exists():
+        state = Conversation.objects.filter(pk=conversation.pk).values_list("state", flat=True).first()
+        if state is None:
+            raise LeaseLost
+        if state == TurnState.RUNNING:
             break
     raise _busy()
 

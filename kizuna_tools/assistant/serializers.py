@@ -4,6 +4,7 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from kizuna_tools.assistant import log
+from kizuna_tools.assistant.journal import open_here
 from kizuna_tools.assistant.models import Conversation, TurnState
 from kizuna_tools.calls.serializers import ToolAnswerSerializer
 
@@ -21,8 +22,8 @@ class ConversationSerializer(serializers.ModelSerializer):
         fields = ["id", "title", "state", "seq", "createdAt", "updatedAt"]
 
     def get_state(self, conversation: Conversation) -> str:
-        died = conversation.abandoned and conversation.state == TurnState.RUNNING
-        return TurnState.FAILED if died else conversation.state
+        died = conversation.abandoned and not open_here(conversation.pk)
+        return TurnState.FAILED if died and conversation.state == TurnState.RUNNING else conversation.state
 
     def get_seq(self, conversation: Conversation) -> int:
         return log.latest(conversation)

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from kizuna_tools.assistant.history import Block
 from kizuna_tools.assistant.models import Conversation
-from kizuna_tools.calls import answers, content, records
+from kizuna_tools.calls import answers, content, records, states
 from kizuna_tools.models import ToolCall
 from kizuna_tools.values.calls import Result, State
 from kizuna_tools.values.events import Event, call_event, event_for
@@ -67,6 +67,13 @@ def _detail(result: Result) -> Any:
     return result.card.id if result.card else progress and vars(progress)
 
 
+def _give_up(record: ToolCall) -> None:
+    """Spares the person the wait for `RUN_TIMEOUT`. If the call does report back, its row will say so."""
+    if record.state == State.RUNNING and not record.background:
+        reason = _("Outcome unknown: the server stopped during this call. It may have run.")
+        states.move(record, State.UNKNOWN, reason=reason)
+
+
 class Step:
     def __init__(self, conversation: Conversation) -> None:
         self._thread_id = str(conversation.pk)
@@ -106,12 +113,15 @@ class Step:
             yield Event(event.name, {**event.data, "recordId": slot.record_id}) if slot.reported else event
         self._let_go()
 
-    def recover(self) -> Iterator[Event]:
-        """Find the rows of the calls that a dead process had in hand. One without a row changed nothing."""
+    def recover(self, *, after_a_death: bool) -> Iterator[Event]:
+        """Find the rows of the calls that the last holder had in hand. One without a row changed nothing."""
         for slot in self._slots:
-            if slot.in_hand and slot.state is None and (record := self._row_of(slot)):
-                slot.record_id, slot.state = str(record.pk), State.RUNNING.value
-                yield call_event(records.result_of(record))
+            if slot.in_hand and (record := self._row_of(slot)):
+                if slot.state is None:
+                    slot.record_id, slot.state = str(record.pk), State.RUNNING.value
+                    yield call_event(records.result_of(record))
+                if after_a_death:
+                    _give_up(record)
             slot.in_hand = False
 
     def call_off(self, message: str, told: str) -> Iterator[Event]:
@@ -149,6 +159,8 @@ class Step:
                     yield slot, result
 
     def _row_of(self, slot: Slot) -> ToolCall | None:
+        if slot.record_id:
+            return records.find(slot.record_id)
         rows = ToolCall.objects.latest_state().filter(
             thread_id=self._thread_id, created_at__gte=slot.started_at
         )

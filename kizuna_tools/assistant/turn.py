@@ -8,7 +8,6 @@ from typing import Any
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
-from kizuna_tools import threads
 from kizuna_tools.assistant import briefing, errands, history, seats
 from kizuna_tools.assistant.asking import ModelReply, Question
 from kizuna_tools.assistant.calling import Calls
@@ -38,7 +37,7 @@ class Turn:
         # A death costs nothing if every call was in other hands: a person's, or a worker's.
         at_work = not self.step.open or bool(self.step.unstarted) or any(s.in_hand for s in self.step.owed)
         self._interrupted = journal.inherited and self.conversation.state == TurnState.RUNNING and at_work
-        self._show(self.step.recover())
+        self._show(self.step.recover(after_a_death=journal.inherited))
 
     def call_off(self, message: str, told: str) -> None:
         """Give the model a result for every call that it is owed, whatever became of it."""
@@ -57,8 +56,11 @@ class Turn:
     def run(self) -> bool:
         """Go as far as is possible now. True if the lease was then given back."""
         caller = self._seat.caller if self._seat else seats.stored_caller(self.conversation)
+        # Whoever woke the turn, such as a manager in admin, has a language and a time zone of their own.
+        language = caller.language if caller else translation.get_language()
+        zone = timezone.get_current_timezone() if self._seat else None
         try:
-            with translation.override(caller.language if caller else translation.get_language()):
+            with translation.override(language), timezone.override(zone):
                 self._rest(*self._outcome())
             return True
         except LeaseLost:
@@ -72,8 +74,6 @@ class Turn:
     @property
     def seat(self) -> Seat:
         self._seat = self._seat or seats.retake(self.conversation)
-        if self._seat is None:
-            raise TurnFailed("signed-out")
         return self._seat
 
     def _outcome(self) -> tuple[str, dict[str, Any]]:
@@ -119,8 +119,7 @@ class Turn:
                 self._announce_running()
             if self.step.to_json() != self.conversation.calls:
                 self._save()
-            threads.release_connections()
-            self.journal.bell.wait(_POLL_SECONDS)
+            errands.wait(self.journal.bell, _POLL_SECONDS)
 
     def _consult_model(self) -> bool:
         """Report the results and take the model's next reply. True if that ends the turn."""
@@ -134,17 +133,15 @@ class Turn:
         question = Question(assistant.get_client, self._request(), self._pass_on)
         reply = self._wait_for(question, errands.start(question.ask, then=self.journal.bell.ring))
         spent = {name: getattr(self.conversation, name) + count for name, count in question.tokens.items()}
-        try:
-            return self._keep(reply, question.said)
-        finally:
-            self._save(steps=self.conversation.steps + 1, **spent)
+        self.journal.change(steps=self.conversation.steps + 1, **spent)
+        return self._keep(reply, question.said)
 
     def _request(self) -> dict[str, Any]:
         messages = history.read(self.conversation)
         if self._paused:
             messages.append({"role": "assistant", "content": self._paused})
         chosen = self.seat.assistant.get_parameters(self.seat.tools.request)
-        return {**briefing.parameters(self.conversation), **chosen, "messages": messages}
+        return {**briefing.added_to(chosen, self.conversation), "messages": messages}
 
     def _pass_on(self, text: str) -> None:
         self.journal.add("delta", {"text": text})
@@ -154,8 +151,7 @@ class Turn:
             if self.journal.stopping:
                 question.cancel()
                 return None
-            threads.release_connections()
-            self.journal.bell.wait(None)
+            errands.wait(self.journal.bell, None)
         return future.result()
 
     def _keep(self, reply: ModelReply | None, said: str) -> bool:

@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from kizuna_tools.api.doors import DoorView
 from kizuna_tools.assistant import errands, history, log, sending
 from kizuna_tools.assistant.following import Follower
-from kizuna_tools.assistant.journal import Full
+from kizuna_tools.assistant.journal import Full, LeaseLost
 from kizuna_tools.assistant.models import Conversation, Message
 from kizuna_tools.assistant.seats import Seat
 from kizuna_tools.assistant.serializers import (
@@ -129,6 +129,9 @@ class MessagesView(FollowingView):
                 sending.prompt(seat, conversation, data["prompt"], data.get("promptId") or "")
         except Full:
             raise Refusal(503, _("The assistant is busy. Try again in a moment.")) from None
+        except LeaseLost:
+            self.get_conversation(conversation.pk)
+            raise Refusal(409, _("The conversation changed while this was sent. Try again.")) from None
         return follower
 
 

@@ -1,12 +1,13 @@
 """Carry a conversation on when something that it waits for has happened, in whichever process notices."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from uuid import UUID
 
+from kizuna_tools import threads
 from kizuna_tools.assistant import errands, keeper
-from kizuna_tools.assistant.journal import Full, Journal, open_here
+from kizuna_tools.assistant.journal import Full, Journal, is_full, open_here
 from kizuna_tools.assistant.models import OPEN_TURN, Conversation
 from kizuna_tools.assistant.seats import Seat
 from kizuna_tools.assistant.step import Step
@@ -62,9 +63,13 @@ def launching(journal: Journal, seat: Seat | None = None) -> Iterator[Turn]:
 
 
 def _run(turn: Turn) -> None:
-    if turn.run():
-        # Whoever changed a row while the lease was held has left the rest to its holder.
-        wake(turn.journal.id)
-    with suppress(KeyError):
-        while wake(_postponed.pop()):
-            pass
+    with errands.desks:
+        if turn.run():
+            # Whoever changed a row while the lease was held has left the rest to its holder.
+            wake(turn.journal.id)
+        for conversation_id in list(_postponed):
+            if is_full():
+                break
+            _postponed.discard(conversation_id)
+            wake(conversation_id)
+        threads.release_connections()

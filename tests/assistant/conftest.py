@@ -19,10 +19,8 @@ def helper(settings):
 @pytest.fixture
 def model(helper):
     """Every request that the assistant makes has to be one that the real API would take."""
-    model = ScriptedModel()
-    helper.client = model.client()
-    yield model
-    assert model.refused == []
+    with ScriptedModel().standing_in(helper) as model:
+        yield model
 
 
 @pytest.fixture

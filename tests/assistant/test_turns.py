@@ -50,7 +50,11 @@ def test_yes_saves_as_the_person_and_the_assistant_carries_on(chat, model, alice
 
 def test_a_read_a_gated_delete_and_a_read_then_no_give_three_results_in_one_message(chat, model, alice):
     note = Note.objects.create(owner=alice, text="keep")
-    calls = [tool_use("memos_list"), tool_use("memos_destroy", {"params": {"id": note.pk}}), tool_use("memos_list")]
+    calls = [
+        tool_use("memos_list"),
+        tool_use("memos_destroy", {"params": {"id": note.pk}}),
+        tool_use("memos_list"),
+    ]
     model.add(calls, "Kept.")
 
     rows = chat.say("Tidy up").rows

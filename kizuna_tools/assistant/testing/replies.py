@@ -78,14 +78,16 @@ class Reply:
     """One message. Its parts are strings, content blocks, a `Pause` or a `Failure`.
 
     Text streams a word at a time, `delay` seconds apart. The stop reason follows from the parts unless
-    it is given; None ends the stream early, without one.
+    it is given; None ends the stream early, without one. `usage` replaces the estimated token counts.
     """
 
-    def __init__(self, *parts: Any, stop_reason: str | None = "", delay: float = 0) -> None:
+    def __init__(
+        self, *parts: Any, stop_reason: str | None = "", delay: float = 0, usage: Json | None = None
+    ) -> None:
         self.parts = [text(part) if isinstance(part, str) else part for part in parts]
         calls = any(isinstance(part, dict) and part["type"] == "tool_use" for part in self.parts)
         self.stop_reason = ("tool_use" if calls else "end_turn") if stop_reason == "" else stop_reason
-        self.delay = delay
+        self.delay, self.usage = delay, usage or {}
 
     def message(self, request: Json) -> Json:
         """The whole reply. A token is counted for every four characters."""
@@ -104,7 +106,7 @@ class Reply:
             "content": content,
             "stop_reason": self.stop_reason,
             "stop_sequence": None,
-            "usage": {"input_tokens": _tokens(request), "output_tokens": _tokens(content)},
+            "usage": {"input_tokens": _tokens(request), "output_tokens": _tokens(content), **self.usage},
         }
 
     def events(self, request: Json) -> Iterator[Json]:

@@ -45,6 +45,8 @@ def faults(request: Json) -> Iterator[str]:
 def signature(thinking: str, request: Json, history: list[Json]) -> str:
     """Binds a thinking block to the system text, tools and history that it was made with."""
     turns = [(turn["role"], _unmarked(turn["content"])) for turn in _turns(history)]
+    if turns and turns[-1][0] == "assistant":  # a paused reply, which this block becomes a part of
+        turns.pop()
     bound = [
         thinking,
         _unmarked(_blocks(request.get("system", []))),

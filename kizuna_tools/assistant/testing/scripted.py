@@ -4,13 +4,16 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import anthropic
 import httpx2
 
 from kizuna_tools.assistant.testing.replies import Failure, Json, Reply
 from kizuna_tools.assistant.testing.rules import faults
+
+if TYPE_CHECKING:
+    from kizuna_tools.assistant.assistant import Assistant
 
 _Body = Generator[bytes, None, None]
 
@@ -39,8 +42,19 @@ class ScriptedModel:
     def client(self, **options: Any) -> anthropic.Anthropic:
         """The real SDK's client, answered in this process. It does not retry unless `options` say so."""
         http_client = httpx2.Client(transport=httpx2.MockTransport(self._answer_in_process), trust_env=False)
-        options = {"api_key": "stand-in", "max_retries": 0, **options}
+        options = {"api_key": "stand-in", "base_url": "http://127.0.0.1", "max_retries": 0, **options}
         return anthropic.Anthropic(http_client=http_client, **options)
+
+    @contextmanager
+    def standing_in(self, assistant: "Assistant") -> Iterator[Self]:
+        """Answer for an assistant's model during the block, which fails if a request was refused."""
+        own, assistant.client = assistant.client, self.client()
+        try:
+            yield self
+        finally:
+            assistant.client = own
+        if self.refused:
+            raise AssertionError(f"The stand-in refused a request: {'; '.join(self.refused)}")
 
     @contextmanager
     def serve(self, port: int = 0) -> Iterator[str]:
