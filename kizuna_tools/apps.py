@@ -20,8 +20,11 @@ class KizunaToolsConfig(AppConfig):
 
 def _check_project(**kwargs: Any) -> list[checks.CheckMessage]:
     from kizuna_tools.calls.checks import check_project
+    from kizuna_tools.mcp.checks import check_endpoints
 
-    return check_project()
+    found = check_project()
+    # The endpoints are read through the settings and the catalog, so those have to be sound.
+    return found if any(message.is_serious() for message in found) else [*found, *check_endpoints()]
 
 
 def _check_deployment(**kwargs: Any) -> list[checks.CheckMessage]:

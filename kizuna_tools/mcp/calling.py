@@ -18,33 +18,45 @@ class Exchange:
 
     def __init__(self, message: Message, tools: BoundToolset) -> None:
         self.message, self.tools = message, tools
-        params = message.params
-        self.call = Call(str(message.id)[:200], params["name"], params.get("arguments") or {})
+        # The call gets an id of its own, since every client counts its requests from the same start.
+        self.call = Call.of({"name": message.params["name"], "input": message.params.get("arguments")})
         self.retry = questions.retry_in(message, tools.request.user)
+        self.is_old_news = False
+        """Whether the outcome is of a call that ended before this request came."""
 
     def perform(self, emit: Emit | None = None) -> Result:
-        if self.retry:
-            result = self._answer(self.retry.record_id, self.retry.answer, emit)
-        else:
-            result = self.tools.perform(self.call, emit)
+        result = (
+            self._answer(self.retry.record_id, self.retry.answer, emit) if self.retry else self._call(emit)
+        )
         if result.state is State.APPROVED:
             # It has its yes, and lacks only the fresh credentials that this request brings.
             result = self._answer(result.record_id, Answer(approved=True), emit)
         return result
 
-    def reply(self, result: Result) -> bytes:
+    def reply(self, result: Result, *, limit: int | None = None) -> bytes:
+        """`limit` is the most bytes that the client can take."""
         if result.state is not State.NEEDS_APPROVAL:
-            return results.reply(self.message, result)
+            return results.reply(self.message, result, is_old_news=self.is_old_news, limit=limit)
         request = self.tools.request
         dismissed = self.retry and self.retry.dismissed
         question = None if dismissed else questions.ask(self.message, result, request.user)
-        return question or results.reply(self.message, result, approval_page(request, result.record_id))
+        return question or results.reply(self.message, result, page=_page(request, result.record_id))
+
+    def _call(self, emit: Emit | None) -> Result:
+        result = self.tools.perform(self.call, emit)
+        if result.state.is_settled and result.record_id:
+            self.is_old_news = result.call.id != self.call.id
+            if not self.is_old_news and self.tools.find(self.call.name).options.background:
+                # It could not be queued, and the client is being told so now.
+                repeats.handed_over(result.record_id)
+        return result
 
     def _answer(self, record_id: Any, answer: Answer, emit: Emit | None) -> Result:
         try:
             result = self.tools.answer(record_id, answer, emit)
         except answers.Conflict as conflict:
             result = conflict.result
+            self.is_old_news = result.state.is_settled
         except Refusal as refusal:
             return outcomes.refused(self.call, None, refusal)
         if result.state.is_settled:
@@ -52,8 +64,8 @@ class Exchange:
         return result
 
 
-def approval_page(request: Any, record_id: Any) -> str | None:
-    """None in a project that does not route the page."""
+def _page(request: Any, record_id: Any) -> str | None:
+    """The address of a call's approval page. None in a project that does not route it."""
     try:
         return str(request.build_absolute_uri(reverse("kizuna_tools:approval", args=[record_id])))
     except NoReverseMatch:

@@ -34,6 +34,8 @@ def _oauth_challenge(request: Request) -> str:
     # The toolkit's own challenge names the whole site, and a token for that would open the REST API too.
     path = escape_uri_path(f"{get_script_prefix()}{METADATA_PATH}{request.path_info.rstrip('/')}")
     # The description is translated, and a header has no room for most languages.
-    error = getattr(request, "oauth2_error", {}).get("error") if "HTTP_AUTHORIZATION" in request.META else None
+    error = (
+        getattr(request, "oauth2_error", {}).get("error") if "HTTP_AUTHORIZATION" in request.META else None
+    )
     url = request.build_absolute_uri(path)
     return str(build_bearer_challenge(request, error and {"error": error}, resource_metadata_url=url))

@@ -34,7 +34,9 @@ def _key_in(cursor: str | None) -> str:
     try:
         return signing.loads(cursor, salt=_CURSOR_SALT) if cursor else ""
     except signing.BadSignature:
-        raise errors.invalid_params("This cursor did not come from this server. List from the start.") from None
+        raise errors.invalid_params(
+            "This cursor did not come from this server. List from the start."
+        ) from None
 
 
 def _render(tool: Tool, request: Any, known: WeakKeyDictionary[Tool, bytes]) -> bytes:

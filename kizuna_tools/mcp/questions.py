@@ -54,7 +54,9 @@ def retry_in(message: Message, user: Any) -> Retry | None:
     try:
         record_id = signing.loads(state, salt=_binding(message, user))
     except signing.BadSignature:
-        raise errors.invalid_params("This requestState was not issued to this person for this call.") from None
+        raise errors.invalid_params(
+            "This requestState was not issued to this person for this call."
+        ) from None
     action = (message.params.get("inputResponses") or {}).get(_KEY, {}).get("action")
     # The setting also stops a question that was put before it was switched on.
     answer = None if conf.MCP_FORCE_APPROVAL_PAGE else _ANSWERS.get(str(action))

@@ -11,9 +11,11 @@ from kizuna_tools.values.calls import Result, State
 # The model reads these. Calling again is this door's one way to hear how a call ended.
 _AGAIN = "call this tool again with exactly the same input to get the result. That will not run it twice."
 _RUNNING = "Running in the background.{progress} Wait a little, then " + _AGAIN
-_ASKER = "Nothing has run yet: this call needs approval. Ask the person to open {url} and answer. Then " + _AGAIN
+_ASKER = (
+    "Nothing has run yet: this call needs approval. Ask the person to open {url} and answer. Then " + _AGAIN
+)
 _APPROVER = (
-    "Nothing has run yet: someone other than the person who asked has to approve this call, at {url} . "
+    "Nothing has run yet: someone other than the person who asked has to approve this call, at {url}\n"
     "Tell the person. Once it is answered, " + _AGAIN
 )
 _NO_PAGE = (
@@ -25,6 +27,8 @@ _STALE = (
     "Approved, but nothing has run: the tool did not accept these credentials. "
     "Ask the person to sign in again, then " + _AGAIN
 )
+_OLD_NEWS = "That is how this same call ended when it was made earlier. Nothing ran just now."
+_TOO_LARGE = {"omitted": "The body is too large for a reply that follows progress. See the text content."}
 
 _FILE = {"contentType", "filename", "size", "base64"}
 
@@ -37,7 +41,14 @@ def output_schema(body: Mapping[str, Any] | None) -> dict[str, Any] | None:
     return {"type": "object", "properties": parts, "required": ["status", "body"]}
 
 
-def reply(message: Message, result: Result, page: str | None = None) -> bytes:
+def reply(
+    message: Message,
+    result: Result,
+    *,
+    page: str | None = None,
+    is_old_news: bool = False,
+    limit: int | None = None,
+) -> bytes:
     """`page` is the address at which a waiting call can be answered."""
     text = result.content if result.state.is_settled else _next_step(result, page)
     body = result.body
@@ -45,9 +56,17 @@ def reply(message: Message, result: Result, page: str | None = None) -> bytes:
         # No view has answered. Some clients show the model only this part, so it has to say why.
         body = {"state": result.state.value, "detail": text, "recordId": result.record_id}
         body |= {"approvalUrl": page} if page else {}
-    content = [{"type": "text", "text": text}, *_attachments(result.body)]
+    texts = [{"type": "text", "text": each} for each in ([text, _OLD_NEWS] if is_old_news else [text])]
+    whole = _reply(message, result, [*texts, *_attachments(body)], body)
+    return whole if limit is None or len(whole) <= limit else _reply(message, result, texts, _TOO_LARGE)
+
+
+def _reply(message: Message, result: Result, content: list[dict[str, Any]], body: Any) -> bytes:
     structured = replies.encode({"status": result.status, "body": body})
-    return replies.reply(message, {"content": content, "isError": result.is_error}, structuredContent=structured)
+    if not replies.is_readable(structured):
+        structured = replies.encode({"status": result.status, "body": replies.encode(body).decode()})
+    shell = {"content": content, "isError": result.is_error}
+    return replies.reply(message, shell, structuredContent=structured)
 
 
 def _next_step(result: Result, page: str | None) -> str:

@@ -38,7 +38,9 @@ class MCPView(DoorView):
     @classmethod
     def as_view(cls, **initkwargs: Any) -> Any:
         if not isinstance(toolset := initkwargs.get("toolset", cls.toolset), Toolset):
-            raise ImproperlyConfigured(f'{cls.__name__} needs a toolset such as Toolset("notes"), not {toolset!r}.')
+            raise ImproperlyConfigured(
+                f'{cls.__name__} needs a toolset such as Toolset("notes"), not {toolset!r}.'
+            )
         return super().as_view(**initkwargs)
 
     def get_toolset(self) -> Toolset:
@@ -82,9 +84,10 @@ class MCPView(DoorView):
 
     def _call_tool(self, message: Message, tools: BoundToolset) -> HttpResponseBase:
         exchange, token = Exchange(message, tools), message.meta.get("progressToken")
-        if token is not None and self.request.accepts("text/event-stream"):
-            return progress.stream(exchange, token, self.request._request)
-        return _json(exchange.reply(exchange.perform()))
+        if token is None or not self.request.accepts("text/event-stream"):
+            return _json(exchange.reply(exchange.perform()))
+        watched = progress.watch(exchange, token, self.request._request)
+        return _json(watched) if isinstance(watched, bytes) else watched
 
 
 def _json(content: bytes, status: int = 200) -> HttpResponse:

@@ -1,8 +1,10 @@
 """Sign-in for MCP clients through django-oauth-toolkit."""
 
 from kizuna_tools.extras import require
-from kizuna_tools.mcp.oauth.audiences import validate_resource
 
 require("oauth2_provider", extra="oauth")
 
-__all__ = ["validate_resource"]
+from kizuna_tools.mcp.oauth.audiences import validate_resource  # noqa: E402
+from kizuna_tools.mcp.oauth.validators import Validator  # noqa: E402
+
+__all__ = ["Validator", "validate_resource"]

@@ -5,6 +5,8 @@ from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 from django.urls import Resolver404, URLResolver, get_resolver, get_script_prefix, get_urlconf
+from django.utils import translation
+from oauth2_provider.oauth2_validators import validate_resource_as_url_prefix as is_under
 
 from kizuna_tools.values.context import Door, Source, current_context
 
@@ -18,17 +20,22 @@ def validate_resource(request_uri: str, audiences: Iterable[str]) -> bool:
     return any(_allows(audience, request_uri) for audience in audiences)
 
 
-def _allows(audience: str, request_uri: str) -> bool:
-    # The toolkit reads this setting while its models are loading.
-    from oauth2_provider.oauth2_validators import validate_resource_as_url_prefix as is_under
+def is_through_mcp(request_uri: str) -> bool:
+    """Whether a request is to an MCP endpoint, or is a tool call that came through one."""
+    return _in_call() or _is_endpoint(request_uri)
 
-    path = _path_in_site(audience)
-    if not _is_endpoint(get_resolver(get_urlconf()), path):
+
+def _allows(audience: str, request_uri: str) -> bool:
+    if not _is_endpoint(audience):
         return bool(is_under(request_uri, [audience]))
-    context = current_context.get()
-    in_call = context is not None and context.source is Source.MCP
     origin = urlsplit(audience)._replace(path="", query="").geturl()
-    return bool(is_under(request_uri, [origin])) and (in_call or _path_in_site(request_uri) == path)
+    here = _in_call() or _path_in_site(request_uri) == _path_in_site(audience)
+    return here and bool(is_under(request_uri, [origin]))
+
+
+def _in_call() -> bool:
+    context = current_context.get()
+    return context is not None and context.source is Source.MCP
 
 
 def _path_in_site(url: str) -> str:
@@ -36,13 +43,19 @@ def _path_in_site(url: str) -> str:
     return unquote(urlsplit(url).path).removeprefix(get_script_prefix().rstrip("/")).rstrip("/")
 
 
+def _is_endpoint(url: str) -> bool:
+    path = _path_in_site(url)
+    language = translation.get_language_from_path(path) or translation.get_language()
+    return _leads_to_endpoint(get_resolver(get_urlconf()), path, language)
+
+
 @lru_cache(maxsize=256)
-def _is_endpoint(resolver: URLResolver, path: str) -> bool:
-    for spelling in (path, f"{path}/"):
-        try:
-            view = getattr(resolver.resolve(spelling).func, "view_class", None)
-        except Resolver404:
-            continue
-        if getattr(view, "door", None) is Door.MCP:
-            return True
-    return False
+def _leads_to_endpoint(resolver: URLResolver, path: str, language: str | None) -> bool:
+    views = []
+    with translation.override(language):
+        for spelling in (path, f"{path}/"):
+            try:
+                views.append(getattr(resolver.resolve(spelling).func, "view_class", None))
+            except Resolver404:
+                continue
+    return any(getattr(view, "door", None) is Door.MCP for view in views)

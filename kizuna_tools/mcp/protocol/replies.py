@@ -7,6 +7,7 @@ import mcp_types
 from drf_spectacular.settings import spectacular_settings
 from mcp_types import methods
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
+from pydantic_core import from_json
 from rest_framework.utils.encoders import JSONEncoder
 
 from kizuna_tools.conf import conf
@@ -15,12 +16,25 @@ from kizuna_tools.mcp.protocol.messages import Message
 # Every older version drops these. What a person is offered is theirs alone, and a deploy soon shows.
 _MODERN_DEFAULTS = {"resultType": "complete", "cacheScope": "private", "ttlMs": 60_000}
 
+_SAFE_DEPTH = 190
+
 _dump = JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def encode(data: Any) -> bytes:
     # Escaping a lone surrogate would make the official client drop the whole reply.
     return _dump(data).encode(errors="replace")
+
+
+def is_readable(member: bytes) -> bool:
+    """Whether the official client can parse a member of a result. It gives up on JSON that is very deep."""
+    if member.count(b"{") + member.count(b"[") < _SAFE_DEPTH:
+        return True
+    try:
+        from_json(b"[[%b]]" % member)
+    except ValueError:
+        return False
+    return True
 
 
 def reply(message: Message, result: Mapping[str, Any], **rendered: bytes) -> bytes:

@@ -1,0 +1,54 @@
+"""What makes it safe to let any MCP client register itself."""
+
+from typing import Any
+
+from oauth2_provider.oauth2_validators import OAuth2Validator
+
+from kizuna_tools.mcp.oauth.audiences import is_through_mcp
+
+
+class Validator(OAuth2Validator):  # type: ignore[misc]
+    """For the toolkit's `OAUTH2_VALIDATOR_CLASS` setting.
+
+    A client that a stranger registered chooses its own grant type, and whether to name a resource. This holds
+    it to the authorization code flow, and its tokens to MCP. Other applications are left as they are.
+    """
+
+    def validate_bearer_token(self, token: str, scopes: Any, request: Any) -> bool:
+        if not super().validate_bearer_token(token, scopes, request):
+            return False
+        if is_through_mcp(request.uri):
+            # The toolkit does not ask whether a token's person is still active.
+            allowed = request.user.is_active if request.user else not _is_a_stranger(request.client)
+        else:
+            allowed = not _is_a_stranger(request.client)
+        if not allowed:
+            request.oauth2_error = {"error": "invalid_token"}
+        return bool(allowed)
+
+    def validate_response_type(
+        self, client_id: str, response_type: str, client: Any, *args: Any, **kwargs: Any
+    ) -> bool:
+        if _is_a_stranger(client) and response_type != "code":
+            return False
+        return bool(super().validate_response_type(client_id, response_type, client, *args, **kwargs))
+
+    def validate_grant_type(
+        self, client_id: str, grant_type: str, client: Any, *args: Any, **kwargs: Any
+    ) -> bool:
+        if _is_a_stranger(client) and grant_type not in ("authorization_code", "refresh_token"):
+            return False
+        return bool(super().validate_grant_type(client_id, grant_type, client, *args, **kwargs))
+
+    def validate_user(self, username: str, password: str, client: Any, *args: Any, **kwargs: Any) -> bool:
+        # The password is judged before the grant type, and the two errors would tell a right guess.
+        if _is_a_stranger(client):
+            return False
+        return bool(super().validate_user(username, password, client, *args, **kwargs))
+
+
+def _is_a_stranger(client: Any) -> bool:
+    """Whether an application registered itself, with nobody signed in to vouch for it."""
+    if client is None or client.user_id is not None:
+        return False
+    return bool(client.registration_source != client.RegistrationSource.MANUAL)
