@@ -23,7 +23,8 @@ class Site:
         name, token = uuid4().hex, secrets.token_hex(20)
         [(pk,)] = self.stack.sql(
             "INSERT INTO auth_user (username, password, first_name, last_name, email, is_superuser, is_staff,"
-            " is_active, date_joined) VALUES (%s, '', '', '', '', %s, false, true, CURRENT_TIMESTAMP) RETURNING id",
+            " is_active, date_joined) VALUES (%s, '', '', '', '', %s, false, true, CURRENT_TIMESTAMP)"
+            " RETURNING id",
             name,
             superuser,
         )
