@@ -88,6 +88,7 @@ OAUTH2_PROVIDER = {
     "SCOPES": {"read": "See your notes and your workspace", "write": "Make changes as you"},
     "DCR_ENABLED": True,
     "DCR_REGISTRATION_PERMISSION_CLASSES": ["oauth2_provider.dcr.AllowAllDCRPermission"],
+    "OAUTH2_VALIDATOR_CLASS": "kizuna_tools.mcp.oauth.Validator",
     "RESOURCE_SERVER_TOKEN_RESOURCE_VALIDATOR": "kizuna_tools.mcp.oauth.validate_resource",
     "OAUTH2_TOKEN_ENDPOINT_AUTH_METHODS_SUPPORTED": ["none", "client_secret_basic", "client_secret_post"],
     "ALLOWED_REDIRECT_URI_SCHEMES": ["http", "https", "cursor"],
