@@ -50,7 +50,7 @@ class ToolCall(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
     state = models.CharField(_("state"), max_length=20, choices=STATES)
     revision = models.PositiveIntegerField(default=0)
-    waiting = models.BooleanField(default=False)  # follows `state`, so that an index can sort by it
+    waiting = models.BooleanField(default=False)  # follows `state`
 
     # What was asked
     user = models.ForeignKey(
@@ -83,7 +83,12 @@ class ToolCall(models.Model):
 
     # The answer
     answered_by = models.ForeignKey(
-        settings.AUTH_USER_MODEL, models.SET_NULL, verbose_name=_("answered by"), null=True, related_name="+"
+        settings.AUTH_USER_MODEL,
+        models.SET_NULL,
+        verbose_name=_("answered by"),
+        null=True,
+        related_name="+",
+        db_index=False,
     )
     answered_through = models.CharField(_("answered through"), max_length=20, choices=DOORS, blank=True)
     note = LenientTextField(_("note"), blank=True)
@@ -110,12 +115,15 @@ class ToolCall(models.Model):
         default_permissions = ["view"]
         permissions = [("answer_toolcall", "Can answer a tool call for the person who asked")]
         indexes = [
-            models.Index(fields=["-created_at"], name="kizuna_call_newest"),
-            models.Index(fields=["user", "-created_at"], name="kizuna_call_person"),
+            models.Index(fields=["-created_at", "-id"], name="kizuna_call_newest"),
+            models.Index(fields=["user", "-created_at", "-id"], name="kizuna_call_person"),
             models.Index(fields=["user", "updated_at"], name="kizuna_call_changes"),
-            models.Index(fields=["key", "-created_at"], name="kizuna_call_tool"),
+            models.Index(fields=["key", "-created_at", "-id"], name="kizuna_call_tool"),
+            models.Index(fields=["state", "-created_at", "-id"], name="kizuna_call_state"),
+            models.Index(fields=["door", "-created_at", "-id"], name="kizuna_call_door"),
             models.Index(fields=["state", "expires_at"], name="kizuna_call_deadline"),
-            models.Index(fields=["gated", "-waiting", "-created_at"], name="kizuna_call_queue"),
+            models.Index(fields=["user", "gated", "-created_at", "-id"], name="kizuna_call_asked"),
+            models.Index(fields=["answered_by", "gated", "-created_at", "-id"], name="kizuna_call_answered"),
         ]
 
     def __str__(self) -> str:

@@ -130,6 +130,7 @@ class Migration(migrations.Migration):
                 (
                     "answered_by",
                     models.ForeignKey(
+                        db_index=False,
                         null=True,
                         on_delete=django.db.models.deletion.SET_NULL,
                         related_name="+",
@@ -171,11 +172,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="toolcall",
-            index=models.Index(fields=["-created_at"], name="kizuna_call_newest"),
+            index=models.Index(fields=["-created_at", "-id"], name="kizuna_call_newest"),
         ),
         migrations.AddIndex(
             model_name="toolcall",
-            index=models.Index(fields=["user", "-created_at"], name="kizuna_call_person"),
+            index=models.Index(fields=["user", "-created_at", "-id"], name="kizuna_call_person"),
         ),
         migrations.AddIndex(
             model_name="toolcall",
@@ -183,7 +184,15 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="toolcall",
-            index=models.Index(fields=["key", "-created_at"], name="kizuna_call_tool"),
+            index=models.Index(fields=["key", "-created_at", "-id"], name="kizuna_call_tool"),
+        ),
+        migrations.AddIndex(
+            model_name="toolcall",
+            index=models.Index(fields=["state", "-created_at", "-id"], name="kizuna_call_state"),
+        ),
+        migrations.AddIndex(
+            model_name="toolcall",
+            index=models.Index(fields=["door", "-created_at", "-id"], name="kizuna_call_door"),
         ),
         migrations.AddIndex(
             model_name="toolcall",
@@ -191,6 +200,12 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="toolcall",
-            index=models.Index(fields=["gated", "-waiting", "-created_at"], name="kizuna_call_queue"),
+            index=models.Index(fields=["user", "gated", "-created_at", "-id"], name="kizuna_call_asked"),
+        ),
+        migrations.AddIndex(
+            model_name="toolcall",
+            index=models.Index(
+                fields=["answered_by", "gated", "-created_at", "-id"], name="kizuna_call_answered"
+            ),
         ),
     ]

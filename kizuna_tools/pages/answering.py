@@ -11,7 +11,7 @@ from kizuna_tools.calls.serializers import MAX_NOTE_CHARS
 from kizuna_tools.calls.starting import Asker
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.models import ToolCall
-from kizuna_tools.pages.editing import Slot, slots_in, with_values
+from kizuna_tools.pages.editing import Slot, slots_in, with_newlines, with_values
 from kizuna_tools.pages.rows import Row
 from kizuna_tools.pages.text import readable
 from kizuna_tools.values.calls import Answer, State
@@ -26,7 +26,7 @@ class NoteField(forms.CharField):
 
     def to_python(self, value: Any) -> Any:
         # A browser counts a line break as one character, and sends two.
-        return super().to_python(value and value.replace("\r\n", "\n"))
+        return super().to_python(value and with_newlines(value))
 
 
 class AnswerForm(forms.Form):
@@ -51,7 +51,8 @@ class AnswerForm(forms.Form):
 
     @property
     def is_edited(self) -> bool:
-        return self.is_bound and any(self.data[name] != slot.text for name, slot in self._slots.items())
+        slots = self._slots.items() if self.is_bound else ()
+        return any(with_newlines(self.data[name]) != slot.text for name, slot in slots)
 
     def submit(self, door: Door) -> bool:
         """Give the answer that was posted, if any. If it is not taken, the form's errors say why."""

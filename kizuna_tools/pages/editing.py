@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -36,42 +35,45 @@ class Slot:
 
     @property
     def text(self) -> str:
-        return _text(self.value)
+        return "" if self.value == HIDDEN else text_of(self.value)
 
     def field(self) -> forms.Field:
         help_text = str(self.schema.get("description", ""))
         if self.is_json:
             help_text = _("Written as JSON.")
-        if holds_hidden(self.value):
+        if self.value == HIDDEN:
+            help_text = _("This value is hidden. Leave the field empty to keep it.")
+        elif holds_hidden(self.value):
             help_text = _("Leave “%(hidden)s” as it is to keep the value.") % {"hidden": HIDDEN}
-        options: dict[str, Any] = {"label": self._label(), "widget": self._widget(), "initial": self.text}
-        return forms.CharField(**options, help_text=help_text, required=False, strip=False)
+        return forms.CharField(
+            label=label_for(self.path, self.schema),
+            widget=self._widget(),
+            initial=self.text,
+            help_text=help_text,
+            required=False,
+            strip=False,
+        )
 
     def read(self, typed: str) -> Any:
         """Text that is as it was shown gives the value as it was, whatever a browser did to line breaks."""
-        typed = _with_newlines(typed)
+        typed = with_newlines(typed)
         if typed == self.text:
             return self.value
         if self.is_json:
             return parse_json(typed)
-        if chosen := [choice for choice in self.schema.get("enum", ()) if _text(choice) == typed]:
+        if chosen := [choice for choice in self.schema.get("enum", ()) if text_of(choice) == typed]:
             return chosen[0]
         if isinstance(self.value, bool | int | float):
-            # Whatever is not a number stays text, for the view to judge.
-            with suppress(forms.ValidationError):
-                return parse_json(typed.strip() or "null")
+            return parse_json(typed.strip() or "null", or_text=True)
         return typed
 
-    def _label(self) -> str:
-        names = self.path[1:] if len(self.path) > 1 and self.path[0] in _PARTS else self.path
-        words = [capfirst(camel_case_to_spaces(name).replace("_", " ")) for name in names] or [_("Input")]
-        return readable(" › ".join([*words[:-1], str(self.schema.get("title") or words[-1])]))
-
     def _widget(self) -> forms.Widget:
+        if self.value == HIDDEN:
+            return forms.PasswordInput({"autocomplete": "new-password"})
         if isinstance(self.value, bool):
             return forms.Select(choices=[("true", _("Yes")), ("false", _("No"))])
-        if "enum" in self.schema and not self.is_json and self.value != HIDDEN and "\n" not in self.text:
-            choices = dict.fromkeys([*map(_text, self.schema["enum"]), self.text])
+        if "enum" in self.schema and not self.is_json and "\n" not in self.text:
+            choices = dict.fromkeys([*map(text_of, self.schema["enum"]), self.text])
             return forms.Select(choices=[(text, text or _("(empty)")) for text in choices])
         if self.is_json or "\n" in self.text or len(self.text) > 80:
             rows = min(self.text.count("\n") + 2 + len(self.text) // 200, 14)
@@ -98,10 +100,19 @@ def with_values(input: Any, values: list[tuple[Slot, Any]]) -> Any:
     return edited[""]
 
 
-def parse_json(text: str) -> Any:
+def label_for(path: tuple[str, ...], schema: Mapping[str, Any]) -> str:
+    names = path[1:] if len(path) > 1 and path[0] in _PARTS else path
+    words = [capfirst(camel_case_to_spaces(name).replace("_", " ")) for name in names] or [_("Input")]
+    return readable(" › ".join([*words[:-1], str(schema.get("title") or words[-1])]))
+
+
+def parse_json(text: str, *, or_text: bool = False) -> Any:
+    """With `or_text`, what is not JSON stays text, for the view to judge."""
     try:
         return json.loads(text)
     except ValueError as error:
+        if or_text:
+            return text
         raise forms.ValidationError(_("This is not valid JSON: %(error)s") % {"error": error}) from None
     except RecursionError:
         raise forms.ValidationError(_("This JSON is nested too deeply.")) from None
@@ -116,11 +127,11 @@ def _slots(path: tuple[str, ...], value: Any, schema: Any) -> Iterator[Slot]:
         yield Slot(path, value, schema)
 
 
-def _text(value: Any) -> str:
+def text_of(value: Any) -> str:
     if value is None:
         return ""
-    return _with_newlines(readable(value)) if isinstance(value, str) else as_json(value)
+    return with_newlines(readable(value)) if isinstance(value, str) else as_json(value)
 
 
-def _with_newlines(text: str) -> str:
+def with_newlines(text: str) -> str:
     return re.sub(r"\r\n?", "\n", text)

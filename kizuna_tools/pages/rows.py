@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from kizuna_tools.models import STATES, ToolCall
 from kizuna_tools.pages.text import Moment, elapsed, moment, readable
-from kizuna_tools.values.calls import WAITING_STATES, State
+from kizuna_tools.values.calls import OPEN_STATES, WAITING_STATES, State
 
 COLUMNS = (
     *("state", "user", "key", "title", "door", "gated", "approvers", "confirm", "status", "answered_by"),
@@ -37,6 +37,11 @@ def in_state(state: State) -> Q:
     return Q(state=state) | (lapsing[state] & Q(expires_at__lte=now)) if state in lapsing else Q(state=state)
 
 
+def stored_as(state: State) -> tuple[State, ...]:
+    """The states that the rows of `in_state` may have in the database."""
+    return {State.UNKNOWN: (state, State.RUNNING), State.EXPIRED: (state, *OPEN_STATES)}.get(state, (state,))
+
+
 @dataclass(frozen=True)
 class Row:
     id: str
@@ -48,7 +53,7 @@ class Row:
     status: int | None
     is_own: bool
     waits_for_viewer: bool
-    """Meaningful only for a row out of `access.visible`."""
+    """Meaningful only for a row out of `queue_of`."""
     asked_by: str
     asked_through: str
     asked: Moment
@@ -69,7 +74,8 @@ class Row:
             state_label=str(dict(STATES)[state]),
             status=record.status,
             is_own=is_own,
-            waits_for_viewer=state is State.NEEDS_APPROVAL and not (is_own and record.approvers),
+            waits_for_viewer=(state is State.NEEDS_APPROVAL and not (is_own and record.approvers))
+            or (state is State.APPROVED and is_own),
             asked_by=_name(record.user, _("a deleted account") if record.gated else _("no account")),
             asked_through=record.get_door_display(),
             asked=Moment(record.created_at),
@@ -83,7 +89,7 @@ class Row:
     def section(self) -> str:
         if self.waits_for_viewer:
             return _("Waiting for you")
-        return _("Still open") if self.state.is_waiting else _("Earlier")
+        return _("Still waiting") if self.state.is_waiting else _("Earlier")
 
 
 def _name(user: Any, otherwise: str) -> str:

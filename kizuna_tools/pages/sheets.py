@@ -46,6 +46,7 @@ class Sheet(Row):
     edited_input: str
     note: str
     answered_through: str
+    thread_id: str
     waited: str
     started: Moment | None
     ended: Moment | None
@@ -71,6 +72,7 @@ class Sheet(Row):
             edited_input="" if record.edited_input is None else as_json(record.edited_input),
             note=readable(record.note),
             answered_through=record.get_answered_through_display(),
+            thread_id=record.thread_id,
             waited=elapsed(record.created_at, record.answered_at),
             started=moment(record.started_at),
             ended=moment(record.ended_at),
@@ -115,4 +117,6 @@ def _unanswered(row: Row, rights: access.Rights) -> str:
         return _("Nothing has run yet. If you approve, it runs once, as you.")
     if rights.approve:
         return _("Nothing has run yet. If you approve, it runs once, as %(name)s.")
-    return _("Nothing has run yet. Someone else has to approve it.")
+    if row.is_own:
+        return _("Nothing has run yet. Someone else has to approve it.")
+    return _("Nothing has run yet.")

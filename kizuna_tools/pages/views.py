@@ -2,7 +2,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django.contrib.auth.decorators import login_required
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.clickjacking import xframe_options_deny
@@ -12,7 +12,8 @@ from django.views.decorators.http import require_http_methods, require_safe
 from kizuna_tools.api.doors import non_atomic
 from kizuna_tools.calls import access
 from kizuna_tools.pages.answering import AnswerForm
-from kizuna_tools.pages.lists import Window, approvals_of, waiting_first
+from kizuna_tools.pages.lists import Page
+from kizuna_tools.pages.queue import queue_of
 from kizuna_tools.pages.rows import Row
 from kizuna_tools.pages.sheets import Sheet
 from kizuna_tools.values.context import Door
@@ -29,13 +30,9 @@ def _page(view: Callable[..., HttpResponse]) -> Any:
 @_page
 @require_safe
 def approvals(request: HttpRequest, **kwargs: Any) -> HttpResponse:
-    sections = waiting_first(approvals_of(request), request.user)
-    try:
-        window = Window.over(sections, int(request.GET.get("page", 1)), PAGE_SIZE)
-    except ValueError:
-        raise Http404 from None
-    rows = [Row.of(record, request.user) for record in window.records]
-    context = {"rows": rows, "pages": window.pages, "username": request.user.get_username()}
+    page = Page.of(queue_of(request), request.GET.get("after", ""), PAGE_SIZE)
+    rows = [Row.of(record, request.user) for record in page.records]
+    context = {"rows": rows, "page": page, "username": request.user.get_username()}
     return render(request, "kizuna_tools/approvals/list.html", context)
 
 

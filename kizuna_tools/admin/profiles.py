@@ -1,0 +1,178 @@
+"""A tool as the inventory describes it."""
+
+import json
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.utils import timezone
+from django.utils.timesince import timesince
+from django.utils.translation import gettext as _
+from rest_framework import permissions
+from rest_framework.authentication import SessionAuthentication
+from rest_framework.request import Request
+from rest_framework.views import APIView
+
+from kizuna_tools.admin.usage import Usage
+from kizuna_tools.calls.access import ANSWER_PERMISSION
+from kizuna_tools.catalog.checks.schemas import MAX_DEFINITION_BYTES
+from kizuna_tools.catalog.schemas.inputs import Input
+from kizuna_tools.catalog.schemas.outputs import Output
+from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.conf import conf
+from kizuna_tools.pages.text import as_json
+from kizuna_tools.targets.app import AppTarget
+from kizuna_tools.targets.client import ClientTarget
+from kizuna_tools.targets.url import UrlTarget
+
+
+def route_of(tool: Tool) -> tuple[str, str]:
+    """The method and the address. Of an outside URL only the origin shows, since its path may be a secret."""
+    match target := tool.target:
+        case None:
+            return tool.route.method, tool.path or ""
+        case UrlTarget():
+            return target.method, "{0.scheme}://{0.netloc}/…".format(urlsplit(target.url))
+        case AppTarget():
+            return target.method, f"{target.component or ''} {target.path}".strip()
+        case ClientTarget():
+            return _("Browser"), target.name
+    return "", type(target).__name__
+
+
+def view_of(tool: Tool) -> str:
+    return type(tool.target).__name__ if tool.target else f"{_dotted(tool.route.view)}.{tool.route.action}"
+
+
+@dataclass(frozen=True)
+class Profile:
+    tool: Tool
+    request: Any
+    usage: Usage
+
+    @property
+    def route(self) -> tuple[str, str]:
+        return route_of(self.tool)
+
+    @property
+    def view(self) -> str:
+        return view_of(self.tool)
+
+    @cached_property
+    def authenticators(self) -> list[Any] | None:
+        return self._ask(lambda view: view.get_authenticators())
+
+    @property
+    def authentication(self) -> list[str] | None:
+        return _names(self.authenticators)
+
+    @property
+    def takes_session(self) -> bool:
+        """Whether admin's session will do, as far as can be told."""
+        known = self.authenticators
+        return not known or any(isinstance(each, SessionAuthentication) for each in known)
+
+    @cached_property
+    def permissions(self) -> list[str] | None:
+        """None if the view cannot say without a real request."""
+        return _names(self._ask(lambda view: view.get_permissions()))
+
+    @property
+    def permissions_vary(self) -> bool:
+        return self.tool.route.view.get_permissions is not APIView.get_permissions
+
+    @cached_property
+    def throttles(self) -> list[str] | None:
+        return _names(self._ask(lambda view: view.get_throttles()))
+
+    # A template would call a rule if it read one from the options.
+
+    @property
+    def needs_approval(self) -> bool:
+        return bool(self.tool.options.needs_approval)
+
+    @property
+    def needs_approver(self) -> bool:
+        return bool(self.tool.options.approvers)
+
+    @property
+    def approval_rule(self) -> str:
+        rule = self.tool.options.needs_approval
+        return _dotted(rule) if callable(rule) else ""
+
+    @property
+    def approvers(self) -> str:
+        """The permission or the rule that lets a person answer someone else's call."""
+        approvers = self.tool.options.approvers or ANSWER_PERMISSION
+        return _dotted(approvers) if callable(approvers) else approvers
+
+    @property
+    def expires_in(self) -> str:
+        lasts, now = self.tool.options.expires_in or conf.EXPIRES_IN, timezone.now()
+        seconds = lasts.total_seconds()
+        return _("%(count)d s") % {"count": seconds} if seconds < 60 else timesince(now - lasts, now)
+
+    @property
+    def is_recorded(self) -> bool:
+        options = self.tool.options
+        return bool(self.tool.writes or options.needs_approval or options.background or conf.RECORD_READS)
+
+    @cached_property
+    def size(self) -> int:
+        """The bytes that a model reads of it on every turn."""
+        return len(json.dumps([self.tool.description, self.tool.input_schema], separators=(",", ":")))
+
+    @property
+    def is_large(self) -> bool:
+        return self.size > MAX_DEFINITION_BYTES
+
+    @cached_property
+    def schemas(self) -> list[dict[str, Any]]:
+        sides: dict[str, Input | Output] = {
+            _("Input schema"): self.tool.input(self.request),
+            _("Output schema"): self.tool.output(self.request),
+        }
+        return [
+            {
+                "title": title,
+                "text": side.schema and as_json(side.schema),
+                "error": side.error and repr(side.error),
+            }
+            for title, side in sides.items()
+        ]
+
+    def _ask(self, question: Callable[[Any], Any]) -> list[Any] | None:
+        """Ask the view, as it is set up for this action and this person, without running anything."""
+        route, plain = self.tool.route, copy(self.request)
+        plain.method = route.method
+        try:
+            view = route.instantiate()
+            view.args, view.kwargs, view.action, view.request = (), {}, route.action, Request(plain)
+            view.request.user, view.request.auth = self.request.user, None
+            return list(question(view))
+        except Exception:
+            return None
+
+
+def _names(checks: list[Any] | None) -> list[str] | None:
+    return None if checks is None else [_name(check) for check in checks]
+
+
+def _name(check: Any, nested: bool = False) -> str:
+    if isinstance(check, permissions.NOT):
+        return f"~{_name(check.op1, True)}"
+    if isinstance(check, permissions.AND | permissions.OR):
+        sign = "&" if isinstance(check, permissions.AND) else "|"
+        joined = f"{_name(check.op1, True)} {sign} {_name(check.op2, True)}"
+        return f"({joined})" if nested else joined
+    return type(check).__name__
+
+
+def _dotted(named: Any) -> str:
+    """Never a `repr`, which for a partial would show its arguments."""
+    named = getattr(named, "func", named)
+    named = named if hasattr(named, "__name__") else type(named)
+    return f"{named.__module__}.{named.__name__}"
