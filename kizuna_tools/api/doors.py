@@ -16,6 +16,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from kizuna_tools.api.openapi import DoorSchema
 from kizuna_tools.conf import conf
 from kizuna_tools.values.problems import Refusal
 
@@ -51,6 +52,7 @@ class DoorView(APIView):
     parser_classes: Any = [DoorParser]
     renderer_classes: Any = [DoorRenderer]
     versioning_class: Any = None
+    schema: Any = DoorSchema()
 
     @classmethod
     def as_view(cls, **initkwargs: Any) -> Any:

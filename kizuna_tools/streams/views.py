@@ -15,6 +15,7 @@ from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
 from kizuna_tools.streams.checking import Framer
 from kizuna_tools.streams.feeds import Events, Feed
+from kizuna_tools.streams.openapi import StreamSchema
 from kizuna_tools.streams.responses import EventStreamResponse
 from kizuna_tools.values.context import Door
 from kizuna_tools.values.problems import Refusal
@@ -34,6 +35,7 @@ class ToolStreamView(DoorView):
     door = Door.STREAM
     parser_classes = [DoorParser, FormParser, MultiPartParser]
     versioning_class = APIView.versioning_class
+    schema: Any = StreamSchema()
 
     def stream(self, data: Any, tools: BoundToolset) -> Events:
         raise NotImplementedError(f"{type(self).__name__} needs a stream(self, data, tools) method.")

@@ -1,5 +1,6 @@
 """Write JSON Schema 2020-12 into a project's document, in whichever OpenAPI version it has."""
 
+from itertools import chain, count
 from typing import Any
 
 from drf_spectacular.plumbing import ComponentRegistry, ResolvedComponent
@@ -40,9 +41,16 @@ def noted(schema: Schema, description: str) -> Schema:
 
 
 def register(registry: ComponentRegistry, name: str, schema: Schema) -> Schema:
-    """Add a component, and return a reference to it."""
-    component = ResolvedComponent(name, ResolvedComponent.SCHEMA, shielded(in_dialect(schema)), object=name)
-    registry.register_on_missing(component)
+    """Add a component, and return a reference to it. A name that means something else gets a number."""
+    schema = shielded(in_dialect(schema))
+    for free in chain([name], (f"{name}{number}" for number in count(2))):
+        component = ResolvedComponent(free, ResolvedComponent.SCHEMA, schema, object=free)
+        try:
+            if registry[component].schema == schema:
+                break
+        except KeyError:
+            registry.register(component)
+            break
     return dict(component.ref)
 
 

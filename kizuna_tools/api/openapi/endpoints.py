@@ -29,7 +29,7 @@ PROGRESS = {"message": TEXT, "fraction": noted(nullable({"type": "number"}), "Fr
 RICH = {"markdown": TEXT, "embedUrl": noted(TEXT, "For a sandboxed iframe. It wins over `markdown`.")}
 
 _STATE = choice(*(state.value for state in State))
-_MOMENT = {"type": "string", "format": "date-time"}
+MOMENT = {"type": "string", "format": "date-time"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Endpoint:
     responses: Callable[[Register], dict[Any, Any]]
     request: Any = None
     query: dict[str, Schema] = field(default_factory=dict)
+    description: str = ""
+    """In place of the view's docstring."""
 
 
 def endpoint_for(view: Any) -> Endpoint | None:
@@ -56,6 +58,11 @@ def preview(register: Register) -> Schema:
     change = register("KizunaToolChange", record({"label": TEXT, "value": TEXT, "old": old}))
     fields = {"subject": noted(TEXT, "The object that the call acts on."), "fields": array(change)}
     return register("KizunaToolPreview", record(fields, description="What a call will do, in plain words."))
+
+
+def page(item: Schema) -> Schema:
+    link = noted(nullable(TEXT), "A URL, whose `cursor` parameter asks for that page.")
+    return record({"next": link, "previous": link, "results": array(item)})
 
 
 def problem(register: Register, status: int, description: str) -> dict[Any, Any]:
@@ -91,8 +98,7 @@ def _run(register: Register) -> dict[Any, Any]:
 
 
 def _calls(register: Register) -> dict[Any, Any]:
-    page = {"next": nullable(TEXT), "previous": nullable(TEXT), "results": array(_call(register))}
-    return {200: register("KizunaCallPage", record(page))}
+    return {200: register("KizunaCallPage", page(_call(register)))}
 
 
 def _one(register: Register) -> dict[Any, Any]:
@@ -134,8 +140,8 @@ def _call(register: Register) -> Schema:
         "card": nullable(card(register)),
         "progress": nullable(record(PROGRESS)),
         "message": TEXT,
-        "createdAt": _MOMENT,
-        "expiresAt": nullable(_MOMENT),
+        "createdAt": MOMENT,
+        "expiresAt": nullable(MOMENT),
         "detail": noted(TEXT, "Why an answer came too late."),
     }
-    return register("KizunaCall", record(always, sometimes, description="Where a call stands."))
+    return register("KizunaCallStatus", record(always, sometimes, description="Where a call stands."))

@@ -60,4 +60,4 @@ def tool_events(register: Register) -> dict[str, Schema]:
 def last_events(register: Register) -> dict[str, Schema]:
     error = record({"message": TEXT, "status": INTEGER}, {"body": {}}, description="The stream broke.")
     done = record({}, description="The work has finished, or has to wait for a person.")
-    return {"error": register("KizunaError", error), "done": register("KizunaDone", done)}
+    return {"error": register("KizunaErrorData", error), "done": register("KizunaDoneData", done)}

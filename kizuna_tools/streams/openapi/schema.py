@@ -7,6 +7,7 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
 from kizuna_tools.api.openapi.components import INTEGER, OBJECT, Schema, choice, noted, record, register
 from kizuna_tools.api.openapi.doors import DoorSchema
+from kizuna_tools.api.openapi.endpoints import Register
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.streams.openapi import events
 from kizuna_tools.streams.openapi.tools import component_name, tool_unions
@@ -35,13 +36,20 @@ class StreamSchema(DoorSchema):
             toolset = self.view.toolset
         return tuple(toolset.tools)
 
-    def _union(self) -> Schema:
-        add = partial(register, self.registry)
-        stem = component_name(self.get_client_name())
+    def get_stream_name(self) -> str:
+        """What the union is named after. Streams with the same name and events share one."""
+        return self.get_client_name()
+
+    def get_events(self, add: Register) -> dict[str, Schema]:
+        """The data of every event that is not a tool's."""
         last = events.last_events(add)
         own = {name: self._data(serializer, last.get(name)) for name, serializer in self.view.events.items()}
-        data = {**own, **tool_unions(add, stem, self.get_tools())}
-        data |= {name: schema for name, schema in last.items() if name not in own}
+        return own | {name: schema for name, schema in last.items() if name not in own}
+
+    def _union(self) -> Schema:
+        add = partial(register, self.registry)
+        stem = component_name(self.get_stream_name())
+        data = {**self.get_events(add), **tool_unions(add, stem, self.get_tools())}
         seq = noted(INTEGER, "The server-sent event’s `id`.")
         arms = [record({"event": choice(name), "data": each}, {"seq": seq}) for name, each in data.items()]
         return add(f"{stem}StreamEvent", {"oneOf": arms})
