@@ -1,8 +1,6 @@
 """The examples in docs/targets.md and docs/cards.md, run as they are printed."""
 
 import json
-import re
-from types import ModuleType
 
 import pytest
 from django.core.management import call_command
@@ -13,27 +11,16 @@ from rest_framework.views import APIView
 
 from kizuna_tools import AppTarget
 from kizuna_tools.services import component_key
+from tests.support import examples
 from tests.support.declared import declarations  # noqa: F401
-from tests.support.programs import ROOT
+from tests.support.examples import example, execute
 from tests.targets import door_urls
 from tests.targets.conftest import SERVICE_KEY, run
 from tests.targets.test_doors import answer, stream
 
 
-def example(page, containing):
-    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    return next(block for block in blocks if containing in block)
-
-
-def execute(code, **names):
-    names["__name__"] = __name__
-    exec(code, names)
-    return names
-
-
 def route(settings, *patterns):
-    settings.ROOT_URLCONF = urlconf = ModuleType("urls")
-    urlconf.urlpatterns = [*patterns, *door_urls.urlpatterns]
+    examples.route(settings, *patterns, *door_urls.urlpatterns)
 
 
 @pytest.mark.usefixtures("declarations")
