@@ -1,6 +1,20 @@
 import pytest
+from django.utils.module_loading import import_string
+from rest_framework.views import APIView
+
+from tests.mcp.manual import oauth_settings
 
 
 @pytest.fixture(autouse=True)
 def site(settings):
     settings.ROOT_URLCONF = "tests.mcp.site"
+
+
+@pytest.fixture
+def oauth(settings, monkeypatch):
+    """The manual's OAuth settings."""
+    chosen = oauth_settings()
+    settings.OAUTH2_PROVIDER = {**chosen["OAUTH2_PROVIDER"], "ALWAYS_RELOAD_OAUTHLIB_CORE": True}
+    # DRF copies this setting into its base view at import.
+    paths = chosen["REST_FRAMEWORK"]["DEFAULT_AUTHENTICATION_CLASSES"]
+    monkeypatch.setattr(APIView, "authentication_classes", [import_string(path) for path in paths])

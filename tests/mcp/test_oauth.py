@@ -1,0 +1,251 @@
+from base64 import urlsafe_b64encode
+from datetime import timedelta
+from hashlib import sha256
+from urllib.parse import parse_qs, urlencode, urlsplit
+
+import pytest
+from django.test import Client
+from django.urls import set_script_prefix
+from django.utils import timezone
+from oauth2_provider.models import AccessToken, Application
+
+from tests.mcp.wire import Wire, body, saying, status
+from tests.support.calls import answer, effects
+
+pytestmark = pytest.mark.usefixtures("oauth", "db")
+
+SITE = "http://testserver"
+CALLBACK = "http://127.0.0.1:9/callback"
+VERIFIER = "v" * 50
+
+
+class App:
+    """An MCP client that registers itself."""
+
+    def __init__(self, **metadata):
+        self.metadata = {"redirect_uris": [CALLBACK], "token_endpoint_auth_method": "none", **metadata}
+        self.registration = Client().post("/oauth/register/", self.metadata, "application/json").json()
+        self.id = self.registration["client_id"]
+
+    def ask(self, person, **query):
+        """The person's browser, and the consent page in it."""
+        query = {
+            "client_id": self.id,
+            "response_type": "code",
+            "redirect_uri": self.metadata["redirect_uris"][0],
+            "code_challenge": urlsafe_b64encode(sha256(VERIFIER.encode()).digest()).rstrip(b"="),
+            "code_challenge_method": "S256",
+            "resource": f"{SITE}/mcp",
+            **query,
+        }
+        (browser := Client()).force_login(person)
+        return browser, browser.get("/oauth/authorize/", {k: v for k, v in query.items() if v is not None})
+
+    def authorize(self, person, **query):
+        """What the redirect back to the app says."""
+        browser, response = self.ask(person, **query)
+        if response.status_code == 200:
+            fields = {name: value for name, value in response.context["form"].initial.items() if value}
+            response = browser.post("/oauth/authorize/", {**fields, "allow": "Authorize"})
+        back = urlsplit(response["Location"])
+        return {name: value for name, (value,) in parse_qs(back.query or back.fragment).items()}
+
+    def grant(self, **form):
+        form = urlencode({"client_id": self.id, **form})
+        return Client().post("/oauth/token/", form, "application/x-www-form-urlencoded").json()
+
+    def tokens(self, person, verifier=VERIFIER, **query):
+        code, back = self.authorize(person, **query)["code"], self.metadata["redirect_uris"][0]
+        return self.grant(
+            grant_type="authorization_code", code=code, redirect_uri=back, code_verifier=verifier
+        )
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+def signed_in(person, **query):
+    return bearer(App().tokens(person, **query)["access_token"])
+
+
+def own_token(person, *resources):
+    """A token of an application that the site registered by hand."""
+    app = Application.objects.create(
+        client_type="confidential", authorization_grant_type="client-credentials"
+    )
+    expires = timezone.now() + timedelta(hours=1)
+    fields = {"user": person, "application": app, "expires": expires, "scope": "read write"}
+    return bearer(AccessToken.objects.create(token=f"own-{app.pk}", resource=list(resources), **fields).token)
+
+
+def direct(path, headers):
+    return Client().get(path, headers=headers).status_code
+
+
+@pytest.mark.parametrize(("path", "resource"), [("/mcp", "/mcp"), ("/mcp/", "/mcp"), ("/mcp/notes",) * 2])
+def test_the_challenge_leads_to_the_endpoint_s_metadata_and_on_to_registration(path, resource):
+    response = Wire(path=path).post("tools/list")
+    address = f"{SITE}/.well-known/oauth-protected-resource{resource}"
+    assert (response.status_code, response["WWW-Authenticate"]) == (
+        401,
+        f'Bearer resource_metadata="{address}"',
+    )
+    metadata = Client().get(address).json()
+    assert (metadata["resource"], metadata["authorization_servers"]) == (SITE + resource, [SITE])
+    server = Client().get("/.well-known/oauth-authorization-server").json()
+    assert server["registration_endpoint"] == f"{SITE}/oauth/register/"
+    assert server["code_challenge_methods_supported"] == ["S256"]
+
+
+def test_an_expired_token_is_told_so_in_any_language(alice):
+    headers = signed_in(alice) | {"Accept-Language": "ja"}
+    AccessToken.objects.update(expires=timezone.now())
+    response = Wire(headers=headers).post("tools/list")
+    assert response.status_code == 401
+    assert response["WWW-Authenticate"].startswith('Bearer error="invalid_token",resource_metadata="http')
+
+
+@pytest.mark.parametrize("resource", [f"{SITE}/mcp", f"{SITE}/mcp/", f"{SITE}/", None])
+def test_a_client_s_token_works_in_tool_calls_and_nowhere_else(alice, resource):
+    headers = signed_in(alice, resource=resource)
+    client = Wire(headers=headers)
+    assert body(client.call("scoped_whoami")) == {"as": "alice"}
+    record_id = body(client.call("scoped_gated"))["recordId"]
+    for path in ("/api/notes/", "/api/scoped/whoami/", "/tools/", f"/tools/calls/{record_id}/"):
+        assert direct(path, headers) == 401, path
+    for path in (f"/tools/calls/{record_id}/answer/", "/tools/run/jobs_plain/", "/sync/"):
+        assert Client().post(path, {"approved": True}, "application/json", headers=headers).status_code == 401
+    page = Client().post(f"/tools/approvals/{record_id}/", headers=headers)
+    assert "login" in page["Location"]
+    assert effects() == []
+
+
+def test_a_client_that_asks_for_the_rest_api_gets_a_token_that_opens_nothing(alice):
+    headers = signed_in(alice, resource=f"{SITE}/api")
+    assert direct("/api/notes/", headers) == Wire(headers=headers).post("tools/list").status_code == 401
+
+
+def test_a_token_is_good_at_its_own_endpoint_only(alice):
+    def served(resource):
+        headers = signed_in(alice, resource=resource)
+        return [
+            p for p in ("/mcp", "/mcp/notes") if Wire(path=p, headers=headers).post("ping").status_code != 401
+        ]
+
+    assert served(f"{SITE}/mcp") == ["/mcp"]
+    assert served(f"{SITE}/mcp/notes") == ["/mcp/notes"]
+    assert served("https://other.example.com/mcp") == []
+
+
+def test_the_site_s_own_applications_keep_the_toolkit_s_rules(alice):
+    assert direct("/api/notes/", own_token(alice)) == 200
+    assert direct("/api/notes/", own_token(alice, f"{SITE}/api")) == 200
+    assert Wire(headers=own_token(alice, f"{SITE}/api")).post("tools/list").status_code == 401
+    for_mcp = own_token(alice, f"{SITE}/mcp")
+    assert direct("/api/notes/", for_mcp) == 401
+    assert status(Wire(headers=for_mcp).call("notes_list")) == 200
+
+
+def test_a_token_works_under_a_script_prefix(alice):
+    client = Wire(headers=own_token(alice, f"{SITE}/app/mcp"))
+    client.http.defaults["SCRIPT_NAME"] = "/app"
+    set_script_prefix("/app")  # as Django's real handlers do
+    try:
+        assert status(client.call("notes_list")) == 200
+        assert client.http.get("/api/notes/", headers=client.headers).status_code == 401
+    finally:
+        set_script_prefix("/")
+
+
+def test_each_view_enforces_its_own_scopes(alice):
+    headers = signed_in(alice, scope="read")
+    client = Wire(headers=headers, asks=True)
+    assert [status(client.call(f"scoped_{name}")) for name in ("whoami", "write", "gated")] == [200, 403, 403]
+    offered = Wire(path="/mcp/mine", headers=signed_in(alice, scope="read", resource=None)).tools()
+    assert [name for name in offered if name.startswith("scoped")] == ["scoped_whoami"]
+    assert effects() == []
+
+
+def test_a_call_is_approved_in_the_client_or_elsewhere(alice):
+    client = Wire(headers=signed_in(alice), asks=True)
+    assert body(client.call("scoped_gated", **saying("accept", client.call("scoped_gated")))) == {
+        "as": "alice"
+    }
+    client.capabilities = {}
+    # Her API token replaces the OAuth token, and this view takes no other. So the call waits for the client.
+    assert answer(alice, body(client.call("scoped_gated"))["recordId"]).json()["state"] == "approved"
+    assert body(client.call("scoped_gated")) == {"as": "alice"}
+    assert effects() == ["approved", "approved"]
+
+
+def test_a_refreshed_token_is_as_narrow_as_the_first(alice):
+    app = App()
+    tokens = app.grant(grant_type="refresh_token", refresh_token=app.tokens(alice)["refresh_token"])
+    assert status(Wire(headers=bearer(tokens["access_token"])).call("notes_list")) == 200
+    assert direct("/api/notes/", bearer(tokens["access_token"])) == 401
+
+
+def test_a_revoked_token_or_a_deactivated_person_is_turned_away(alice, bob):
+    app = App()
+    token = app.tokens(alice)["access_token"]
+    assert Client().post("/oauth/revoke_token/", {"client_id": app.id, "token": token}).status_code == 200
+    assert Wire(headers=bearer(token)).post("tools/list").status_code == 401
+    headers, bob.is_active = signed_in(bob), False
+    bob.save()
+    assert Wire(headers=headers).post("tools/list").status_code == 401
+
+
+def test_pkce_is_required(alice):
+    assert (
+        App().authorize(alice, code_challenge=None, code_challenge_method=None)["error"] == "invalid_request"
+    )
+    assert App().tokens(alice, verifier="w" * 50)["error"] == "invalid_grant"
+
+
+def test_a_client_that_registered_itself_has_only_the_code_flow(alice):
+    guesser = App(grant_types=["password"])
+    guesses = [
+        guesser.grant(grant_type="password", username="alice", password=p) for p in ("sample-password", "x")
+    ]
+    assert guesses[0] == guesses[1]
+    assert "access_token" not in guesses[0]
+    machine = App(grant_types=["client_credentials"], token_endpoint_auth_method="client_secret_post")
+    refusal = machine.grant(
+        grant_type="client_credentials", client_secret=machine.registration["client_secret"]
+    )
+    assert refusal["error"] == "unauthorized_client"
+    assert (
+        App(grant_types=["implicit"]).authorize(alice, response_type="token")["error"]
+        == "unauthorized_client"
+    )
+
+
+def test_a_registration_token_manages_its_registration_and_nothing_else():
+    registration = App().registration
+    headers = bearer(registration["registration_access_token"])
+    assert direct(registration["registration_client_uri"], headers) == 200
+    assert direct("/api/notes/", headers) == Wire(headers=headers).post("tools/list").status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("callback", "shown"),
+    [
+        ("https://chat.example.com/back", "<strong>chat.example.com</strong>"),
+        (CALLBACK, "a program on this device"),
+        ("cursor://anysphere.cursor-mcp/oauth/callback", "a program on this device"),
+    ],
+)
+def test_the_consent_page_says_who_and_where_to(alice, callback, shown):
+    app = App(client_name="<b>Helper</b>", redirect_uris=[callback])
+    page = app.ask(alice)[1].content.decode()
+    assert shown in page
+    assert "&lt;b&gt;Helper" in page
+    assert "<strong>alice</strong>" in page
+    assert "access_token" in app.tokens(alice)
+
+
+def test_an_unregistered_callback_gets_a_page_and_no_redirect(alice):
+    _, response = App().ask(alice, redirect_uri="https://other.example.com/back")
+    assert response.status_code == 400
+    assert "cannot be connected" in response.content.decode()
