@@ -6,6 +6,7 @@ from typing import Any
 from django import template
 from django.conf import settings
 from django.http.request import HttpHeaders
+from django.middleware.csrf import get_token
 from django.template.loader import render_to_string
 from django.utils.safestring import SafeString, mark_safe
 
@@ -35,7 +36,7 @@ def kizuna_chat_block(
         "url": base_url(name),
         "person": getattr(getattr(request, "user", None), "pk", None),
         "csrf_header": HttpHeaders.parse_header_name(settings.CSRF_HEADER_NAME),
-        "csrf_token": context.get("csrf_token", ""),
+        "csrf_token": get_token(request) if request else context.get("csrf_token", ""),
         # Django 6 puts the nonce in the context, and django-csp on the request.
         "nonce": str(context.get("csp_nonce", getattr(request, "csp_nonce", ""))),
     }

@@ -62,18 +62,23 @@ def server(stack):
 
 
 @pytest.fixture
-def device(browser, server):
+def username():
+    return uuid4().hex
+
+
+@pytest.fixture
+def device(browser, server, username):
     """Open the chat in a new browser profile, as this test's own person unless another is named.
 
     A script error, or anything that the page's policy blocks, fails the test.
     """
-    person, faults = uuid4().hex, []
+    faults = []
 
     def note_policy(message):
         if "Content Security Policy" in message.text or "Trusted" in message.text:
             faults.append(message.text)
 
-    def open_chat(query="", *, name=person, at=server, **options):
+    def open_chat(query="", *, name=username, at=server, **options):
         context = contexts.enter_context(browser.new_context(base_url=at.url, **options))
         context.on("weberror", lambda error: faults.append(str(error.error)))
         context.on("console", note_policy)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -50,10 +52,23 @@ def test_a_screen_reader_hears_whole_replies_and_questions(chat, model):
     ]
 
 
+def test_a_live_region_speaks_where_the_browser_has_no_aria_notify(chat, model):
+    chat.page.evaluate("delete Element.prototype.ariaNotify")
+    model.add(SAVE, "As you wish.")
+    chat.say("remember milk")
+
+    chat.press("No")
+
+    region = chat.page.locator("[aria-live=polite]")
+    expect(region).to_contain_text(re.compile("Save a note: Not run.*As you wish."))
+
+
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1100), ("dark", 320)])
 def test_axe_finds_nothing_serious_and_nothing_overflows(device, model, scheme, width):
     viewport = {"width": width, "height": 1600}
-    chat = device("notice=Sample data", color_scheme=scheme, viewport=viewport, reduced_motion="reduce")
+    # Axe reads stylesheets by copying them into inline ones, which the page's policy forbids.
+    options = {"color_scheme": scheme, "viewport": viewport, "reduced_motion": "reduce", "bypass_csp": True}
+    chat = device("notice=Sample data", **options)
     text = f"## Title\n\n[link](https://example.com) {'x' * 200}\n\n```\n{'y' * 200}\n```\n\n|a|\n|-|\n|b|"
     calls = [tool_use("notes_list"), tool_use("no_such_tool"), tool_use("mail_search"), SAVE]
     model.add(["Half", Failure("overloaded_error")], [text, *calls])

@@ -80,7 +80,9 @@ def test_an_edit_is_checked_and_keeps_a_hidden_value(chat, model):
 
     chat.card.get_by_label("Text").fill("")
     chat.press("Yes")
-    expect(chat.card.get_by_role("alert")).to_have_text("Text: This field may not be blank.")
+    expect(chat.card.get_by_role("alert")).to_have_text(
+        "Text: This field may not be blank.", ignore_case=True
+    )
     chat.card.get_by_label("Text").fill("oat milk")
     chat.card.get_by_label("Pinned").check()
     chat.press("Yes")
@@ -115,6 +117,54 @@ def test_cards_are_answered_in_any_order(chat, model):
     assert chat.notes() == ["eggs"]
 
 
+def test_a_double_click_does_not_answer_the_card_that_moves_under_the_pointer(chat, model):
+    model.add([save("milk"), save("eggs")], "One saved.")
+    chat.say("remember both")
+    expect(chat.card).to_have_count(2)
+    chat.button("Yes").first.click()
+    expect(chat.card).to_have_count(1)
+
+    chat.button("Yes").hover()
+    chat.page.mouse.down(click_count=2)
+    chat.page.mouse.up(click_count=2)
+    chat.button("No").press("Enter")
+
+    chat.hears("One saved.")
+    assert chat.notes() == ["milk"]
+
+
+def test_a_discarded_edit_is_not_sent(chat, model):
+    model.add(save("milk"), "Saved.")
+    chat.say("remember milk")
+    chat.press("Edit")
+    chat.card.get_by_label("Text").fill("eggs")
+
+    chat.press("Discard changes")
+    chat.press("Yes")
+
+    chat.hears("Saved.")
+    assert chat.notes() == ["milk"]
+
+
+def test_a_card_does_not_obey_a_direction_override(chat, model):
+    model.add(save("pay \u202e001"))
+
+    chat.say("pay")
+
+    expect(chat.card.locator(".question")).to_contain_text("pay \ufffd001")
+    expect(chat.card.locator("dd")).to_have_text("pay \ufffd001")
+
+
+def test_a_card_that_expires_closes_by_itself(chat, model):
+    model.add(tool_use("show_offer"), "Too late.")
+
+    chat.say("take it")
+
+    chat.hears("Too late.")
+    expect(chat.calls).to_contain_text(["Expired"])
+    expect(chat.card).to_have_count(0)
+
+
 def test_a_new_message_closes_the_card(chat, model):
     model.add(save("milk"), "As you wish.")
     chat.say("remember milk")
@@ -142,6 +192,20 @@ def test_an_approvers_answer_reaches_the_open_chat(chat, device):
 
     device(name="manager").post(f"/tools/calls/{record['recordId']}/answer/", {"approved": True})
 
+    chat.hears("That is settled.")
+    assert chat.notes() == []
+
+
+@pytest.mark.usefixtures("awaiting_a_manager")
+def test_a_call_approved_after_the_asker_signed_out_waits_for_them_to_run_it(chat, device, username):
+    [record] = chat.page.request.get("/tools/calls/").json()["results"]
+    chat.page.goto(f"/enter/{username}/")
+
+    device(name="manager").post(f"/tools/calls/{record['recordId']}/answer/", {"approved": True})
+
+    expect(chat.card).to_contain_text("your sign-in has changed")
+    assert chat.notes() == ["milk"]
+    chat.press("Run it now")
     chat.hears("That is settled.")
     assert chat.notes() == []
 

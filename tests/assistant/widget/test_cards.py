@@ -2,6 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from kizuna_tools.assistant.testing import Pause, tool_use
+from tests.assistant.widget.markup import MARKUP
 
 pytestmark = pytest.mark.slow
 
@@ -64,6 +65,44 @@ def test_a_handler_runs_once_in_the_tab_that_asked_and_not_on_replay(chat, secon
     chat.page.reload()
     chat.hears("Dark it is.")
     assert chat.page.evaluate("localStorage.runs") == "1"
+
+
+def test_a_button_raises_another_card_whose_handler_runs_where_it_was_pressed(chat, device, model):
+    model.add(tool_use("mail_style"), "Dark it is.")
+    chat.say("style it")
+    expect(chat.card.locator("p:visible, button")).to_have_text([MARKUP, MARKUP, MARKUP, "Skip", "Cancel"])
+    chat.press(MARKUP)
+    expect(chat.card).to_contain_text("Which theme?")
+
+    phone = device()
+    phone.press("Go dark")
+
+    for each in (chat, phone):
+        each.hears("Dark it is.")
+        expect(each.calls).to_have_count(1)
+    assert [each.page.evaluate("chat.theme") for each in (chat, phone)] == [None, "dark"]
+
+
+def test_a_handlers_output_that_is_too_large_is_an_error_for_the_model(chat, model):
+    chat.page.evaluate("chat.registerHandler('switch_theme', () => 'x'.repeat(11e6))")
+    model.add(switch_to("dark"), "Too much.")
+
+    chat.say("go dark")
+
+    chat.hears("Too much.")
+    expect(chat.calls).to_contain_text(["Failed"])
+
+
+def test_a_handler_that_the_page_lacks_is_an_error_for_the_model(device, model):
+    chat = device()
+    chat.page.route("**/page.js", lambda route: route.fulfill(body="", content_type="text/javascript"))
+    chat.page.reload()
+    model.add(switch_to("dark"), "Not here.")
+
+    chat.say("go dark")
+
+    chat.hears("Not here.")
+    assert "no handler named" in model.last_result()
 
 
 def test_a_handlers_error_reaches_the_model(chat, model):

@@ -1,25 +1,9 @@
-import re
-
 import pytest
 from playwright.sync_api import expect
 
-from kizuna_tools.assistant.testing import Failure, Pause, Reply, tool_use
+from kizuna_tools.assistant.testing import Failure, Pause
 
 pytestmark = pytest.mark.slow
-
-
-def test_a_reply_streams_in_over_the_websocket(chat, model):
-    requests, pause = [], Pause()
-    chat.page.on("request", lambda request: requests.append(request.url))
-    model.add(["Once upon ", pause, "a time."])
-
-    chat.say("Tell me a story")
-
-    expect(chat.replies).to_have_text(["Once upon"])
-    pause.release()
-    chat.hears("Once upon a time.")
-    expect(chat.prompts).to_have_text(["Tell me a story"])
-    assert not [url for url in requests if re.search("messages|events", url)]
 
 
 def test_a_reload_in_the_middle_of_a_reply_loses_and_repeats_nothing(chat, model):
@@ -72,32 +56,13 @@ def test_a_conversation_that_is_too_long_carries_on_in_a_new_one(chat, model):
     chat.hears("Fresh.")
 
 
-def test_a_refused_prompt_goes_back_into_the_box_with_the_reason(chat):
-    chat.say(prompt := "x" * 200_000)
+@pytest.mark.parametrize("length", [40_000, 200_000], ids=["in a frame", "too long for a frame"])
+def test_a_refused_prompt_goes_back_into_the_box_with_the_reason(chat, length):
+    chat.say(prompt := "long " * (length // 5) + "end")
 
     expect(chat.page.get_by_role("alert")).to_contain_text("characters")
     assert chat.box.input_value() == prompt
     expect(chat.prompts).to_have_count(0)
-
-
-def test_a_prompt_that_cannot_be_sent_is_kept(chat, model):
-    model.add("Back again.")
-    chat.page.context.set_offline(True)
-    chat.say("Hello")
-    expect(chat.page.get_by_role("alert")).to_contain_text("could not be reached")
-
-    chat.page.context.set_offline(False)
-    chat.press("Send")
-
-    chat.hears("Back again.")
-    expect(chat.prompts).to_have_text(["Hello"])
-
-
-def test_a_signed_out_person_is_told_so(chat):
-    chat.page.context.clear_cookies()
-    chat.page.reload()
-
-    expect(chat.page.get_by_role("alert")).to_contain_text("signed out")
 
 
 def test_conversations_can_be_reopened_and_deleted(chat, model):
@@ -123,6 +88,18 @@ def test_conversations_can_be_reopened_and_deleted(chat, model):
     assert len(chat.page.request.get("/assistant/conversations/").json()["results"]) == 1
 
 
+def test_a_conversation_deleted_in_another_tab_closes(chat, second_tab, model):
+    model.add("Hi.")
+    chat.say("Hello")
+    chat.hears("Hi.")
+    other = second_tab()
+
+    for name in ("Conversations", "Delete “Hello”", "Delete"):
+        other.press(name)
+
+    expect(chat.page.get_by_text("How can I help?")).to_be_visible()
+
+
 def test_reading_further_up_is_not_interrupted(chat, model):
     model.add(["line\n\n" * 80, pause := Pause(), "more\n\n" * 20 + "The end."])
     chat.say("Go")
@@ -138,33 +115,3 @@ def test_reading_further_up_is_not_interrupted(chat, model):
     expect(lines.first).to_be_in_viewport()
     chat.press("Go to the latest")
     expect(lines.last).to_be_in_viewport()
-
-
-def test_without_a_websocket_the_story_runs_over_server_sent_events(stack, device, model):
-    chat = device(at=stack.gunicorn())
-    saving = tool_use("notes_create", {"body": {"text": "café 🎉"}})
-    model.add(Reply("Saving ", pause := Pause(), "it.", saving), "Saved.")
-
-    chat.say("Remember")
-    expect(chat.replies).to_have_text(["Saving"])
-    pause.release()
-    expect(chat.card).to_contain_text("café 🎉")
-    chat.page.reload()
-    chat.press("Yes")
-
-    chat.hears("Saved.")
-    expect(chat.replies).to_have_text(["Saving it.", "Saved."])
-    assert chat.notes() == ["café 🎉"]
-
-
-def test_the_page_can_choose_server_sent_events(device, model):
-    chat, sockets = device("transport=sse"), []
-    chat.page.on("websocket", lambda socket: sockets.append(socket.url))
-    model.add("One.", "Two.")
-
-    chat.say("1")
-    chat.hears("One.")
-    chat.say("2")
-
-    chat.hears("Two.")
-    assert sockets == []

@@ -1,14 +1,14 @@
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
 
-from kizuna_tools.assistant.testing import tool_use
+from kizuna_tools.assistant.testing import Pause, tool_use
+from tests.assistant.widget.markup import MARKUP
 from tests.values.test_rows import CASES
 
 pytestmark = pytest.mark.slow
-
-MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script><b>bold</b>'
 
 
 def test_read_tool_calls_agrees_with_the_shared_cases(chat):
@@ -40,11 +40,39 @@ def test_markdown_is_drawn(chat, model):
     expect(chat.replies.get_by_role("cell", name="4")).to_have_css("text-align", "right")
 
 
+def test_marks_that_are_still_open_do_not_show_while_a_reply_streams(chat, model):
+    pauses = [Pause(), Pause(), Pause()]
+    pieces = ["It is **very", " good**: `a *", "* b`, [see](https://exam", "ple.com). 2 ** 3"]
+    model.add([part for pair in zip(pieces, [*pauses, ""], strict=True) for part in pair if part])
+    chat.say("Well?")
+
+    shown = ["It is very", "It is very good: a *", "It is very good: a ** b, see"]
+    for pause, text in zip(pauses, shown, strict=True):
+        expect(chat.replies).to_have_text([text])
+        pause.release()
+
+    chat.hears("It is very good: a ** b, see. 2 ** 3")
+    expect(chat.replies.get_by_role("link")).to_have_attribute("href", "https://example.com")
+
+
+def test_a_reply_and_its_code_can_be_copied(device, model):
+    chat = device(permissions=["clipboard-read", "clipboard-write"])
+    model.add(text := "Run:\n\n```\nls <dir>\n```")
+    chat.say("How?")
+    chat.hears(re.compile("ls <dir>"))
+
+    for button, wanted in zip(chat.button("Copy").all(), ["ls <dir>", text], strict=True):
+        button.click()
+        expect(button.locator("use")).to_have_attribute("href", "#state-done")
+        assert chat.page.evaluate("navigator.clipboard.readText()") == wanted
+
+
 def test_markup_stays_text_and_only_absolute_links_are_live(chat, server, model):
     text = (
         f"{MARKUP}\n\n[script](javascript:alert(1)) [entity](&#106;avascript:alert(1)) "
         "[data](data:text/html,x) [relative](/admin/) [schemeless](//example.com) "
-        f"![picture]({server.url}/pixel.png) [fine]({server.url}/)"
+        f"![picture]({server.url}/pixel.png) [fine]({server.url}/) "
+        f"[![badge]({server.url}/pixel.png)]({server.url}/)"
     )
     requests = []
     chat.page.on("request", lambda request: requests.append(request.url))
@@ -62,7 +90,7 @@ def test_markup_stays_text_and_only_absolute_links_are_live(chat, server, model)
     for markdown in (chat.replies.first, chat.log.locator(".result")):
         expect(markdown).to_contain_text(MARKUP)
         expect(markdown).to_contain_text("relative")
-        expect(markdown.locator("a")).to_have_text(["picture", "fine"])
+        expect(markdown.locator("a")).to_have_text(["picture", "fine", "badge"])
     expect(chat.log.locator("img, script, b")).to_have_count(0)
     assert not [url for url in requests if "pixel" in url]
 
@@ -75,7 +103,7 @@ def test_the_page_draws_a_result_and_hears_it_once(chat, model):
     expect(chat.page.locator("output")).to_have_text("42 sign-ups")
     expect(chat.page.locator("output")).to_have_css("color", "rgb(76, 69, 214)")
     heard = {row["name"]: (row["state"], row["output"]) for row in chat.page.evaluate("heard")}
-    assert heard == {"signups.chart": ("done", {"total": 42}), "no_such_tool": ("failed", None)}
+    assert heard == {"signups.chart": ("done", {"total": 42, "goal": 50}), "no_such_tool": ("failed", None)}
 
     chat.page.reload()
     expect(chat.page.locator("output")).to_have_text("42 sign-ups")
@@ -132,3 +160,14 @@ def test_an_embed_from_the_chats_own_origin_stays_in_its_sandbox(chat, embeds):
 
     assert outcomes == ["SecurityError"] * 4
     assert inside.evaluate("origin") == "null"
+
+
+def test_an_embed_is_not_reloaded_as_the_conversation_goes_on(chat, embeds, model):
+    inside = embeds.first.element_handle().content_frame()
+    inside.evaluate("window.typed = 'kept'")
+    model.add(tool_use("notes_list"), "More.")
+
+    chat.say("more")
+
+    chat.hears("More.")
+    assert inside.evaluate("window.typed") == "kept"

@@ -14,6 +14,7 @@ from django.utils import translation
 import kizuna_tools.assistant
 from kizuna_tools import Toolset
 from kizuna_tools.assistant import Assistant
+from tests.assistant.widget.manual import examples
 
 pytestmark = pytest.mark.urls(__name__)
 
@@ -57,6 +58,17 @@ def test_the_block_form_fills_slots_and_escapes_its_variables(render):
     )
 
     assert re.search(r'</template>\s*<p slot="notice">&lt;b&gt;</p>\s*</kizuna-chat>', html)
+
+
+@pytest.mark.parametrize("source", examples("django"), ids=["tag", "block"])
+def test_the_manuals_templates_render(render, source):
+    assert render(source).count("<kizuna-chat ") == 1
+
+
+def test_the_csrf_token_reaches_an_include_that_is_given_no_variables(render):
+    chat = engines["django"].from_string('{% load kizuna_chat %}{% kizuna_chat "helper" %}')
+
+    assert re.search(r'data-csrf-token="\w{64}"', render("{% include chat only %}", chat=chat))
 
 
 def test_a_nonce_reaches_the_script_and_every_stylesheet(render):

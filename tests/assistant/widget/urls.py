@@ -1,8 +1,9 @@
 """A small site with the widget on a page, under as strict a policy as a site can have."""
 
+from datetime import timedelta
 from pathlib import Path
 
-from django.contrib.auth import get_user_model, login
+from django.contrib.auth import get_user_model, login, logout
 from django.contrib.auth.models import Permission
 from django.db import transaction
 from django.http import HttpResponse
@@ -10,6 +11,7 @@ from django.shortcuts import redirect
 from django.template import engines
 from django.urls import include, path
 from rest_framework import serializers
+from rest_framework.authtoken.models import Token
 from rest_framework.decorators import api_view
 from rest_framework.permissions import IsAuthenticated
 from rest_framework.response import Response
@@ -18,6 +20,7 @@ from rest_framework.viewsets import ModelViewSet
 
 from kizuna_tools import (
     ActionRequired,
+    AppTarget,
     Button,
     ClientTarget,
     ToolResponse,
@@ -28,6 +31,7 @@ from kizuna_tools import (
     tool_context,
 )
 from kizuna_tools.assistant import Assistant
+from tests.assistant.widget.markup import MARKUP
 from tests.project.models import Note
 from tests.support.programs import eventually
 
@@ -85,7 +89,7 @@ def show_dashboard(request):
 @tool(key="signups.chart", title="Sign-ups")
 @api_view(["GET"])
 def signups(request):
-    return Response({"total": 42})
+    return Response({"total": 42, "goal": 50})
 
 
 @tool(key="mail.search", title="Search mail")
@@ -100,6 +104,23 @@ def search_mail(request):
         ],
         assignee=tool_context(request).device,
     )
+
+
+@tool(key="mail.style", title="Style mail")
+@api_view(["GET"])
+def style_mail(request):
+    """One card leads to another, whose button is the browser's."""
+    if "sure" in request.GET:
+        dark = Button("next", "Go dark", input={"theme": "dark"}, target=ClientTarget("switch_theme"))
+        return ActionRequired(title="Which theme?", buttons=[dark])
+    again = AppTarget(path="/mail/style/", method="GET", query={"sure": "1"})
+    return ActionRequired(title=MARKUP, description=MARKUP, buttons=[Button("next", MARKUP, target=again)])
+
+
+@tool(key="show.offer", title="Take the offer", needs_approval=True, expires_in=timedelta(seconds=1))
+@api_view(["GET"])
+def take_offer(request):
+    return Response({"taken": True})
 
 
 @tool(key="export.run", title="Export notes")
@@ -132,8 +153,14 @@ def enter(request, name):
     user, _ = get_user_model().objects.get_or_create(username=name)
     if name.startswith("manager"):
         user.user_permissions.add(Permission.objects.get(codename="delete_note"))
+    logout(request)
     login(request, user)
     return redirect(f"/?{request.GET.urlencode()}")
+
+
+@api_view(["POST"])
+def issue_token(request):
+    return Response(Token.objects.create(user=request.user).key)
 
 
 def page(request):
@@ -150,12 +177,15 @@ urlpatterns = [
     path("", page),
     path("favicon.ico", lambda request: HttpResponse(status=204)),
     path("enter/<name>/", enter),
+    path("token/", issue_token),
     path("assistant/", helper.urls),
     path("tools/", include("kizuna_tools.urls")),
     path("markdown/", show_markdown),
     path("dashboard/", show_dashboard),
     path("signups/", signups),
     path("mail/", search_mail),
+    path("mail/style/", style_mail),
+    path("offer/", take_offer),
     # A transaction would lock SQLite against the write that this view waits for.
     path("export/", transaction.non_atomic_requests(export)),
     *router.urls,

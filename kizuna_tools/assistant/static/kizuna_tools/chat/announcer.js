@@ -1,7 +1,7 @@
 /** Tell a screen reader what has happened: whole replies and questions, never each streamed word. */
 
 import { showMarkdown } from "./markdown.js";
-import { textOf } from "./transcript.js";
+import { stateOf, textOf } from "./transcript.js";
 
 /** @import { Frame } from "./rows.js" */
 /** @import { Templates } from "./templates.js" */
@@ -47,10 +47,11 @@ export class Announcer {
   }
 
   /** @param {Call} call */
-  #about({ row, title, latest }) {
+  #about(call) {
+    const { row, title, latest } = call;
     if (row.state === "running" || latest.handler) return "";
     const detail = latest.confirm ?? latest.card?.title ?? row.message ?? "";
-    return `${title}: ${this.#templates.say(row.state)}. ${detail}`;
+    return `${title}: ${this.#templates.say(stateOf(call))}. ${detail}`.trim();
   }
 
   /** @param {string} text */

@@ -8,7 +8,16 @@ import { readEvents } from "./sse.js";
 
 /** @typedef {{id: string, title: string, state: string, seq: number, updatedAt: string}} Summary */
 
+/** @typedef {Record<string, string>} HeaderValues */
+
+// Servers limit a frame's size, and one that is too large is answered by no stream, or by hanging up.
+const LARGEST_FRAME = 50_000;
+// A socket that a sleep or a change of network has cut still looks open.
+const ANSWER_WITHIN = 15_000;
+
 export class Api {
+  /** @type {HeaderValues | (() => HeaderValues | Promise<HeaderValues>)} The page's own. */
+  pageHeaders = {};
   #base;
   #headers;
   /** @type {Socket | null} */
@@ -16,7 +25,7 @@ export class Api {
 
   /**
    * @param {string} url
-   * @param {Record<string, string>} headers
+   * @param {HeaderValues} headers
    * @param {boolean} useSocket
    */
   constructor(url, headers, useSocket) {
@@ -66,11 +75,19 @@ export class Api {
    * Resolves once the server has taken the message. What follows from it comes through `events`.
    * @param {string} id
    * @param {object} body
+   * @param {(frame: Frame) => boolean} showsTaken
    */
-  async send(id, body) {
-    const frames = await this.#stream("POST", route(id, "messages/"), body, new AbortController().signal);
-    await frames.next();
-    await frames.return(null);
+  async send(id, body, showsTaken) {
+    const timer = setTimeout(() => this.disconnect(), ANSWER_WITHIN);
+    try {
+      const frames = await this.#stream("POST", route(id, "messages/"), body, new AbortController().signal);
+      for await (const frame of frames) {
+        clearTimeout(timer);
+        if (showsTaken(frame)) break;
+      }
+    } finally {
+      clearTimeout(timer);
+    }
   }
 
   /**
@@ -93,15 +110,16 @@ export class Api {
    * @param {AbortSignal} signal
    */
   async #stream(method, path, body, signal) {
-    const request = { method, path: new URL(path, this.#base).pathname, body, headers: this.#headers };
-    const overSocket = await this.#socket?.stream(request, signal);
+    const request = { method, path: new URL(path, this.#base).pathname, body, headers: await this.#allHeaders() };
+    const fits = JSON.stringify(body).length <= LARGEST_FRAME;
+    const overSocket = fits && (await this.#socket?.stream(request, signal));
     if (overSocket) return this.#checked(overSocket);
     const options = { signal, accept: "text/event-stream, application/json" };
     const response = await (method === "GET"
       ? this.#fetch(method, `${path}?${new URLSearchParams(body)}`, undefined, options)
       : this.#fetch(method, path, body, options));
     // The server is up and has never taken a socket, so it has none.
-    if (!this.#socket?.hasOpened) this.#socket = null;
+    if (fits && !this.#socket?.hasOpened) this.#socket = null;
     return this.#checked(readEvents(response));
   }
 
@@ -139,16 +157,22 @@ export class Api {
    * @param {{signal?: AbortSignal, accept?: string}} [options]
    */
   async #fetch(method, path, body, { signal, accept = "application/json" } = {}) {
+    const headers = await this.#allHeaders();
     const response = await fetch(new URL(path, this.#base), {
       method,
       signal,
-      headers: { ...this.#headers, Accept: accept, ...(body && { "Content-Type": "application/json" }) },
+      headers: { ...headers, Accept: accept, ...(body && { "Content-Type": "application/json" }) },
       body: body && JSON.stringify(body),
       cache: "no-store",
       redirect: "manual",
     }).catch(() => Promise.reject(new Disconnected()));
     if (!response.ok) throw await Refused.from(response);
     return response;
+  }
+
+  async #allHeaders() {
+    const { pageHeaders } = this;
+    return { ...this.#headers, ...(typeof pageHeaders === "function" ? await pageHeaders() : pageHeaders) };
   }
 }
 

@@ -15,8 +15,10 @@ import { attempt, fill } from "./templates.js";
 export function approvalCard({ row, title, latest }, templates, answer) {
   const parts = templates.clone("approval");
   const question = latest.confirm || templates.say("confirm", { title });
-  parts.root.ariaLabel = parts.question.textContent = question;
-  fill(parts.subject, latest.preview?.subject);
+  const subject = latest.preview?.subject;
+  parts.root.ariaLabel = question;
+  fill(parts.question, question);
+  fill(parts.subject, question.includes(`“${subject}”`) ? "" : subject);
   parts.changes.append(...(latest.preview?.fields ?? []).map((/** @type {any} */ each) => change(each, templates)));
 
   const stage = latest.approved ? "approved" : latest.needsApprover ? "approver" : "asking";
@@ -29,9 +31,10 @@ export function approvalCard({ row, title, latest }, templates, answer) {
   let editor = null;
   parts.edit.addEventListener("click", () => {
     editor = editor ? null : new Editor(parts.editor, templates, row.input);
-    parts.edit.ariaExpanded = String(Boolean(editor));
+    parts.edit.textContent = templates.say(editor ? "discard" : "edit");
     parts.editor.hidden = parts.editing.hidden = !editor;
     parts.changes.hidden = Boolean(editor);
+    fill(parts.problem, "");
     editor?.focus();
   });
   parts.addNote.addEventListener("click", () => {
@@ -60,9 +63,9 @@ export function approvalCard({ row, title, latest }, templates, answer) {
  */
 function change({ label, value, old }, templates) {
   const parts = templates.clone("change");
-  parts.label.textContent = label;
-  parts.value.textContent = value || templates.say("blank");
+  fill(parts.label, label);
+  fill(parts.value, value || templates.say("blank"));
   if (old === null || old === undefined || old === value) parts.before.remove();
-  else parts.old.textContent = old || templates.say("blank");
+  else fill(parts.old, old || templates.say("blank"));
   return parts.root;
 }

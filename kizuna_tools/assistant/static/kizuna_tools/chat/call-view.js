@@ -4,7 +4,8 @@ import { approvalCard } from "./approval.js";
 import { actionCard, handlerCard } from "./card.js";
 import { createEmbed } from "./embed.js";
 import { showMarkdown } from "./markdown.js";
-import { fill } from "./templates.js";
+import { fill, readable } from "./templates.js";
+import { stateOf } from "./transcript.js";
 
 /** @import { Conversation } from "./conversation.js" */
 /** @import { Handlers } from "./handlers.js" */
@@ -47,6 +48,8 @@ export class CallView {
     this.#parts = page.templates.clone("call");
     this.root = this.#parts.root;
     this.#parts.details.addEventListener("toggle", () => this.#showJson());
+    // When a card closes, another moves under the pointer. A double click must not answer that one unread.
+    this.#parts.body.addEventListener("click", dropRepeatedPress, { capture: true });
   }
 
   update() {
@@ -70,7 +73,7 @@ export class CallView {
   #showRow() {
     const { row, title, latest } = this.#call;
     const { root, icon, progress, message, ...parts } = this.#parts;
-    const state = stateOf(this.#call, this.#runsHere);
+    const state = this.#runsHere ? "running" : stateOf(this.#call);
     root.dataset.state = state;
     root.dataset.tool = row.name;
     icon.setAttribute("href", `#state-${state}`);
@@ -103,7 +106,10 @@ export class CallView {
     const call = this.#call;
     const { row, latest } = call;
     const { templates, device, handlers } = this.#page;
-    const answer = (/** @type {object} */ said) => this.#conversation.answer(row, said);
+    const answer = (/** @type {Record<string, any>} */ said) => {
+      if ("button" in said) handlers.noteSent(said.cardId);
+      return this.#conversation.answer(row, said);
+    };
     if (row.state === "done") return this.#rendered() ?? this.#rich();
     if (row.state === "needs-approval") return approvalCard(call, templates, answer);
     if (row.state !== "action-required" || this.#runsHere) return null;
@@ -113,7 +119,7 @@ export class CallView {
   }
 
   get #runsHere() {
-    return Boolean(this.#call.latest.handler) && this.#page.handlers.askedHere(this.#conversation);
+    return this.#page.handlers.runsHere(this.#conversation, this.#call);
   }
 
   #rendered() {
@@ -138,26 +144,18 @@ export class CallView {
     const embed = embedUrl && createEmbed(embedUrl, this.#call.title);
     if (embed || !markdown) return embed;
     const { root } = this.#page.templates.clone("markdown");
-    showMarkdown(root, markdown);
+    showMarkdown(root, markdown, { templates: this.#page.templates });
     return root;
   }
 }
 
-/**
- * The row's state, told apart further for a person.
- * @param {Call} call
- * @param {boolean} runsHere
- * @returns {string}
- */
-function stateOf({ row, latest }, runsHere) {
-  if (row.state === "failed" && ["declined", "expired", "unknown"].includes(latest.state)) return latest.state;
-  if (latest.approved) return "approved";
-  if (latest.needsApprover) return "needs-approver";
-  return runsHere ? "running" : row.state;
+/** @param {MouseEvent} event */
+function dropRepeatedPress(event) {
+  if (event.detail > 1 && /** @type {Element} */ (event.target).closest(".card button")) event.stopPropagation();
 }
 
 /** @param {any} value */
 function pretty(value) {
-  const text = typeof value === "string" ? value : JSON.stringify(value, null, 2);
+  const text = readable(typeof value === "string" ? value : JSON.stringify(value, null, 2));
   return text.length > JSON_SHOWN ? `${text.slice(0, JSON_SHOWN)}…` : text;
 }

@@ -16,6 +16,11 @@ class KizunaChat extends HTMLElement {
   #connection = new AbortController();
 
   connectedCallback() {
+    // A property that a page sets before this module has loaded hides the accessor of that name.
+    for (const name of ["headers", "prompts", "theme"]) {
+      const early = Object.getOwnPropertyDescriptor(this, name);
+      if (early && Reflect.deleteProperty(this, name)) Reflect.set(this, name, early.value);
+    }
     const { panel, api } = this.#inside;
     const { signal } = (this.#connection = new AbortController());
     const refresh = () => panel.conversation.refresh();
@@ -34,6 +39,16 @@ class KizunaChat extends HTMLElement {
 
   get conversationId() {
     return this.#inside.panel.conversationId;
+  }
+
+  get headers() {
+    return this.#inside.api.pageHeaders;
+  }
+
+  set headers(headers) {
+    const { api, panel } = this.#inside;
+    api.pageHeaders = headers ?? {};
+    if (this.isConnected) panel.reconnect();
   }
 
   get theme() {
@@ -104,6 +119,9 @@ class KizunaChat extends HTMLElement {
   #build() {
     const { url = "", csrfHeader = "", csrfToken = "", person, transport, device: named } = this.dataset;
     const parts = partsOf(/** @type {Element} */ (this.#root.querySelector(".chat")));
+    // A page that is restored from a copy, as Turbo does, still holds what its last element drew.
+    parts.log.replaceChildren();
+    for (const drawn of this.querySelectorAll(":scope > [slot^='result-']")) drawn.remove();
     const templates = new Templates(this.#root);
     const device = wireName(named || deviceName());
     const headers = { [csrfHeader]: csrfToken, "Kizuna-Device": device, "Accept-Language": parts.root.lang };

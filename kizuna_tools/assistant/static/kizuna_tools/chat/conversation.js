@@ -72,8 +72,10 @@ export class Conversation {
    * @param {Row} row
    * @param {object} answer
    */
-  answer({ recordId }, answer) {
-    return this.#send({ answer: { call: { recordId }, ...answer } });
+  answer({ id, name, recordId }, answer) {
+    // The stream also tells of the turn's other calls, which says nothing of whether this answer stands.
+    const concernsCall = (/** @type {Frame} */ { data }) => data.id === id && data.name === name;
+    return this.#send({ answer: { call: { recordId }, ...answer } }, concernsCall);
   }
 
   retry() {
@@ -111,13 +113,14 @@ export class Conversation {
   /**
    * The server takes a prompt or an answer once, so one that may have been lost is sent again.
    * @param {object} body
+   * @param {(frame: Frame) => boolean} showsTaken
    */
-  async #send(body) {
+  async #send(body, showsTaken = () => true) {
     const id = /** @type {string} */ (this.id);
     try {
       for (let attempt = 1; ; attempt++) {
         try {
-          return await this.#api.send(id, body);
+          return await this.#api.send(id, body, showsTaken);
         } catch (error) {
           if (!(error instanceof Disconnected) || attempt === ATTEMPTS) throw error;
           await new Promise((resolve) => setTimeout(resolve, backOff(attempt)));
@@ -136,6 +139,7 @@ export class Conversation {
         this.#historyEnd ??= (await this.#api.get(id)).seq;
         return this.#api.events(id, { after: this.transcript.seq, follow }, signal);
       },
+      expectsNews: () => ["running", "waiting"].includes(this.transcript.turn.state),
       onFrame: (frame) => this.#receive(frame),
       onLink: (link) => {
         this.link = link;

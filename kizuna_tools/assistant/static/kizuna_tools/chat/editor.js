@@ -37,6 +37,8 @@ export class Editor {
       if (typeof leaf.value === "boolean") control.checked = leaf.value;
       else control.value = typeof leaf.value === "string" ? leaf.value : asText(leaf.value);
       if (typeof leaf.value === "number") control.inputMode = "decimal";
+      // For browsers that cannot size a field to its content.
+      control.rows = Math.min(8, (control.value.match(/.{1,50}/g) ?? [""]).length);
       root.classList.toggle("code", isStructure(leaf.value));
       control.addEventListener("input", () => control.setCustomValidity(""));
       return { ...leaf, root, control, initial: entered(control) };

@@ -8,7 +8,9 @@ import { Disconnected, Refused } from "./problems.js";
 /** @typedef {"connected" | "reconnecting" | "signed-out" | "gone"} Link */
 
 // For a server that cannot hold an idle stream open.
-const POLL = { visible: 3000, hidden: 20000 };
+const POLL = { expecting: 3000, idle: 10_000, hidden: 20_000 };
+// A connection that a sleep or a change of network has cut is silent, and nothing more.
+const SILENCE = 45_000;
 
 /**
  * Milliseconds to wait. The jitter keeps every tab from coming back at once after a deploy.
@@ -29,6 +31,7 @@ export class Follower {
    * @param {Api} api
    * @param {object} listener
    * @param {(signal: AbortSignal, follow: boolean) => Promise<AsyncIterable<Frame>>} listener.open
+   * @param {() => boolean} listener.expectsNews
    * @param {(frame: Frame) => void} listener.onFrame
    * @param {(link: Link) => void} listener.onLink
    */
@@ -67,17 +70,26 @@ export class Follower {
     const frames = await this.#listener.open(signal, follow);
     const opened = Date.now();
     if (!signal.aborted) this.#listener.onLink("connected");
+    let heard = opened;
+    const watch = setInterval(() => {
+      if (Date.now() - heard < SILENCE || !this.#listener.expectsNews()) return;
+      this.#api.disconnect();
+      this.refresh();
+    }, SILENCE / 3);
     try {
       for await (const frame of frames) {
         // Never two streams at once: a replay joins deltas, so their texts could overlap.
         if (signal.aborted) break;
         this.#failures = 0;
+        heard = Date.now();
         this.#listener.onFrame(frame);
       }
     } finally {
+      clearInterval(watch);
       if (Date.now() - opened > 10000) this.#failures = 0;
     }
-    return document.hidden ? POLL.hidden : POLL.visible;
+    if (this.#listener.expectsNews()) return POLL.expecting;
+    return document.hidden ? POLL.hidden : POLL.idle;
   }
 
   /**

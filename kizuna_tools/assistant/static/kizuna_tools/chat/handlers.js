@@ -1,5 +1,6 @@
-/** The page's answers to client targets. Each request runs once, in the tab where the person asked. */
+/** The page's answers to client targets. Each request runs once, in the tab where the person asked or pressed. */
 
+import { Refused } from "./problems.js";
 import { thisBrowser, thisTab } from "./storage.js";
 
 /** @import { Conversation } from "./conversation.js" */
@@ -25,25 +26,27 @@ export class Handlers {
     this.#templates = templates;
   }
 
-  /** @param {string} promptId */
-  noteAsked(promptId) {
-    thisTab.set("asked", [...(thisTab.get("asked") ?? []), promptId].slice(-CLAIMS_KEPT));
+  /** @param {string} id Of a prompt that this tab sends, or a card on which it presses a button. */
+  noteSent(id) {
+    thisTab.set("sent", [...(thisTab.get("sent") ?? []), id].slice(-CLAIMS_KEPT));
   }
 
   /**
-   * Whether this tab answers the conversation's requests by itself.
+   * Whether this tab answers the call by itself.
    * @param {Conversation} conversation
+   * @param {Call} call
    */
-  askedHere({ transcript }) {
-    const prompt = transcript.items.findLast((item) => item.kind === "prompt");
-    return (thisTab.get("asked") ?? []).includes(prompt?.id);
+  runsHere({ transcript }, { latest, cardId }) {
+    if (!latest.handler) return false;
+    const cause = cardId ?? transcript.items.findLast((item) => item.kind === "prompt")?.id;
+    return (thisTab.get("sent") ?? []).includes(cause);
   }
 
   /** @param {Conversation} conversation */
   runWaiting(conversation) {
     if (!conversation.loaded || conversation.link !== "connected") return;
     for (const call of conversation.transcript.calls) {
-      if (call.row.state === "action-required" && call.latest.handler && this.askedHere(conversation)) {
+      if (call.row.state === "action-required" && this.runsHere(conversation, call)) {
         this.run(conversation, call).catch(() => {});
       }
     }
@@ -67,9 +70,9 @@ export class Handlers {
     try {
       await conversation.answer(call.row, thisTab.get(key));
     } catch (error) {
-      if (error instanceof Error && "status" in error) {
+      if (error instanceof Refused && [400, 413].includes(error.status)) {
         // Such as an output that is too large. The model should hear that, and not wait.
-        await conversation.answer(call.row, { error: error.message });
+        await conversation.answer(call.row, { error: error.message || this.#templates.say("handlerRefused") });
       } else {
         this.#taken.delete(recordId);
         throw error;

@@ -1,6 +1,7 @@
 /** The open conversation on screen: its messages, and how its last turn ended. */
 
 import { CallView } from "./call-view.js";
+import { copyButton } from "./copying.js";
 import { showMarkdown } from "./markdown.js";
 import { fill } from "./templates.js";
 import { textOf } from "./transcript.js";
@@ -10,7 +11,7 @@ import { textOf } from "./transcript.js";
 /** @import { Parts, Templates } from "./templates.js" */
 /** @import { Item, Prompt, Reply } from "./transcript.js" */
 
-/** @typedef {{root: HTMLElement, update?: () => void, remove?: () => void}} View */
+/** @typedef {{root: HTMLElement, update?: (unfinished: boolean) => void, remove?: () => void}} View */
 
 export class LogView {
   /** @type {Map<Item, View>} */
@@ -30,13 +31,12 @@ export class LogView {
   /** @param {Conversation} conversation */
   show(conversation) {
     const { transcript, pending, loaded, busy } = conversation;
-    const { log, welcome, loading, thinking } = this.#parts;
+    const { welcome, loading, thinking } = this.#parts;
     // Half a history would show cards that are answered further on.
     const items = [...(loaded ? transcript.items : []), ...(pending ? [pending] : [])];
     this.#showItems(items, conversation);
     loading.hidden = loaded;
     welcome.hidden = !loaded || items.length > 0;
-    log.classList.toggle("busy", busy);
     const working = items.some((item) => item.kind === "call" && item.row.state === "running");
     thinking.hidden = !loaded || !busy || working || items.at(-1)?.kind === "reply";
     this.#showEnding(conversation);
@@ -62,7 +62,7 @@ export class LogView {
       // Moving a node would reload its embed, so only new ones are placed.
       if (view.root === next) next = view.root.nextElementSibling;
       else this.#parts.log.insertBefore(view.root, next);
-      view.update?.();
+      view.update?.(conversation.busy && item === items.at(-1));
     }
   }
 
@@ -104,19 +104,17 @@ function promptView({ text }, templates) {
  * @param {Templates} templates
  */
 function replyView(reply, templates) {
-  const { root, text, copy, copyIcon } = templates.clone("reply");
-  // The clipboard exists only on secure origins.
-  if (!navigator.clipboard) copy.remove();
-  copy.addEventListener("click", async () => {
-    await navigator.clipboard.writeText(textOf(reply));
-    copyIcon.setAttribute("href", "#state-done");
-    setTimeout(() => copyIcon.setAttribute("href", "#copy"), 1500);
-  });
-  /** @type {unknown} */
-  let lastPiece;
-  function update() {
-    if (lastPiece !== reply.pieces.at(-1)) showMarkdown(text, textOf(reply));
-    lastPiece = reply.pieces.at(-1);
+  const { root, text } = templates.clone("reply");
+  root.append(...copyButton(templates, () => textOf(reply)));
+  /** @type {{piece?: unknown, unfinished?: boolean}} */
+  let drawn = {};
+  /** @param {boolean} unfinished */
+  function update(unfinished) {
+    const piece = reply.pieces.at(-1);
+    if (piece === drawn.piece && unfinished === drawn.unfinished) return;
+    drawn = { piece, unfinished };
+    root.classList.toggle("unfinished", unfinished);
+    showMarkdown(text, textOf(reply), { templates, unfinished });
   }
   return { root, update };
 }

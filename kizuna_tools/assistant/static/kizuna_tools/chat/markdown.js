@@ -1,8 +1,11 @@
 /** Markdown as DOM nodes. No string is ever parsed as HTML, so markup in the text stays text. */
 
+import { copyButton } from "./copying.js";
 import MarkdownIt from "./vendor/markdown-it.js";
 
-const parser = new MarkdownIt({ html: false, linkify: true, breaks: true });
+/** @import { Templates } from "./templates.js" */
+
+const parser = new (/** @type {any} */ (MarkdownIt))({ html: false, linkify: true, breaks: true });
 // "notes.md" and "notes.list" are not addresses.
 parser.linkify.set({ fuzzyLink: false });
 
@@ -12,9 +15,30 @@ const ABSOLUTE = /^(https?:\/\/|mailto:)/i;
  * Show `source` in `container`. Nodes that have not changed stay, so a selection survives streaming.
  * @param {Element} container
  * @param {string} source
+ * @param {{templates?: Templates, unfinished?: boolean}} [options] With `templates`, code can be copied.
  */
-export function showMarkdown(container, source) {
-  patch(container, build(parser.parse(source, {}), document.createDocumentFragment()));
+export function showMarkdown(container, source, { templates, unfinished } = {}) {
+  const env = {};
+  /** @type {any[]} */
+  const tokens = parser.parse(source, env);
+  const last = tokens.findLast(({ nesting }) => nesting === 0);
+  if (unfinished && last?.type === "inline") last.children = parser.parseInline(rounded(last.content), env)[0].children;
+  const wanted = build(tokens, document.createDocumentFragment());
+  for (const block of wanted.querySelectorAll(".code-block")) {
+    if (templates) block.append(...copyButton(templates, (button) => button.previousSibling?.textContent ?? ""));
+  }
+  patch(container, wanted);
+}
+
+/**
+ * A paragraph that is still arriving, with what is open at its end closed, so that no bare marks flash by.
+ * @param {string} text
+ */
+function rounded(text) {
+  const isOpen = (/** @type {string} */ mark, /** @type {string} */ part) => part.split(mark).length % 2 === 0;
+  if (isOpen("`", text)) return text.endsWith("`") ? text.slice(0, -1) : `${text}\``;
+  const linkless = text.replace(/!?\[([^[\]]*)\]\([^()\s]*$/, "$1").replace(/(?<!\*)\*{1,2}$/, "");
+  return isOpen("**", linkless.replace(/`[^`]*`/g, "")) ? `${linkless.trimEnd()}**` : linkless;
 }
 
 /**
@@ -37,7 +61,7 @@ function build(tokens, root) {
     } else if (token.type === "inline") {
       build(token.children, parent);
     } else {
-      parent.append(leaf(token));
+      parent.append(leaf(token, open.some((element) => element instanceof HTMLAnchorElement)));
     }
   }
   return root;
@@ -56,9 +80,10 @@ function opened(token) {
 
 /**
  * @param {any} token
+ * @param {boolean} inLink
  * @returns {Node | string}
  */
-function leaf(token) {
+function leaf(token, inLink) {
   switch (token.type) {
     case "softbreak":
     case "hardbreak":
@@ -67,11 +92,14 @@ function leaf(token) {
     case "code_inline":
       return code(token.content);
     case "code_block":
-    case "fence":
-      return scrollable("pre", code(token.content.replace(/\n$/, "")));
+    case "fence": {
+      const block = Object.assign(document.createElement("div"), { className: "code-block" });
+      block.append(scrollable("pre", code(token.content.replace(/\n$/, ""))));
+      return block;
+    }
     case "image": {
       // Loading an image would send its address, and whatever a model hid in it, to any host.
-      const element = link(token.attrGet("src"));
+      const element = link(inLink ? "" : token.attrGet("src"));
       element.append(token.content || token.attrGet("src"));
       return element;
     }

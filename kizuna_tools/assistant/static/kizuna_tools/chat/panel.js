@@ -78,13 +78,20 @@ export class Panel {
     this.#show(remembered || null);
     if (remembered !== null) return;
     const blank = this.conversation;
+    const untouched = () => this.conversation === blank && !blank.id && !blank.busy;
     try {
       const [latest] = (await this.#api.list()).results;
-      const untouched = this.conversation === blank && !blank.id && !blank.busy;
-      if (untouched && ["waiting", "running"].includes(latest?.state)) this.open(latest.id);
+      if (untouched() && ["waiting", "running"].includes(latest?.state)) this.open(latest.id);
     } catch (error) {
-      this.#complain(error);
+      if (untouched()) this.#complain(error);
     }
+  }
+
+  /** Ask again for whatever was refused, with the credentials of this moment. */
+  reconnect() {
+    const { conversation } = this;
+    if (conversation.id || conversation.busy) conversation.refresh();
+    else this.resume();
   }
 
   /** @param {string | null} id */
@@ -99,10 +106,10 @@ export class Panel {
    */
   async send(text) {
     const { conversation } = this;
-    if (conversation.pending) return false;
+    if (conversation.pending || !text.trim()) return false;
     const id = this.#unsent?.text === text ? this.#unsent.id : crypto.getRandomValues(new Uint32Array(3)).join("-");
     this.#unsent = null;
-    this.#page.handlers.noteAsked(id);
+    this.#page.handlers.noteSent(id);
     fill(this.#parts.problem, "");
     this.#scrollToEnd();
     try {

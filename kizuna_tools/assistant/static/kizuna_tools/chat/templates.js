@@ -57,8 +57,17 @@ export function partsOf(root) {
  * @param {string | null | undefined} text
  */
 export function fill(element, text) {
-  if (element.textContent !== (text ?? "")) element.textContent = text ?? "";
-  element.hidden = !text;
+  const shown = readable(text ?? "");
+  if (element.textContent !== shown) element.textContent = shown;
+  element.hidden = !shown;
+}
+
+/**
+ * A direction override makes "001" read as "100", so it is shown and not obeyed.
+ * @param {string} text
+ */
+export function readable(text) {
+  return text.replace(/[\u202d\u202e]/g, "\ufffd");
 }
 
 /**

@@ -7,7 +7,13 @@ import { foldFrame } from "./rows.js";
 /**
  * @typedef {{kind: "prompt", text: string, id?: string}} Prompt
  * @typedef {{kind: "reply", pieces: {seq: number, text: string}[]}} Reply
- * @typedef {{kind: "call", row: Row, title: string, latest: any}} Call `latest` is its last event's data.
+ * @typedef {object} Call
+ * @property {"call"} kind
+ * @property {Row} row
+ * @property {string} title
+ * @property {any} latest Its last event's data.
+ * @property {string} [cardId] The last card that it showed.
+ *
  * @typedef {Prompt | Reply | Call} Item
  * @typedef {{state: string, message?: string, code?: string, retry?: boolean}} Turn
  */
@@ -68,7 +74,8 @@ export class Transcript {
     /** @type {Call} */
     const call = this.#calls.get(row) ?? this.#append({ kind: "call", row, title: row.name, latest: null });
     this.#calls.set(row, call);
-    return Object.assign(call, { title: frame.data.title || call.title, latest: frame.data });
+    const { title, card } = frame.data;
+    return Object.assign(call, { title: title || call.title, cardId: card?.id ?? call.cardId, latest: frame.data });
   }
 
   /**
@@ -84,4 +91,15 @@ export class Transcript {
 /** @param {Reply} reply */
 export function textOf(reply) {
   return reply.pieces.map(({ text }) => text).join("");
+}
+
+/**
+ * The row's state, told apart further for a person.
+ * @param {Call} call
+ * @returns {string}
+ */
+export function stateOf({ row, latest }) {
+  if (row.state === "failed" && ["declined", "expired", "unknown"].includes(latest.state)) return latest.state;
+  if (latest.approved) return "approved";
+  return latest.needsApprover ? "needs-approver" : row.state;
 }
