@@ -1,8 +1,27 @@
 """A conversation as a client has it."""
 
 import json
+from types import ModuleType
+
+from django.urls import path
 
 from kizuna_tools import Event, read_tool_calls
+from kizuna_tools.assistant.testing import tool_use
+
+
+def save(words="the demo is on Friday", **options):
+    """A call that needs a yes."""
+    return tool_use("memos_create", {"body": {"text": words}}, **options)
+
+
+def write(seconds="0"):
+    """A call that leaves an effect as it begins and another as it ends."""
+    return tool_use("chores_write", {"params": {"id": seconds}})
+
+
+def route(settings, assistant):
+    settings.ROOT_URLCONF = urlconf = ModuleType("urls")
+    urlconf.urlpatterns = [path("assistant/", assistant.urls)]
 
 
 def parse(chunks):

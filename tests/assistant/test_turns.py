@@ -9,12 +9,8 @@ from django.utils import timezone
 from kizuna_tools.assistant.models import Conversation
 from kizuna_tools.assistant.testing import Reply, text, thinking, tool_use
 from kizuna_tools.models import ToolCall
-from tests.assistant.chat import Chat, results
+from tests.assistant.chat import Chat, results, save
 from tests.project.models import Effect, Note
-
-
-def save(words="the demo is on Friday", **options):
-    return tool_use("memos_create", {"body": {"text": words}}, **options)
 
 
 def test_a_reply_streams_and_the_next_request_remembers_it(chat, model):

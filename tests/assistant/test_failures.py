@@ -1,0 +1,158 @@
+"""Each way that the model can fail gives a plain message, and leaves a history that the API takes."""
+
+import json
+from typing import get_args
+
+import pytest
+from anthropic.types import StopReason
+
+from kizuna_tools.assistant.testing import Failure, Reply, text, thinking, tool_use
+from kizuna_tools.models import ToolCall
+from tests.assistant.chat import Chat, save, write
+from tests.project.models import Effect
+
+API_ERRORS = {
+    "api_error": "broken",
+    "authentication_error": "misconfigured",
+    "billing_error": "misconfigured",
+    "invalid_request_error": "rejected",
+    "not_found_error": "misconfigured",
+    "overloaded_error": "overloaded",
+    "permission_error": "misconfigured",
+    "rate_limit_error": "rate-limited",
+    "timeout_error": "broken",
+}
+STOPS = {
+    None: "unreachable",
+    "a_reason_from_the_future": "broken",
+    "end_turn": None,
+    "max_tokens": "cut-off",
+    "model_context_window_exceeded": "too-long",
+    "refusal": "refused",
+    "schema_enforcement_failed": "broken",
+    "stop_sequence": None,
+}
+
+
+@pytest.mark.parametrize(("error", "code"), API_ERRORS.items())
+def test_an_api_error_before_or_during_the_reply_is_explained_and_retry_answers(chat, model, error, code):
+    failure = Failure(error, "internal detail")
+    model.add(failure, Reply("Half a", write(), failure), "Whole.")
+
+    for failed in (chat.say("Hi"), chat.retry()):
+        assert (failed.names[-1], failed.end["code"], failed.end["retry"]) == ("error", code, True)
+        assert "internal detail" not in json.dumps(failed.end)
+        assert chat.state == "failed"
+
+    assert chat.retry().text == "Whole."
+    assert model.requests[-1]["messages"] == [{"role": "user", "content": [text("Hi")]}]
+    assert not Effect.objects.exists()
+
+
+def test_the_stop_reasons_tested_here_are_all_that_the_sdk_knows():
+    assert set(get_args(StopReason)) - STOPS.keys() == {"tool_use", "pause_turn"}
+
+
+@pytest.mark.parametrize(("stop_reason", "code"), STOPS.items())
+def test_a_call_runs_only_when_the_model_stopped_to_have_it_run(chat, model, stop_reason, code):
+    model.add(Reply(thinking("Hm."), "Here.", write(), save(), stop_reason=stop_reason), "Next.")
+
+    events = chat.say("Go")
+
+    assert (events.rows, events.end.get("code")) == ([], code)
+    assert not ToolCall.objects.exists()
+    assert chat.say("And now?").text == "Next."
+
+
+def test_max_tokens_in_the_middle_of_a_calls_input_gives_no_card_and_retry_says_why(chat, model):
+    cut = tool_use("memos_create", '{"body": {"text": "the demo is on Fri')
+    model.add(Reply("Saving.", cut, stop_reason="max_tokens"), "Shorter.")
+
+    assert chat.say("Save").names == ["delta", "error"]
+    chat.retry()
+
+    _prompt, said, nudge = model.requests[-1]["messages"]
+    assert said["content"] == [text("Saving.")]
+    assert "no call in it ran" in nudge["content"][0]["text"]
+    assert "retract" not in chat.replay().names
+
+
+def test_malformed_input_from_the_model_runs_nothing_and_stays_out_of_the_log(chat, model, caplog):
+    model.add(tool_use("memos_create", '{"password": "hunter2"]]{ nonsense'))
+
+    assert chat.say("Save").end["code"] == "broken"
+    assert "could not be read" in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+@pytest.mark.parametrize("parts", [[], [" \n"], [thinking("Nothing to say.")]])
+def test_an_empty_reply_is_a_failure_and_retry_does_not_ask_the_very_same_thing(chat, model, parts):
+    model.add(Reply(*parts), "Here.")
+
+    assert chat.say("Hi").end["code"] == "empty"
+    assert chat.retry().text == "Here."
+    assert len(model.requests[-1]["messages"][0]["content"]) == 2
+
+
+def test_blank_text_beside_a_call_is_not_sent_back(chat, model):
+    model.add(["\n\n", tool_use("memos_list")], "None.")
+
+    assert chat.say("List").end == {"state": "idle"}
+
+
+def test_retry_takes_back_the_text_of_a_reply_that_broke_off_and_no_other(chat, model):
+    model.add(["Looking.", tool_use("memos_list")], Reply("You ha", Failure()), "None.")
+    chat.say("List")
+    chat.retry()
+
+    events = chat.replay()
+
+    retract = events[events.names.index("retract")]
+    kept = [e for e in events if e.name == "delta" and not retract.data["after"] < e.seq < retract.seq]
+    assert [event.data["text"] for event in kept] == ["Looking.", "None."]
+
+
+def test_a_write_is_not_run_again_when_the_model_fails_after_it(chat, model):
+    model.add(write(), Failure("overloaded_error"), "Done.")
+
+    assert chat.say("Go").end["code"] == "overloaded"
+    assert chat.retry().text == "Done."
+
+    assert Effect.objects.filter(name="end 0").count() == 1
+    assert model.requests[-1]["messages"] == model.requests[-2]["messages"]
+
+
+def test_the_sdks_own_retries_hide_a_brief_overload(chat, model, helper):
+    helper.client = model.client(max_retries=1)
+    model.add(Failure("overloaded_error"), "Fine.")
+
+    assert chat.say("Hi").text == "Fine."
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        Failure("invalid_request_error", "prompt is too long: 1000431 tokens > 1000000 maximum"),
+        Failure("request_too_large"),
+    ],
+)
+def test_a_conversation_that_outgrows_the_model_goes_on_in_a_new_one(chat, model, alice, failure):
+    model.add("Noted: Friday.", failure, "On Friday.")
+    chat.say("The demo is on Friday")
+
+    failed = chat.say("When is it?").end
+    sequel = Chat(alice.api, continueFrom=chat.id)
+
+    assert (failed["code"], failed["retry"]) == ("too-long", False)
+    assert sequel.say("When is it?").text == "On Friday."
+    assert "Noted: Friday." in model.requests[-1]["messages"][0]["content"][0]["text"]
+    assert alice.api.get(sequel.url).json()["title"] == "The demo is on Friday"
+
+
+def test_a_fault_in_the_projects_own_function_fails_only_that_turn(chat, model, helper):
+    helper.model = lambda request: 1 / 0
+    assert chat.say("Hi").end["code"] == "broken"
+
+    helper.model = None
+    model.add("Fine.")
+    assert chat.retry().text == "Fine."

@@ -1,0 +1,153 @@
+"""What the model is sent: the briefing, cache marks, tool search and options."""
+
+import json
+
+from kizuna_tools import Toolset
+from kizuna_tools.assistant.models import Conversation, ToolList
+from kizuna_tools.assistant.testing import Failure, Reply, text, thinking, tool_use
+from tests.assistant.chat import Chat, results
+
+MARK = {"type": "ephemeral"}
+SEARCH = {
+    "type": "server_tool_use",
+    "id": "srvtoolu_1",
+    "name": "tool_search_tool_bm25",
+    "input": {"query": "memos"},
+}
+FOUND = {
+    "type": "tool_search_tool_result",
+    "tool_use_id": "srvtoolu_1",
+    "content": {
+        "type": "tool_search_tool_search_result",
+        "tool_references": [{"type": "tool_reference", "tool_name": "memos_list"}],
+    },
+}
+
+
+def test_the_tools_the_system_text_and_the_history_each_end_in_a_cache_mark(chat, model):
+    model.add("Hello.")
+    chat.say("Hi")
+
+    [request] = model.requests
+    names = [tool["name"] for tool in request["tools"]]
+    assert names == sorted(names)
+    assert [tool["name"] for tool in request["tools"] if "cache_control" in tool] == names[-1:]
+    assert request["system"] == [text("Be brief."), {**text("Memos are short."), "cache_control": MARK}]
+    assert request["cache_control"] == MARK
+
+
+def test_each_request_begins_with_the_very_bytes_of_the_one_before(chat, model):
+    model.add([thinking("Look."), tool_use("memos_list", {"query": {}, "params": {}})], "None.", "Bye.")
+    chat.say("List")
+    chat.say("Thanks")
+
+    sent = [json.dumps([r["tools"], r["system"], r["messages"]])[:-2] for r in model.requests]
+
+    assert sent[1].startswith(sent[0])
+    assert sent[2].startswith(sent[1])
+
+
+def test_the_cache_option_sets_every_mark_or_removes_them(chat, model, helper):
+    model.add("One.", "Two.")
+    for caching in ({**MARK, "ttl": "1h"}, None):
+        helper.options = {"cache_control": caching}
+        chat.say("Hi")
+
+    hour, none = map(json.dumps, model.requests)
+    assert (hour.count("cache_control"), hour.count('"1h"'), none.count("cache_control")) == (3, 3, 0)
+
+
+def test_the_system_text_and_the_model_can_depend_on_the_person(model, helper, alice, bob):
+    helper.system = lambda request: f"You help {request.user}."
+    helper.model = lambda request: f"model-for-{request.user}"
+    helper.options = {"thinking": {"type": "adaptive"}}
+    model.add("A.", "B.")
+
+    Chat(alice.api).say("Hi")
+    Chat(bob.api).say("Hi")
+
+    asked = [(r["system"][0]["text"], r["model"], r["thinking"]["type"]) for r in model.requests]
+    assert asked == [(f"You help {name}.", f"model-for-{name}", "adaptive") for name in ("alice", "bob")]
+    assert ToolList.objects.count() == 1
+
+
+def test_an_assistant_with_no_tools_and_no_text_sends_neither(chat, model, helper, settings):
+    helper.toolset, helper.system = Toolset(), ""
+    settings.KIZUNA_TOOLS = {"MODEL": "from-settings"}
+    model.add("Hello.")
+
+    chat.say("Hi")
+
+    assert model.requests[0]["model"] == "from-settings"
+    assert not model.requests[0].keys() & {"tools", "system"}
+
+
+def test_a_tool_that_left_the_toolset_is_still_described_but_no_longer_runs(chat, model, helper):
+    model.add("Hello.", tool_use("memos_list"), "Gone.")
+    chat.say("Hi")
+    helper.toolset = Toolset("chores")
+
+    assert chat.say("List").rows[0]["state"] == "failed"
+    assert model.requests[-1]["tools"] == model.requests[0]["tools"]
+
+
+def test_a_large_toolset_is_deferred_and_a_search_goes_back_unanswered(chat, model, helper):
+    helper.search_above = 3
+    call = tool_use("memos_list")
+    model.add(["Searching.", SEARCH, FOUND, "Found it.", call], "None.")
+
+    events = chat.say("List my memos")
+
+    search, *others = model.requests[0]["tools"]
+    assert search == {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
+    assert {tool["defer_loading"] for tool in others} == {True}
+    assert "chores, memos" in model.requests[0]["system"][-1]["text"]
+    assert model.requests[1]["messages"][1]["content"] == [
+        text("Searching."),
+        SEARCH,
+        FOUND,
+        text("Found it."),
+        call,
+    ]
+    assert [result["tool_use_id"] for result in results(model.requests[1])] == [call["id"]]
+    assert (events.text, len(events.rows)) == ("Searching.\n\nFound it.None.", 1)
+
+
+def test_a_paused_reply_is_sent_back_to_be_finished(chat, model):
+    model.add(
+        Reply(thinking("Search."), SEARCH, stop_reason="pause_turn"),
+        [FOUND, thinking("Good."), "Found."],
+        "Bye.",
+    )
+
+    assert chat.say("Find").end == {"state": "idle"}
+    chat.say("Thanks")
+
+    assert model.requests[1]["messages"][-1]["content"][-1] == SEARCH
+    assert len(model.requests[2]["messages"][1]["content"]) == 5
+
+
+def test_a_paused_reply_that_is_never_finished_leaves_no_open_search(chat, model):
+    model.add(Reply(SEARCH, stop_reason="pause_turn"), Failure(), "Fine.")
+    chat.say("Find")
+
+    chat.say("Never mind")
+
+    assert [message["role"] for message in model.requests[-1]["messages"]] == ["user"]
+
+
+def test_tokens_add_up_over_steps_and_count_a_reply_that_failed(chat, model):
+    usage = {
+        "input_tokens": 10,
+        "output_tokens": 20,
+        "cache_read_input_tokens": 300,
+        "cache_creation_input_tokens": 4000,
+    }
+    model.add(Reply(tool_use("memos_list"), usage=usage), Reply("No.", stop_reason="refusal", usage=usage))
+
+    chat.say("List")
+
+    counted = Conversation.objects.values_list(
+        "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"
+    )
+    assert counted.get() == (20, 40, 600, 8000)
