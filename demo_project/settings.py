@@ -102,6 +102,7 @@ SPECTACULAR_SETTINGS = {
     "DESCRIPTION": "An ordinary REST API. The assistant, the Tools API and MCP all call these same views.",
     "VERSION": "1.0.0",
     "COMPONENT_SPLIT_REQUEST": True,
+    "SCHEMA_PATH_PREFIX": "/api",
     "SERVE_INCLUDE_SCHEMA": False,
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": f"/{STATIC_URL}demo/mark.svg",

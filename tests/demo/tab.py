@@ -4,6 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
+# The default of five seconds is too short for a busy machine.
 expect.set_options(timeout=30_000)
 
 

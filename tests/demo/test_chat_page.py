@@ -1,0 +1,135 @@
+"""The demo's stories, in Chromium."""
+
+import json
+from datetime import date
+
+import pytest
+
+from tests.demo.server import PASSWORD
+from tests.demo.tab import expect
+
+pytestmark = pytest.mark.slow
+
+QUESTION = "Save “the demo is on Friday” to your notes?"
+
+
+def test_a_yes_saves_the_note_as_the_person_and_the_list_shows_it(demo, visit):
+    tab, frames = visit(), []
+    tab.page.on("websocket", lambda socket: socket.on("framereceived", lambda text: frames.append(text)))
+    tab.page.get_by_label("Username").fill("member")
+    tab.page.get_by_label("Password").fill(PASSWORD)
+    tab.button("Sign in").click()
+    expect(tab.page.get_by_text("This is not a model.")).to_be_visible()
+
+    tab.say("remember the demo is on Friday")
+    expect(tab.card).to_contain_text(QUESTION)
+    assert demo.api("member").get("/api/notes/").json() == []
+
+    tab.button("Yes").click()
+    tab.hears("Saved “the demo is on Friday” to your notes.")
+    expect(tab.notes).to_have_text(["the demo is on Friday"])
+    assert [note["text"] for note in demo.api("member").get("/api/notes/").json()] == [
+        "the demo is on Friday"
+    ]
+    assert sum(json.loads(frame).get("event") == "delta" for frame in frames) > 1
+
+
+def test_a_no_saves_nothing_and_clears_the_count_of_approvals(demo, visit):
+    tab = visit("member")
+    tab.button("Remember the demo is on Friday").click()
+    expect(tab.card).to_contain_text(QUESTION)
+    tab.page.reload()
+    expect(tab.page.locator("#waiting")).to_have_text("1")
+
+    tab.button("No").click()
+    tab.hears("That was declined, so nothing ran.")
+    expect(tab.page.locator("#waiting")).to_be_empty()
+    assert demo.api("member").get("/api/notes/").json() == []
+
+
+def test_markup_in_a_note_or_a_bookmark_stays_text(visit):
+    tab, text = visit("member"), "<img src=x onerror=alert(1)> **bold** [a](https://example.com)"
+    tab.say(f"remember {text}")
+    tab.button("Yes").click()
+    tab.hears(f"Saved “{text}”")
+    expect(tab.notes).to_have_text([text])
+
+    tab.say(f"bookmark https://example.com/a_(b) as {text}")
+    for place in [tab.log, tab.page.locator("#bookmarks")]:
+        expect(place.get_by_role("link", name=text)).to_have_attribute("href", "https://example.com/a_(b)")
+    expect(tab.page.locator("main img")).to_have_count(0)
+
+
+def test_the_page_draws_the_chart_from_the_tools_output(demo, visit):
+    months = demo.api("member").get("/api/signups/chart/").json()["months"]
+    tab = visit("member", timezone_id="America/Los_Angeles")
+    tab.say("chart our sign-ups")
+    tab.hears("signed up")
+    tab.page.reload()
+
+    expect(tab.page.locator(".chart data")).to_have_text([str(month["count"]) for month in months])
+    expect(tab.page.locator(".chart time")).to_have_text(
+        [f"{date.fromisoformat(month['month']):%b}" for month in months]
+    )
+    heights = [bar.bounding_box()["height"] for bar in tab.page.locator(".chart .bar").all()]
+    scale = heights[0] / months[0]["count"]
+    assert heights == pytest.approx([month["count"] * scale for month in months], abs=1)
+
+
+def test_the_dashboard_sizes_its_own_card(visit):
+    tab = visit("member")
+    tab.say("show the dashboard")
+    tab.hears("So far")
+    frame = tab.log.locator("iframe")
+    expect(frame.content_frame.get_by_role("heading")).to_contain_text("Acme")
+
+    def fitted_height():
+        height = frame.content_frame.locator("html").evaluate("page => page.offsetHeight")
+        expect(frame).to_have_css("height", f"{height}px")
+        return height
+
+    closed = fitted_height()
+    frame.content_frame.get_by_text("Sign-ups by month").press("Enter")
+    expect(frame.content_frame.get_by_role("table")).to_be_visible()
+    assert fitted_height() > closed
+
+
+def test_mail_is_connected_from_a_card_once(visit):
+    tab = visit("member")
+    tab.say("search my mail for invoices")
+    tab.button("Connect sample mailbox").click()
+    tab.hears("I found 2 messages")
+    tab.say("search my mail for parcel")
+    tab.hears("Parcel KZ-1042 is on its way")
+
+
+def test_the_theme_tool_switches_the_page_and_the_chat_and_it_lasts(visit):
+    tab = visit("member")
+    tab.say("switch to the dark theme")
+    tab.hears("switched to the dark theme")
+    tab.page.reload()
+    expect(tab.log).to_have_css("color-scheme", "dark")
+    tab.button("Switch theme").click()
+    expect(tab.log).to_have_css("color-scheme", "light")
+
+
+def test_an_export_shows_progress_and_then_its_link(visit):
+    tab = visit("member")
+    tab.page.get_by_role("complementary").get_by_role("button", name="Export the workspace").click()
+    expect(tab.log.get_by_role("progressbar")).to_be_visible()
+    tab.hears("The export is ready")
+    address = tab.log.get_by_role("link", name="Download the export").get_attribute("href")
+    assert len(tab.page.request.get(address).json()["sign_ups"]) == 12
+
+
+def test_the_owner_deletes_the_workspace_after_a_yes_and_restores_it(demo, visit):
+    tab = visit("owner")
+    tab.say("delete this workspace")
+    expect(tab.card).to_contain_text("Acme")
+    tab.button("Yes").click()
+    tab.hears("Acme is deleted.")
+    assert demo.api("member").get("/api/notes/").status_code == 403
+
+    tab.button("Restore the sample workspace").click()
+    expect(tab.page.get_by_role("heading", name="Refunds at Acme")).to_be_visible()
+    assert demo.api("member").get("/api/notes/").status_code == 200

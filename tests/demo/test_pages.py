@@ -1,0 +1,68 @@
+"""Every page is accessible and fits its screen."""
+
+import json
+import shlex
+import subprocess
+
+import pytest
+
+from tests.demo.chat import Chat
+from tests.demo.tab import expect
+from tests.support.browser import serious_findings
+from tests.support.programs import need
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 320)])
+def test_no_page_has_a_serious_finding_or_scrolls_sideways(visit, scheme, width):
+    tab = visit(color_scheme=scheme, viewport={"width": width, "height": 720}, reduced_motion="reduce")
+
+    def check():
+        assert serious_findings(tab.page) == []
+        assert tab.page.evaluate("document.documentElement.scrollWidth") <= width
+
+    check()
+    tab.sign_in("other-manager").say("chart a year of sign-ups")
+    tab.hears("12 months")
+    tab.say("remember " + "wide" * 40)
+    expect(tab.card).to_be_visible()
+    check()
+    for link in ["Approvals", "widewide", "Connect", "Connected applications"]:
+        tab.page.get_by_role("link", name=link).first.click()
+        tab.page.wait_for_load_state()
+        check()
+
+
+def test_every_offered_prompt_makes_a_tool_call(demo, visit):
+    buttons = visit("member").page.locator("[data-prompt]")
+    expect(buttons).to_have_count(13)
+    for prompt in buttons.evaluate_all("all => all.map(button => button.dataset.prompt)"):
+        turn = Chat(demo.api("member")).say(prompt)
+        refusals = [error["message"] for error in turn.of("tool_error")]
+        assert turn.calls, prompt
+        assert refusals == (["Only the owner can delete a workspace."] if "Delete" in prompt else [])
+
+
+def test_the_connect_pages_examples_work_as_shown(demo, visit):
+    page = visit("member", "/connect/").page
+    [server] = json.loads(page.locator("#mcp-settings").inner_text())["mcpServers"].values()
+    assert server["url"] == f"{demo.url}/mcp"
+    assert server["headers"] == {"Authorization": f"Token {demo.token('member')}"}
+
+    _, *arguments = shlex.split(page.locator("#curl").inner_text().replace("\\\n", ""))
+    curl = need("curl", how="install it (apt-get install curl)")
+    subprocess.run([curl, "--noproxy", "*", *arguments], check=True, capture_output=True)
+    page.get_by_role("link", name="Approvals").click()
+    page.get_by_role("link", name="Sent from a terminal").click()
+    page.get_by_role("button", name="Approve").click()
+    page.get_by_role("link", name="Chat", exact=True).click()
+    expect(page.locator("#notes li")).to_have_text(["Sent from a terminal"])
+
+
+def test_the_api_docs_need_no_other_host(demo, visit):
+    page, requests = visit().page, []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto("/api/docs/")
+    expect(page.get_by_text("/api/weather/forecast/")).to_be_visible()
+    assert [url for url in requests if not url.startswith((demo.url, "data:"))] == []
