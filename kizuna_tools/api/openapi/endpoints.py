@@ -25,6 +25,8 @@ from kizuna_tools.values.calls import State
 
 Register = Callable[[str, Schema], Schema]
 
+RUN_TOOL = "run_tool"
+
 PROGRESS = {"message": TEXT, "fraction": noted(nullable({"type": "number"}), "From 0 to 1, if it is known.")}
 RICH = {"markdown": TEXT, "embedUrl": noted(TEXT, "For a sandboxed iframe. It wins over `markdown`.")}
 
@@ -79,7 +81,7 @@ def _endpoints() -> dict[type, Endpoint]:
     filters = {"state": array(_STATE), "cursor": TEXT}
     return {
         views.ToolListView: Endpoint("list_tools", _tools),
-        views.RunView: Endpoint("run_tool", _run, OpenApiTypes.OBJECT),
+        views.RunView: Endpoint(RUN_TOOL, _run, OpenApiTypes.OBJECT),
         views.CallListView: Endpoint("list_calls", _calls, query=filters),
         views.CallView: Endpoint("get_call", _one),
         views.AnswerView: Endpoint("answer_call", _answer, AnswerSerializer),

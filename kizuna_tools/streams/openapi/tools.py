@@ -42,7 +42,7 @@ def tool_types(register: Register, tool: Tool) -> dict[str, Schema]:
     shown_output = _shown(tool.output_schema or {}, secrets, output=True)
     return {
         "input": register(f"{stem}ToolInput", shown_input),
-        "output": register(f"{stem}ToolOutput", {"description": f"What {tool.key} gives.", **shown_output}),
+        "output": register(f"{stem}ToolOutput", shown_output or {"description": "Any JSON."}),
     }
 
 

@@ -1,0 +1,1 @@
+"""How each language spells a type, a name, a string and a comment, as filters for its templates."""

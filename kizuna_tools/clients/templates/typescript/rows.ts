@@ -1,0 +1,79 @@
+export type ToolCallState = "running" | "needs-approval" | "action-required" | "done" | "failed";
+
+type RowOf<Input, Output> = { id: string; message: string | null; recordId: string | null } & (
+  | { state: "needs-approval"; input: Input; output: null }
+  | { state: "done"; input: Input | null; output: Output }
+  | { state: "running" | "action-required" | "failed"; input: Input | null; output: null }
+);
+
+/** One call. Its input is null if the events began after the call did. */
+export type ToolCallRecord =
+  | { [Key in ToolKey]: { name: Key } & RowOf<Tools[Key]["input"], Tools[Key]["output"]> }[ToolKey]
+  | ({ name: "unknown"; rawName: string } & RowOf<unknown, unknown>);
+
+const STATE_AFTER = new Map<string, ToolCallState>([
+  ["tool_call", "running"],
+  ["tool_progress", "running"],
+  ["tool_action", "action-required"],
+  ["tool_result", "done"],
+  ["tool_error", "failed"],
+]);
+const SETTLED: ToolCallState[] = ["done", "failed"];
+
+interface Fields {
+  id: string;
+  name: string;
+  rawName?: string;
+  input?: unknown;
+  output?: unknown;
+  message?: string | null;
+  recordId?: string | null;
+  needsApproval?: boolean;
+}
+
+/** One row for each call, in order of first mention. Other events are passed over. */
+export function readToolCalls(events: Iterable<Frame>): ToolCallRecord[] {
+  const rows: (Fields & { state: ToolCallState })[] = [];
+  for (const frame of events) {
+    const state = STATE_AFTER.get(frame.event);
+    if (!state) continue;
+    const data = frame.data as Fields;
+    let row = rowFor(rows, frame.event, data);
+    if (!row) {
+      row = { id: data.id, name: data.name, input: null, output: null, message: null, recordId: null, state };
+      rows.push(row);
+    } else if (SETTLED.includes(row.state) && !SETTLED.includes(state)) {
+      continue;
+    }
+    // Only a new input can make an unknown call known again.
+    if (data.rawName !== undefined) {
+      row.name = data.name;
+      row.rawName = data.rawName;
+    } else if ("input" in data) {
+      row.name = data.name;
+      delete row.rawName;
+    }
+    row.state = data.needsApproval ? "needs-approval" : state;
+    row.message = data.message ?? null;
+    row.output = data.output ?? null;
+    row.recordId = data.recordId || row.recordId || null;
+    if ("input" in data) row.input = data.input;
+  }
+  return rows as ToolCallRecord[];
+}
+
+/** A model's call ids are not unique, so a record id decides first, and then the newest row. */
+function rowFor<Row extends Fields & { state: ToolCallState }>(rows: Row[], event: string, data: Fields) {
+  const recorded = data.recordId ? rows.find((row) => row.recordId === data.recordId) : undefined;
+  if (recorded) return recorded;
+  const key = data.rawName ?? data.name;
+  const alike = rows
+    .filter((row) => row.id === data.id && (row.rawName ?? row.name) === key && !(data.recordId && row.recordId))
+    .reverse();
+  // A call after a settled one with the same id is a new call. Anything else after it is a replay.
+  return (
+    alike.find((row) => row.state === "running") ??
+    alike.find((row) => !SETTLED.includes(row.state)) ??
+    (event === "tool_call" ? undefined : alike[0])
+  );
+}
