@@ -156,7 +156,7 @@ class ToolInventory(models.Model):
     class Meta:
         managed = False
         verbose_name = _("tool")
-        verbose_name_plural = _("tools")
+        verbose_name_plural = _("inventory")
         default_permissions = ["view"]
 
     def __str__(self) -> str:

@@ -60,7 +60,7 @@ class CallFilters(FilterForm):
 
     def __init__(self, data: Any, keys: Iterable[str]) -> None:
         super().__init__(data)
-        self.fields["q"].widget.attrs["placeholder"] = _("Words, a username or a call’s id")
+        self.fields["q"].widget.attrs["placeholder"] = _("Words, a username or an id")
         self._reach = None if data.get("all") else MAX_SEARCHED
         # A tool that has been removed still has its history.
         keys = sorted({*keys, self.given.get("tool", "")} - {""})

@@ -91,7 +91,7 @@ class InventoryView(ToolsPage):
         found = list(filter(filters.passes, tools))
         page = Paginator(found, self.section.list_per_page).get_page(request.GET.get("page"))
         context: dict[str, Any] = {"filters": filters, "page": page, "profiles": self.profiles(list(page))}
-        return self.render("inventory", _("Tools"), history_url=self.link(ToolCall), **context)
+        return self.render("inventory", _("Inventory"), history_url=self.link(ToolCall), **context)
 
 
 class ToolView(ToolsPage):

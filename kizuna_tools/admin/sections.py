@@ -10,6 +10,7 @@ from django.contrib import admin
 from django.http import HttpRequest
 from django.urls import URLPattern, path
 from django.utils.module_loading import import_string
+from django.views.decorators.debug import sensitive_post_parameters
 from django.views.generic import RedirectView
 
 
@@ -24,7 +25,8 @@ class Section(admin.ModelAdmin):
         urls = []
         for name, (route, dotted) in self._views.items():
             view = import_string(f"kizuna_tools.admin.{dotted}").as_view(section=self)
-            urls.append(path(route, non_atomic(self.admin_site.admin_view(view)), name=f"{prefix}_{name}"))
+            view = sensitive_post_parameters()(self.admin_site.admin_view(view))
+            urls.append(path(route, non_atomic(view), name=f"{prefix}_{name}"))
         short = RedirectView.as_view(pattern_name=f"{self.admin_site.name}:{prefix}_change")
         return [*urls, path("<str:object_id>/", self.admin_site.admin_view(short))]
 

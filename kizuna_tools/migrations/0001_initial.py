@@ -23,7 +23,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "verbose_name": "tool",
-                "verbose_name_plural": "tools",
+                "verbose_name_plural": "inventory",
                 "managed": False,
                 "default_permissions": ["view"],
             },

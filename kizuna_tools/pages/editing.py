@@ -103,7 +103,9 @@ def with_values(input: Any, values: list[tuple[Slot, Any]]) -> Any:
 def label_for(path: tuple[str, ...], schema: Mapping[str, Any]) -> str:
     names = path[1:] if len(path) > 1 and path[0] in _PARTS else path
     words = [capfirst(camel_case_to_spaces(name).replace("_", " ")) for name in names] or [_("Input")]
-    return readable(" › ".join([*words[:-1], str(schema.get("title") or words[-1])]))
+    label = readable(" › ".join([*words[:-1], str(schema.get("title") or words[-1])]))
+    # The body may have a field of the same name, as when a slug is renamed.
+    return _("%(label)s (in the path)") % {"label": label} if path[:-1] == ("params",) else label
 
 
 def parse_json(text: str, *, or_text: bool = False) -> Any:

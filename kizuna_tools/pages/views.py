@@ -7,6 +7,7 @@ from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.clickjacking import xframe_options_deny
 from django.views.decorators.csrf import csrf_protect
+from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_safe
 
 from kizuna_tools.api.doors import non_atomic
@@ -24,7 +25,8 @@ PAGE_SIZE = 25
 
 def _page(view: Callable[..., HttpResponse]) -> Any:
     """What a page needs, whichever middleware the project has."""
-    return non_atomic(never_cache(xframe_options_deny(login_required(csrf_protect(view)))))
+    view = sensitive_post_parameters()(login_required(csrf_protect(view)))
+    return non_atomic(never_cache(xframe_options_deny(view)))
 
 
 @_page

@@ -41,6 +41,12 @@ class Parameters:
     aliases: Mapping[str, str]
     """The alias for each other name that a parameter goes by."""
     is_open: bool = False
+    paging: tuple[str, ...] = ()
+
+    def for_narrowing(self) -> list[str]:
+        """The offered aliases, those first that are most likely to make a result smaller."""
+        offered = [alias for alias, each in self.by_alias.items() if each.offered]
+        return sorted(offered, key=lambda alias: (self.by_alias[alias].name not in self.paging, _rank(alias)))
 
     def schema(self) -> dict[str, Any] | None:
         if not self.by_alias and not self.is_open:
@@ -74,7 +80,7 @@ def path_parameters(route: Route, described: Iterable[Any], document: Document) 
 
 
 def query_parameters(
-    route: Route, options: Options, described: Iterable[Any], document: Document, paging: Iterable[str]
+    route: Route, options: Options, described: Iterable[Any], document: Document, paging: tuple[str, ...]
 ) -> Parameters:
     found = {each["name"]: each for each in described if each.get("in") == "query"}
     # A handler that reads the query string as a whole, with none of it described, may take anything.
@@ -105,7 +111,7 @@ def query_parameters(
         by_alias[aliases[name]] = Parameter(
             name, shape, bool(each.get("required")), name in offered, separator, style
         )
-    return Parameters(by_alias, aliases, is_open or (options.allow_unknown and route.is_safe))
+    return Parameters(by_alias, aliases, is_open or (options.allow_unknown and route.is_safe), paging)
 
 
 def more_filters(query: Parameters) -> str:
