@@ -85,8 +85,8 @@ def test_the_refund_that_needs_a_manager(alice, person, settings):
     made = execute(example("approvals.md", "RefundViewSet"), viewsets=viewsets, mixins=mixins, **given)
     route(settings, path("refunds/", made["RefundViewSet"].as_view({"post": "create"})))
     assert alice.api.post("/refunds/", {"amount": 500}).status_code == 403
-    assert call_tool("refund.create", {"body": {"amount": 5}}, user=alice).status == 201
-    waiting = call_tool("refund.create", {"body": {"amount": 500}}, user=alice)
+    assert call_tool("refund_view_set.create", {"body": {"amount": 5}}, user=alice).status == 201
+    waiting = call_tool("refund_view_set.create", {"body": {"amount": 500}}, user=alice)
     assert waiting.shown.confirm == "Refund 500?"
     assert approve(waiting, user=person("manager", permissions=["auth.change_user"])).status == 201
     assert effects() == ["5.00", "500.00"]

@@ -85,13 +85,13 @@ class JSONInput(forms.Textarea):
         super().__init__({"rows": rows, "class": "kz-code", "spellcheck": "false", "dir": "ltr"})
         self._secrets, self._name = secrets, name
 
-    def format_value(self, value: Any) -> str | None:
+    def format_value(self, value: Any) -> Any:
         typed = {self._name: value}
         return super().format_value(value if self._secrets.hide_unparsed(typed) == typed else None)
 
 
 def blanks_in(schema: Mapping[str, Any], *, has_parts: bool, path: tuple[str, ...] = ()) -> Iterator[Blank]:
-    """A field for each parameter and for each of the body's own fields. Anything deeper is written as JSON."""
+    """A field for each parameter and each of the body's own fields. Anything deeper is written as JSON."""
     for name, inner in schema.get("properties", {}).items():
         blank = Blank((*path, name), inner, name in schema.get("required", ()))
         if has_parts and inner.get("properties") and not blank.is_file:

@@ -31,7 +31,7 @@ class HistoryView(AdminPage):
 
 class CallPage(AdminPage):
     def show(self, template: str, record: ToolCall, status: int = 200, **context: Any) -> HttpResponse:
-        call, is_listed = Sheet.of(self.request, record), get_catalog().find(record.key) is not None
+        call, is_listed = Sheet.shown_to(self.request, record), get_catalog().find(record.key) is not None
         context |= {
             "call": call,
             "tool_is_gone": not is_listed,

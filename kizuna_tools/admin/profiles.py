@@ -162,10 +162,9 @@ def _names(checks: list[Any] | None) -> list[str] | None:
 
 
 def _name(check: Any, nested: bool = False) -> str:
-    if isinstance(check, permissions.NOT):
+    if issubclass(type(check), permissions.NOT):
         return f"~{_name(check.op1, True)}"
-    if isinstance(check, permissions.AND | permissions.OR):
-        sign = "&" if isinstance(check, permissions.AND) else "|"
+    if sign := {permissions.AND: "&", permissions.OR: "|"}.get(type(check)):
         joined = f"{_name(check.op1, True)} {sign} {_name(check.op2, True)}"
         return f"({joined})" if nested else joined
     return type(check).__name__

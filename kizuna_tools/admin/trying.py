@@ -20,8 +20,8 @@ from kizuna_tools.values.context import Door
 
 class TryForm(forms.Form):
     def __init__(self, request: Any, profile: Profile) -> None:
-        posted = (request.POST, request.FILES) if request.method == "POST" else ()
-        super().__init__(*posted, label_suffix="")
+        data, files = (request.POST, request.FILES) if request.method == "POST" else (None, None)
+        super().__init__(data, files, label_suffix="")
         self._request, self._profile, tool = request, profile, profile.tool
         secrets = Secrets(tool.options.redact)
         blanks = blanks_in(tool.input(request).schema, has_parts=tool.target is None)

@@ -28,7 +28,7 @@ class ConversationAdmin(admin.ModelAdmin):
     def get_search_fields(self, request: HttpRequest) -> list[str]:
         return [f"owner__{get_user_model().USERNAME_FIELD}"]
 
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         # Admin takes a filter on any column from the URL, which would let staff read one a guess at a time.
         shown = lookup.partition("__")[0] in ("id", *self.list_display)
         return shown and super().lookup_allowed(lookup, value, request)

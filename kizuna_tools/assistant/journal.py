@@ -149,7 +149,7 @@ class Journal:
         if not (events := self._events[self._saved :]):
             return None
         rows = [(event.seq, event.name, event.data) for event in events]
-        return EventBatch(conversation_id=self.id, last=events[-1].seq, events=rows)
+        return EventBatch(conversation_id=self.id, last=self._base + self._saved + len(events), events=rows)
 
     def mark_saved(self, batch: EventBatch) -> None:
         self._saved = batch.last - self._base

@@ -62,7 +62,7 @@ def _held(journals: list[Journal]) -> dict[object, bool]:
     """Renew the leases that are due. For each that is still held, say whether Stop was pressed."""
     rows = list(_rows(journals).values_list("lease", "stop_requested", "lease_until"))
     now = timezone.now()
-    if any(until - now < LEASE * 0.8 for *_, until in rows):
+    if any(until and until - now < LEASE * 0.8 for *_, until in rows):
         _rows(journals).update(lease_until=now + LEASE)
     return {lease: stop for lease, stop, _ in rows}
 

@@ -23,7 +23,7 @@ OPEN_TURN = (TurnState.RUNNING, TurnState.WAITING)
 class PrimaryManager(models.Manager):
     """Processes agree through these rows, so a replica's lag must not come between them."""
 
-    def get_queryset(self) -> models.QuerySet[Any]:
+    def get_queryset(self) -> Any:
         return super().get_queryset().using(self._db or router.db_for_write(self.model))
 
 

@@ -154,7 +154,7 @@ class Step:
         for slot in self._slots:
             if slot.is_open and not slot.in_hand:
                 record = records.find(slot.record_id)
-                result = record and records.result_of(record)
+                result = records.result_of(record) if record else None
                 if result is None or slot.differs_from(result):
                     yield slot, result
 

@@ -64,7 +64,7 @@ def _settings() -> Iterator[checks.CheckMessage]:
 
 def _wanted(key: str, value: Any) -> str | None:
     """What a setting should have been, going by its property's return type. None if it is right."""
-    kind = _KEYS[key].fget.__annotations__["return"]  # type: ignore[union-attr]
+    kind = _KEYS[key].fget.__annotations__["return"]
     name = str(kind)
     if value is None and name.endswith("| None"):
         return None

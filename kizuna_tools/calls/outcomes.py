@@ -67,8 +67,8 @@ def result_of(plan: Plan, reply: Reply, **extras: Any) -> Result:
         status=None if state.is_waiting else reply.status,
         body=None if state.is_waiting else reply.body,
         content=text,
-        markdown=rich and plan.secrets.scrub(rich.markdown),
-        embed_url=rich and plan.secrets.scrub(rich.embed_url),
+        markdown=plan.secrets.scrub(rich.markdown) if rich else None,
+        embed_url=plan.secrets.scrub(rich.embed_url) if rich else None,
         card=reply.card,
         handler=reply.handler,
     )

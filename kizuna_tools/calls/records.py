@@ -93,7 +93,7 @@ def result_of(record: ToolCall, *, whole: bool = True) -> Result:
         needs_approver=bool(record.approvers),
         progress=record.progress and Progress(**record.progress),
     )
-    real = {"body": body, "content": outcome.get("content") or _content(record, body)}
+    real: dict[str, Any] = {"body": body, "content": outcome.get("content") or _content(record, body)}
     asked = record.input
     with suppress(SealBroken):
         if whole and record.sealed_outcome:

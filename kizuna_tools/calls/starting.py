@@ -123,7 +123,7 @@ def _same_person(at_door: Any, at_view: Any) -> Any:
 def _store(checked: preflight.Checked, user: Any, *, gated: bool) -> Result:
     plan, options = checked.plan, checked.plan.tool.options
     record = records.new_record(plan, user)
-    columns = {
+    columns: dict[str, Any] = {
         "gated": gated,
         "background": bool(options.background),
         "approvers": plan.approvers if gated else "",

@@ -30,8 +30,12 @@ class _Doubt(BaseException):
 
 
 class _Request(Request):
+    def __init__(self, request: Any) -> None:
+        super().__init__(request)
+        self.is_made = True
+
     def __getattribute__(self, name: str) -> Any:
-        if name in _UNKNOWN:
+        if name in _UNKNOWN and "is_made" in vars(self):
             raise _Doubt
         return super().__getattribute__(name)
 
@@ -81,7 +85,8 @@ class _Judge:
             view.format_kwarg, view.headers = None, {}
             if route.actions:
                 view.action = route.action
-            view.request = request = _Request(self._plain(route.method))
+            request: Any = _Request(self._plain(route.method))
+            view.request = request
             identity = self._identity(view.get_authenticators())
             request.user, request.auth, request._authenticator = identity
             return all(

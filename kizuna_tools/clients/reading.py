@@ -90,7 +90,7 @@ class _Reader:
         parameters = described.get("parameters", ())
         body = described.get("requestBody", {}).get("content", {}).get(_JSON)
         successes = (each for status, each in described["responses"].items() if str(status).startswith("2"))
-        content = next(successes, {}).get("content", {})
+        content = next((each.get("content", {}) for each in successes), Schema())
         reply, events = content.get(_JSON), content.get(EVENT_STREAM)
         return Operation(
             member=member,

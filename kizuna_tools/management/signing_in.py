@@ -68,8 +68,8 @@ def _finds(backend: Any, user: Any) -> bool:
 
 def _authorization(authenticator: Any, user: Any, make_token: bool) -> str | None:
     if isinstance(authenticator, TokenAuthentication):
-        tokens = authenticator.get_model().objects
-        token = tokens.get_or_create(user=user)[0] if make_token else tokens.filter(user=user).first()
+        tokens = authenticator.get_model()._default_manager
+        token: Any = tokens.get_or_create(user=user)[0] if make_token else tokens.filter(user=user).first()
         return token and f"{authenticator.keyword} {token.key}"
     if any(cls.__module__ == "rest_framework_simplejwt.authentication" for cls in type(authenticator).mro()):
         jwt = import_module("rest_framework_simplejwt.settings").api_settings

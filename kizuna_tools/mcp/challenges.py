@@ -13,7 +13,7 @@ METADATA_PATH = ".well-known/oauth-protected-resource"
 
 def challenge(request: Request) -> str:
     """DRF asks only the first authenticator, and answers 403 if that is the session's. MCP needs a 401."""
-    authenticators = request.authenticators or ()
+    authenticators: Iterable[Any] = request.authenticators or ()
     if takes_oauth(authenticators):
         return _oauth_challenge(request)
     offers = (authenticator.authenticate_header(request) for authenticator in authenticators)

@@ -46,7 +46,7 @@ def _endpoint(path: str, view: Any) -> Iterator[checks.CheckMessage]:
     if takes_oauth(authenticators) and (deaf := [tool.key for tool in tools if _refuses_oauth(tool)]):
         yield checks.Warning(
             f"This MCP endpoint takes OAuth tokens, and the views of {listing(deaf)} do not.",
-            hint="Add OAuth2Authentication to their authentication classes, or leave them out of the toolset.",
+            hint="Add OAuth2Authentication to those views, or leave them out of the toolset.",
             obj=path,
             id="kizuna_tools.W703",
         )

@@ -54,7 +54,7 @@ class Sheet(Row):
     """Only for the person who asked."""
 
     @classmethod
-    def of(cls, request: Any, record: ToolCall) -> Self:
+    def shown_to(cls, request: Any, record: ToolCall) -> Self:
         row, rights = Row.of(record, request.user), access.rights(request, record)
         result = access.result_for(request, record)
         preview, progress = result.shown.preview or Preview(), result.shown.progress

@@ -49,5 +49,5 @@ def approval(request: HttpRequest, record_id: str, **kwargs: Any) -> HttpRespons
     form = AnswerForm(request, record)
     if form.submit(Door.PAGE):
         return HttpResponseRedirect(request.get_full_path())
-    context |= {"call": Sheet.of(request, record), "form": form}
+    context |= {"call": Sheet.shown_to(request, record), "form": form}
     return render(request, "kizuna_tools/approvals/detail.html", context, status=form.status)

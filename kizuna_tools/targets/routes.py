@@ -54,7 +54,7 @@ class Route:
     @cached_property
     def parameters(self) -> Mapping[str, bool]:
         """The names of the path's values, and whether each is required."""
-        found = {}
+        found: dict[str, bool] = {}
         for pattern in self.patterns:
             forms = [names for _, names in _forms(pattern.regex.pattern)]
             found |= {name: all(name in form for form in forms) for names in forms for name in names}

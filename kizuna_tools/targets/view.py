@@ -50,7 +50,7 @@ class _Handler(BaseHandler):
         aim.missed = False
         return match if aim.callback is None else ResolverMatch(aim.callback, match.args, match.kwargs)
 
-    def make_view_atomic(self, view: Callable[..., Any]) -> Callable[..., Any]:
+    def make_view_atomic(self, view: Any) -> Any:
         # On a 4xx, DRF marks whatever transaction is open for rollback. For a view that has opted out of
         # `ATOMIC_REQUESTS` that would be its caller's, so such a view gets a savepoint to spoil instead.
         exposed = [
@@ -109,6 +109,8 @@ def _send(route: Route, aim: _Aim, parts: Parts, caller: Caller, context: ToolCo
         translation.activate(caller.language)
     path = caller.path if aim.unrouted else route.path(parts.params)
     request: Any = caller.request(route.method, path, parts.query, parts.body, parts.content_type)
+    if parts.disposition:
+        request.META["HTTP_CONTENT_DISPOSITION"] = parts.disposition
     request._kizuna_context = context
     current_context.set(context)
     response = _respond(request, aim)

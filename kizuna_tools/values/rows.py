@@ -41,7 +41,7 @@ def read_tool_calls(events: Iterable[Event | Mapping[str, Any]]) -> list[dict[st
     return rows
 
 
-def _row_for(rows: list[dict[str, Any]], name: str, data: Mapping[str, Any]) -> dict[str, Any] | None:
+def _row_for(rows: list[dict[str, Any]], name: str, data: Mapping[str, Any]) -> Any:
     """A model's call ids are not unique, so a record id decides first, and then the newest row."""
     record_id = data.get("recordId")
     for row in rows if record_id else ():

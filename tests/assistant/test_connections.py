@@ -31,7 +31,8 @@ def test_the_default_client_follows_the_environment(helper, alice, monkeypatch):
 
 def test_a_missing_key_is_named_as_a_fault_of_the_set_up(chat, model, helper, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_AUTH_TOKEN", raising=False)
-    helper.client = model.client(api_key="")
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    helper.client = model.client(api_key=None)
 
     assert chat.say("Hi").end["code"] == "misconfigured"
     assert not model.requests

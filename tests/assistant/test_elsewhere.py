@@ -36,7 +36,7 @@ def test_a_managers_yes_in_admin_or_on_the_page_carries_it_on_as_the_asker(chat,
     row = chat.say("Save").rows[0]
     (browser := Client()).force_login(manager)
 
-    assert browser.post(reverse(page, args=[row["recordId"]]), {"answer": "yes"}).status_code == 302
+    assert browser.post(reverse(page, args=[row["recordId"]]), {"answer": "approve"}).status_code == 302
 
     eventually(lambda: chat.state == "idle")
     events = chat.replay()

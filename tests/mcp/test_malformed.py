@@ -146,7 +146,8 @@ def test_odd_requests_are_answered_as_the_sdk_answers_them(sdk, alice, version):
         body, headers = request("tools/call", {"name": "notes_list"}, version=version)
         content = spoil(body, headers)
         expected = gist(sdk.post("/mcp", content=content, headers=headers))
-        found = gist(ours.generic("POST", "/mcp", content, headers.pop("Content-Type"), headers=headers))
+        kind = headers.pop("Content-Type")
+        found = gist(ours.generic("POST", "/mcp", content, kind, headers=headers, CONTENT_TYPE=kind))
         # Where the SDK answers in plain text, ours may say why in JSON-RPC.
         if found[: len(expected)] != expected:
             differences[about] = f"SDK {expected}, ours {found}"

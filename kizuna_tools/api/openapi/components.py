@@ -58,7 +58,7 @@ def in_dialect(schema: Any) -> Any:
     """Always a copy, since a tool's schemas are shared and post-processing hooks edit in place."""
     if not isinstance(schema, dict):
         return schema
-    copy = {key: list(value) if isinstance(value, list) else value for key, value in schema.items()}
+    copy: Schema = {key: list(value) if isinstance(value, list) else value for key, value in schema.items()}
     copy |= {key: in_dialect(copy[key]) for key in ("items", "additionalProperties") if key in copy}
     copy |= {key: [in_dialect(each) for each in copy[key]] for key in _BRANCHES if key in copy}
     if "properties" in copy:
@@ -81,7 +81,7 @@ def shielded(schema: Schema) -> Schema:
 def _wrapped(field: Schema) -> Schema:
     if "enum" not in field and "enum" not in field.get("items", ()):
         return field
-    outer = {key: field[key] for key in ("description", "readOnly", "writeOnly") if key in field}
+    outer: Schema = {key: field[key] for key in ("description", "readOnly", "writeOnly") if key in field}
     inner = {key: value for key, value in field.items() if key not in outer}
     return {"allOf": [inner], **outer, **({"nullable": True} if field.get("nullable") else {})}
 

@@ -24,6 +24,7 @@ OPERATION_NAME = "x-kizuna-operation"
 class DoorSchema(AutoSchema):
     """Describes the Tools API. Any other door has what its `@extend_schema` says, or else plain JSON."""
 
+    view: Any
     _guessed = False
 
     def __get__(self, view: Any, owner: Any) -> Any:
@@ -61,7 +62,7 @@ class DoorSchema(AutoSchema):
         is_collection = self.method == "GET" and not self.path.rstrip("/").endswith("}")
         return re.sub(r"^retrieve_|_retrieve$", _as_list, found) if is_collection else found
 
-    def get_description(self) -> str:
+    def get_description(self) -> str:  # type: ignore[override]
         endpoint = self.get_endpoint()
         return (endpoint and endpoint.description) or self._own_description()
 

@@ -44,4 +44,4 @@ def _trimmed_prefix(generator: Any) -> str:
         return f"^{prefix.removeprefix('^')}"
     if len({callback.cls for *_, callback in generator.endpoints}) < 2:
         return "^/"
-    return "^" + re.escape(posixpath.commonpath([path for path, *_ in generator.endpoints]))
+    return f"^{re.escape(posixpath.commonpath([path for path, *_ in generator.endpoints]))}"

@@ -112,7 +112,12 @@ class Reply:
     def events(self, request: Json) -> Iterator[Json]:
         message = self.message(request)
         usage = message["usage"]
-        opening = {**message, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
+        opening: Json = {
+            **message,
+            "content": [],
+            "stop_reason": None,
+            "usage": {**usage, "output_tokens": 1},
+        }
         yield {"type": "message_start", "message": opening}
         blocks = enumerate(message["content"])
         for part in self.parts:

@@ -48,7 +48,7 @@ def _for_view(value: Any, shape: Shape, path: Path, body: Body, uploads: list[Up
     if isinstance(value, list):
         return [_for_view(item, shape.items, (*path, at), body, uploads) for at, item in enumerate(value)]
     if isinstance(value, dict):
-        named = ((shape.names.get(key, key), key, item) for key, item in value.items())
+        named = ((shape.names.get(key) or key, key, item) for key, item in value.items())
         return {
             name: _for_view(item, shape.fields.get(name, shape.extras), (*path, key), body, uploads)
             for name, key, item in named

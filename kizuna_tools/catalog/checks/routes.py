@@ -33,8 +33,8 @@ def _clashes(catalog: Catalog) -> Iterator[checks.CheckMessage]:
             and len({t.path for t in tools}) > 1
         ):
             hint = (
-                "The view is routed more than once. Choose with route=, which takes a URL name, a namespace or "
-                'the start of a path. To offer each, expose it again: expose(group="v2", route="/v2/").'
+                "The view is routed more than once. Choose with route=, which takes a URL name, a namespace "
+                'or the start of a path. To offer each, expose it again: expose(group="v2", route="/v2/").'
             )
         else:
             hint = "Give each its own key= or group=, or remove the repeated declaration."
@@ -49,9 +49,10 @@ def _actions(catalog: Catalog, routed: dict[type, set[str]]) -> Iterator[checks.
     for exposure in catalog.entries:
         if isinstance(exposure, Exposure) and (actions := routed.get(exposure.view)):
             for action in sorted(exposure.actions.keys() - actions):
+                known = f"Its actions are: {listing(sorted(actions))}."
                 yield checks.Error(
                     f"expose() names “{action}”, which is not a routed action of this view.",
-                    hint=f"{did_you_mean(action, actions)} Its actions are: {listing(sorted(actions))}.".strip(),
+                    hint=f"{did_you_mean(action, actions)} {known}".strip(),
                     obj=_dotted(exposure.view),
                     id="kizuna_tools.E011",
                 )
@@ -100,8 +101,8 @@ def _unrouted(catalog: Catalog, routed: dict[type, set[str]]) -> Iterator[checks
             yield checks.Warning(
                 "This is declared as a tool, but no URL leads to it, so it is not offered.",
                 hint=(
-                    "Route it in ROOT_URLCONF. A viewset's extra method also needs @action, expose() does not "
-                    "pass to subclasses, and a decorator around the view must use functools.wraps."
+                    "Route it in ROOT_URLCONF. A viewset's extra method also needs @action, expose() does "
+                    "not pass to subclasses, and a decorator around the view must use functools.wraps."
                 ),
                 obj=_dotted(subject),
                 id="kizuna_tools.W010",
@@ -113,7 +114,7 @@ def _unreachable(catalog: Catalog) -> Iterator[checks.CheckMessage]:
         if not tool.route.is_reversible:
             yield checks.Warning(
                 f"The URL pattern of {tool.path} cannot be reversed, so every call would be a 404.",
-                hint="Write the pattern so that Django's reverse() can fill it in, with no “|” outside a group.",
+                hint="Write the pattern so that reverse() can fill it in, with no “|” outside a group.",
                 obj=tool.key,
                 id="kizuna_tools.W011",
             )

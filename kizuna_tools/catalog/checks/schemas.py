@@ -21,9 +21,9 @@ def check_bodies(catalog: Catalog) -> Iterator[checks.CheckMessage]:
     """One warning for all, since a large API has hundreds."""
     if keys := [tool.key for tool in catalog.tools if _body_is_guessed(tool)]:
         yield checks.Warning(
-            f"These tools do not declare their bodies, so a model has to guess and typos pass: {listing(keys)}.",
+            f"These tools declare no body, so a model has to guess and typos pass: {listing(keys)}.",
             hint=(
-                "Say what each reads with @extend_schema(request=SomeSerializer), or @extend_schema(request=None) "
+                "Say what each reads with @extend_schema(request=SomeSerializer), or request=None "
                 "if it reads nothing. For a view that you don't own, allow_unknown=True accepts the guess."
             ),
             id="kizuna_tools.W030",
@@ -36,7 +36,7 @@ def check_schemas(catalog: Catalog) -> Iterator[checks.CheckMessage]:
             if described.error and not described.is_provisional:
                 yield checks.Warning(
                     f"Its {side} schema cannot be built, so it is left open: {described.error!r}",
-                    hint="Describe the view with @extend_schema. `manage.py spectacular` may show the same fault.",
+                    hint="Describe the view with @extend_schema. `manage.py spectacular` may say more.",
                     obj=tool.key,
                     id="kizuna_tools.W031",
                 )

@@ -62,7 +62,7 @@ def body_of(route: Route, options: Options, operation: Operation | None) -> Body
     parsers = list(route.initkwargs.get("parser_classes", _parsers(route, operation)))
     media_types = tuple(parser.media_type for parser in parsers)
     json_type = _json_type(parsers, content)
-    raw = next((content[each] for each in (json_type, *content) if each in content), {}).get("schema")
+    raw = next((content[each].get("schema") for each in (json_type, *content) if each in content), None)
 
     declared = operation is not None and not operation.guessed
     if declared and raw is None:

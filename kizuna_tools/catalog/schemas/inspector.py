@@ -37,6 +37,7 @@ class Operation:
 class _Inspector(AutoSchema):
     """Goes in front of the project's own `AutoSchema`, for what a tool needs and a document does not."""
 
+    view: Any
     side: str
     route: Route
     declared: Declared | None

@@ -53,7 +53,7 @@ def _request(route: Route, view: Any, outer: Any) -> WatchedRequest:
     plain.method, plain.path = route.method, "/"
     host = next((host.lstrip(".") for host in settings.ALLOWED_HOSTS if host != "*"), "localhost")
     plain.META = {"SERVER_NAME": host, "SERVER_PORT": "80", "REQUEST_METHOD": route.method}
-    namespaces = (route.name or "").split(":")[:-1]
+    namespaces: list[Any] = (route.name or "").split(":")[:-1]
     plain.resolver_match = ResolverMatch(route.callback, (), {}, namespaces=namespaces)
 
     request = WatchedRequest(plain, parser_context={"view": view})

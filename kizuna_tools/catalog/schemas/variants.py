@@ -83,6 +83,6 @@ def _signature(field: Any, depth: int = 4) -> tuple[Any, ...]:
     own += [None if callable(field.default) else field.default]
     if isinstance(field, serializers.ChoiceField):
         own.append(field.choices)
-    inner = field.fields.values() if isinstance(field, serializers.Serializer) else ()
+    inner: Any = field.fields.values() if isinstance(field, serializers.Serializer) else ()
     inner = [field.child] if hasattr(field, "child") else inner
     return type(field).__qualname__, str(own), *(_signature(each, depth - 1) for each in inner if depth)

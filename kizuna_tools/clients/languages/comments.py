@@ -14,7 +14,7 @@ def lines_of(text: str) -> list[str]:
 
 
 def block_comment(text: str, indent: int) -> str:
-    """With the line break and indent that follow it. Kotlin's comments nest, and `@` may start a directive."""
+    """With the line break and indent after it. Kotlin's comments nest, and `@` may start a directive."""
     lines = [re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<!\w)(?=@)", r"\\", line) for line in lines_of(text)]
     margin = "\n" + " " * indent
     if len(lines) < 2:
