@@ -27,9 +27,9 @@ def home(request: HttpRequest) -> HttpResponse:
 
 @login_required
 @never_cache
-def connect(request: HttpRequest) -> HttpResponse:
+def connect(request: Any) -> HttpResponse:
     context = {
-        "token": Token.objects.get_or_create(user_id=request.user.pk)[0].key,
+        "token": Token.objects.get_or_create(user=request.user)[0].key,
         "mcp_url": request.build_absolute_uri(reverse("kizuna_tools_mcp:endpoint")),
         "run_url": request.build_absolute_uri(reverse("kizuna_tools:run", args=["notes_create"])),
     }

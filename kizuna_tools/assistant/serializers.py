@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from kizuna_tools.assistant import log
@@ -21,6 +22,7 @@ class ConversationSerializer(serializers.ModelSerializer):
         model = Conversation
         fields = ["id", "title", "state", "seq", "createdAt", "updatedAt"]
 
+    @extend_schema_field({"type": "string", "enum": TurnState.values})
     def get_state(self, conversation: Conversation) -> str:
         died = conversation.abandoned and not open_here(conversation.pk)
         return TurnState.FAILED if died and conversation.state == TurnState.RUNNING else conversation.state

@@ -13,6 +13,7 @@ from kizuna_tools.assistant import errands, history, log, sending
 from kizuna_tools.assistant.following import Follower
 from kizuna_tools.assistant.journal import Full, LeaseLost
 from kizuna_tools.assistant.models import Conversation, Message
+from kizuna_tools.assistant.openapi import AssistantSchema, AssistantStreamSchema
 from kizuna_tools.assistant.seats import Seat
 from kizuna_tools.assistant.serializers import (
     ConversationSerializer,
@@ -39,7 +40,9 @@ class ConversationPagination(CursorPagination):
 
 class AssistantView(DoorView):
     assistant: "Assistant" = None  # type: ignore[assignment]
-    schema = None
+    operations: dict[str, str]
+    """For each method, what the OpenAPI document and the generated clients call it."""
+    schema: Any = AssistantSchema()
 
     def get_owner(self) -> Any:
         if (owner := storable(self.request.user)) is None:
@@ -56,6 +59,8 @@ class AssistantView(DoorView):
 
 
 class ConversationListView(AssistantView):
+    operations = {"GET": "list_conversations", "POST": "create_conversation"}
+
     def get(self, request: Request) -> Response:
         paginator = ConversationPagination()
         page = paginator.paginate_queryset(self.get_queryset().defer("system", "calls"), request)
@@ -75,10 +80,13 @@ class ConversationListView(AssistantView):
 
 
 class ConversationView(AssistantView):
+    operations = {"GET": "get_conversation", "PUT": "rename_conversation", "DELETE": "delete_conversation"}
+
     def get(self, request: Request, id: UUID) -> Response:
         return Response(ConversationSerializer(self.get_conversation(id)).data)
 
-    def patch(self, request: Request, id: UUID) -> Response:
+    # Not PATCH, which the JVM's own HTTP client cannot send.
+    def put(self, request: Request, id: UUID) -> Response:
         serializer = ConversationSerializer(self.get_conversation(id), request.data, partial=True)
         serializer.is_valid(raise_exception=True)
         # Saving the whole row would undo what a running turn has written since it was read.
@@ -91,6 +99,8 @@ class ConversationView(AssistantView):
 
 
 class StopView(AssistantView):
+    operations = {"POST": "stop"}
+
     def post(self, request: Request, id: UUID) -> Response:
         sending.stop(self.get_conversation(id))
         return Response(ConversationSerializer(self.get_conversation(id)).data)
@@ -100,6 +110,7 @@ class FollowingView(AssistantView, ToolStreamView):
     events = dict.fromkeys(("delta", "prompt", "turn", "retract"))
     parser_classes = ToolStreamView.parser_classes
     versioning_class = ToolStreamView.versioning_class
+    schema = AssistantStreamSchema()
 
     def stream(self, data: Any, tools: BoundToolset) -> Events:
         # Not a generator: a refusal has to come before the response, and the turn must not need a reader.
@@ -112,6 +123,7 @@ class FollowingView(AssistantView, ToolStreamView):
 
 
 class MessagesView(FollowingView):
+    operations = {"POST": "send"}
     serializer_class = MessageSerializer
 
     def get_follower(self, data: Any, conversation: Conversation, seat: Seat) -> Follower:
@@ -136,6 +148,7 @@ class MessagesView(FollowingView):
 
 
 class EventsView(FollowingView):
+    operations = {"GET": "events", "POST": "events"}
     serializer_class = EventsSerializer
 
     def get(self, request: Request, id: UUID) -> EventStreamResponse:

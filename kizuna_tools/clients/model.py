@@ -111,6 +111,15 @@ class Tool:
 
 
 @dataclass(frozen=True)
+class Side:
+    """The inputs of all tools, or their outputs."""
+
+    part: str
+    name: str
+    types: tuple[tuple[Tool, Type], ...]
+
+
+@dataclass(frozen=True)
 class Stream:
     name: str
     events: tuple[Field, ...]
@@ -153,6 +162,13 @@ class Client:
     @cached_property
     def type_names(self) -> frozenset[str]:
         return frozenset([*self.definitions, *(stream.name for stream in self.streams)])
+
+    @property
+    def sides(self) -> list[Side]:
+        return [
+            Side(part, held.name, tuple((tool, getattr(tool, part)) for tool in self.tools))
+            for part, held in PER_TOOL.items()
+        ]
 
     def held_inline(self, held: Type) -> Iterator[str]:
         """The records that a value of this type holds with no array, map or union between."""

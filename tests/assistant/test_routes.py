@@ -18,7 +18,7 @@ from tests.project.models import Note
 
 ROUTES = [
     ("get", ""),
-    ("patch", ""),
+    ("put", ""),
     ("delete", ""),
     ("post", "messages/"),
     ("get", "events/"),
@@ -80,11 +80,11 @@ def test_the_list_has_the_last_used_first_under_titles_made_from_first_prompts(m
 
 
 def test_renaming_changes_the_title_and_nothing_else(chat, alice):
-    renamed = alice.api.patch(chat.url, {"title": "<b>Trip</b>", "state": "running", "seq": 9}).json()
+    renamed = alice.api.put(chat.url, {"title": "<b>Trip</b>", "state": "running", "seq": 9}).json()
 
     assert (renamed["title"], renamed["state"], renamed["seq"]) == ("<b>Trip</b>", "idle", 0)
-    assert alice.api.patch(chat.url, {}).status_code == 200
-    assert alice.api.patch(chat.url, {"title": "x" * 201}).status_code == 400
+    assert alice.api.put(chat.url, {}).status_code == 200
+    assert alice.api.put(chat.url, {"title": "x" * 201}).status_code == 400
 
 
 def test_deleting_withdraws_its_cards_and_leaves_nothing_that_was_said(chat, model, alice):

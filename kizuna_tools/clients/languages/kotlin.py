@@ -139,5 +139,13 @@ def path(operation: Operation) -> str:
     )
 
 
+@register.filter
+def request(operation: Operation) -> str:
+    """The method, the path, the query and the body, as arguments."""
+    parts = (operation.query, operation.body)
+    encoded = (f"{codec(part.type)}.encode({part.member})" if part else "null" for part in parts)
+    return ", ".join([literal(operation.method), path(operation), *encoded])
+
+
 def _escaped(character: str) -> str:
     return {"$": r"\$", "\f": r"\u000c"}.get(character) or json.dumps(character)[1:-1]

@@ -108,9 +108,9 @@ def _is_notification(data: Any, *, modern: bool) -> bool:
 def _fault(method: str, version: str, params: Mapping[str, Any] | None) -> str | None:
     try:
         methods.validate_client_request(method, version, params)
-        if method == "tools/call" and version in HANDSHAKE_PROTOCOL_VERSIONS and params:
-            # The SDK also holds an older client to the types of the members that were added since.
-            mcp_types.CallToolRequestParams.model_validate(params)
+        # The SDK also reads params into types that span all versions, which are stricter in places.
+        shared = mcp_types.CallToolRequestParams if method == "tools/call" else mcp_types.RequestParams
+        shared.model_validate(params or {})
     except ValidationError as error:
         return f"The params do not fit {method}. {_first(error)}"
     return None

@@ -1,0 +1,95 @@
+"""What drf-spectacular says about an assistant's routes."""
+
+from typing import Any
+
+from drf_spectacular.utils import OpenApiParameter
+
+from kizuna_tools.api.openapi import DoorSchema
+from kizuna_tools.api.openapi.components import BOOLEAN, INTEGER, TEXT, Schema, choice, noted, record
+from kizuna_tools.api.openapi.endpoints import Endpoint, Register, page, problem
+from kizuna_tools.assistant.models import TurnState
+from kizuna_tools.assistant.serializers import (
+    ConversationSerializer,
+    MessageSerializer,
+    NewConversationSerializer,
+)
+from kizuna_tools.catalog.names import snake_case
+from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.streams.openapi import StreamSchema
+
+_DESCRIPTIONS = {
+    "list_conversations": "The person’s conversations, last used first.",
+    "create_conversation": "Begin a conversation.",
+    "get_conversation": "One conversation.",
+    "rename_conversation": "Give a conversation another title.",
+    "delete_conversation": "Stop its turn, withdraw its waiting calls and delete it.",
+    "stop": "Stop the turn.",
+    "send": "Send a prompt, answer a waiting call, or retry.",
+    "events": "Replay the events after a number, then follow a running turn.",
+}
+_REQUESTS = {
+    "create_conversation": NewConversationSerializer,
+    "rename_conversation": ConversationSerializer,
+    "send": MessageSerializer,
+}
+_STATE = choice(*TurnState.values)
+_FAILURE = {
+    "message": TEXT,
+    "status": INTEGER,
+    "code": noted(TEXT, "Why the turn failed."),
+    "retry": noted(BOOLEAN, "Whether to offer Retry."),
+}
+
+
+class AssistantSchema(DoorSchema):
+    def get_endpoint(self) -> Endpoint:
+        operation = self.view.operations[self.method]
+        return Endpoint(
+            name=snake_case(f"{self.view.assistant.name} {operation}"),
+            responses=lambda register: self._responses(operation, register),
+            request=_REQUESTS.get(operation),
+            query={"cursor": TEXT} if operation == "list_conversations" else {},
+            description=_DESCRIPTIONS[operation],
+        )
+
+    def _responses(self, operation: str, register: Register) -> dict[Any, Any]:
+        if operation == "list_conversations":
+            conversation = self.resolve_serializer(ConversationSerializer, "response")
+            return {200: register("KizunaConversationPage", page(conversation.ref))}
+        if operation == "create_conversation":
+            return {201: ConversationSerializer}
+        found = {204: None} if operation == "delete_conversation" else {200: ConversationSerializer}
+        return {**found, **problem(register, 404, "There is no such conversation.")}
+
+
+class AssistantStreamSchema(StreamSchema, AssistantSchema):
+    def is_excluded(self) -> bool:
+        # `events/` takes a POST only so that a socket's frame can carry its parameters.
+        return self.method == "POST" and "GET" in self.view.operations
+
+    def get_override_parameters(self) -> list[Any]:
+        resumed = OpenApiParameter("Last-Event-ID", int, "header", description="Takes the place of `after`.")
+        return [*super().get_override_parameters(), *([resumed] if self.method == "GET" else [])]
+
+    def get_tools(self) -> tuple[Tool, ...]:
+        return tuple(self.view.assistant.toolset.tools)
+
+    def get_stream_name(self) -> str:
+        return str(self.view.assistant.name)
+
+    def get_events(self, add: Register) -> dict[str, Schema]:
+        state = {"state": add("KizunaTurnState", _STATE)}
+        why = {name: _FAILURE[name] for name in ("message", "status")}
+        events = {
+            "prompt": record({"text": TEXT}, {"id": TEXT}, description="What the person sent."),
+            "delta": record({"text": TEXT}, description="The next piece of the reply, in Markdown."),
+            "retract": record({"after": INTEGER}, description="Take back the deltas numbered above this."),
+            "turn": record(state, _FAILURE, description="The turn’s state has changed."),
+            "done": record({}, state, description="The turn has ended, or has to wait for a person."),
+            "error": record(
+                why,
+                {**state, **{name: _FAILURE[name] for name in ("code", "retry")}, "body": {}},
+                description="With `state`, the turn failed. Without it, only the request did.",
+            ),
+        }
+        return {name: add(f"KizunaChat{name.title()}Data", schema) for name, schema in events.items()}

@@ -1,0 +1,16 @@
+/** Yes. `input` is the whole input, edited. */
+fun ToolCallRecord.approve(note: String? = null, input: ToolInput? = null) =
+    ToolAnswer(call = answered(), approved = true, note = note, input = input?.toJson())
+
+/** No. On a card, this skips it. */
+fun ToolCallRecord.decline(note: String? = null) = ToolAnswer(call = answered(), approved = false, note = note)
+
+/** A press on a card's button. With `cardId`, it does not count for a card that has replaced that one. */
+fun ToolCallRecord.press(button: String, cardId: String? = null) =
+    ToolAnswer(call = answered(), button = button, cardId = cardId)
+
+/** What a client handler returned. */
+fun ToolCallRecord.reply(output: JsonElement) = ToolAnswer(call = answered(), output = output)
+
+private fun ToolCallRecord.answered() =
+    AnsweredCall(checkNotNull(recordId) { "This call has no recordId, so it is not waiting for an answer." })
