@@ -29,6 +29,7 @@ class Tab:
         return self
 
     def say(self, text):
+        expect(self.page.locator("kizuna-chat:defined")).to_be_attached()
         expect(self.button("Send")).to_be_visible()
         self.box.fill(text)
         self.box.press("Enter")
