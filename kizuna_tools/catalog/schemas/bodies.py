@@ -96,5 +96,8 @@ def _may_use_serializer(route: Route) -> bool:
     """An extra action such as `pin` inherits a `serializer_class` that has nothing to do with it."""
     if "serializer_class" in route.initkwargs or not route.actions:
         return True
-    overrides = handlers.standard_action(route) not in (None, "destroy")
-    return overrides or not _READS_BODY.isdisjoint(handlers.names_in(route))
+    action, names = handlers.standard_action(route), handlers.names_in(route)
+    if action == "destroy":
+        # What else a delete reads from its body, such as a reason, is not the object's fields.
+        return "get_serializer" in names
+    return action is not None or not _READS_BODY.isdisjoint(names)

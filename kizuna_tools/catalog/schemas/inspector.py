@@ -19,6 +19,7 @@ from kizuna_tools.catalog.names import digest
 from kizuna_tools.catalog.routing import template_of
 from kizuna_tools.catalog.schemas import shapes
 from kizuna_tools.catalog.schemas.standins import stand_in
+from kizuna_tools.catalog.schemas.variants import signature
 from kizuna_tools.targets.routes import Route
 
 
@@ -123,7 +124,7 @@ class _Inspector(AutoSchema):
         """Keep apart serializers that share a class name, or a class but not their fields."""
         identity = f"{type(serializer).__module__}.{type(serializer).__qualname__}"
         with suppress(Exception):
-            identity += str([(name, field.read_only) for name, field in serializer.fields.items()])
+            identity += str(signature(serializer, 3)[2:])
         return super()._get_serializer_name(serializer, direction, *args, **kwargs) + digest(identity)
 
     def _postprocess_serializer_schema(self, schema: Any, serializer: Any, direction: Any) -> Any:

@@ -56,7 +56,7 @@ class Variants(Generic[D]):
         if not general.personal or not getattr(getattr(request, "user", None), "is_authenticated", False):
             return general
         try:
-            key = _signature(stand_in(self._route, request, SchemaGenerator()).get_serializer())
+            key = signature(stand_in(self._route, request, SchemaGenerator()).get_serializer())
         except Exception:
             # With nothing to tell this person's form by, it is built for them alone.
             return self._quietly(request)
@@ -76,7 +76,7 @@ class Variants(Generic[D]):
             return self._build(request)
 
 
-def _signature(field: Any, depth: int = 4) -> tuple[Any, ...]:
+def signature(field: Any, depth: int = 4) -> tuple[Any, ...]:
     """All that a serializer's schema is made from, at a fraction of the cost of making it."""
     own = [getattr(field, name, None) for name in ("max_length", "min_value", "max_value", "help_text")]
     own += [field.field_name, field.read_only, field.write_only, field.required, field.allow_null]
@@ -85,4 +85,4 @@ def _signature(field: Any, depth: int = 4) -> tuple[Any, ...]:
         own.append(field.choices)
     inner: Any = field.fields.values() if isinstance(field, serializers.Serializer) else ()
     inner = [field.child] if hasattr(field, "child") else inner
-    return type(field).__qualname__, str(own), *(_signature(each, depth - 1) for each in inner if depth)
+    return type(field).__qualname__, str(own), *(signature(each, depth - 1) for each in inner if depth)

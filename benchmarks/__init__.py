@@ -1,0 +1,1 @@
+"""Measurements. `docs/figures.md` has the results and how to repeat them."""
