@@ -10,6 +10,7 @@ from kizuna_tools.api.openapi.endpoints import Endpoint, Register, page, problem
 from kizuna_tools.assistant.models import TurnState
 from kizuna_tools.assistant.serializers import (
     ConversationSerializer,
+    ConversationTitleSerializer,
     MessageSerializer,
     NewConversationSerializer,
 )
@@ -29,7 +30,7 @@ _DESCRIPTIONS = {
 }
 _REQUESTS = {
     "create_conversation": NewConversationSerializer,
-    "rename_conversation": ConversationSerializer,
+    "rename_conversation": ConversationTitleSerializer,
     "send": MessageSerializer,
 }
 _STATE = choice(*TurnState.values)

@@ -38,6 +38,10 @@ class NewConversationSerializer(serializers.Serializer):
     )
 
 
+class ConversationTitleSerializer(serializers.Serializer):
+    title = serializers.CharField(max_length=200, allow_blank=True)
+
+
 class EventsSerializer(serializers.Serializer):
     after = serializers.IntegerField(min_value=0, max_value=_MAX_SEQ, default=0)
     follow = serializers.BooleanField(default=False)

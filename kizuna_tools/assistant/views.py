@@ -17,6 +17,7 @@ from kizuna_tools.assistant.openapi import AssistantSchema, AssistantStreamSchem
 from kizuna_tools.assistant.seats import Seat
 from kizuna_tools.assistant.serializers import (
     ConversationSerializer,
+    ConversationTitleSerializer,
     EventsSerializer,
     MessageSerializer,
     NewConversationSerializer,
@@ -87,8 +88,7 @@ class ConversationView(AssistantView):
 
     # Not PATCH, which the JVM's own HTTP client cannot send.
     def put(self, request: Request, id: UUID) -> Response:
-        serializer = ConversationSerializer(self.get_conversation(id), request.data, partial=True)
-        serializer.is_valid(raise_exception=True)
+        (serializer := ConversationTitleSerializer(data=request.data)).is_valid(raise_exception=True)
         # Saving the whole row would undo what a running turn has written since it was read.
         self.get_queryset().filter(pk=id).update(**serializer.validated_data)
         return self.get(request, id)

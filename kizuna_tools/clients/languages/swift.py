@@ -11,6 +11,7 @@ from kizuna_tools.clients.model import (
     Operation,
     Record,
     Scalar,
+    Stream,
     Type,
 )
 
@@ -124,6 +125,19 @@ def path(operation: Operation) -> str:
         for part in operation.path
     )
     return f"[{', '.join(parts)}]"
+
+
+@register.filter
+def request(operation: Operation) -> str:
+    """The method, the path, the query and the body, as arguments."""
+    encoded = (f"{part.member}.json" if part else "nil" for part in (operation.query, operation.body))
+    return ", ".join([literal(operation.method), path(operation), *encoded])
+
+
+@register.filter
+def event_enums(client: Client) -> list[Stream]:
+    """What every stream says about its calls, and then each stream."""
+    return [Stream("ToolEvent", (), ()), *client.streams]
 
 
 def _escaped(character: str) -> str:

@@ -1,0 +1,40 @@
+extension ToolCallRecord {
+    /// Yes. `input` is the whole input, edited.
+    public func approve(note: String? = nil, input: ToolInput? = nil) throws -> ToolAnswer {
+        var answer = try blankAnswer()
+        answer.approved = true
+        answer.note = note
+        answer.input = input?.rawValue
+        return answer
+    }
+
+    /// No. On a card, this skips it.
+    public func decline(note: String? = nil) throws -> ToolAnswer {
+        var answer = try blankAnswer()
+        answer.approved = false
+        answer.note = note
+        return answer
+    }
+
+    /// A press on a card's button. With `cardId`, it does not count for a card that has replaced that one.
+    public func press(_ button: String, cardId: String? = nil) throws -> ToolAnswer {
+        var answer = try blankAnswer()
+        answer.button = button
+        answer.cardId = cardId
+        return answer
+    }
+
+    /// What a client handler returned.
+    public func reply(_ output: JSONValue) throws -> ToolAnswer {
+        var answer = try blankAnswer()
+        answer.output = output
+        return answer
+    }
+
+    private func blankAnswer() throws -> ToolAnswer {
+        guard let recordId = self.recordId else {
+            throw KizunaError(message: "This call has no recordId, so it is not waiting for an answer.", status: 0, body: nil)
+        }
+        return ToolAnswer(call: AnsweredCall(recordId: recordId))
+    }
+}

@@ -1,0 +1,61 @@
+/// A stream sends its request at once, and hangs up when its reader is cancelled or lets go of it.
+public final class KizunaClient: @unchecked Sendable {
+    fileprivate let baseUrl: String
+    fileprivate let device: String?
+    fileprivate let configuration: URLSessionConfiguration
+    fileprivate let headers: @Sendable () async throws -> [String: String]
+
+    /// `baseUrl` is where the Django project is. `device` names this device, for a card with an assignee.
+    /// `headers` is called for each request.
+    public init(
+        baseUrl: String,
+        device: String? = nil,
+        configuration: URLSessionConfiguration = .default,
+        headers: @escaping @Sendable () async throws -> [String: String] = { [:] }
+    ) {
+        self.baseUrl = baseUrl.hasSuffix("/") ? String(baseUrl.dropLast()) : baseUrl
+        self.device = device
+        self.configuration = configuration
+        self.headers = headers
+    }
+    {% for each in client.operations %}
+
+    {% if each.runs_tool %}
+    /// Call a tool.
+    public func {{ each.member|identifier }}(
+        {% for argument in each.arguments %}{% if argument.member != "name" and argument.member != "body" %}
+        {{ argument.member|identifier }}: {{ argument.type|type }},
+        {% endif %}{% endfor %}
+        _ body: ToolInput
+    ) async throws -> CallStatus {
+        let name = body.key
+        return try await askJson("POST", {{ each|path }}, nil, body.rawValue)
+    }
+    {% else %}
+    {{ each.doc|comment:4 }}public func {{ each.member|identifier }}(
+        {% for argument in each.arguments %}
+        {{ argument.member|identifier }}: {{ argument.type|type }}{{ argument.may_be_empty|yesno:" = .init()," }}{% if not forloop.last %},{% endif %}
+        {% endfor %}
+    {% if each.stream %}
+    ) -> AsyncThrowingStream<StreamItem<{{ each.stream.name }}>, Error> {
+        return askStream({{ each|request }})
+    {% elif each.response %}
+    ) async throws -> {{ each.response|type }} {
+        return try await askJson({{ each|request }})
+    {% else %}
+    ) async throws {
+        try await request({{ each|request }}, wanted: nil) { _ in true }
+    {% endif %}
+    }
+    {% endif %}
+    {% endfor %}
+}
+{% if "CallStatus" in client.definitions %}
+
+extension CallStatus {
+    /// The tool's own output, once the call is done.
+    public var output: ToolOutput? {
+        return self.state.rawValue == "done" ? ToolOutput(key: self.name, value: self.body.json) : nil
+    }
+}
+{% endif %}

@@ -1,0 +1,73 @@
+public enum ToolCallState: String, Codable, Sendable {
+    case running
+    case needsApproval = "needs-approval"
+    case actionRequired = "action-required"
+    case done
+    case failed
+
+    public var isSettled: Bool { self == .done || self == .failed }
+}
+
+/// One call. Its input is nil if the events began after the call did.
+public struct ToolCallRecord: Codable, Equatable, Sendable {
+    public var id: String
+    public var name: String
+    public var state: ToolCallState
+    public var recordId: String? = nil
+    public var input: ToolInput? = nil
+    public var output: ToolOutput? = nil
+    public var message: String? = nil
+}
+
+/// One row for each call, in order of first mention. Other events are passed over.
+public func readToolCalls<Event: StreamEvent>(_ events: [Event]) -> [ToolCallRecord] {
+    var rows: [ToolCallRecord] = []
+    for event in events {
+        guard let event = event.asToolEvent, var news = newsIn(event) else { continue }
+        var opens = false
+        if case .toolCall = event { opens = true }
+        guard let index = rowFor(rows, news, opens: opens) else {
+            rows.append(news)
+            continue
+        }
+        let row = rows[index]
+        if row.state.isSettled && !news.state.isSettled { continue }
+        news.id = row.id
+        news.name = row.name
+        news.recordId = news.recordId ?? row.recordId
+        news.input = news.input ?? row.input
+        rows[index] = news
+    }
+    return rows
+}
+
+private func newsIn(_ event: ToolEvent) -> ToolCallRecord? {
+    switch event {
+    case .toolCall(let data):
+        let state: ToolCallState = data.needsApproval == true ? .needsApproval : .running
+        return ToolCallRecord(id: data.id, name: data.name, state: state, recordId: data.recordId, input: data.input)
+    case .toolProgress(let data):
+        return ToolCallRecord(id: data.id, name: data.name, state: .running, recordId: data.recordId, message: data.message)
+    case .toolAction(let data):
+        return ToolCallRecord(id: data.id, name: data.name, state: .actionRequired, recordId: data.recordId, input: data.input)
+    case .toolResult(let data):
+        return ToolCallRecord(id: data.id, name: data.name, state: .done, recordId: data.recordId, output: data.output)
+    case .toolError(let data):
+        return ToolCallRecord(id: data.id, name: data.name, state: .failed, recordId: data.recordId, message: data.message)
+    case .unknown:
+        return nil
+    }
+}
+
+/// A model's call ids are not unique, so a record id decides first, and then the newest row.
+private func rowFor(_ rows: [ToolCallRecord], _ news: ToolCallRecord, opens: Bool) -> Int? {
+    if news.recordId != nil, let recorded = rows.firstIndex(where: { $0.recordId == news.recordId }) { return recorded }
+    let alike: [Int] = rows.indices.filter { index in
+        let row = rows[index]
+        return row.id == news.id && row.name == news.name && (news.recordId == nil || row.recordId == nil)
+    }
+    if let running = alike.last(where: { rows[$0].state == .running }) { return running }
+    if let waiting = alike.last(where: { !rows[$0].state.isSettled }) { return waiting }
+    // A call after a settled one with the same id is a new call. Anything else after it is a replay.
+    return opens ? nil : alike.last
+}
