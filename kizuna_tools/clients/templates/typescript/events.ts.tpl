@@ -80,7 +80,8 @@ type Outline =
   | ["array" | "map", Outline]
   | ["choice", ...unknown[]]
   | ["union", ...Outline[]]
-  | ["record", ...[key: string, required: boolean, outline: Outline][]];
+  | ["record", ...FieldOutline[]];
+type FieldOutline = [key: string, required: boolean, outline: Outline];
 
 function fits(value: unknown, outline: Outline): boolean {
   if (typeof outline === "string") return outline === "unknown" || typeof value === outline;

@@ -1,0 +1,27 @@
+package odd
+
+import com.google.gson.GsonBuilder
+import com.google.gson.JsonParser
+
+fun main() {
+    val folded = JsonParser.parseString(System.`in`.reader().readText()).asJsonArray.map { case ->
+        val frames = case.asJsonObject["events"].asJsonArray.map { it.asJsonObject }
+        val rows = readToolCalls(frames.map { OddEvent.of(Frame(it["event"].asString, it["data"])) })
+        mapOf(
+            "typed" to rows.map { it.input !is ToolInput.Unknown && it.output !is ToolOutput.Unknown },
+            "rows" to rows.map {
+                mapOf(
+                    "id" to it.id,
+                    "name" to it.name,
+                    "state" to it.state.value,
+                    "recordId" to it.recordId,
+                    "message" to it.message,
+                    "input" to it.input?.toJson(),
+                    "output" to it.output?.toJson(),
+                )
+            },
+        )
+    }
+    System.out.write(GsonBuilder().serializeNulls().create().toJson(folded).toByteArray())
+    System.out.flush()
+}

@@ -1,0 +1,32 @@
+import Foundation
+
+struct Case: Decodable {
+    let events: [Frame]
+}
+
+func isTyped(_ row: ToolCallRecord) -> Bool {
+    if case .unknown? = row.input { return false }
+    if case .unknown? = row.output { return false }
+    return true
+}
+
+func plain(_ row: ToolCallRecord) -> JSONValue {
+    var fields: [String: JSONValue] = ["id": row.id.json, "name": row.name.json, "state": row.state.rawValue.json]
+    fields["recordId"] = row.recordId.json
+    fields["message"] = row.message.json
+    fields["input"] = row.input?.rawValue ?? JSONValue.null
+    fields["output"] = row.output?.rawValue ?? JSONValue.null
+    return .object(fields)
+}
+
+@main
+struct Fold {
+    static func main() throws {
+        let cases = try JSONDecoder().decode([Case].self, from: FileHandle.standardInput.readDataToEndOfFile())
+        let folded: [JSONValue] = cases.map { one in
+            let rows = readToolCalls(one.events.map { OddEvent(frame: $0) })
+            return .object(["typed": rows.map(isTyped).json, "rows": .array(rows.map(plain))])
+        }
+        FileHandle.standardOutput.write(try JSONEncoder().encode(folded))
+    }
+}

@@ -1,0 +1,50 @@
+import os
+
+import pytest
+
+from tests.clients.toolchains import HOME, PROGRAMS, assert_folds, attempt, generate, installed, succeed
+from tests.support.examples import example
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(500)]
+
+JDK, KOTLIN = HOME / "kotlin/lib/jvm", HOME / "kotlin/libexec/kotlin"
+JARS = [HOME / "gson.jar", KOTLIN / "lib/kotlinx-coroutines-core-jvm.jar", KOTLIN / "lib/kotlin-stdlib.jar"]
+
+
+def classpath(*more):
+    return "-cp", os.pathsep.join(map(str, [*JARS, *more]))
+
+
+def compiled(folder, project, *programs):
+    kotlinc = installed("kotlinc", KOTLIN / "bin")
+    generate(project, "kotlin", folder)
+    (folder / "Remember.kt").write_text(example("clients.md", "suspend fun remember"))
+    env = os.environ | {"JAVA_HOME": str(JDK), "JAVA_OPTS": "-Xmx2g -XX:TieredStopAtLevel=1"}
+    return attempt(kotlinc, "-Werror", *classpath(), "-d", folder / "classes", folder, *programs, env=env)
+
+
+@pytest.fixture(scope="module")
+def java(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kotlin")
+    generate("odd", "kotlin", folder / "odd", "--package", "odd")
+    done = compiled(folder, "demo", *PROGRAMS.glob("*.kt"))
+    assert done.returncode == 0, done.stderr
+    return JDK / "bin/java", *classpath(folder / "classes")
+
+
+def test_it_saves_a_note_through_an_approval_and_uses_the_other_routes(java, demo):
+    printed = succeed(*java, "TalkKt", demo.url, demo.token("member")).splitlines()
+
+    assert printed == ["Approving: the demo is on Friday", "the demo is on Friday", "3", "401", "Renamed"]
+    assert demo.sql("SELECT text FROM workspace_note") == [("the demo is on Friday",)]
+
+
+def test_events_fold_as_in_python_and_odd_types_hold_their_values(java):
+    assert_folds(*java, "odd.FoldKt")
+
+
+def test_a_renamed_field_stops_the_example_compiling(tmp_path):
+    errors = [line for line in compiled(tmp_path, "renamed").stderr.splitlines() if "error:" in line]
+
+    assert len(errors) == 2
+    assert all("Remember.kt" in error and "unresolved reference 'text'" in error for error in errors)
