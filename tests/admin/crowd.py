@@ -4,8 +4,8 @@ from django.db import connection
 from django.utils import timezone
 
 from kizuna_tools.models import ToolCall
+from tests.support.forms import ADMIN
 
-ADMIN = "/admin/kizuna_tools/"
 PAGES = {
     "queue": f"{ADMIN}approval/",
     "queue, by a rare state": f"{ADMIN}approval/?state=unknown",

@@ -1,12 +1,14 @@
 """The demo's stories, in Chromium."""
 
 import json
+import re
 from datetime import date
 
 import pytest
 
 from tests.demo.server import PASSWORD
 from tests.demo.tab import expect
+from tests.support.browser import serious_findings
 
 pytestmark = pytest.mark.slow
 
@@ -133,3 +135,35 @@ def test_the_owner_deletes_the_workspace_after_a_yes_and_restores_it(demo, visit
     tab.button("Restore the sample workspace").click()
     expect(tab.page.get_by_role("heading", name="Refunds at Acme")).to_be_visible()
     assert demo.api("member").get("/api/notes/").status_code == 200
+
+
+def test_a_manager_approves_in_admin_while_the_members_chat_is_open(demo, visit):
+    member, manager = visit("member"), visit("manager")
+    member.say("Refund 250 on order 1042")
+    expect(member.card).to_be_visible()
+    expect(member.button("Yes")).to_have_count(0)
+
+    manager.page.goto("/admin/")
+    manager.page.get_by_role("link", name="Approvals").click()
+    assert serious_findings(manager.page) == []
+    manager.page.get_by_role("link", name=re.compile("Refund 250")).click()
+    assert serious_findings(manager.page) == []
+    manager.button("Approve").click()
+    expect(manager.page.get_by_text("It ran and succeeded")).to_be_visible()
+
+    member.hears("Refunded")
+    expect(member.refunds).to_have_count(1)
+
+
+def test_a_yes_on_the_page_without_javascript_carries_the_chat_on(visit):
+    chat, plain = visit("member"), visit("member", java_script_enabled=False)
+    chat.say("remember the demo is on Friday")
+    expect(chat.card).to_contain_text(QUESTION)
+
+    plain.page.goto("/tools/approvals/")
+    plain.page.get_by_role("link", name=QUESTION).click()
+    plain.page.get_by_text("Change something first").click()
+    plain.page.get_by_role("textbox", name="Text").fill("the demo is on Monday")
+    plain.button("Approve").click()
+    chat.hears("the demo is on Monday")
+    expect(chat.notes).to_have_text(["the demo is on Monday"])

@@ -1,0 +1,104 @@
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.urls import path
+from drf_spectacular.utils import extend_schema, inline_serializer
+from rest_framework import serializers
+from rest_framework.authentication import TokenAuthentication
+from rest_framework.decorators import api_view, authentication_classes
+from rest_framework.response import Response
+
+from kizuna_tools import tool
+from kizuna_tools.catalog.registry import get_catalog
+from kizuna_tools.models import ToolCall
+from tests.project import urls
+from tests.project.models import Note
+from tests.support.calls import ask, effects
+from tests.support.examples import route
+from tests.support.forms import ADMIN
+
+INVENTORY = f"{ADMIN}toolinventory/"
+
+
+def page(key):
+    return f"{INVENTORY}{key}/change/"
+
+
+def test_search_and_filters(admin):
+    def keys(**query):
+        return {profile.tool.key for profile in admin.get(INVENTORY, query).context["profiles"]}
+
+    assert keys(group="notes", kind="reads") == {"notes.list", "notes.retrieve"}
+    assert keys(approval="approver") == {"jobs.refund", "jobs.team"}
+    assert keys(kind="background", approval="always") == {"jobs.gated_export"}
+    assert keys(q="NoteViewSet pin") == {"notes.pin"}
+    assert keys(page="nonsense", kind="nonsense") == keys()
+
+
+def test_every_tool_has_a_page(admin):
+    keys = [tool.key for tool in get_catalog().tools]
+    assert {admin.get(page(key)).status_code for key in keys} == {200}
+    assert admin.get(page("no.such")).status_code == 404
+
+
+def test_a_tools_page_shows_its_guards_and_links_to_its_calls(alice, admin):
+    record_id = ask(alice, "jobs.refund", {"amount": 500})
+    shown = admin.get(page("jobs.refund")).text
+    for part in (
+        "/api/jobs/refund/",
+        "TokenAuthentication",
+        "NotBanned",
+        "is_large",
+        "project.change_effect",
+    ):
+        assert part in shown
+    assert f"{ADMIN}toolcall/{record_id}/change/" in shown
+
+
+def test_trying_a_read_gives_ones_own_rows(alice, boss, admin):
+    Note.objects.create(owner=alice, text="Hers")
+    Note.objects.create(owner=boss, text="<i>Mine</i>")
+    shown = admin.submit(page("notes.list")).text
+    assert "&lt;i&gt;Mine" in shown
+    assert "Hers" not in shown
+
+
+def test_trying_a_gated_write_waits_like_any_other(boss, admin):
+    response = admin.submit(page("notes.create"), **{"input.body.text": "Milk"})
+    record = ToolCall.objects.get()
+    assert (response.url, record.door) == (f"{ADMIN}approval/{record.pk}/change/", "admin")
+    assert not Note.objects.exists()
+    admin.submit(response.url, answer="approve")
+    assert Note.objects.get(owner=boss).text == "Milk"
+
+
+def test_input_that_cannot_be_used_keeps_the_form_and_says_why(admin):
+    assert "not valid JSON" in admin.submit(page("jobs.plain"), json="{").text
+    assert "not both" in admin.submit(page("jobs.plain"), json="{}", **{"input.body.name": "a"}).text
+    assert "Did you mean" in admin.submit(page("jobs.plain"), json='{"body": {"nmae": "a"}}').text
+    assert admin.post(page("jobs.plain"), {"json": "{}"}).status_code == 403
+    assert effects() == []
+
+
+def test_a_view_without_sessions_takes_ones_own_header_and_nobody_elses(alice, boss, admin, settings):
+    @tool(key="whoami")
+    @api_view()
+    @authentication_classes([TokenAuthentication])
+    def whoami(request):
+        return Response(f"I am {request.user}")
+
+    route(settings, path("whoami/", whoami), *urls.urlpatterns)
+    mine = admin.submit(page("whoami"), authorization=f"Token {boss.token}").text
+    assert "I am boss" in mine
+    assert boss.token not in mine
+    assert "has to be your own" in admin.submit(page("whoami"), authorization=f"Token {alice.token}").text
+
+
+def test_trying_an_upload(admin, settings):
+    @tool(key="upload")
+    @extend_schema(request=inline_serializer("Upload", {"file": serializers.FileField()}))
+    @api_view(["POST"])
+    def upload(request):
+        return Response(f"Got {request.data['file'].read().decode()}")
+
+    route(settings, path("upload/", upload), *urls.urlpatterns)
+    response = admin.submit(page("upload"), **{"input.body.file": SimpleUploadedFile("a.txt", b"the bytes")})
+    assert "Got the bytes" in admin.get(response.url).text

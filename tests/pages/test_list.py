@@ -1,0 +1,57 @@
+from django.template import RequestContext, Template
+
+from tests.support.calls import answer, ask
+from tests.support.examples import example
+from tests.support.forms import Visitor
+
+LIST = "/tools/approvals/"
+
+
+def listed(response):
+    return [str(row.id) for row in response.context["rows"]]
+
+
+def test_what_waits_for_this_person_comes_first_and_nobody_elses_is_listed(alice, bob):
+    waiting, with_manager, answered = ask(alice), ask(alice, "jobs.refund", {"amount": 500}), ask(alice)
+    answer(alice, answered)
+    ask(bob)
+    assert listed(Visitor(alice).get(LIST)) == [waiting, with_manager, answered]
+
+
+def test_paging_gives_every_call_once(alice):
+    asked = [ask(alice) for _ in range(30)]
+    for record_id in asked[:8]:
+        answer(alice, record_id, approved=False)
+    browser = Visitor(alice)
+    first = browser.get(LIST)
+    second = browser.get(LIST, {"after": first.context["page"].next})
+    assert listed(first) + listed(second) == asked[::-1]
+    assert listed(browser.get(LIST, {"after": "not a cursor"})) == listed(first)
+
+
+def test_the_pages_have_no_script_and_cannot_be_framed(alice):
+    for url in (f"{LIST}{ask(alice)}/", LIST):
+        response = Visitor(alice).get(url)
+        assert "<script" not in response.text
+        assert response["X-Frame-Options"] == "DENY"
+
+
+def test_the_manuals_link_counts_what_this_person_can_answer(alice, person, client):
+    manager = person("manager", permissions=["project.change_effect"])
+    ask(alice), ask(alice), ask(alice, "jobs.refund", {"amount": 500})
+    template = Template(example("admin.md", "kizuna_waiting_count"))
+    for browser, count in ((Visitor(alice), 2), (Visitor(manager), 1), (client, 0)):
+        link = template.render(RequestContext(browser.get(LIST).wsgi_request)).strip()
+        assert link == f'<a href="{LIST}">Approvals ({count})</a>'
+
+
+def test_a_project_overrides_a_block(alice, settings, tmp_path):
+    (folder := tmp_path / "kizuna_tools/approvals").mkdir(parents=True)
+    (folder / "base.html").write_text(
+        '{% extends "kizuna_tools/approvals/base.html" %}{% block header %}Our header{% endblock %}'
+    )
+    settings.TEMPLATES = [{**settings.TEMPLATES[0], "DIRS": [tmp_path]}]
+    record_id = ask(alice)
+    shown = Visitor(alice).get(LIST).text
+    assert "Our header" in shown
+    assert record_id in shown
