@@ -14,14 +14,17 @@ from django.urls import path
 from django.utils.text import slugify
 from rest_framework import mixins, serializers, viewsets
 from rest_framework.exceptions import PermissionDenied
+from rest_framework.routers import SimpleRouter
 
-from kizuna_tools import Toolset, read_tool_calls, signals, tasks
+from kizuna_tools import Toolset, expose, read_tool_calls, signals, tasks
+from kizuna_tools.assistant.models import Conversation
 from kizuna_tools.conf import Settings
 from kizuna_tools.management.signing_in import request_from
 from kizuna_tools.models import ToolCall
 from kizuna_tools.testing import approve, call_tool
 from tests.project import urls
 from tests.project.models import Effect, Note
+from tests.project.views import NoteSerializer
 from tests.support.calls import ask, call, effects, names, stream
 from tests.support.examples import example, execute, route
 from tests.support.programs import ROOT
@@ -53,6 +56,44 @@ def test_every_setting_is_described_and_the_example_passes_the_checks(settings):
     assert sorted(described) == sorted(name for name in vars(Settings) if name.isupper())
     settings.KIZUNA_TOOLS = execute(example("settings.md", "KIZUNA_TOOLS"))["KIZUNA_TOOLS"]
     call_command("check", stderr=StringIO(), stdout=StringIO())
+
+
+def test_declaring_a_viewset_and_exposing_it_under_two_versions(alice, settings):
+    made = execute(example("declaring.md", "class NoteViewSet"), Note=Note, NoteSerializer=NoteSerializer)
+    router = SimpleRouter()
+    router.register("notes", made["NoteViewSet"], basename="notes")
+    route(settings, *router.urls)
+    note = Note.objects.create(owner=alice, text="Milk")
+    assert call_tool("notes.pin", {"params": {"id": note.pk}}, user=alice).status == 204
+    assert call_tool("notes.list", user=alice).body == [{"id": note.pk, "text": "Milk", "pinned": True}]
+
+    class Foreign(viewsets.ModelViewSet):
+        queryset, serializer_class = Note.objects.all(), NoteSerializer
+
+    execute(example("declaring.md", "notes_v1"), expose=expose, NoteViewSet=Foreign)
+    view = Foreign.as_view({"get": "list"})
+    route(settings, path("v1/notes/", view), path("v2/notes/", view))
+    assert [call_tool(f"notes_v{n}.list", user=alice).status for n in (1, 2)] == [200, 200]
+
+
+def test_an_admin_site_that_shows_a_tenant_its_own_history(alice, bob, person, client, settings):
+    site = execute(example("admin.md", "AdminSite"))["site"]
+    route(settings, path("support/", site.urls), *urls.urlpatterns)
+    staff = person("staff", is_staff=True, permissions=["kizuna_tools.view_toolcall"])
+    Group.objects.create(name="tenant").user_set.add(alice, staff)
+    ours, theirs = ask(alice), ask(bob)
+    client.force_login(staff)
+    history = client.get("/support/kizuna_tools/toolcall/").text
+    assert (ours in history, theirs in history) == (True, False)
+    assert client.get(f"/support/kizuna_tools/toolcall/{theirs}/change/").status_code == 404
+
+
+def test_the_assistant_and_its_scripted_test(alice, client, settings):
+    made = execute(example("assistant.md", "helper = "), urlpatterns=list(urls.urlpatterns))
+    route(settings, *made["urlpatterns"])
+    test = execute(example("assistant.md", "ScriptedModel"), helper=made["helper"])
+    test["test_the_assistant_reads_the_notes"](client, alice)
+    assert Conversation.objects.count() == 1
 
 
 def test_calling_a_toolset(alice):
