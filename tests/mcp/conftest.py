@@ -2,7 +2,7 @@ import pytest
 from django.utils.module_loading import import_string
 from rest_framework.views import APIView
 
-from tests.mcp.manual import oauth_settings
+from tests.support.examples import example, execute
 
 
 @pytest.fixture(autouse=True)
@@ -13,7 +13,7 @@ def site(settings):
 @pytest.fixture
 def oauth(settings, monkeypatch):
     """The manual's OAuth settings."""
-    chosen = oauth_settings()
+    chosen = execute(example("mcp.md", "OAUTH2_PROVIDER = "), INSTALLED_APPS=[])
     settings.OAUTH2_PROVIDER = {**chosen["OAUTH2_PROVIDER"], "ALWAYS_RELOAD_OAUTHLIB_CORE": True}
     # DRF copies this setting into its base view at import.
     paths = chosen["REST_FRAMEWORK"]["DEFAULT_AUTHENTICATION_CLASSES"]

@@ -9,10 +9,10 @@ from rest_framework.authentication import SessionAuthentication, TokenAuthentica
 
 from kizuna_tools import Toolset
 from kizuna_tools.mcp import MCPView
-from tests.mcp.manual import example
 from tests.mcp.wire import Wire, body, status
 from tests.project import urls as project
 from tests.project.views import NoteViewSet
+from tests.support.examples import example, execute
 from tests.support.programs import ROOT
 
 API = path("api/", include(project.router.urls))
@@ -39,14 +39,19 @@ def test_a_project_without_an_endpoint_is_left_alone(found, oauth, settings):
 
 
 def test_the_manual_s_routes_pass_and_serve(found, alice):
-    routes = example("kizuna_tools.mcp.urls")["urlpatterns"]
-    assert found(*example("MCPView.as_view", urlpatterns=routes, path=path)["urlpatterns"]) == []
+    routes = execute(example("mcp.md", "kizuna_tools.mcp.urls"))["urlpatterns"]
+    assert (
+        found(*execute(example("mcp.md", "MCPView.as_view"), urlpatterns=routes, path=path)["urlpatterns"])
+        == []
+    )
     assert "approvalUrl" in body(Wire(alice).call("jobs_gated"))
     assert status(Wire(alice, path="/mcp/notes").call("notes_list")) == 200
 
 
 def test_the_manual_s_oauth_set_up_passes(found, oauth):
-    routes = example("mcp.oauth.urls", urlpatterns=[MCP, PAGES], path=path, include=include)["urlpatterns"]
+    routes = execute(
+        example("mcp.md", "mcp.oauth.urls"), urlpatterns=[MCP, PAGES], path=path, include=include
+    )["urlpatterns"]
     assert found(*routes) == []
 
 

@@ -15,6 +15,10 @@ def example(page, containing):
     return next(code for _, code in blocks((ROOT / "docs" / page).read_text()) if containing in code)
 
 
+def examples(page, language):
+    return [code for kind, code in blocks((ROOT / "docs" / page).read_text()) if kind == language]
+
+
 def execute(code, **names):
     """The names that the code defines, given those that it takes for granted."""
     names["__name__"] = __name__

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from kizuna_tools.assistant.testing import Pause, tool_use
-from tests.assistant.widget.manual import examples
+from tests.support.examples import examples
 
 pytestmark = pytest.mark.slow
 
@@ -13,7 +13,7 @@ def test_the_manuals_scripts_work(chat, model):
     page = f"""
         const getAccessToken = async () => "unused";
         const refreshNotes = () => (document.title = "Refreshed");
-        {"".join(examples("js"))}
+        {"".join(examples("widget.md", "js"))}
         window.ready = true;
     """
     chat.page.route("**/page.js", lambda route: route.fulfill(body=page, content_type="text/javascript"))
@@ -101,7 +101,7 @@ def test_a_renderer_that_throws_leaves_the_usual_display(chat, model):
 def test_the_manuals_variables_theme_the_chat(device):
     chat = device(bypass_csp=True)
 
-    chat.page.add_style_tag(content="".join(examples("css")))
+    chat.page.add_style_tag(content="".join(examples("widget.md", "css")))
     chat.box.fill("Hello")
 
     expect(chat.button("Send")).to_have_css("background-color", "rgb(15, 118, 110)")

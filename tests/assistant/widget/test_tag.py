@@ -14,7 +14,7 @@ from django.utils import translation
 import kizuna_tools.assistant
 from kizuna_tools import Toolset
 from kizuna_tools.assistant import Assistant
-from tests.assistant.widget.manual import examples
+from tests.support.examples import examples
 
 pytestmark = pytest.mark.urls(__name__)
 
@@ -60,7 +60,7 @@ def test_the_block_form_fills_slots_and_escapes_its_variables(render):
     assert re.search(r'</template>\s*<p slot="notice">&lt;b&gt;</p>\s*</kizuna-chat>', html)
 
 
-@pytest.mark.parametrize("source", examples("django"), ids=["tag", "block"])
+@pytest.mark.parametrize("source", examples("widget.md", "django"), ids=["tag", "block"])
 def test_the_manuals_templates_render(render, source):
     assert render(source).count("<kizuna-chat ") == 1
 

@@ -1,0 +1,56 @@
+"""The official suite, against daphne. The manual's table says which scenarios and checks do not apply."""
+
+import json
+import re
+import subprocess
+from fnmatch import fnmatch
+
+import pytest
+
+from tests.mcp.node import HOME, node
+from tests.project.settings import MIDDLEWARE
+from tests.support.programs import ROOT
+from tests.support.stack import Stack
+
+pytestmark = pytest.mark.slow
+
+SITE, TOKEN = "tests.mcp.conformance_site", "t" * 40
+SECTION = (ROOT / "docs/mcp.md").read_text().partition("## Conformance")[2]
+EXCUSED = re.findall(r"`([\w*-]+)`", "".join(re.findall(r"^\|(.*?)\|", SECTION, re.MULTILINE)))
+
+
+@pytest.fixture(scope="module")
+def endpoint(tmp_path_factory):
+    settings = {
+        "ROOT_URLCONF": SITE,
+        "MIDDLEWARE": [f"{SITE}.with_a_token", *MIDDLEWARE],
+        "ALLOWED_HOSTS": ["127.0.0.1", "localhost"],
+    }
+    with Stack(tmp_path_factory.mktemp("conformance"), env={"CONFORMANCE_TOKEN": TOKEN}, **settings) as stack:
+        stack.manage(
+            "shell", "-c", f"Token.objects.create(key='{TOKEN}', user=User.objects.create_user('a'))"
+        )
+        yield f"{stack.daphne().url}/mcp"
+
+
+def is_excused(name):
+    return any(fnmatch(name, pattern) for pattern in EXCUSED)
+
+
+@pytest.mark.parametrize(
+    ("version", "scenarios"), [("2025-06-18", 9), ("2025-11-25", 10), ("2026-07-28", 18)]
+)
+def test_every_scenario_that_applies_passes(endpoint, version, scenarios, tmp_path):
+    suite = [node(), HOME / "node_modules/.bin/conformance", "server", "--url", endpoint, "--suite", "all"]
+    subprocess.run([*suite, "--spec-version", version, "-o", tmp_path], capture_output=True, timeout=100)
+
+    passed, failed = set(), []
+    for report in tmp_path.glob("*/checks.json"):
+        scenario = re.fullmatch(r"server-(.*)-\d{4}-\d\d-\d\dT.*", report.parent.name)[1]
+        for check in [] if is_excused(scenario) else json.loads(report.read_text()):
+            if check["status"] == "SUCCESS":
+                passed.add(scenario)
+            elif check["status"] in ("FAILURE", "WARNING") and not is_excused(check["id"]):
+                failed.append((scenario, check["id"], check.get("errorMessage") or check.get("details")))
+    assert failed == []
+    assert len(passed) == scenarios, sorted(passed)
