@@ -16,7 +16,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from kizuna_tools.api.openapi import DoorSchema
+from kizuna_tools.api.openapi.doors import DoorSchema
 from kizuna_tools.conf import conf
 from kizuna_tools.values.problems import Refusal
 

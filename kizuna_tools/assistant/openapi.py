@@ -4,8 +4,8 @@ from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter
 
-from kizuna_tools.api.openapi import DoorSchema
 from kizuna_tools.api.openapi.components import BOOLEAN, INTEGER, TEXT, Schema, choice, noted, record
+from kizuna_tools.api.openapi.doors import DoorSchema
 from kizuna_tools.api.openapi.endpoints import Endpoint, Register, page, problem
 from kizuna_tools.assistant.models import TurnState
 from kizuna_tools.assistant.serializers import (

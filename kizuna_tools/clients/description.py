@@ -8,8 +8,8 @@ from drf_spectacular.plumbing import normalize_result_object
 from drf_spectacular.settings import patched_settings
 
 from kizuna_tools.api.doors import DoorView
-from kizuna_tools.api.openapi import DoorSchema
 from kizuna_tools.api.openapi.components import register
+from kizuna_tools.api.openapi.doors import DoorSchema
 from kizuna_tools.api.views import RunView, api_toolset
 from kizuna_tools.calls.serializers import ToolAnswerSerializer
 from kizuna_tools.catalog.registry import get_catalog

@@ -68,11 +68,12 @@ def until(stream, name):
 
 
 class Chat:
-    def __init__(self, api, base="/assistant/", **body):
-        self.api = api
-        created = api.post(f"{base}conversations/", body)
-        assert created.status_code == 201, created.content
-        self.id = created.json()["id"]
+    def __init__(self, api, base="/assistant/", *, id=None, **body):
+        self.api, self.id = api, id
+        if id is None:
+            created = api.post(f"{base}conversations/", body)
+            assert created.status_code == 201, created.content
+            self.id = created.json()["id"]
         self.url = f"{base}conversations/{self.id}/"
 
     def post(self, **body):

@@ -1,0 +1,48 @@
+from django.contrib import admin
+from django.contrib.auth.models import Group
+from django.urls import include, path
+from drf_spectacular.utils import extend_schema, inline_serializer
+from rest_framework import serializers
+from rest_framework.decorators import api_view, permission_classes
+from rest_framework.permissions import IsAuthenticated
+from rest_framework.response import Response
+
+from kizuna_tools import ActionRequired, AppTarget, Button, Toolset, tool
+from kizuna_tools.assistant import Assistant
+
+BODY = inline_serializer(
+    "Job", {"name": serializers.CharField(), "password": serializers.CharField(required=False)}
+)
+
+
+def work(request):
+    """Leaves a group behind, and fails if it is run twice."""
+    if request.data["name"] == "failed":
+        return Response({"detail": "No."}, 409)
+    Group.objects.create(name=request.data["name"])
+    return Response({"ran": request.data["name"], "knew": request.data.get("password") == "sample-secret"})
+
+
+def card(request):
+    target = AppTarget(path="/plain/", method="POST", body="${input}")
+    return ActionRequired("Go on?", buttons=[Button("go", "Go", input={"name": "pressed"}, target=target)])
+
+
+def job(name, respond=work, **options):
+    view = api_view(["POST"])(permission_classes([IsAuthenticated])(lambda request: respond(request)))
+    return path(
+        f"{name}/", tool(key=f"jobs.{name}", **options)(extend_schema(request=BODY, responses=dict)(view))
+    )
+
+
+helper = Assistant(name="helper", toolset=Toolset("jobs"), system="Be brief.")
+
+urlpatterns = [
+    job("plain"),
+    job("gated", needs_approval=True),
+    job("managed", approvers="auth.add_group"),
+    job("card", card),
+    path("admin/", admin.site.urls),
+    path("tools/", include("kizuna_tools.urls")),
+    path("assistant/", helper.urls),
+]
