@@ -65,6 +65,11 @@ class Stack(ExitStack):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
+    def token(self, username, **fields):
+        """Make a user, and return their DRF token."""
+        user = f"User.objects.create_user({username!r}, **{fields!r})"
+        return self.manage("shell", "-v0", "-c", f"print(Token.objects.create(user={user}))").strip()
+
     def start(self, *arguments, port=None, **settings):
         """Run `python -m <arguments>` until the stack closes."""
         log = self.folder / f"{arguments[0]}-{uuid4().hex[:6]}.log"

@@ -1,0 +1,158 @@
+"""Sockets and conversations, in one daphne process on PostgreSQL."""
+
+import asyncio
+import json
+import resource
+import time
+from contextlib import AsyncExitStack
+from statistics import median, quantiles
+
+from websockets.asyncio.client import connect
+
+from benchmarks.rig import Site, medians, ratio, sender
+from tests.support import services
+from tests.support.programs import free_port
+
+CHATS, DELTAS, GAP = 200, 100, 0.2
+IDLE = 2000
+
+
+def measure():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (2 * IDLE, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    port = free_port()
+    with (
+        services.postgres() as postgres,
+        Site(postgres, ANTHROPIC_BASE_URL=f"http://127.0.0.1:{port}") as site,
+    ):
+        site.start("benchmarks.model", port, port=port)
+        for part in (side_by_side, long_conversation, idle, deltas):
+            server = site.daphne()
+            yield from part(Chats(site, server))
+            server.kill()
+
+
+class Chats:
+    def __init__(self, site, server):
+        self.site, self.server = site, server
+
+    def stats(self):
+        return json.loads(sender(self.server, "/stats/", {}, expect="kB")())
+
+    def new(self):
+        create = sender(
+            self.server, "/assistant/conversations/", self.site.headers, {}, expect="id", status=201
+        )
+        return f"/assistant/conversations/{json.loads(create())['id']}/"
+
+    def socket(self, path="/"):
+        url = f"ws://127.0.0.1:{self.server.port}{path}"
+        return connect(
+            url, additional_headers=self.site.headers, proxy=None, ping_interval=None, compression=None
+        )
+
+    async def stream(self, socket, path, **body):
+        await socket.send(json.dumps({"stream": 1, "path": path, "body": body}))
+        while (event := json.loads(await socket.recv()))["event"] != "done":
+            assert event["event"] not in ("error", "tool_error"), event
+            yield event
+
+
+def side_by_side(chats):
+    async def call(socket):
+        assert [event["event"] async for event in chats.stream(socket, "/call/")][-1] == "tool_result"
+
+    async def calls(count):
+        async with AsyncExitStack() as stack:
+            sockets = [await stack.enter_async_context(chats.socket()) for _ in range(count)]
+            await asyncio.sleep(0.3)
+            start = time.perf_counter()
+            await asyncio.gather(*map(call, sockets))
+            return time.perf_counter() - start
+
+    times = medians({count: lambda count=count: asyncio.run(calls(count)) for count in (1, 20)}, 15)
+    yield ratio("20 sockets that each call a 100 ms view ÷ one", times[20], times[1])
+
+
+def long_conversation(chats):
+    def turn_in(messages):
+        say = sender(
+            chats.server, f"{chats.new()}messages/", chats.site.headers, {"prompt": "5 0"}, expect="idle"
+        )
+        for _ in range(messages // 2):
+            say()
+
+        def turn():
+            start = time.perf_counter()
+            say()
+            seconds = time.perf_counter() - start
+            newest = "SELECT id FROM kizuna_assistant_message ORDER BY id DESC LIMIT 2"
+            chats.site.sql(f"DELETE FROM kizuna_assistant_message WHERE id IN ({newest})")
+            return seconds
+
+        return turn
+
+    times = medians({size: turn_in(size) for size in (50, 500)}, 30)
+    yield ratio("A turn after 500 messages ÷ after 50", times[500], times[50])
+
+
+def idle(chats):
+    async def follow(stack, path):
+        socket = await stack.enter_async_context(chats.socket())
+        await socket.send(json.dumps({"stream": 1, "path": f"{path}events/", "body": {"follow": True}}))
+        assert json.loads(await socket.recv())["event"] == "prompt"
+
+    async def hold():
+        path = chats.new()
+        sender(chats.server, f"{path}messages/", chats.site.headers, {"prompt": "1 0"}, expect="idle")()
+        async with AsyncExitStack() as stack:
+            await follow(stack, path)
+            before = chats.stats()
+            for _ in range(IDLE // 10):
+                await asyncio.gather(*(follow(stack, path) for _ in range(10)))
+            samples = []
+            for _ in range(21):
+                await asyncio.sleep(0.5)
+                query = "SELECT count(*) - 1 FROM pg_stat_activity WHERE datname = current_database()"
+                samples.append((chats.site.sql(query)[0][0], chats.stats()))
+            return before, samples
+
+    before, samples = asyncio.run(hold())
+    connections, threads = (
+        median(count for count, _ in samples),
+        median(stats["threads"] for _, stats in samples),
+    )
+    yield (
+        "2,000 sockets that follow an idle chat: memory for each",
+        f"{(samples[-1][1]['kB'] - before['kB']) / IDLE:.0f} kB",
+    )
+    yield (
+        "Their database connections; threads, and with one socket",
+        f"{connections}; {threads}, {before['threads']}",
+    )
+
+
+def deltas(chats):
+    async def listen(number, socket_path, path):
+        await asyncio.sleep(number * 5.03 / CHATS)
+        async with chats.socket(socket_path) as socket:
+            events = chats.stream(socket, f"{path}messages/", prompt=f"{DELTAS} {GAP}")
+            return [
+                (time.monotonic(), float(e["data"]["text"])) async for e in events if e["event"] == "delta"
+            ]
+
+    async def all_at_once(socket_path):
+        """The 95th percentile of the delay, the deltas and the writes, while every chat is streaming."""
+        paths = [chats.new() for _ in range(CHATS)]
+        heard = await asyncio.gather(
+            *(listen(number, socket_path, path) for number, path in enumerate(paths))
+        )
+        assert {len(chat) for chat in heard} == {DELTAS}
+        start, end = max(chat[0][0] for chat in heard), min(chat[-1][1] for chat in heard)
+        delays = [arrived - sent for chat in heard for arrived, sent in chat if start < sent < end]
+        writes = sum(start < moment < end for moment in chats.stats()["writes"])
+        return quantiles(delays, n=20)[-1], len(delays), writes
+
+    rounds = [[asyncio.run(all_at_once(path)) for path in ("/relay/", "/")] for _ in range(3)]
+    relay, ours = (sorted(side)[1] for side in zip(*rounds, strict=True))
+    yield ratio("A delta's delay at p95, 200 chats ÷ a bare Channels relay", ours[0], relay[0])
+    yield "Write statements meanwhile", f"{ours[2]} for {ours[1]:,} deltas"

@@ -1,0 +1,56 @@
+"""MCP against direct HTTP, for us and for the peers. Each is divided by a request to its own Django server."""
+
+import json
+from importlib.metadata import version
+
+from benchmarks.rig import SPECTACULAR, Site, environment, medians, ratio, sender
+from tests.support.programs import free_port
+
+TOOLS = 504
+HEADERS = {"Accept": "application/json, text/event-stream", "MCP-Protocol-Version": "2025-06-18"}
+
+
+def measure():
+    same = [f"{name}=={version(name)}" for name in ("django", "djangorestframework", "gunicorn")]
+    drf_mcp = environment("drf-mcp", "django-rest-framework-mcp==0.1.0a4", *same)
+    fast_mcp = environment("fastmcp", "fastmcp==4.2.*")
+    with Site() as site:
+        more = {"MORE_TOOLS": TOOLS - 6}
+        ours = ("tasks_retrieve", {"params": {"id": 1}}), ("tasks_list", {})
+        gunicorn, daphne = site.gunicorn(**more), site.daphne(**more)
+        yield from compare("kizuna_tools, gunicorn", site, gunicorn, gunicorn, *ours)
+        yield from compare("kizuna_tools, daphne", site, daphne, daphne, *ours)
+
+        apps = ["django.contrib.auth", "django.contrib.contenttypes", "django.contrib.sessions"]
+        apps += ["rest_framework.authtoken", "benchmarks.site", "djangorestframework_mcp"]
+        peer = site.gunicorn(drf_mcp, INSTALLED_APPS=apps, ROOT_URLCONF="benchmarks.peers.drf_mcp", **more)
+        calls = ("retrieve_tasks", {"kwargs": {"pk": "1"}}), ("list_tasks", {})
+        yield from compare("django-rest-framework-mcp, gunicorn", site, peer, peer, *calls)
+
+        framework = {"DEFAULT_SCHEMA_CLASS": SPECTACULAR}
+        framework["DEFAULT_AUTHENTICATION_CLASSES"] = ["rest_framework.authentication.TokenAuthentication"]
+        api, port = site.gunicorn(REST_FRAMEWORK=framework, **more), free_port()
+        peer = site.run_with(fast_mcp, "benchmarks.peers.fast_mcp", api.url, port, port=port)
+        calls = ("tasks_retrieve", {"id": 1}), ("tasks_list", {})
+        yield from compare("FastMCP, before gunicorn", site, api, peer, *calls)
+
+
+def compare(who, site, api, endpoint, one, fifty):
+    def rpc(method, expect, **params):
+        body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        return sender(endpoint, "/mcp/", site.headers | HEADERS, body, expect=expect)
+
+    actions = {
+        "direct one": sender(api, "/api/tasks/1/", site.headers, expect="Task 1"),
+        "direct fifty": sender(api, "/api/tasks/", site.headers, expect="Task 50"),
+        "one": rpc("tools/call", "Task 1", name=one[0], arguments=one[1]),
+        "fifty": rpc("tools/call", "Task 50", name=fifty[0], arguments=fifty[1]),
+    }
+    times = medians(actions, 500)
+    yield ratio(f"{who}: `tools/call` ÷ direct, one row", times["one"], times["direct one"])
+    yield ratio(f"{who}: `tools/call` ÷ direct, 50 rows", times["fifty"], times["direct fifty"])
+
+    listing = rpc("tools/list", "inputSchema")
+    assert len(json.loads(listing())["result"]["tools"]) >= TOOLS
+    times = medians({"list": listing, "direct": actions["direct one"]}, 50)
+    yield ratio(f"{who}: `tools/list` of 500 ÷ direct, one row", times["list"], times["direct"])

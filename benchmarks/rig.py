@@ -1,0 +1,89 @@
+"""Start the measured project, and time things against each other."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from http.client import HTTPConnection
+from random import Random
+from statistics import median
+
+from tests.support.programs import ROOT, Program, free_port, running
+from tests.support.stack import Stack
+
+SPECTACULAR = "drf_spectacular.openapi.AutoSchema"
+
+
+def medians(actions, runs):
+    """Each action's median seconds. Every round runs them all, in a new order, after a tenth as many to warm up."""
+    times, names, chance = {name: [] for name in actions}, list(actions), Random(0)
+    for _ in range(runs + runs // 10 + 1):
+        chance.shuffle(names)
+        for name in names:
+            start = time.perf_counter()
+            own = actions[name]()
+            times[name].append(own if isinstance(own, float) else time.perf_counter() - start)
+    return {name: median(found[-runs:]) for name, found in times.items()}
+
+
+def ratio(measure, seconds, baseline):
+    return measure, f"{seconds / baseline:.2f} ({seconds * 1000:.2f} ms ÷ {baseline * 1000:.2f} ms)"
+
+
+def sender(server, path, headers, body=None, *, expect, status=200):
+    """A function that sends one request and reads the reply, which has to hold `expect`."""
+    connection = HTTPConnection("127.0.0.1", server.port, timeout=120)
+    data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+    headers = {"Content-Type": "application/json", **headers}
+
+    def send():
+        connection.request("GET" if data is None else "POST", path, data, headers)
+        response = connection.getresponse()
+        content = response.read()
+        assert response.status == status, (path, response.status, content[:500])
+        assert expect.encode() in content, (path, content[:500])
+        return content
+
+    return send
+
+
+class Site(Stack):
+    """`benchmarks.site`, with one person who has 50 tasks."""
+
+    def __init__(self, postgres=None, **env):
+        folder = tempfile.TemporaryDirectory()
+        unused = {"ANTHROPIC_API_KEY": "stand-in", "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}
+        env = {"DJANGO_SETTINGS_MODULE": "benchmarks.site.settings", **unused, **env}
+        super().__init__(folder.name, postgres=postgres, env=env)
+        self.enter_context(folder)
+        self.manage("migrate", "--run-syncdb", "--skip-checks")
+        self.headers = {"Authorization": f"Token {self.token('person')}"}
+        tasks = "(Task(owner_id=1, title=f'Task {n}', notes='Some words. ' * 5) for n in range(1, 51))"
+        self.manage(
+            "shell", "-c", f"from benchmarks.site.models import Task; Task.objects.bulk_create({tasks})"
+        )
+
+    def daphne(self, **settings):
+        port = free_port()
+        arguments = ["-b", "127.0.0.1", "-p", port, "-v", 0, "benchmarks.site.asgi:application"]
+        return self.start("daphne", *arguments, port=port, **settings)
+
+    def gunicorn(self, python=sys.executable, **settings):
+        port = free_port()
+        application = "django.core.wsgi:get_wsgi_application()"
+        return self.run_with(
+            python, "gunicorn", "-b", f"127.0.0.1:{port}", "-t", 120, application, port=port, **settings
+        )
+
+    def run_with(self, python, *arguments, port, **settings):
+        log, env = self.folder / f"{port}.log", self.environment(**settings)
+        return self.enter_context(running(Program([python, "-m", *arguments], log=log, env=env, port=port)))
+
+
+def environment(name, *packages):
+    """The Python of a virtual environment that has these packages."""
+    python = ROOT / ".cache/peers" / name / "bin/python"
+    subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True, capture_output=True)
+    return python

@@ -1,0 +1,1 @@
+"""The project that is measured: `startproject`'s middleware, token authentication and one model."""

@@ -1,0 +1,47 @@
+"""Views that the measurements of sockets need."""
+
+import re
+import threading
+import time
+from pathlib import Path
+
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
+from django.http import JsonResponse
+from rest_framework.decorators import api_view
+from rest_framework.response import Response
+
+from kizuna_tools import Toolset, tool
+from kizuna_tools.streams import ToolStreamView
+
+_writes = []
+
+
+def _count(execute, sql, *arguments):
+    if sql.startswith(("INSERT", "UPDATE", "DELETE")):
+        _writes.append(time.monotonic())
+    return execute(sql, *arguments)
+
+
+@receiver(connection_created)
+def _watch(connection, **kwargs):
+    connection.execute_wrappers[:] = [_count]
+
+
+def stats(request):
+    memory = re.search(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())[1]
+    return JsonResponse({"kB": int(memory), "threads": threading.active_count(), "writes": _writes})
+
+
+@tool(key="nap")
+@api_view()
+def nap(request):
+    time.sleep(0.1)
+    return Response({})
+
+
+class CallView(ToolStreamView):
+    toolset = Toolset("nap")
+
+    def stream(self, data, tools):
+        yield from tools.run({"name": "nap"})
