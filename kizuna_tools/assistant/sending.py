@@ -13,7 +13,7 @@ from kizuna_tools import doorbell, threads
 from kizuna_tools.assistant import allowance, briefing, errands, history
 from kizuna_tools.assistant.history import text_block
 from kizuna_tools.assistant.journal import Journal, LeaseLost, open_here, topic
-from kizuna_tools.assistant.models import OPEN_TURN, Conversation, TurnState
+from kizuna_tools.assistant.models import OPEN_TURN, Conversation, Message, TurnState
 from kizuna_tools.assistant.seats import Seat
 from kizuna_tools.assistant.turn import Turn
 from kizuna_tools.assistant.waking import launching, wake
@@ -55,6 +55,8 @@ def _prompt(seat: Seat, conversation: Conversation, text: str, prompt_id: str) -
         if not row.title:
             fields["title"] = Truncator(" ".join(text.split())).chars(_TITLE_CHARS)[: 3 * _TITLE_CHARS]
         allowance.spend(seat.assistant, row.owner_id)
+        if row.state in (TurnState.FAILED, TurnState.RUNNING):
+            _retract_what_broke_off(turn)
         turn.call_off(_("Not answered, so nothing ran."), _TALKED_PAST)
         journal.add("prompt", {"text": text, **({"id": prompt_id} if prompt_id else {})})
         journal.remember("user", [text_block(text)])
@@ -67,13 +69,19 @@ def retry(seat: Seat, conversation: Conversation) -> None:
         if row.state in (TurnState.IDLE, TurnState.WAITING):
             raise Refusal(409, _("There is nothing to retry."))
         allowance.spend(seat.assistant, row.owner_id)
-        latest = history.latest(row)
-        if latest.role == "user":
-            turn.journal.add("retract", {"after": latest.seq})
+        latest = _retract_what_broke_off(turn)
         nudge = _NUDGES.get(row.failure.get("code"), _GO_ON if latest.role == "assistant" else "")
         if nudge and not turn.step.owed:
             turn.journal.remember("user", [text_block(nudge)])
         turn.begin()
+
+
+def _retract_what_broke_off(turn: Turn) -> Message:
+    """Take back any text that the model will not remember, and return the last thing that it will."""
+    latest = history.latest(turn.conversation)
+    if latest.role == "user":
+        turn.journal.add("retract", {"after": latest.seq})
+    return latest
 
 
 def answer(seat: Seat, conversation: Conversation, record_id: str, said: Answer) -> Future[Result]:

@@ -88,6 +88,7 @@ class ConversationView(AssistantView):
 
     # Not PATCH, which the JVM's own HTTP client cannot send.
     def put(self, request: Request, id: UUID) -> Response:
+        self.get_conversation(id)
         (serializer := ConversationTitleSerializer(data=request.data)).is_valid(raise_exception=True)
         # Saving the whole row would undo what a running turn has written since it was read.
         self.get_queryset().filter(pk=id).update(**serializer.validated_data)

@@ -1,17 +1,22 @@
 """Check a call before anybody is asked about it, and check who it would run as."""
 
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
+from django.db import transaction
 from django.http import Http404
 from rest_framework.exceptions import APIException
+from rest_framework.fields import Field
+from rest_framework.relations import RelatedField
 from rest_framework.request import Request
 
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.previews import Lookup, preview_of, related
+from kizuna_tools.calls.redaction import Secrets
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.models import ToolCall
 from kizuna_tools.targets.declared import validated_input
@@ -63,7 +68,8 @@ def runs_as_asker(plan: Plan, record: ToolCall) -> bool:
 
 
 def _probe(plan: Plan, **options: Any) -> Findings:
-    return probe(plan.tool.route, plan.arguments.parts, plan.caller, plan.context(), **options)
+    context = replace(plan.context(), is_check=True)
+    return probe(plan.tool.route, plan.arguments.parts, plan.caller, context, **options)
 
 
 def _identity(findings: Findings) -> str | None:
@@ -72,22 +78,56 @@ def _identity(findings: Findings) -> str | None:
 
 def _inspect(tool: Tool, view: Any, request: Request) -> Lookup:
     if tool.target is not None:
-        validated_input(view, request)
+        if tool.options.validate_first:
+            with _undone_if_valid():
+                validated_input(view, request)
         declared = getattr(view, "serializer_class", None)
         return Lookup(fields=declared(context={"request": request}).fields if declared else {})
     instance = _object(tool, view)
-    subject = "" if instance is None else str(instance)
+    subject = "" if instance is None else Secrets(tool.options.redact).name_of(instance)
     if tool.standard_action not in ("create", *_UPDATES) or not hasattr(view, "get_serializer"):
         return Lookup(subject)
     updated = [instance] if instance is not None and tool.standard_action in _UPDATES else []
     old = _current_values(view.get_serializer(*updated)) if updated else {}
     serializer = view.get_serializer(*updated, data=request.data, partial=tool.route.method == "PATCH")
     # A handler of the project's own may complete or reshape the data first, so only DRF's own is judged.
-    valid = serializer.is_valid(raise_exception=tool.is_standard)
+    if tool.is_standard and tool.options.validate_first:
+        with _undone_if_valid():
+            serializer.is_valid(raise_exception=True)
     fields = getattr(serializer, "fields", {})
-    values = serializer.validated_data if valid and fields else {}
-    named = {name: related(values.get(field.source)) for name, field in fields.items()}
+    named = {name: _objects_in(field, request.data) for name, field in fields.items()}
     return Lookup(subject, fields, old, {name: value for name, value in named.items() if value is not None})
+
+
+@contextmanager
+def _undone_if_valid() -> Iterator[None]:
+    """Validators that write, say with `get_or_create`, must leave nothing behind after a No.
+
+    What they write on refusing input is kept, since it may count a wrong guess.
+    """
+    refusal = None
+    with transaction.atomic():
+        try:
+            yield
+        except APIException as error:
+            refusal = error
+        else:
+            transaction.set_rollback(True)
+    if refusal:
+        raise refusal
+
+
+def _objects_in(field: Field, data: Any) -> Any:
+    """The names of the objects that a relation's input stands for. Only DRF's look-ups never write."""
+    relation = getattr(field, "child_relation", field)
+    if (
+        isinstance(relation, RelatedField)
+        and relation.to_internal_value.__module__ == RelatedField.__module__
+    ):
+        with suppress(APIException):
+            if not field.read_only and isinstance(data, Mapping) and data.get(str(field.field_name)):
+                return related(field.to_internal_value(field.get_value(data)))
+    return None
 
 
 def _object(tool: Tool, view: Any) -> Any:

@@ -71,6 +71,15 @@ class Secrets:
             for k, v in value.items()
         }
 
+    def name_of(self, instance: Any) -> str:
+        """An object's name, which may well be its secret: DRF's token is named by its `key`."""
+        name, kind = str(instance), type(instance).__name__
+        for field, value in getattr(instance, "__dict__", {}).items():
+            is_secret = self.covers(field, value) or (field == "key" and self.covers(kind, value))
+            if is_secret and isinstance(value, str) and len(value) >= _MIN_SCRUBBED_CHARS:
+                name = name.replace(value, HIDDEN)
+        return name
+
     def scrub(self, value: Any) -> Any:
         """Text with the input's secrets taken out."""
         return self._pattern.sub(HIDDEN, value) if isinstance(value, str) and self._pattern else value

@@ -20,6 +20,8 @@ from kizuna_tools.values.calls import Result, State
 
 def keys(plan: Plan, user: Any) -> list[str]:
     text = json.dumps([str(user.pk), plan.tool.key, plan.arguments.input], sort_keys=True, default=str)
+    # To a model, 5.0 is the same input as 5.
+    text = json.dumps(json.loads(text, parse_float=lambda n: int(f) if (f := float(n)).is_integer() else f))
     return [digest.hex() for digest in digests(text, purpose="repeats")]
 
 

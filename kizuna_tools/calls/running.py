@@ -106,6 +106,12 @@ def _conclude(plan: Plan, record: ToolCall, reply: Reply) -> Result:
     user = record.user or records.storable(reply.user)
     if user is None and (reply.card or reply.handler):
         reply = Reply(403, problem(403, _("This call needs an answer from a person. Sign in first.")))
+    if reply.handler and plan.secrets.hide_input(reply.body) != reply.body:
+        # It would reach the handler as "[hidden]".
+        detail = (
+            "A field of this input is named like a secret, and secrets are not sent to a browser. Rename it."
+        )
+        reply = Reply(400, problem(400, detail))
     result = outcomes.result_of(plan, reply, **_told_to_model(plan, record))
     if result.state.is_settled:
         columns = records.outcome_columns(record, plan, result)
@@ -115,7 +121,7 @@ def _conclude(plan: Plan, record: ToolCall, reply: Reply) -> Result:
     if not stored and result.state.is_waiting:
         return records.current(record.pk)
     if result.handler:
-        shown = replace(result.shown, input=plan.secrets.hide_input(reply.body))
+        shown = replace(result.shown, input=reply.body)
         result = replace(result, _show=lambda: shown)
     return replace(result, record_id=str(record.pk))
 
@@ -133,7 +139,7 @@ def _asking_columns(plan: Plan, record: ToolCall, reply: Reply) -> dict[str, Any
         "lasts": lasts,
         "card": card,
         "handler": reply.handler or "",
-        "outcome": {"handlerInput": plan.secrets.hide_input(reply.body)} if reply.handler else None,
+        "outcome": {"handlerInput": reply.body} if reply.handler else None,
         "sealed": replace(plan, card=reply.card, identity=identity).sealed_for(record),
     }
 

@@ -3,7 +3,6 @@
 import dis
 import inspect
 from collections.abc import Iterator
-from itertools import pairwise
 from types import CodeType
 from typing import Any
 
@@ -17,10 +16,6 @@ _STANDARD = {
     "DELETE": ("destroy",),
 }
 _LIBRARIES = ("rest_framework.", "adrf.", "django.")
-_QUERY_HOOKS = (
-    *("initialize_request", "initial", "get_queryset", "filter_queryset", "get_object"),
-    *("get_serializer", "get_serializer_class", "get_serializer_context"),
-)
 
 
 def function_of(view: type, name: str) -> Any:
@@ -35,7 +30,7 @@ def function_of(view: type, name: str) -> Any:
 
 def names_in(route: Route) -> set[str]:
     """The attributes and globals that the project's own code for this route mentions."""
-    return {name for code in _own_code(route.view, route.action) for name in code.co_names}
+    return {name for code in own_code(route.view, route.action) for name in code.co_names}
 
 
 def standard_action(route: Route) -> str | None:
@@ -65,23 +60,6 @@ def is_standard(route: Route) -> bool:
     )
 
 
-def query_names(route: Route) -> list[str]:
-    """The literal names in the view's `request.query_params.get("name")` and its like."""
-    found = []
-    for hook in (route.action, *_QUERY_HOOKS):
-        for code in _own_code(route.view, hook):
-            if {"query_params", "GET"}.isdisjoint(code.co_names):
-                continue
-            steps = [step for step in dis.get_instructions(code) if step.argval not in ("get", "getlist")]
-            found += [
-                after.argval
-                for step, after in pairwise(steps)
-                if step.opname == "LOAD_ATTR" and step.argval in ("query_params", "GET")
-                if after.opname == "LOAD_CONST" and isinstance(after.argval, str)
-            ]
-    return list(dict.fromkeys(found))
-
-
 def _spellings(action: str) -> tuple[str, ...]:
     """An action's name in DRF, and its names in adrf."""
     return action, "partial_aupdate" if action == "partial_update" else f"a{action}"
@@ -96,7 +74,8 @@ def _definitions(view: type, name: str) -> Iterator[tuple[str, CodeType]]:
                 yield function.__module__ or "", code
 
 
-def _own_code(view: type, name: str) -> Iterator[CodeType]:
+def own_code(view: type, name: str) -> Iterator[CodeType]:
+    """The definitions of a method that can run, less Django's and DRF's."""
     for module, code in _definitions(view, name):
         if not module.startswith(_LIBRARIES):
             yield code
@@ -110,5 +89,5 @@ def _adds_nothing(view: type, name: str, action: str) -> bool:
         harmless.issuperset(code.co_names)
         and not {name, *_spellings(action)}.isdisjoint(code.co_names)
         and not any(step.opname.startswith(("STORE", "DELETE")) for step in dis.get_instructions(code))
-        for code in _own_code(view, name)
+        for code in own_code(view, name)
     )

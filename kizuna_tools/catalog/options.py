@@ -32,6 +32,7 @@ class Options:
     query: tuple[str, ...] | None = None
     route: str | None = None
     allow_unknown: bool = False
+    validate_first: bool = True
     read_only_hint: bool | None = None
     destructive_hint: bool | None = None
     idempotent_hint: bool | None = None
@@ -86,7 +87,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     **dict.fromkeys(("redact", "query"), (_is_names, "a list of names")),
     **dict.fromkeys(
         (
-            *("approve_writes", "background", "allow_unknown"),
+            *("approve_writes", "background", "allow_unknown", "validate_first"),
             *("read_only_hint", "destructive_hint", "idempotent_hint", "open_world_hint"),
         ),
         (_is_flag, "True or False"),

@@ -32,7 +32,7 @@ _JSON = "application/json"
 # What the clients' own code calls its members and parameters.
 _CLIENT_MEMBERS = (
     *("baseUrl", "configuration", "constructor", "device", "headers", "options", "then", "timeoutMillis"),
-    *("askJson", "askStream", "chunks", "lines", "prepared", "request", "segment"),
+    *("askJson", "askStream", "chunks", "lines", "prepared", "queryString", "request", "segment"),
 )
 _PARAMETERS = ("body", "options", "query", "segment")
 

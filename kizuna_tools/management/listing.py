@@ -7,7 +7,7 @@ from django.core.management.base import CommandError, OutputWrapper
 
 from kizuna_tools.api.shapes import definition_json
 from kizuna_tools.calls.toolset import Toolset
-from kizuna_tools.catalog.names import did_you_mean
+from kizuna_tools.catalog.names import did_you_mean, listing
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool
 
@@ -23,6 +23,9 @@ def tool_named(name: str) -> Tool:
 
 def list_tools(options: dict[str, Any], stdout: OutputWrapper) -> None:
     tools = Toolset(*options["selectors"] or "*").tools
+    if not tools and (everything := get_catalog().tools):
+        groups = listing(sorted({tool.group for tool in everything}))
+        raise CommandError(f"No tool matches “{' '.join(options['selectors'])}”. The groups are: {groups}.")
     if not tools:
         stdout.write("No tools. Opt a view in with @expose or @tool, and route it in your URLconf.")
         return

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
-from urllib.parse import unquote
+from urllib.parse import unquote, urlencode
 
 from django.http import HttpResponseBase
 from django.http.request import HttpHeaders
@@ -76,12 +76,24 @@ class Ask:
         return error_event(message, reply.status, reply.body)
 
     def _respond(self, method: str) -> HttpResponseBase:
-        content = (json.dumps({} if self.body is None else self.body).encode(), "application/json")
-        request: Any = self.caller.request(
-            method, self.path, self.query, *content if method == "POST" else ()
-        )
+        request: Any
+        body = {} if self.body is None else self.body
+        if method == "POST":
+            content = json.dumps(body).encode()
+            request = self.caller.request(method, self.path, self.query, content, "application/json")
+        else:
+            request = self.caller.request(
+                method, self.path, "&".join(filter(None, (self.query, _query(body))))
+            )
         request._kizuna_socket = True
         return respond(request, only=_is_stream_view)
+
+
+def _query(body: Any) -> str:
+    if not isinstance(body, dict):
+        raise Refusal(400, "The “body” of a GET frame is an object of query parameters.")
+    given = {name: value for name, value in body.items() if value is not None}
+    return urlencode(given, doseq=True, errors="replace")
 
 
 def _is_stream_view(view: Any) -> bool:

@@ -3,15 +3,17 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import wraps
+from functools import partial, wraps
 from inspect import isawaitable
 from typing import Any
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.core.exceptions import PermissionDenied
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest
 from rest_framework.exceptions import APIException
 from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from kizuna_tools.targets.routes import Parts, Route
 from kizuna_tools.targets.view import send
@@ -66,9 +68,11 @@ def probe(
             raise _Passed
 
         def finish(error: Exception) -> Any:
-            if isinstance(error, _Passed):
-                return HttpResponse(status=204, headers={"Cache-Control": "no-store"})
-            return handle_exception(error)
+            if not isinstance(error, _Passed):
+                return handle_exception(error)
+            # A project's own `finalize_response` would wrap or log this as if the handler had run.
+            view.finalize_response = partial(APIView.finalize_response, view)
+            return Response(status=204, headers={"Cache-Control": "no-store"})
 
         view.initial, view.handle_exception = check, finish
         # In case a `dispatch` of the project's own goes to the handler without calling `initial`.

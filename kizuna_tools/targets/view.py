@@ -1,7 +1,8 @@
 """The one way in: a real request, made in this process, through the project's middleware."""
 
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.core.handlers.base import BaseHandler
 from django.core.signals import setting_changed
-from django.db import connections, transaction
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.dispatch import receiver
 from django.http import Http404, HttpRequest, HttpResponseBase
 from django.urls import ResolverMatch, set_script_prefix
@@ -113,10 +114,30 @@ def _send(route: Route, aim: _Aim, parts: Parts, caller: Caller, context: ToolCo
         request.META["HTTP_CONTENT_DISPOSITION"] = parts.disposition
     request._kizuna_context = context
     current_context.set(context)
-    response = _respond(request, aim)
+    with nullcontext() if route.is_safe or aim.callback else _queueing_for_sqlite():
+        response = _respond(request, aim)
     if aim.missed:
         raise not_found(parts.params)
     return replace(read_response(response, request), user=_authenticated(response))
+
+
+@contextmanager
+def _queueing_for_sqlite() -> Iterator[None]:
+    """Have this thread's transactions take SQLite's lock at their start.
+
+    By default one that reads and then writes fails if anything else wrote in between, and the chat that
+    made the call is writing its events meanwhile.
+    """
+    connection: Any = connections[DEFAULT_DB_ALIAS]
+    if connection.vendor != "sqlite" or connection.settings_dict["OPTIONS"].get("transaction_mode"):
+        yield
+        return
+    connection.ensure_connection()
+    before, connection.transaction_mode = connection.transaction_mode, "IMMEDIATE"
+    try:
+        yield
+    finally:
+        connection.transaction_mode = before
 
 
 def _respond(request: Any, aim: _Aim) -> HttpResponseBase:

@@ -19,6 +19,10 @@ class Button:
     input: Any = None
     target: "Target | None" = None
 
+    def __post_init__(self) -> None:
+        # A primary key is a natural id, and a press comes back as text.
+        object.__setattr__(self, "id", str(self.id))
+
 
 @dataclass(frozen=True)
 class Card:

@@ -45,6 +45,8 @@ class ToolContext:
     """Who approved the call, when that was not the person who asked."""
     _depth: int = field(default=1, repr=False)
     _report: Callable[[Progress], None] | None = field(default=None, repr=False, compare=False)
+    is_check: bool = False
+    """Whether this request only checks the call, and will stop short of the view's handler."""
 
     def progress(self, message: str = "", fraction: float | None = None) -> None:
         """Tell the person how far along the call is. `fraction` runs from 0 to 1."""

@@ -27,8 +27,8 @@ def test_search_and_filters(admin):
         return {profile.tool.key for profile in admin.get(INVENTORY, query).context["profiles"]}
 
     assert keys(group="notes", kind="reads") == {"notes.list", "notes.retrieve"}
-    assert keys(approval="approver") == {"jobs.refund", "jobs.team"}
-    assert keys(kind="background", approval="always") == {"jobs.gated_export"}
+    assert keys(group="jobs", approval="approver") == {"jobs.refund", "jobs.team"}
+    assert keys(group="jobs", kind="background", approval="always") == {"jobs.gated_export"}
     assert keys(q="NoteViewSet pin") == {"notes.pin"}
     assert keys(page="nonsense", kind="nonsense") == keys()
 

@@ -156,3 +156,11 @@ def test_a_fault_in_the_projects_own_function_fails_only_that_turn(chat, model, 
     helper.model = None
     model.add("Fine.")
     assert chat.retry().text == "Fine."
+
+
+def test_a_new_prompt_takes_back_the_half_reply_that_the_model_will_not_remember(chat, model):
+    model.add(Reply("Option A or", Failure("overloaded_error")), "Which?")
+    half = next(event for event in chat.say("Choose") if event.name == "delta")
+    chat.say("A")
+    [retraction] = [event for event in chat.replay() if event.name == "retract"]
+    assert retraction.data["after"] < half.seq

@@ -83,7 +83,7 @@ def test_renaming_changes_the_title_and_nothing_else(chat, alice):
     renamed = alice.api.put(chat.url, {"title": "<b>Trip</b>", "state": "running", "seq": 9}).json()
 
     assert (renamed["title"], renamed["state"], renamed["seq"]) == ("<b>Trip</b>", "idle", 0)
-    assert alice.api.put(chat.url, {}).status_code == 200
+    assert alice.api.put(chat.url, {}).status_code == 400
     assert alice.api.put(chat.url, {"title": "x" * 201}).status_code == 400
 
 

@@ -54,6 +54,7 @@ def test_sound_declarations_pass(serve):
         ("E023", lambda: products("list", query=["is_activ"]), "Did you mean “is_active”?"),
         ("E024", lambda: products("create", approvers="change_product"), "app_label.codename"),
         ("W021", lambda: products("create", approvers="shop.chnage_product"), "“shop.change_product”"),
+        ("W022", lambda: products(redact=["prise"]), "Did you mean “price”?"),
         ("W011", lambda: asking(pattern=r"^a/|^b/$", make=re_path), "cannot be reversed"),
         ("W032", lambda: asking(OpenApiParameter("q", description="word " * 5000)), "query=["),
     ],

@@ -22,6 +22,8 @@ def test_list_shows_each_tool_with_its_route_and_rule():
     assert "POST /api/notes/ always" in lines["notes.create"]
     assert "by rule, from an approver" in lines["jobs.refund"]
     assert "jobs." not in command("list", "notes")
+    with pytest.raises(CommandError, match=r"No tool matches “nosuch”.*jobs"):
+        command("list", "nosuch")
 
 
 def test_show_prints_what_a_model_is_told():

@@ -239,3 +239,8 @@ class TestOnThePage:
         settings.ROOT_URLCONF = __name__
         assert 'include("kizuna_tools.urls")' in text(Wire(alice).call(*JOB))
         assert effects() == []
+
+
+def test_a_repeat_that_writes_a_whole_number_another_way_is_the_same_call(alice):
+    first, again = (Wire(alice).call("jobs_gated", {"body": {"seconds": number}}) for number in (5, 5.0))
+    assert body(first)["recordId"] == body(again)["recordId"]

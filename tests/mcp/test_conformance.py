@@ -27,9 +27,7 @@ def endpoint(tmp_path_factory):
         "ALLOWED_HOSTS": ["127.0.0.1", "localhost"],
     }
     with Stack(tmp_path_factory.mktemp("conformance"), env={"CONFORMANCE_TOKEN": TOKEN}, **settings) as stack:
-        stack.manage(
-            "shell", "-c", f"Token.objects.create(key='{TOKEN}', user=User.objects.create_user('a'))"
-        )
+        stack.token("alice", TOKEN)
         yield f"{stack.daphne().url}/mcp"
 
 

@@ -23,9 +23,7 @@ TOKEN = "t" * 40
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     with Stack(tmp_path_factory.mktemp("mcp"), ROOT_URLCONF="tests.mcp.site") as stack:
-        stack.manage(
-            "shell", "-c", f"Token.objects.create(key='{TOKEN}', user=User.objects.create_user('a'))"
-        )
+        stack.token("alice", TOKEN)
         yield stack
 
 

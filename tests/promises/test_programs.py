@@ -36,7 +36,7 @@ ROUTES = {
 }
 OPTIONS = [
     *("key", "group", "title", "description", "route", "query", "allow_unknown", "present", "background"),
-    *("needs_approval", "approve_writes", "confirm", "approvers", "expires_in", "redact"),
+    *("needs_approval", "approve_writes", "confirm", "approvers", "expires_in", "redact", "validate_first"),
     *("read_only_hint", "destructive_hint", "idempotent_hint", "open_world_hint"),
 ]
 COMMANDS = [

@@ -65,10 +65,10 @@ class Stack(ExitStack):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    def token(self, username, **fields):
+    def token(self, username, key=""):
         """Make a user, and return their DRF token."""
-        user = f"User.objects.create_user({username!r}, **{fields!r})"
-        return self.manage("shell", "-v0", "-c", f"print(Token.objects.create(user={user}))").strip()
+        code = f"print(Token.objects.create(key={key!r}, user=User.objects.create_user({username!r})))"
+        return self.manage("shell", "-v0", "-c", code).strip()
 
     def start(self, *arguments, port=None, **settings):
         """Run `python -m <arguments>` until the stack closes."""

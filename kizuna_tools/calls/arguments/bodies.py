@@ -61,6 +61,6 @@ def _clean_object(
         alias, field = shape.aliases.get(name, key), shape.fields.get(name, shape.extras)
         if alias in cleaned:
             raise keys.given_twice(path, alias)
-        if not (judged and field.flag("readOnly")) or (in_list and name in _IDENTIFIERS):
+        if not (judged and body.strict and field.flag("readOnly")) or (in_list and name in _IDENTIFIERS):
             cleaned[alias] = _clean(item, field, (*path, alias), body)
     return cleaned

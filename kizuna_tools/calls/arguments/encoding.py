@@ -31,6 +31,8 @@ def encode_body(value: Any, body: Body, parts: Parts) -> Parts:
     if not isinstance(value, dict | list):
         raise Refusal(400, "“body” must be a JSON object.")
     fields = list(_fields("", value, body.shape, ""))
+    if isinstance(value, dict):
+        fields += _omissions(value, body)
     if FORM in body.media_types and not uploads:
         return replace(parts, body=urlencode(fields).encode(), content_type=FORM)
     return _multipart(fields, parts)
@@ -72,6 +74,19 @@ def _fields(name: str, value: Any, shape: Shape, dot: str = ".") -> Iterator[Fie
         yield name, value if isinstance(value, Upload) else as_text(value)
     elif "null" in shape.types:
         yield name, ""
+
+
+def _omissions(value: dict[str, Any], body: Body) -> Iterator[Field]:
+    """Keep a form from meaning something other than the same JSON would."""
+    for name, shape in body.shape.fields.items():
+        if shape.flag("readOnly"):
+            continue
+        if body.whole and name not in value and shape.types == {"boolean"}:
+            # DRF takes a boolean that a form lacks for false, and one that is blank for not given.
+            yield name, ""
+        elif body.partial and value.get(name) == [] and not shape.flat.get(JSON):
+            advice = " Empty it in a call that has no file." if body.json_type else ""
+            raise Refusal(400, f"This call goes as a form, which cannot say that “{name}” is empty.{advice}")
 
 
 def _multipart(fields: list[Field], parts: Parts) -> Parts:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlencode
 
+from rest_framework.settings import api_settings
+
 from kizuna_tools.calls.arguments import keys
 from kizuna_tools.calls.arguments.limits import to_json
 from kizuna_tools.calls.arguments.scalars import as_text, converted
@@ -75,6 +77,8 @@ def _clean_filter(alias: str, value: Any, parameter: Parameter) -> Any:
     values = [each for item in value if (each := converted(item, shape.items, 3)) is not None]
     if "array" in shape.types or not values:
         return values
+    if parameter.name == api_settings.ORDERING_PARAM:
+        return ",".join(map(as_text, values))
     if len(values) > 1:
         # Django would use the last and say nothing.
         raise Refusal(400, f"The filter “{alias}” takes one value, not a list. Make one call for each.")

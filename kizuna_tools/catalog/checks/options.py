@@ -8,7 +8,7 @@ from django.apps import apps
 from django.contrib.auth import get_permission_codename
 from django.core import checks
 
-from kizuna_tools.catalog.names import did_you_mean, listing
+from kizuna_tools.catalog.names import did_you_mean, listing, snake_case
 from kizuna_tools.catalog.registry import Catalog
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.targets.references import Reference, check_references, references_in, spelled
@@ -20,6 +20,7 @@ def check_options(catalog: Catalog) -> Iterator[checks.CheckMessage]:
         yield from _target(tool)
         yield from _query(tool)
     yield from _approvers(catalog.tools)
+    yield from _redact(catalog.tools)
 
 
 def _confirm(tool: Tool) -> Iterator[checks.CheckMessage]:
@@ -55,6 +56,13 @@ def _target(tool: Tool) -> Iterator[checks.CheckMessage]:
     for problem in target.problems() if hasattr(target, "problems") else ():
         hint = "Correct the target, or add what it needs to the URLconf or to KIZUNA_TOOLS."
         yield checks.Error(problem, hint=hint, obj=tool.key, id="kizuna_tools.E022")
+    body = tool.input().body if target else None
+    for name, shape in body.shape.fields.items() if body else ():
+        if shape.is_file or shape.items.is_file:
+            hint = "Take its content as text or base64 in a CharField, or write a view for the upload."
+            yield checks.Error(
+                f"“{name}” is a file, and a target takes only JSON.", hint, tool.key, "kizuna_tools.E025"
+            )
 
 
 def _query(tool: Tool) -> Iterator[checks.CheckMessage]:
@@ -90,6 +98,34 @@ def _approvers(tools: Sequence[Tool]) -> Iterator[checks.CheckMessage]:
                 obj=tool.key,
                 id="kizuna_tools.W021",
             )
+
+
+def _redact(tools: Sequence[Tool]) -> Iterator[checks.CheckMessage]:
+    """A name that is given for a whole viewset need only be in one of its tools."""
+    sharing: dict[str, list[Tool]] = {}
+    for tool in tools:
+        for name in tool.options.redact or ():
+            sharing.setdefault(name.rpartition(".")[2], []).append(tool)
+    for name, found in sharing.items():
+        known: list[str] = []
+        for tool in found:
+            known += _names_in([tool.input_schema, tool.output_schema])
+            if snake_case(name) in map(snake_case, known):
+                break
+        else:
+            yield checks.Warning(
+                f"redact= names “{name}”, which is in neither its input nor its output.",
+                hint=did_you_mean(name, known).strip() or "Describe the field with @extend_schema.",
+                obj=found[0].key,
+                id="kizuna_tools.W022",
+            )
+
+
+def _names_in(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict):
+        yield from schema["properties"] if isinstance(schema.get("properties"), dict) else ()
+    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        yield from _names_in(part)
 
 
 def _permissions() -> Iterator[str]:

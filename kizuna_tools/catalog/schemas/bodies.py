@@ -6,9 +6,9 @@ from typing import Any
 
 from rest_framework.parsers import FileUploadParser, JSONParser
 
-from kizuna_tools.catalog import handlers
+from kizuna_tools.catalog import handlers, undeclared
 from kizuna_tools.catalog.options import Options
-from kizuna_tools.catalog.schemas.inspector import Operation
+from kizuna_tools.catalog.schemas.inspector import TAKES_MORE, Operation
 from kizuna_tools.catalog.schemas.rendering import Renderer
 from kizuna_tools.catalog.schemas.shapes import ANYTHING, Document, Shape
 from kizuna_tools.catalog.schemas.standins import SITUATIONAL
@@ -31,8 +31,10 @@ class Body:
     certain: bool = False
     """Whether the shape is known to be what the view reads. If not, it is only a suggestion."""
     strict: bool = False
-    """Whether an unknown field is refused."""
+    """Whether an unknown field is refused, and a read-only one dropped."""
     partial: bool = False
+    whole: bool = False
+    """Whether a serializer reads it as a whole object, as in a create or a PUT."""
 
     @property
     def is_raw(self) -> bool:
@@ -74,9 +76,11 @@ def body_of(route: Route, options: Options, operation: Operation | None) -> Body
     if body.is_raw and parsers:
         upload = body.shape.is_file or issubclass(parsers[0], FileUploadParser)
         return Body(document.shape(_FILE if upload else _TEXT), media_types, None, certain=True)
-    strict = certain and not options.allow_unknown
+    takes_more = (operation and TAKES_MORE in operation.reads) or undeclared.saves_raw_data(route)
+    strict = certain and not options.allow_unknown and not takes_more
     partial = route.method == "PATCH" and not declared
-    return Body(body.shape, media_types, json_type, certain, strict, partial)
+    whole = not declared and handlers.standard_action(route) in ("create", "update")
+    return Body(body.shape, media_types, json_type, certain, strict, partial, whole)
 
 
 def _parsers(route: Route, operation: Operation | None) -> Iterable[Any]:

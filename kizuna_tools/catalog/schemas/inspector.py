@@ -13,7 +13,7 @@ from drf_spectacular.plumbing import ComponentRegistry, force_instance, get_clas
 from rest_framework import serializers
 from rest_framework.schemas.inspectors import ViewInspector
 
-from kizuna_tools.catalog import handlers
+from kizuna_tools.catalog import handlers, undeclared
 from kizuna_tools.catalog.declarations import Declared
 from kizuna_tools.catalog.names import digest
 from kizuna_tools.catalog.routing import template_of
@@ -21,6 +21,9 @@ from kizuna_tools.catalog.schemas import shapes
 from kizuna_tools.catalog.schemas.standins import stand_in
 from kizuna_tools.catalog.schemas.variants import signature
 from kizuna_tools.targets.routes import Route
+
+TAKES_MORE = "takes more"
+"""Among an operation's `reads`, when one of its serializers may take fields that its schema lacks."""
 
 
 @dataclass(frozen=True)
@@ -133,11 +136,15 @@ class _Inspector(AutoSchema):
 
     def _map_basic_serializer(self, serializer: Any, direction: Any) -> Any:
         serializer = force_instance(serializer)
+        if self.side == "request" and undeclared.takes_more(type(serializer), updates=self.method != "POST"):
+            self.view.request.reads.add(TAKES_MORE)
         schema = super()._map_basic_serializer(serializer, direction)
         fields = serializer.fields
         schema[shapes.ACCEPTS] = [
             name for name in fields if not isinstance(fields[name], serializers.HiddenField)
         ]
+        if direction == "response" and "required" in schema:
+            schema["required"] = [name for name in schema["required"] if not _may_be_skipped(fields[name])]
         schema[shapes.CUSTOM] = (
             type(serializer).to_internal_value is not serializers.Serializer.to_internal_value
         )
@@ -159,6 +166,16 @@ class _Inspector(AutoSchema):
             if not get_override(method, "field") and "return" not in get_type_hints(method):
                 return {"description": get_doc(method)}
         return super()._map_response_type_hint(method)
+
+
+def _may_be_skipped(field: Any) -> bool:
+    """DRF leaves a read-only field out when its source is missing: a null relation, or an annotation."""
+    if not field.read_only or field.allow_null or field.default is not serializers.empty:
+        return False
+    model = getattr(getattr(field.parent, "Meta", None), "model", None)
+    return len(field.source_attrs) > 1 or bool(
+        model and any(not hasattr(model, name) for name in field.source_attrs)
+    )
 
 
 def inspect_route(route: Route, declared: Declared | None, side: str, request: Any) -> Operation:

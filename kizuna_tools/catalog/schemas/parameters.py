@@ -8,7 +8,7 @@ from drf_spectacular.settings import spectacular_settings
 from rest_framework.settings import api_settings
 from rest_framework.versioning import QueryParameterVersioning
 
-from kizuna_tools.catalog import handlers
+from kizuna_tools.catalog import undeclared
 from kizuna_tools.catalog.names import aliases_for, listing
 from kizuna_tools.catalog.options import Options
 from kizuna_tools.catalog.schemas.rendering import Renderer
@@ -85,8 +85,8 @@ def query_parameters(
     found = {each["name"]: each for each in described if each.get("in") == "query"}
     # A handler that reads the query string as a whole, with none of it described, may take anything.
     unread = not found.keys() - {api_settings.URL_FORMAT_OVERRIDE, *paging}
-    literal = handlers.query_names(route)
-    is_open = unread and not literal and not {"query_params", "GET"}.isdisjoint(handlers.names_in(route))
+    literal, reads_more = undeclared.query_reads(route)
+    is_open = unread and reads_more
     scheme = route.initkwargs.get("versioning_class", route.view.versioning_class)
     if scheme and issubclass(scheme, QueryParameterVersioning):
         literal.append(scheme.version_param)

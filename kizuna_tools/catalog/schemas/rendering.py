@@ -179,6 +179,9 @@ def _is_portable(pattern: Any) -> bool:
     """Whether a pattern means the same outside Python. A vendor refuses one that it cannot read."""
     if not isinstance(pattern, str) or re.search(r"\(\?[^:]|\\[AZzUN1-9wWb]", pattern):
         return False
+    # JavaScript's Unicode mode refuses an escape that is not needed, such as `\-` or `\@`.
+    if any(not (each.isalnum() or each in "^$\\.*+?()[]{}|/") for each in re.findall(r"\\(.)", pattern)):
+        return False
     try:
         re.compile(pattern)
     except re.error:

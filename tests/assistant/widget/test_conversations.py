@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -115,3 +117,20 @@ def test_reading_further_up_is_not_interrupted(chat, model):
     expect(lines.first).to_be_in_viewport()
     chat.press("Go to the latest")
     expect(lines.last).to_be_in_viewport()
+
+
+def test_a_reloaded_tab_follows_on_one_stream_and_is_sent_nothing_twice(chat, second_tab, model):
+    frames = []
+    model.add("Hi.", "Again.")
+    chat.say("Hello")
+    chat.hears("Hi.")
+    chat.page.on("websocket", lambda socket: socket.on("framereceived", lambda text: frames.append(text)))
+    chat.page.reload()
+    chat.hears("Hi.")
+
+    second_tab().say("More")
+
+    chat.hears("Again.")
+    events = [json.loads(frame) for frame in frames]
+    assert [event["data"]["text"] for event in events if event["event"] == "prompt"] == ["Hello", "More"]
+    assert len({event["stream"] for event in events if event["event"] == "prompt"}) == 1

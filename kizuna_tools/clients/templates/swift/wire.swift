@@ -76,7 +76,7 @@ extension KizunaClient {
     }
 
     private func prepared(_ method: String, _ path: [String], _ query: JSONValue?, _ body: JSONValue?) async throws -> URLRequest {
-        guard Set(path).isDisjoint(with: ["", ".", ".."]), let url = URL(string: baseUrl + path.joined() + search(query)) else {
+        guard Set(path).isDisjoint(with: ["", ".", ".."]), let url = URL(string: baseUrl + path.joined() + queryString(query)) else {
             throw KizunaError(message: "\(baseUrl + path.joined()) is not an address of this operation.", status: 0, body: nil)
         }
         var outgoing = URLRequest(url: url)
@@ -183,7 +183,7 @@ private struct FrameReader {
     }
 }
 
-private func search(_ query: JSONValue?) -> String {
+private func queryString(_ query: JSONValue?) -> String {
     guard case .object(let fields)? = query else { return "" }
     var pairs: [String] = []
     for key in fields.keys.sorted() {
