@@ -1,9 +1,9 @@
-"""MCP against direct HTTP, for us and for the peers. Each is divided by a request to its own Django server."""
+"""MCP, ours and the peers', each divided by a direct request to its own Django server."""
 
 import json
 from importlib.metadata import version
 
-from benchmarks.rig import SPECTACULAR, Site, environment, medians, ratio, sender
+from benchmarks.rig import Site, environment, medians, ratio, sender
 from tests.support.programs import free_port
 
 TOOLS = 504
@@ -11,7 +11,10 @@ HEADERS = {"Accept": "application/json, text/event-stream", "MCP-Protocol-Versio
 
 
 def measure():
-    same = [f"{name}=={version(name)}" for name in ("django", "djangorestframework", "gunicorn")]
+    same = [
+        f"{name}=={version(name)}"
+        for name in ("django", "djangorestframework", "drf-spectacular", "gunicorn")
+    ]
     drf_mcp = environment("drf-mcp", "django-rest-framework-mcp==0.1.0a4", *same)
     fast_mcp = environment("fastmcp", "fastmcp==4.2.*")
     with Site() as site:
@@ -27,9 +30,7 @@ def measure():
         calls = ("retrieve_tasks", {"kwargs": {"pk": "1"}}), ("list_tasks", {})
         yield from compare("django-rest-framework-mcp, gunicorn", site, peer, peer, *calls)
 
-        framework = {"DEFAULT_SCHEMA_CLASS": SPECTACULAR}
-        framework["DEFAULT_AUTHENTICATION_CLASSES"] = ["rest_framework.authentication.TokenAuthentication"]
-        api, port = site.gunicorn(REST_FRAMEWORK=framework, **more), free_port()
+        api, port = site.gunicorn(**more), free_port()
         peer = site.run_with(fast_mcp, "benchmarks.peers.fast_mcp", api.url, port, port=port)
         calls = ("tasks_retrieve", {"id": 1}), ("tasks_list", {})
         yield from compare("FastMCP, before gunicorn", site, api, peer, *calls)

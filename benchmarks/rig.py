@@ -12,11 +12,9 @@ from statistics import median
 from tests.support.programs import ROOT, Program, free_port, running
 from tests.support.stack import Stack
 
-SPECTACULAR = "drf_spectacular.openapi.AutoSchema"
-
 
 def medians(actions, runs):
-    """Each action's median seconds. Every round runs them all, in a new order, after a tenth as many to warm up."""
+    """Each action's median seconds, or those that it returns. Every round runs them all, in a new order."""
     times, names, chance = {name: [] for name in actions}, list(actions), Random(0)
     for _ in range(runs + runs // 10 + 1):
         chance.shuffle(names)

@@ -1,9 +1,6 @@
 import json
 import os
 
-from tests.project.settings import DATABASES as _DATABASES
-from tests.project.settings import REST_FRAMEWORK as _REST_FRAMEWORK
-
 SECRET_KEY = "benchmarks-only-" + "k" * 50
 ALLOWED_HOSTS = ["127.0.0.1"]
 ROOT_URLCONF = "benchmarks.site.urls"
@@ -24,15 +21,21 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
-REST_FRAMEWORK = {"DEFAULT_AUTHENTICATION_CLASSES": _REST_FRAMEWORK["DEFAULT_AUTHENTICATION_CLASSES"]}
-# Under WSGI a kept connection makes the direct request as cheap as it can be.
-DATABASES = {
-    "default": {
-        **_DATABASES["default"],
-        "ATOMIC_REQUESTS": False,
-        "CONN_MAX_AGE": 0 if os.environ["TEST_POSTGRES_PORT"] else None,
-    }
+REST_FRAMEWORK = {
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "DEFAULT_AUTHENTICATION_CLASSES": ["rest_framework.authentication.TokenAuthentication"],
 }
+if port := os.environ["TEST_POSTGRES_PORT"]:
+    database = {
+        "ENGINE": "django.db.backends.postgresql",
+        "HOST": "127.0.0.1",
+        "PORT": port,
+        "USER": "kizuna",
+    }
+else:
+    # A kept connection makes the direct request as cheap as it can be.
+    database = {"ENGINE": "django.db.backends.sqlite3", "CONN_MAX_AGE": None}
+DATABASES = {"default": {**database, "NAME": os.environ["TEST_DATABASE"]}}
 MORE_TOOLS = 0
 
 globals().update(json.loads(os.environ.get("TEST_SETTINGS", "{}")))
