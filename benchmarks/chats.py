@@ -15,6 +15,7 @@ from tests.support.programs import free_port
 
 CHATS, DELTAS, GAP = 200, 100, 0.2
 IDLE = 2000
+POOL = {"pool": {"min_size": 20}}
 
 
 def measure():
@@ -26,7 +27,8 @@ def measure():
     ):
         site.start("benchmarks.model", port, port=port)
         for part in (side_by_side, long_conversation, idle, deltas):
-            server = site.daphne()
+            # Without a pool, every connection that is open is one that something holds.
+            server = site.daphne(DATABASE_OPTIONS={} if part is idle else POOL)
             yield from part(Chats(site, server))
             server.kill()
 

@@ -30,13 +30,18 @@ class Bell:
 
     def __init__(self) -> None:
         self._rung = threading.Event()
-        self._waiter: tuple[asyncio.AbstractEventLoop, asyncio.Event] | None = None
+        self._waiter: tuple[asyncio.AbstractEventLoop, asyncio.Event, int] | None = None
 
     def ring(self) -> None:
         self._rung.set()
-        if waiter := self._waiter:
-            with suppress(RuntimeError):  # its loop has closed
-                waiter[0].call_soon_threadsafe(waiter[1].set)
+        if (waiter := self._waiter) is None:
+            return
+        loop, woken, thread = waiter
+        if thread == threading.get_ident():
+            woken.set()  # Waking a loop from outside costs a system call, and with it the GIL.
+            return
+        with suppress(RuntimeError):  # its loop has closed
+            loop.call_soon_threadsafe(woken.set)
 
     def wait(self, timeout: float | None) -> bool:
         if rung := self._rung.wait(timeout):
@@ -44,7 +49,7 @@ class Bell:
         return rung
 
     async def await_ring(self, timeout: float | None) -> bool:
-        self._waiter = (asyncio.get_running_loop(), woken := asyncio.Event())
+        self._waiter = (asyncio.get_running_loop(), woken := asyncio.Event(), threading.get_ident())
         try:
             if not self._rung.is_set():
                 with suppress(TimeoutError):
@@ -73,6 +78,10 @@ def listen(topic: str) -> Iterator[Bell]:
 def ring(*topics: str) -> None:
     """Never blocks and never fails."""
     ring_here(topics)
+    ring_elsewhere(topics)
+
+
+def ring_elsewhere(topics: Iterable[str]) -> None:
     if relay := _relay():
         relay.send(topics)
 

@@ -35,7 +35,8 @@ if port := os.environ["TEST_POSTGRES_PORT"]:
 else:
     # A kept connection makes the direct request as cheap as it can be.
     database = {"ENGINE": "django.db.backends.sqlite3", "CONN_MAX_AGE": None}
-DATABASES = {"default": {**database, "NAME": os.environ["TEST_DATABASE"]}}
 MORE_TOOLS = 0
+DATABASE_OPTIONS = {}
 
 globals().update(json.loads(os.environ.get("TEST_SETTINGS", "{}")))
+DATABASES = {"default": {**database, "NAME": os.environ["TEST_DATABASE"], "OPTIONS": DATABASE_OPTIONS}}

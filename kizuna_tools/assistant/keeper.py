@@ -60,7 +60,9 @@ def _keep(journals: list[Journal]) -> None:
 
 def _held(journals: list[Journal]) -> dict[object, bool]:
     """Renew the leases that are due. For each that is still held, say whether Stop was pressed."""
-    rows = list(_rows(journals).values_list("lease", "stop_requested", "lease_until"))
+    ours = {journal.lease for journal in journals}
+    found = Conversation.objects.filter(pk__in=[journal.id for journal in journals])
+    rows = [row for row in found.values_list("lease", "stop_requested", "lease_until") if row[0] in ours]
     now = timezone.now()
     if any(until and until - now < LEASE * 0.8 for *_, until in rows):
         _rows(journals).update(lease_until=now + LEASE)
@@ -81,14 +83,15 @@ def _store(journals: list[Journal]) -> None:
         rows = _rows(list(batches))
         with transaction.atomic(using=rows.db):
             # The update locks the rows, so no lease changes hands before the events are in.
-            rows.update(lease_until=timezone.now() + LEASE)
-            held = set(rows.values_list("lease", flat=True))
+            all_held = rows.update(lease_until=timezone.now() + LEASE) == len(batches)
+            held = () if all_held else set(rows.values_list("lease", flat=True))
             EventBatch.objects.bulk_create(
-                batch for journal, batch in batches.items() if journal.lease in held
+                batch for journal, batch in batches.items() if all_held or journal.lease in held
             )
         for journal, batch in batches.items():
             journal.mark_saved(batch)
-    doorbell.ring(*(topic(journal.id) for journal in batches))
+    # Followers in this process have had these events from memory.
+    doorbell.ring_elsewhere([topic(journal.id) for journal in batches])
 
 
 def _rows(journals: list[Journal]) -> QuerySet[Conversation]:
