@@ -15,7 +15,8 @@ customElements.whenDefined("kizuna-chat").then(() => {
     return { theme };
   });
 
-  // A call that has ended may have changed the lists, or the number of approvals.
+  // A call that waits or has ended may have changed the lists, or the number of approvals.
+  chat.addEventListener("kizuna:tool-waiting", refreshLists);
   chat.addEventListener("kizuna:tool-result", refreshLists);
   chat.addEventListener("kizuna:tool-error", refreshLists);
 

@@ -40,6 +40,7 @@ def test_a_no_saves_nothing_and_clears_the_count_of_approvals(demo, visit):
     tab = visit("member")
     tab.button("Remember the demo is on Friday").click()
     expect(tab.card).to_contain_text(QUESTION)
+    expect(tab.page.locator("#waiting")).to_have_text("1")
     tab.page.reload()
     expect(tab.page.locator("#waiting")).to_have_text("1")
 

@@ -6,6 +6,7 @@ import { Conversation } from "./conversation.js";
 import { History } from "./history.js";
 import { LogView } from "./log-view.js";
 import { Refused } from "./problems.js";
+import { WAITING } from "./rows.js";
 import { stickToEnd } from "./scroll.js";
 import { thisBrowser, thisTab } from "./storage.js";
 import { attempt, fill } from "./templates.js";
@@ -173,8 +174,9 @@ export class Panel {
    */
   #news(frame, item) {
     this.#announcer.hear(frame, item);
-    const name = PAGE_EVENTS.get(frame.event);
-    if (name && item?.kind === "call") this.#tell(name, structuredClone(item.row));
+    if (item?.kind !== "call") return;
+    const name = WAITING.includes(item.row.state) ? "kizuna:tool-waiting" : PAGE_EVENTS.get(frame.event);
+    if (name) this.#tell(name, structuredClone(item.row));
   }
 
   /** @param {string | null} id */
