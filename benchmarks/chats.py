@@ -13,7 +13,9 @@ from benchmarks.rig import Site, medians, ratio, sender
 from tests.support import services
 from tests.support.programs import free_port
 
-CHATS, DELTAS, GAP = 200, 100, 0.2
+CHATS, DELTAS, GAP = 200, 150, 0.2
+# Seconds over which the chats begin. It is no multiple of `GAP`, so their deltas do not come in step.
+RAMP = 15.03
 IDLE = 2000
 POOL = {"pool": {"min_size": 20}}
 
@@ -135,7 +137,7 @@ def idle(chats):
 
 def deltas(chats):
     async def listen(number, socket_path, path):
-        await asyncio.sleep(number * 5.03 / CHATS)
+        await asyncio.sleep(number * RAMP / CHATS)
         async with chats.socket(socket_path) as socket:
             events = chats.stream(socket, f"{path}messages/", prompt=f"{DELTAS} {GAP}")
             return [
@@ -150,6 +152,7 @@ def deltas(chats):
         )
         assert {len(chat) for chat in heard} == {DELTAS}
         start, end = max(chat[0][0] for chat in heard), min(chat[-1][1] for chat in heard)
+        assert start < end, "The first chat ended before the last began: this machine needs more `DELTAS`."
         delays = [arrived - sent for chat in heard for arrived, sent in chat if start < sent < end]
         writes = sum(start < moment < end for moment in chats.stats()["writes"])
         return quantiles(delays, n=20)[-1], len(delays), writes
