@@ -127,6 +127,8 @@ class _Relay:
         while True:
             try:
                 layer = channel_layers.make_backend("default")
+                # channels-redis blocks for five seconds, which is just when redis-py gives up on a read.
+                layer.brpop_timeout = 2
                 channel = await layer.new_channel()
                 await layer.group_add(_GROUP, channel)
                 # Rings may have been missed while this process was out of the group.
