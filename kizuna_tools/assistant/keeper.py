@@ -83,10 +83,11 @@ def _store(journals: list[Journal]) -> None:
         rows = _rows(list(batches))
         with transaction.atomic(using=rows.db):
             # The update locks the rows, so no lease changes hands before the events are in.
-            all_held = rows.update(lease_until=timezone.now() + LEASE) == len(batches)
-            held = () if all_held else set(rows.values_list("lease", flat=True))
+            held = {journal.lease for journal in batches}
+            if rows.update(lease_until=timezone.now() + LEASE) != len(batches):
+                held.intersection_update(rows.values_list("lease", flat=True))
             EventBatch.objects.bulk_create(
-                batch for journal, batch in batches.items() if all_held or journal.lease in held
+                batch for journal, batch in batches.items() if journal.lease in held
             )
         for journal, batch in batches.items():
             journal.mark_saved(batch)
