@@ -2,8 +2,9 @@ import os
 
 import pytest
 
-from tests.clients.toolchains import HOME, PROGRAMS, assert_folds, attempt, generate, installed, succeed
+from tests.clients.toolchains import HOME, PROGRAMS, assert_folds, generate, installed
 from tests.support.examples import example
+from tests.support.programs import attempt, succeed
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(500)]
 

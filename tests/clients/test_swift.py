@@ -2,9 +2,9 @@ import pytest
 import tree_sitter_swift
 from tree_sitter import Language, Parser
 
-from tests.clients.toolchains import PROGRAMS, assert_folds, generate, succeed
+from tests.clients.toolchains import PROGRAMS, assert_folds, generate
 from tests.support.examples import example
-from tests.support.programs import need
+from tests.support.programs import need, succeed
 
 pytestmark = pytest.mark.slow
 

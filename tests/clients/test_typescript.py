@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from tests.clients.toolchains import HOME, PROGRAMS, assert_folds, attempt, generate, installed, succeed
+from tests.clients.toolchains import HOME, PROGRAMS, assert_folds, generate, installed
 from tests.support.examples import example
-from tests.support.programs import need
+from tests.support.programs import attempt, need, succeed
 
 pytestmark = pytest.mark.slow
 

@@ -2,12 +2,11 @@
 
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 from tests.clients.odd import SAMPLE
-from tests.support.programs import ROOT, need
+from tests.support.programs import ROOT, need, succeed
 from tests.values.test_rows import CASES
 
 HOME = ROOT / ".cache/clients"
@@ -37,16 +36,6 @@ FOLDED = [*CASES, ODD_CASE]
 
 def installed(program, folder):
     return need(program, how="run .ci/install-clients", path=str(HOME / folder))
-
-
-def attempt(*command, **options):
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=400, **options)
-
-
-def succeed(*command, **options):
-    done = attempt(*command, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def generate(project, language, folder, *flags):

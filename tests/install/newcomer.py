@@ -3,13 +3,12 @@
 import os
 import re
 import shlex
-import subprocess
 from contextlib import contextmanager
 
 import httpx2
 
 from tests.support.examples import blocks
-from tests.support.programs import ROOT, Program, free_port, running
+from tests.support.programs import ROOT, Program, attempt, free_port, running, succeed
 
 PASSWORD = "sample-password"
 QUICK_START = blocks((ROOT / "README.md").read_text().partition("## Your first tool")[2])
@@ -30,13 +29,10 @@ class Newcomer:
         self.run("env", "-u", "DJANGO_SETTINGS_MODULE", "django-admin", "startproject", "mysite", ".")
 
     def attempt(self, *command):
-        options = {"cwd": self.project, "env": os.environ | self.env, "capture_output": True, "text": True}
-        return subprocess.run(list(map(str, command)), **options)
+        return attempt(*command, cwd=self.project, env=os.environ | self.env)
 
     def run(self, *command):
-        done = self.attempt(*command)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        return succeed(*command, cwd=self.project, env=os.environ | self.env)
 
     def append(self, file, code):
         (path := self.project / file).parent.mkdir(exist_ok=True)

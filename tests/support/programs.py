@@ -19,6 +19,16 @@ def need(program, *, how, path=None):
     return shutil.which(program, path=path) or pytest.skip(f"Needs {program}: {how}")
 
 
+def attempt(*command, timeout=400, **options):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=timeout, **options)
+
+
+def succeed(*command, **options):
+    done = attempt(*command, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
