@@ -31,7 +31,7 @@ def measure():
         yield from compare("django-rest-framework-mcp, gunicorn", site, peer, peer, *calls)
 
         api, port = site.gunicorn(**more), free_port()
-        peer = site.run_with(fast_mcp, "benchmarks.peers.fast_mcp", api.url, port, port=port)
+        peer = site.start("benchmarks.peers.fast_mcp", api.url, port, port=port, python=fast_mcp)
         calls = ("tasks_retrieve", {"id": 1}), ("tasks_list", {})
         yield from compare("FastMCP, before gunicorn", site, api, peer, *calls)
 

@@ -9,7 +9,7 @@ from http.client import HTTPConnection
 from random import Random
 from statistics import median
 
-from tests.support.programs import ROOT, Program, free_port, running
+from tests.support.programs import ROOT, free_port
 from tests.support.stack import Stack
 
 
@@ -70,13 +70,8 @@ class Site(Stack):
     def gunicorn(self, python=sys.executable, **settings):
         port = free_port()
         application = "django.core.wsgi:get_wsgi_application()"
-        return self.run_with(
-            python, "gunicorn", "-b", f"127.0.0.1:{port}", "-t", 120, application, port=port, **settings
-        )
-
-    def run_with(self, python, *arguments, port, **settings):
-        log, env = self.folder / f"{port}.log", self.environment(**settings)
-        return self.enter_context(running(Program([python, "-m", *arguments], log=log, env=env, port=port)))
+        arguments = ["-b", f"127.0.0.1:{port}", "-t", 120, application]
+        return self.start("gunicorn", *arguments, port=port, python=python, **settings)
 
 
 def environment(name, *packages):

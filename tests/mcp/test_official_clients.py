@@ -1,7 +1,6 @@
 """The official Python and TypeScript clients, against running servers."""
 
 import json
-import subprocess
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from mcp_types import ElicitResult
 
 from tests.mcp.node import HOME, node
 from tests.mcp.wire import LEGACY, MODERN
+from tests.support.programs import succeed
 from tests.support.stack import Stack
 
 pytestmark = pytest.mark.slow
@@ -96,10 +96,7 @@ async def test_an_older_python_client_calls_again_after_an_answer_elsewhere(serv
 def test_typescript(server, notes, era):
     script = Path(__file__).with_name("client.mjs").read_text()
     command = [node(), "--input-type=module", "-", era, f"{server.url}/mcp", TOKEN]
-    done = subprocess.run(command, input=script, cwd=HOME, capture_output=True, text=True, timeout=60)
-    assert done.returncode == 0, done.stderr
-
-    seen = json.loads(done.stdout)
+    seen = json.loads(succeed(*command, input=script, cwd=HOME, timeout=60))
     assert "notes_create" in seen["names"]
     assert (seen["stray"]["isError"], seen["missing"]["isError"]) == (False, True)
     if era == "modern":

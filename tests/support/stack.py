@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-import subprocess
 import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -10,7 +9,7 @@ from uuid import uuid4
 
 import psycopg
 
-from tests.support.programs import ROOT, Program, free_port, running
+from tests.support.programs import ROOT, Program, free_port, running, succeed
 
 
 class Stack(ExitStack):
@@ -60,20 +59,17 @@ class Stack(ExitStack):
     def manage(self, *arguments, **settings):
         """Run a management command and return what it printed."""
         program = Program([], log=self.folder, env=self.environment(**settings))
-        command = [sys.executable, "-m", "django", *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, **program.options)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        return succeed(sys.executable, "-m", "django", *arguments, timeout=None, **program.options)
 
     def token(self, username, key=""):
         """Make a user, and return their DRF token."""
         code = f"print(Token.objects.create(key={key!r}, user=User.objects.create_user({username!r})))"
         return self.manage("shell", "-v0", "-c", code).strip()
 
-    def start(self, *arguments, port=None, **settings):
+    def start(self, *arguments, port=None, python=sys.executable, **settings):
         """Run `python -m <arguments>` until the stack closes."""
         log = self.folder / f"{arguments[0]}-{uuid4().hex[:6]}.log"
-        command = [sys.executable, "-m", *arguments]
+        command = [python, "-m", *arguments]
         return self.enter_context(
             running(Program(command, log=log, env=self.environment(**settings), port=port))
         )
