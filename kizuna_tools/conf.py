@@ -1,10 +1,11 @@
 """The `KIZUNA_TOOLS` setting: one typed property for each key, read on every use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
+from django.utils.module_loading import import_string
 
 
 def duration(value: timedelta | float) -> timedelta:
@@ -16,8 +17,13 @@ def _get(key: str, default: Any) -> Any:
     return getattr(settings, "KIZUNA_TOOLS", {}).get(key, default)
 
 
+def _function(key: str) -> Callable[..., Any] | None:
+    value: str | Callable[..., Any] | None = _get(key, None)
+    return import_string(value) if isinstance(value, str) else value
+
+
 class Settings:
-    # Doors
+    # Routes
 
     @property
     def API_TOOLSET(self) -> Any:
@@ -26,9 +32,20 @@ class Settings:
 
     @property
     def AUTHENTICATION_CLASSES(self) -> Sequence[str] | None:
-        """Dotted paths of the doors' authentication classes. None means DRF's defaults."""
+        """Dotted paths of the authentication classes of the library's routes. None means DRF's defaults."""
         paths: Sequence[str] | None = _get("AUTHENTICATION_CLASSES", None)
         return paths
+
+    @property
+    def PERMISSION_CLASSES(self) -> Sequence[str] | None:
+        """Dotted paths of the permission classes of the library's routes. None means the library's own."""
+        paths: Sequence[str] | None = _get("PERMISSION_CLASSES", None)
+        return paths
+
+    @property
+    def TENANT(self) -> Callable[[Any], str | None] | None:
+        """Names the tenant of a request."""
+        return _function("TENANT")
 
     @property
     def CREDENTIAL_HEADERS(self) -> Sequence[str]:
@@ -71,7 +88,17 @@ class Settings:
         value = _get("RETENTION", None)
         return None if value is None else duration(value)
 
+    @property
+    def RENEW_CREDENTIALS(self) -> Callable[..., Mapping[str, str] | None] | None:
+        """Gives fresh headers for an approved call whose own have lapsed."""
+        return _function("RENEW_CREDENTIALS")
+
     # Limits
+
+    @property
+    def MAX_WORKERS(self) -> int:
+        """How many threads of one process run views and queries for chats, streams and MCP."""
+        return int(_get("MAX_WORKERS", 32))
 
     @property
     def MAX_INPUT_BYTES(self) -> int:
@@ -156,6 +183,12 @@ class Settings:
     def MAX_TURNS(self) -> int:
         """How many assistant turns one process runs at once."""
         return int(_get("MAX_TURNS", 250))
+
+    @property
+    def CONVERSATION_RETENTION(self) -> timedelta | None:
+        """How long `sweep` keeps a conversation after its last use. None keeps it for good."""
+        value = _get("CONVERSATION_RETENTION", None)
+        return None if value is None else duration(value)
 
 
 conf = Settings()

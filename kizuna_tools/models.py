@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from kizuna_tools.calls.fields import JSONTextField, LenientTextField
 from kizuna_tools.values.calls import State
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 
 STATES = [
     (State.NEEDS_APPROVAL.value, _("Needs approval")),
@@ -21,15 +21,15 @@ STATES = [
     (State.EXPIRED.value, _("Expired")),
     (State.UNKNOWN.value, _("Outcome unknown")),
 ]
-DOORS = [
-    (Door.CHAT.value, _("Chat")),
-    (Door.STREAM.value, _("Stream")),
-    (Door.API.value, _("Tools API")),
-    (Door.MCP.value, _("MCP")),
-    (Door.PAGE.value, _("Approval page")),
-    (Door.ADMIN.value, _("Admin")),
-    (Door.COMMAND.value, _("Command line")),
-    (Door.PYTHON.value, _("Python")),
+ENTRY_POINTS = [
+    (EntryPoint.CHAT.value, _("Chat")),
+    (EntryPoint.STREAM.value, _("Stream")),
+    (EntryPoint.API.value, _("Tools API")),
+    (EntryPoint.MCP.value, _("MCP")),
+    (EntryPoint.PAGE.value, _("Approval page")),
+    (EntryPoint.ADMIN.value, _("Admin")),
+    (EntryPoint.COMMAND.value, _("Command line")),
+    (EntryPoint.PYTHON.value, _("Python")),
 ]
 
 APPROVERS_BY_RULE = "*"
@@ -63,7 +63,7 @@ class ToolCall(models.Model):
     )
     key = models.CharField(_("tool"), max_length=255)
     title = LenientTextField(_("title"))
-    door = models.CharField(_("asked through"), max_length=20, choices=DOORS)
+    door = models.CharField(_("asked through"), max_length=20, choices=ENTRY_POINTS)
     thread_id = models.CharField(_("thread"), max_length=255, blank=True, db_index=True)
     call_id: Any = JSONTextField(_("the model’s call id"))
     called_as = models.CharField(max_length=255)
@@ -90,7 +90,9 @@ class ToolCall(models.Model):
         related_name="+",
         db_index=False,
     )
-    answered_through = models.CharField(_("answered through"), max_length=20, choices=DOORS, blank=True)
+    answered_through = models.CharField(
+        _("answered through"), max_length=20, choices=ENTRY_POINTS, blank=True
+    )
     note = LenientTextField(_("note"), blank=True)
     edited_input: Any = JSONTextField(_("input as edited"), null=True)
 

@@ -15,7 +15,7 @@ from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.management.signing_in import headers_for, request_from
 from kizuna_tools.values.caller import DEVICE_HEADER
 from kizuna_tools.values.calls import Answer, Result
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.events import Event
 
 __all__ = ["approve", "call_tool", "decline", "press", "read_events"]
@@ -36,7 +36,9 @@ def call_tool(
     if headers is None:
         tool = get_catalog().find(name)
         headers = headers_for(user, tool, ExitStack(), make_token=True) if user and tool else {}
-    tools = Toolset("*").bind(request_from(user, headers), door=Door.STREAM if in_thread else Door.PYTHON)
+    tools = Toolset("*").bind(
+        request_from(user, headers), door=EntryPoint.STREAM if in_thread else EntryPoint.PYTHON
+    )
     return tools.call({"name": name, "input": input})
 
 
@@ -69,5 +71,5 @@ def _answer(result: Result, said: Answer, user: Any, headers: Mapping[str, str] 
     if record is None:
         raise AssertionError(f"The call is not waiting for an answer: {result.state}, {result.content}")
     # As on the approval page, the call keeps the credentials that it was made with.
-    tools = Toolset("*").bind(request_from(user or record.user, headers or {}), door=Door.PAGE)
+    tools = Toolset("*").bind(request_from(user or record.user, headers or {}), door=EntryPoint.PAGE)
     return tools.answer(record.pk, said)

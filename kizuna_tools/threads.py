@@ -23,7 +23,7 @@ _pool = ThreadPoolExecutor(max_workers=32, thread_name_prefix="kizuna-pool")
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class RequestState:
     """What a request has set for its thread, to be set again where its work goes on."""
 
     language: str | None = field(default_factory=translation.get_language)
@@ -76,10 +76,10 @@ async def off_loop(work: Callable[[], T]) -> T:
 
 
 def _apart(work: Callable[[], T]) -> Callable[[], T]:
-    surroundings = Surroundings()
+    state = RequestState()
 
     def run() -> T:
-        surroundings.restore()
+        state.restore()
         try:
             with like_a_request():
                 return work()

@@ -13,7 +13,7 @@ from kizuna_tools.admin.filters import CallFilters
 from kizuna_tools.admin.frame import AdminPage
 from kizuna_tools.admin.history import CallPage
 from kizuna_tools.calls import access, answers
-from kizuna_tools.calls.starting import Asker
+from kizuna_tools.calls.starting import Requester
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.models import Approval, ToolCall
 from kizuna_tools.pages.answering import AnswerForm, NoteField
@@ -21,7 +21,7 @@ from kizuna_tools.pages.lists import MAX_SEARCHED, Page
 from kizuna_tools.pages.queue import queue_of
 from kizuna_tools.pages.rows import Row
 from kizuna_tools.values.calls import Answer
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.problems import Refusal
 
 
@@ -45,7 +45,7 @@ class ApprovalView(CallPage):
         except Refusal:
             return self.missing(_("No such call"))
         form = AnswerForm(request, record)
-        if form.submit(Door.ADMIN):
+        if form.submit(EntryPoint.ADMIN):
             return HttpResponseRedirect(request.get_full_path())
         return self.show("approval", record, form.status, form=form)
 
@@ -87,7 +87,9 @@ class DeclineView(AdminPage):
 
     def _decline(self, record: ToolCall, note: str) -> bool:
         with suppress(Refusal):
-            answers.answer(record, Answer(approved=False, note=note), Asker(self.request, Door.ADMIN))
+            answers.answer(
+                record, Answer(approved=False, note=note), Requester(self.request, EntryPoint.ADMIN)
+            )
             return True
         return False
 

@@ -18,7 +18,7 @@ from django.forms.utils import from_current_timezone
 from django.utils.translation import gettext_lazy as _
 
 from kizuna_tools.catalog.registry import get_catalog
-from kizuna_tools.models import DOORS, STATES
+from kizuna_tools.models import ENTRY_POINTS, STATES
 from kizuna_tools.pages.lists import MAX_SEARCHED, Section, Source
 from kizuna_tools.pages.rows import in_state, stored_as
 from kizuna_tools.values.calls import State
@@ -54,7 +54,7 @@ class DayField(forms.DateField):
 class CallFilters(FilterForm):
     state = forms.ChoiceField(label=_("State"), required=False, choices=[ANY, *STATES])
     tool = forms.CharField(label=_("Tool"), required=False, max_length=255)
-    door = forms.ChoiceField(label=_("Asked through"), required=False, choices=[ANY, *DOORS])
+    door = forms.ChoiceField(label=_("Asked through"), required=False, choices=[ANY, *ENTRY_POINTS])
     since = DayField(_("From"))
     until = DayField(_("To"))
 

@@ -19,7 +19,7 @@ class Section(admin.ModelAdmin):
     """Each URL's name, route and view. The views import DRF's, which may need every app to be ready."""
 
     def get_urls(self) -> list[URLPattern]:
-        from kizuna_tools.api.doors import non_atomic
+        from kizuna_tools.api.base import non_atomic
 
         prefix = f"{self.opts.app_label}_{self.opts.model_name}"
         urls = []

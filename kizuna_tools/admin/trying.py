@@ -15,7 +15,7 @@ from kizuna_tools.calls.redaction import Secrets
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.pages.editing import MAX_FIELDS, parse_json
 from kizuna_tools.values.calls import Result
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 
 
 class TryForm(forms.Form):
@@ -46,7 +46,7 @@ class TryForm(forms.Form):
         """Make the call that was posted, if any."""
         if not self.is_valid():
             return None
-        tools = Toolset("*").bind(self._request, door=Door.ADMIN)
+        tools = Toolset("*").bind(self._request, door=EntryPoint.ADMIN)
         return tools.call({"name": self._profile.tool.key, "input": self.cleaned_data["input"]})
 
     def clean_authorization(self) -> None:

@@ -5,16 +5,16 @@ from rest_framework.pagination import CursorPagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from kizuna_tools.api.doors import DoorView
+from kizuna_tools.api.base import BaseAPIView
 from kizuna_tools.api.shapes import definition_json, record_json, result_json
 from kizuna_tools.calls import access, answers, states
 from kizuna_tools.calls.serializers import AnswerSerializer, answer_from
-from kizuna_tools.calls.starting import Asker
+from kizuna_tools.calls.starting import Requester
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall
 from kizuna_tools.values.calls import Result, State
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.problems import Refusal
 
 
@@ -26,14 +26,14 @@ def api_toolset() -> Toolset:
 
 
 def _bound(request: Request) -> BoundToolset:
-    return api_toolset().bind(request, door=Door.API)
+    return api_toolset().bind(request, door=EntryPoint.API)
 
 
 def _status(result: Result) -> int:
     return 200 if result.state.is_settled else 202
 
 
-class ToolListView(DoorView):
+class ToolListView(BaseAPIView):
     """The tools on offer, with their schemas."""
 
     def get(self, request: Request, **kwargs: Any) -> Response:
@@ -42,7 +42,7 @@ class ToolListView(DoorView):
         )
 
 
-class RunView(DoorView):
+class RunView(BaseAPIView):
     """Call a tool, with its input as the body."""
 
     def post(self, request: Request, name: str, **kwargs: Any) -> Response:
@@ -57,7 +57,7 @@ class CallPagination(CursorPagination):
     page_size = 50
 
 
-class CallListView(DoorView):
+class CallListView(BaseAPIView):
     """The person's calls and those that they may answer, newest first. `?state=` narrows them."""
 
     def get(self, request: Request, **kwargs: Any) -> Response:
@@ -72,7 +72,7 @@ class CallListView(DoorView):
         return pages.get_paginated_response([record_json(access.result_for(request, r), r) for r in current])
 
 
-class CallView(DoorView):
+class CallView(BaseAPIView):
     """Where one call stands."""
 
     def get(self, request: Request, record_id: str, **kwargs: Any) -> Response:
@@ -80,7 +80,7 @@ class CallView(DoorView):
         return Response(record_json(access.result_for(request, record), record))
 
 
-class AnswerView(DoorView):
+class AnswerView(BaseAPIView):
     """Answer a waiting call. After a yes, the response holds its outcome."""
 
     def post(self, request: Request, record_id: str, **kwargs: Any) -> Response:
@@ -91,7 +91,7 @@ class AnswerView(DoorView):
         if said.is_silent:
             raise Refusal(400, "An answer needs “approved”, “button” or “output”.")
         try:
-            result = answers.answer(record, said, Asker(request, Door.API))
+            result = answers.answer(record, said, Requester(request, EntryPoint.API))
         except answers.Conflict as conflict:
             return Response({**record_json(conflict.result, record), "detail": conflict.detail}, 409)
         return Response(record_json(result, record), _status(result))

@@ -5,7 +5,7 @@ from django.apps import AppConfig
 from django.utils.translation import gettext_lazy as _
 
 from kizuna_tools import extras, signals
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 
 
 class AssistantConfig(AppConfig):
@@ -24,7 +24,7 @@ class AssistantConfig(AppConfig):
 
 
 def _carry_on(record: Any, **kwargs: Any) -> None:
-    if record.door == Door.CHAT:
+    if record.door == EntryPoint.CHAT:
         # The SDK takes a second to import, which a process that never sees a chat need not spend.
         from kizuna_tools.assistant.waking import wake
 

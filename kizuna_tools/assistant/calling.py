@@ -74,9 +74,9 @@ class Calls:
         def emit(event: Event) -> None:
             if slot.state is None or slot.is_open:
                 self._journal.add(event.name, event.data)
-                self._journal.bell.ring()
+                self._journal.subscription.notify()
 
-        self._running[slot] = errands.start(partial(work, emit), then=self._journal.bell.ring)
+        self._running[slot] = errands.start(partial(work, emit), then=self._journal.subscription.notify)
         return self._running[slot]
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from django.db import connections, router
 
-from kizuna_tools import doorbell, threads
+from kizuna_tools import notifications, threads
 from kizuna_tools.assistant.models import Conversation
 
 T = TypeVar("T")
@@ -31,12 +31,12 @@ def send(work: Callable[[], object]) -> None:
         threads.spawn(work, name="kizuna-turn")
 
 
-def wait(bell: doorbell.Bell, timeout: float | None) -> None:
-    """For a turn: give up its connection and its desk until the bell rings."""
+def wait(subscription: notifications.Subscription, timeout: float | None) -> None:
+    """For a turn: give up its connection and its desk until the subscription rings."""
     threads.release_connections()
     desks.release()
     try:
-        bell.wait(timeout)
+        subscription.wait(timeout)
     finally:
         desks.acquire()
 

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from django.utils.translation import gettext as _
 
-from kizuna_tools import doorbell, threads
+from kizuna_tools import notifications, threads
 from kizuna_tools.assistant import log, seats
 from kizuna_tools.assistant.journal import open_here, topic
 from kizuna_tools.assistant.models import Conversation, TurnState
@@ -44,13 +44,13 @@ class Follower:
         self._tool_events: list[Event] = []
 
     async def events(self) -> AsyncIterator[Event]:
-        with doorbell.listen(topic(self.conversation_id)) as bell:
+        with notifications.subscribe(topic(self.conversation_id)) as subscription:
             while True:
                 events = self._from_memory()
                 for event in await threads.off_loop(self._from_rows) if events is None else events:
                     yield event
                 if self._patience:
-                    await bell.await_ring(self._patience)
+                    await subscription.await_notification(self._patience)
 
     def events_so_far(self) -> list[Event]:
         """For a turn that ran on this very thread, so that there is nothing to wait for."""

@@ -14,7 +14,7 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from kizuna_tools import doorbell
+from kizuna_tools import notifications
 from kizuna_tools.assistant.history import Block
 from kizuna_tools.assistant.models import Conversation, EventBatch, Message
 from kizuna_tools.conf import conf
@@ -62,7 +62,7 @@ class Journal:
     def __init__(self, conversation_id: UUID) -> None:
         self.id = conversation_id
         self.lease = uuid4()
-        self.bell = doorbell.Bell()
+        self.subscription = notifications.Subscription()
         """Wakes the turn when it should look at `stopping`, or at the work that it waits for."""
         self.stopping = False
         self.shared = False
@@ -118,7 +118,7 @@ class Journal:
         """Touches no database, so it is quick and safe inside a view's transaction."""
         with self._adding:
             self._events.append(Event(name, data, seq=self.seq + 1))
-        doorbell.ring_here(self._topics)
+        notifications.notify_local(self._topics)
 
     def remember(self, role: str, content: list[Block]) -> None:
         """Add to the model's history at the next `save`."""
@@ -138,11 +138,11 @@ class Journal:
 
     def share(self) -> None:
         self.shared = True
-        doorbell.ring_here(self._topics)
+        notifications.notify_local(self._topics)
 
     def stop(self) -> None:
         self.stopping = True
-        self.bell.ring()
+        self.subscription.notify()
 
     def unsaved(self) -> EventBatch | None:
         """Hold `saving` from here until `mark_saved`."""
@@ -171,7 +171,7 @@ class Journal:
                 self.mark_saved(batch)
         self.change(**fields)
         self._fields.clear()
-        doorbell.ring(*self._topics)
+        notifications.notify(*self._topics)
 
     def close(self, last: Event | None = None, **fields: Any) -> None:
         """Save, and give the lease back."""
@@ -189,4 +189,4 @@ class Journal:
         with _lock:
             if _open.get(self.id) is self:
                 del _open[self.id]
-        doorbell.ring_here(self._topics)
+        notifications.notify_local(self._topics)

@@ -13,7 +13,7 @@ from django.db import connections, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from kizuna_tools import doorbell
+from kizuna_tools import notifications
 from kizuna_tools.assistant.journal import LEASE, Journal, all_open_here, topic
 from kizuna_tools.assistant.models import Conversation, EventBatch
 
@@ -92,7 +92,7 @@ def _store(journals: list[Journal]) -> None:
         for journal, batch in batches.items():
             journal.mark_saved(batch)
     # Followers in this process have had these events from memory.
-    doorbell.ring_elsewhere([topic(journal.id) for journal in batches])
+    notifications.notify_remote([topic(journal.id) for journal in batches])
 
 
 def _rows(journals: list[Journal]) -> QuerySet[Conversation]:

@@ -5,8 +5,8 @@ from typing import Any
 from drf_spectacular.utils import OpenApiParameter
 
 from kizuna_tools.api.openapi.components import BOOLEAN, INTEGER, TEXT, Schema, choice, noted, record
-from kizuna_tools.api.openapi.doors import DoorSchema
 from kizuna_tools.api.openapi.endpoints import Endpoint, Register, page, problem
+from kizuna_tools.api.openapi.schema import BaseAPISchema
 from kizuna_tools.assistant.models import TurnState
 from kizuna_tools.assistant.serializers import (
     ConversationSerializer,
@@ -42,7 +42,7 @@ _FAILURE = {
 }
 
 
-class AssistantSchema(DoorSchema):
+class AssistantSchema(BaseAPISchema):
     def get_endpoint(self) -> Endpoint:
         operation = self.view.operations[self.method]
         return Endpoint(

@@ -9,7 +9,7 @@ from kizuna_tools.calls.sealing import SealBroken, seal, unseal
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.targets.view import respond
 from kizuna_tools.values.caller import Caller
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 
 if TYPE_CHECKING:
     from kizuna_tools.assistant.assistant import Assistant
@@ -28,7 +28,9 @@ class Seat:
         base = request.path_info.rpartition("conversations/")[0]
         caller = replace(Caller.of(request), path=f"{base}conversations/{conversation.pk}/")
         return cls(
-            assistant, assistant.toolset.bind(request, door=Door.CHAT, thread_id=conversation.pk), caller
+            assistant,
+            assistant.toolset.bind(request, door=EntryPoint.CHAT, thread_id=conversation.pk),
+            caller,
         )
 
     def sealed_for(self, conversation: Conversation) -> str:

@@ -9,7 +9,7 @@ from functools import partial
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
-from kizuna_tools import doorbell, threads
+from kizuna_tools import notifications, threads
 from kizuna_tools.assistant import allowance, briefing, errands, history
 from kizuna_tools.assistant.history import text_block
 from kizuna_tools.assistant.journal import Journal, LeaseLost, open_here, topic
@@ -93,7 +93,7 @@ def answer(seat: Seat, conversation: Conversation, record_id: str, said: Answer)
         credentials=seat.sealed_for(conversation)
     )
     give = partial(seat.tools.answer, record.pk, said)
-    told = partial(doorbell.ring_here, [topic(conversation.pk)])
+    told = partial(notifications.notify_local, [topic(conversation.pk)])
     if (journal := Journal.open(conversation.pk)) is None:
         # The turn is busy with another call. It learns of this answer as it would of one in admin.
         return errands.start(give, then=told)
@@ -127,7 +127,7 @@ def delete(conversation: Conversation) -> None:
     for record in ToolCall.objects.latest_state().filter(thread_id=str(conversation.pk), waiting=True):
         answers.withdraw(record.pk)
     row.delete()
-    doorbell.ring(topic(conversation.pk))
+    notifications.notify(topic(conversation.pk))
 
 
 @contextmanager
@@ -158,7 +158,7 @@ def _busy() -> Refusal:
 def _patiently(conversation: Conversation) -> Iterator[None]:
     """Yields at once, and again whenever the conversation may have changed, for a few seconds."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    with doorbell.listen(topic(conversation.pk)) as bell:
+    with notifications.subscribe(topic(conversation.pk)) as subscription:
         while time.monotonic() < deadline:
             yield
-            bell.wait(0.1)
+            subscription.wait(0.1)

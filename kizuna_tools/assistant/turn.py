@@ -119,7 +119,7 @@ class Turn:
                 self._announce_running()
             if self.step.to_json() != self.conversation.calls:
                 self._save()
-            errands.wait(self.journal.bell, _POLL_SECONDS)
+            errands.wait(self.journal.subscription, _POLL_SECONDS)
 
     def _consult_model(self) -> bool:
         """Report the results and take the model's next reply. True if that ends the turn."""
@@ -131,7 +131,7 @@ class Turn:
         if self.conversation.steps >= assistant.max_steps:
             raise TurnFailed("too-many-steps")
         question = Question(assistant.get_client, self._request(), self._pass_on)
-        reply = self._wait_for(question, errands.start(question.ask, then=self.journal.bell.ring))
+        reply = self._wait_for(question, errands.start(question.ask, then=self.journal.subscription.notify))
         spent = {name: getattr(self.conversation, name) + count for name, count in question.tokens.items()}
         self.journal.change(steps=self.conversation.steps + 1, **spent)
         return self._keep(reply, question.said)
@@ -151,7 +151,7 @@ class Turn:
             if self.journal.stopping:
                 question.cancel()
                 return None
-            errands.wait(self.journal.bell, None)
+            errands.wait(self.journal.subscription, None)
         return future.result()
 
     def _keep(self, reply: ModelReply | None, said: str) -> bool:

@@ -8,7 +8,7 @@ from rest_framework.pagination import CursorPagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from kizuna_tools.api.doors import DoorView
+from kizuna_tools.api.base import BaseAPIView
 from kizuna_tools.assistant import errands, history, log, sending
 from kizuna_tools.assistant.following import Follower
 from kizuna_tools.assistant.journal import Full, LeaseLost
@@ -39,7 +39,7 @@ class ConversationPagination(CursorPagination):
     page_size = 50
 
 
-class AssistantView(DoorView):
+class AssistantView(BaseAPIView):
     assistant: "Assistant" = None  # type: ignore[assignment]
     operations: dict[str, str]
     """For each method, what the OpenAPI document and the generated clients call it."""

@@ -20,7 +20,7 @@ _postponed: set[UUID] = set()
 def wake(conversation_id: UUID) -> Conversation | None:
     """Set the turn going if it has anything to do. Returns the conversation if it has not, and is at rest."""
     if journal := open_here(conversation_id):
-        journal.bell.ring()
+        journal.subscription.notify()
         return None
     conversation: Conversation | None = Conversation.objects.filter(pk=conversation_id).first()
     if conversation is None or (conversation.lease and not conversation.abandoned):

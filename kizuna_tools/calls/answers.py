@@ -13,16 +13,16 @@ from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.previews import question
 from kizuna_tools.calls.progress import Emit
 from kizuna_tools.calls.redaction import holds_hidden, restore
-from kizuna_tools.calls.starting import Asker
+from kizuna_tools.calls.starting import Requester
 from kizuna_tools.models import ToolCall
 from kizuna_tools.values.calls import Answer, Result, State
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.events import call_event
 from kizuna_tools.values.problems import Refusal, problem
 from kizuna_tools.values.targets import Reply
 
 # A browser's session on these pages says nothing about the credentials that the call was made with.
-_KEEP_CREDENTIALS = (Door.ADMIN, Door.PAGE)
+_KEEP_CREDENTIALS = (EntryPoint.ADMIN, EntryPoint.PAGE)
 
 
 class Conflict(Refusal):
@@ -39,7 +39,7 @@ class _Lost(Exception):
     """Another answer, or the deadline, came first."""
 
 
-def answer(record: ToolCall, said: Answer, by: Asker, emit: Emit | None = None) -> Result:
+def answer(record: ToolCall, said: Answer, by: Requester, emit: Emit | None = None) -> Result:
     """`record` comes from `access.find`. Raises `Refusal` if this person may not say this now."""
     if by.enclosing_call():
         raise Refusal(403, _("A tool call cannot answer a call. Only a person can."))
@@ -63,7 +63,7 @@ def withdraw(record_id: Any, reason: str = "") -> Result:
     return records.current(record_id)
 
 
-def _authorize(record: ToolCall, said: Answer, by: Asker) -> None:
+def _authorize(record: ToolCall, said: Answer, by: Requester) -> None:
     rights = access.rights(by.request, record)
     is_card = record.state == State.ACTION_REQUIRED
     for_card = said.button is not None or said.has_output or said.error is not None
@@ -86,7 +86,7 @@ def _is_edit(record: ToolCall, said: Answer) -> bool:
     return said.input is not None and said.input != record.input_as_run
 
 
-def _answered(record: ToolCall, said: Answer, by: Asker) -> dict[str, Any]:
+def _answered(record: ToolCall, said: Answer, by: Requester) -> dict[str, Any]:
     """The columns that say who answered. An approval stays on record through any later answer."""
     if record.gated and record.answered_at:
         return {}
@@ -94,7 +94,7 @@ def _answered(record: ToolCall, said: Answer, by: Asker) -> dict[str, Any]:
     return {**who, "note": said.note}
 
 
-def _decline(record: ToolCall, said: Answer, by: Asker) -> Result:
+def _decline(record: ToolCall, said: Answer, by: Requester) -> Result:
     if record.state != State.ACTION_REQUIRED:
         text, reason = content.DECLINED, _("Declined, so nothing ran.")
     elif said.cancel:
@@ -111,7 +111,7 @@ def _decline(record: ToolCall, said: Answer, by: Asker) -> Result:
     return records.result_of(record)
 
 
-def _go_ahead(record: ToolCall, said: Answer, by: Asker, emit: Emit | None) -> Result:
+def _go_ahead(record: ToolCall, said: Answer, by: Requester, emit: Emit | None) -> Result:
     columns = _answered(record, said, by)
     try:
         plan = Plan.of(record)
@@ -150,7 +150,7 @@ def _await_credentials(record: ToolCall, columns: dict[str, Any]) -> Result:
     return records.result_of(record)
 
 
-def _edited(plan: Plan, said: Answer, by: Asker) -> tuple[Plan, dict[str, Any]]:
+def _edited(plan: Plan, said: Answer, by: Requester) -> tuple[Plan, dict[str, Any]]:
     """An edit is checked as a new call is. If it is refused, the call goes on waiting."""
     input = restore(said.input, plan.arguments.input)
     if holds_hidden(input) and not holds_hidden(plan.arguments.input):
@@ -161,7 +161,7 @@ def _edited(plan: Plan, said: Answer, by: Asker) -> tuple[Plan, dict[str, Any]]:
     return edited, {"edited_input": edited.shown_input, **shown}
 
 
-def _card_step(record: ToolCall, plan: Plan, said: Answer, by: Asker) -> running.Step:
+def _card_step(record: ToolCall, plan: Plan, said: Answer, by: Requester) -> running.Step:
     if plan.card is None:
         if said.button is not None:
             raise Refusal(400, _("This call waits for its handler’s output, not for a button."))

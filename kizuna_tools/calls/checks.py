@@ -71,9 +71,11 @@ def _wanted(key: str, value: Any) -> str | None:
     if key == "API_TOOLSET":
         fits = _is_strings(value) or isinstance(_imported(value), Toolset)
         return None if fits else "a Toolset, the dotted path of one, or a list of groups and keys"
-    if key == "AUTHENTICATION_CLASSES":
+    if key.endswith("_CLASSES"):
         fits = isinstance(value, list | tuple) and all(callable(_imported(each)) for each in value)
-        return None if fits else "a list of the dotted paths of authentication classes"
+        return None if fits else f"a list of the dotted paths of {key.lower().replace('_', ' ')}"
+    if "Callable" in name:
+        return None if callable(_imported(value)) else "the dotted path of a function"
     if "timedelta" in name:
         fits = type(value) in (int, float, timedelta) and getattr(conf, key) > timedelta()
         return None if fits else "a positive timedelta or number of seconds"

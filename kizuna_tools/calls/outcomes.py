@@ -15,7 +15,7 @@ from kizuna_tools.calls.redaction import Secrets
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.targets.responses import ToolResponse, is_web_url, no_thread
-from kizuna_tools.values.calls import Call, Result, Shown, State
+from kizuna_tools.values.calls import Call, Presentation, Result, State
 from kizuna_tools.values.context import Source
 from kizuna_tools.values.problems import Refusal, message_in
 from kizuna_tools.values.targets import Reply, Rich
@@ -28,7 +28,7 @@ MAX_REFUSED_INPUT_CHARS = 100_000
 
 def pending(plan: Plan, record_id: str | None = None) -> Result:
     """A call that is about to run."""
-    shown = Shown(plan.tool.key, str(plan.tool.title), plan.shown_input)
+    shown = Presentation(plan.tool.key, str(plan.tool.title), plan.shown_input)
     text = content.WHILE_OPEN[State.RUNNING]
     return Result(plan.call, State.RUNNING, lambda: shown, content=text, record_id=record_id)
 
@@ -36,10 +36,12 @@ def pending(plan: Plan, record_id: str | None = None) -> Result:
 def refused(call: Call, tool: Tool | None, refusal: Refusal) -> Result:
     """A call that was turned away before its input was understood."""
 
-    def show() -> Shown:
+    def show() -> Presentation:
         secrets = Secrets(tool.options.redact if tool else None)
         key, title = (tool.key, str(tool.title)) if tool else (call.name[:200], call.name[:200])
-        return Shown(key, title, _unparsed(call.input, secrets), message=refusal.detail[:MAX_MESSAGE_CHARS])
+        return Presentation(
+            key, title, _unparsed(call.input, secrets), message=refusal.detail[:MAX_MESSAGE_CHARS]
+        )
 
     text = content.of_body(None, refusal.status, refusal.problem)
     return Result(call, State.FAILED, show, refusal.status, refusal.problem, text)
@@ -82,8 +84,8 @@ def _state(reply: Reply) -> State:
     return State.DONE if reply.status < 400 else State.FAILED
 
 
-def _shown(plan: Plan, reply: Reply, state: State) -> Shown:
-    shown = Shown(plan.tool.key, str(plan.tool.title), plan.shown_input)
+def _shown(plan: Plan, reply: Reply, state: State) -> Presentation:
+    shown = Presentation(plan.tool.key, str(plan.tool.title), plan.shown_input)
     if state is State.ACTION_REQUIRED:
         return shown
     if state is State.DONE:

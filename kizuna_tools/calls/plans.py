@@ -19,7 +19,7 @@ from kizuna_tools.targets.storage import dump_card, load_card
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import Call, Progress
 from kizuna_tools.values.cards import Card
-from kizuna_tools.values.context import Door, ToolContext
+from kizuna_tools.values.context import EntryPoint, ToolContext
 from kizuna_tools.values.problems import Refusal
 
 
@@ -29,7 +29,7 @@ class Plan:
     call: Call = field(repr=False)
     arguments: Arguments = field(repr=False)
     caller: Caller
-    door: Door
+    door: EntryPoint
     thread_id: str | None = None
     depth: int = 1
     identity: str | None = None
@@ -87,7 +87,7 @@ class Plan:
             call=Call(record.call_id, record.called_as, data["asked"]),
             arguments=Arguments(input=data["input"], parts=parts),
             caller=Caller.from_json(data["caller"]),
-            door=Door(record.door),
+            door=EntryPoint(record.door),
             thread_id=record.thread_id or None,
             depth=data["depth"],
             identity=data["identity"],

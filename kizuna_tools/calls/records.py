@@ -11,7 +11,7 @@ from kizuna_tools.calls import content, states
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.sealing import SealBroken, seal, unseal
 from kizuna_tools.models import ToolCall
-from kizuna_tools.values.calls import Call, Progress, Result, Shown, State
+from kizuna_tools.values.calls import Call, Presentation, Progress, Result, State
 from kizuna_tools.values.cards import Card
 from kizuna_tools.values.previews import Preview
 from kizuna_tools.values.problems import Refusal, problem
@@ -82,7 +82,7 @@ def result_of(record: ToolCall, *, whole: bool = True) -> Result:
     body = outcome.get("body")
     if record.reason and record.status:
         body = problem(record.status, record.reason)
-    shown = Shown(
+    shown = Presentation(
         key=record.key,
         title=record.title,
         input=outcome.get("handlerInput", record.input_as_run),

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 
 from asgiref.sync import sync_to_async
 
-from kizuna_tools import doorbell, threads
+from kizuna_tools import notifications, threads
 from kizuna_tools.calls.progress import Emit
 from kizuna_tools.values.calls import Result, State
 from kizuna_tools.values.events import Event, event_for
@@ -88,12 +88,12 @@ class Run:
             put(result)
 
     def _follow(self, result: Result, reread: Callable[[Result], Result], emit: Emit) -> Result:
-        with doorbell.listen(f"call:{result.record_id}") as bell:
+        with notifications.subscribe(f"call:{result.record_id}") as subscription:
             while not (self._abandoned or self._hung_up.is_set()):
                 earlier, result = result, reread(result)
                 if (event := event_for(result)) != event_for(earlier):
                     emit(event)
                 if result.state is not State.RUNNING:
                     break
-                bell.wait(_POLL_SECONDS)
+                subscription.wait(_POLL_SECONDS)
         return result

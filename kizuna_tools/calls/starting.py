@@ -18,7 +18,7 @@ from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import Call, Result, State
-from kizuna_tools.values.context import Door, ToolContext, current_context, tool_context
+from kizuna_tools.values.context import EntryPoint, ToolContext, current_context, tool_context
 from kizuna_tools.values.events import call_event, event_for
 from kizuna_tools.values.problems import Refusal
 from kizuna_tools.values.targets import Reply
@@ -27,11 +27,11 @@ logger = logging.getLogger("kizuna_tools")
 
 
 @dataclass(frozen=True)
-class Asker:
+class Requester:
     """A request, and the door that it came through."""
 
     request: Any
-    door: Door
+    door: EntryPoint
     thread_id: str | None = None
 
     @cached_property
@@ -46,18 +46,18 @@ class Asker:
         return current_context.get() or tool_context(self.request)
 
 
-def start(call: Call, find: Callable[[str], Tool], asker: Asker, emit: Emit | None = None) -> Result:
+def start(call: Call, find: Callable[[str], Tool], requester: Requester, emit: Emit | None = None) -> Result:
     tool = None
     try:
         tool = find(call.name)
-        plan = _plan(tool, call, asker)
+        plan = _plan(tool, call, requester)
     except Refusal as refusal:
         return _told(outcomes.refused(call, tool, refusal), emit)
-    if held := _hold(plan, asker):
+    if held := _hold(plan, requester):
         return _told(held, emit)
     if emit:
         emit(call_event(outcomes.pending(plan)))
-    result = running.run_unclaimed(plan, asker.user, emit)
+    result = running.run_unclaimed(plan, requester.user, emit)
     if emit:
         emit(event_for(result))
     return result
@@ -71,29 +71,33 @@ def _told(result: Result, emit: Emit | None) -> Result:
     return result
 
 
-def _plan(tool: Tool, call: Call, asker: Asker) -> Plan:
-    enclosing = asker.enclosing_call()
+def _plan(tool: Tool, call: Call, requester: Requester) -> Plan:
+    enclosing = requester.enclosing_call()
     depth = enclosing._depth + 1 if enclosing else 1
     if depth > conf.MAX_CALL_DEPTH:
         raise Refusal(
             400, f"Tools may call tools only {conf.MAX_CALL_DEPTH} deep, so {tool.name} did not run."
         )
-    arguments = prepare(tool, call.input, asker.request)
-    return Plan(tool, call, arguments, asker.caller, asker.door, asker.thread_id, depth)
+    arguments = prepare(tool, call.input, requester.request)
+    return Plan(tool, call, arguments, requester.caller, requester.door, requester.thread_id, depth)
 
 
-def _hold(plan: Plan, asker: Asker) -> Result | None:
+def _hold(plan: Plan, requester: Requester) -> Result | None:
     """Store a call that has to wait for a person or a worker. None if it can run here and now."""
     if not (plan.tool.options.needs_approval or plan.tool.options.background):
         return None
-    if plan.door is Door.MCP and asker.user() and (found := repeats.earlier(plan, asker.user())):
+    if (
+        plan.door is EntryPoint.MCP
+        and requester.user()
+        and (found := repeats.earlier(plan, requester.user()))
+    ):
         return found
-    gated, queued = _needs_approval(plan, asker.request), background.goes_to_worker(plan)
+    gated, queued = _needs_approval(plan, requester.request), background.goes_to_worker(plan)
     if not (gated or queued):
         return None
     try:
         checked = preflight.check(plan)
-        user = _same_person(asker.user(), records.storable(checked.user))
+        user = _same_person(requester.user(), records.storable(checked.user))
         if user is None and gated:
             raise Refusal(403, _("This call needs approval, and only a signed-in person can ask for that."))
     except preflight.BoundToFail as failure:
@@ -130,7 +134,7 @@ def _store(checked: preflight.Checked, user: Any, *, gated: bool) -> Result:
         "confirm": question(plan, checked.preview),
         "preview": checked.preview.to_json(),
         "sealed": plan.sealed_for(record),
-        "repeat_key": repeats.keys(plan, user)[0] if plan.door is Door.MCP else None,
+        "repeat_key": repeats.keys(plan, user)[0] if plan.door is EntryPoint.MCP else None,
     }
     try:
         with transaction.atomic(states.database()):
@@ -140,7 +144,7 @@ def _store(checked: preflight.Checked, user: Any, *, gated: bool) -> Result:
                 background.queue(states.begin(record, State.RUNNING, **columns))
     except IntegrityError:
         # The same call came twice at once, and the other one made the row.
-        if plan.door is Door.MCP and (found := repeats.earlier(plan, user)):
+        if plan.door is EntryPoint.MCP and (found := repeats.earlier(plan, user)):
             return found
         raise
     return records.result_of(record)

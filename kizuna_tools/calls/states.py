@@ -11,7 +11,7 @@ from django.dispatch import Signal
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from kizuna_tools import doorbell, signals
+from kizuna_tools import notifications, signals
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall
 from kizuna_tools.values.calls import Progress, State
@@ -66,7 +66,7 @@ def note_progress(record: ToolCall, progress: Progress) -> None:
     now = timezone.now()
     row = ToolCall.objects.filter(pk=record.pk, state=State.RUNNING)
     if row.update(progress=vars(progress), updated_at=now, expires_at=now + conf.RUN_TIMEOUT):
-        _ring(record)
+        _notify(record)
 
 
 def forget(rows: Q, **blanks: Any) -> int:
@@ -127,12 +127,12 @@ def _announce(record: ToolCall, *, answered: bool = False) -> None:
 
 
 def _send(record: ToolCall, due: list[Signal]) -> None:
-    _ring(record)
+    _notify(record)
     for signal in due:
         signal.send_robust(ToolCall, record=record)
 
 
-def _ring(record: ToolCall) -> None:
+def _notify(record: ToolCall) -> None:
     # Nobody listens for a plain write: its result goes straight back to its caller.
     if record.gated or record.background or record.card or record.handler:
-        doorbell.ring(f"call:{record.pk}", f"person:{record.user_id}", f"thread:{record.thread_id}")
+        notifications.notify(f"call:{record.pk}", f"person:{record.user_id}", f"thread:{record.thread_id}")

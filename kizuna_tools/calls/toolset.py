@@ -13,12 +13,12 @@ from kizuna_tools.calls import access, answers, records
 from kizuna_tools.calls.progress import Emit
 from kizuna_tools.calls.runs import Run
 from kizuna_tools.calls.serializers import ToolAnswerSerializer, answer_from
-from kizuna_tools.calls.starting import Asker, start
+from kizuna_tools.calls.starting import Requester, start
 from kizuna_tools.calls.visibility import permitted
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Definition, Tool
 from kizuna_tools.values.calls import Answer, Call, Result
-from kizuna_tools.values.context import Door, Source
+from kizuna_tools.values.context import EntryPoint, Source
 from kizuna_tools.values.events import event_for
 from kizuna_tools.values.problems import Refusal, message_in
 
@@ -58,18 +58,20 @@ class Toolset:
             return self.includes(tool)
         return not self._chosen.isdisjoint(("*", key, key.rpartition(".")[0]))
 
-    def bind(self, request: Any, *, door: Door = Door.PYTHON, thread_id: Any = None) -> "BoundToolset":
-        return BoundToolset(self, Asker(request, door, None if thread_id is None else str(thread_id)))
+    def bind(
+        self, request: Any, *, door: EntryPoint = EntryPoint.PYTHON, thread_id: Any = None
+    ) -> "BoundToolset":
+        return BoundToolset(self, Requester(request, door, None if thread_id is None else str(thread_id)))
 
 
 class BoundToolset:
     """A toolset as one person may use it. It reaches its own tools and no others."""
 
-    def __init__(self, toolset: Toolset, asker: Asker) -> None:
+    def __init__(self, toolset: Toolset, requester: Requester) -> None:
         self.toolset = toolset
-        self.request = asker.request
+        self.request = requester.request
         self.instructions = toolset.instructions
-        self._asker = asker
+        self._requester = requester
 
     @cached_property
     def hung_up(self) -> threading.Event:
@@ -115,7 +117,7 @@ class BoundToolset:
 
     def perform(self, call: Any, emit: Emit | None = None) -> Result:
         """Make a call on this thread, handing its events to `emit`."""
-        return start(Call.of(call), self.find, self._asker, emit)
+        return start(Call.of(call), self.find, self._requester, emit)
 
     def answer(self, record_id: Any, said: Answer, emit: Emit | None = None) -> Result:
         """Answer a call on this thread. Raises `Conflict` if it is already answered."""
@@ -123,7 +125,7 @@ class BoundToolset:
         if not self.toolset.includes_key(record.key):
             raise Refusal(404, _("No such call."))
         events = _WithoutRepeats(emit) if emit else None
-        result = answers.answer(record, said, self._asker, events)
+        result = answers.answer(record, said, self._requester, events)
         if events:
             events(event_for(result))
         return result
@@ -144,7 +146,7 @@ class BoundToolset:
         return access.result_for(self.request, record, records.result_of(record))
 
     def _can_run_here(self, tool: Tool) -> bool:
-        return not (tool.target and tool.target.needs_thread) or self._asker.door.source is Source.THREAD
+        return not (tool.target and tool.target.needs_thread) or self._requester.door.source is Source.THREAD
 
 
 class _WithoutRepeats:

@@ -25,10 +25,16 @@ class Options:
     confirm: Any = None
     approvers: str | Callable[[Any, Any], bool] | None = None
     expires_in: timedelta | None = None
+    preview: Callable[..., Any] | None = None
+    allow_always: bool = False
     background: bool = False
     present: Callable[..., Any] | None = None
     redact: tuple[str, ...] | None = None
     """Field names to hide from records, besides the default ones."""
+    hide: tuple[str, ...] = ()
+    """Fields of the result that the model does not read."""
+    headers: tuple[str, ...] = ()
+    """Request headers that the model may set."""
     query: tuple[str, ...] | None = None
     route: str | None = None
     allow_unknown: bool = False
@@ -81,13 +87,14 @@ def _is_duration(value: Any) -> bool:
     )
 
 
+_LISTS = ("redact", "query", "hide", "headers")
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     **dict.fromkeys(("key", "group", "route"), (_is_name, "a string")),
     **dict.fromkeys(("title", "description", "confirm"), (_is_text, "a string")),
-    **dict.fromkeys(("redact", "query"), (_is_names, "a list of names")),
+    **dict.fromkeys(_LISTS, (_is_names, "a list of names")),
     **dict.fromkeys(
         (
-            *("approve_writes", "background", "allow_unknown", "validate_first"),
+            *("approve_writes", "allow_always", "background", "allow_unknown", "validate_first"),
             *("read_only_hint", "destructive_hint", "idempotent_hint", "open_world_hint"),
         ),
         (_is_flag, "True or False"),
@@ -101,7 +108,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
         "a permission's name or a sync function of (request, record)",
     ),
     "expires_in": (_is_duration, "a positive timedelta or number of seconds"),
-    "present": (_is_function, "a sync function"),
+    **dict.fromkeys(("present", "preview"), (_is_function, "a sync function")),
 }
 
 
@@ -116,6 +123,6 @@ def checked(options: Given, caller: str) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
     if "expires_in" in given:
         given["expires_in"] = duration(given["expires_in"])
-    for name in given.keys() & {"redact", "query"}:
+    for name in given.keys() & _LISTS:
         given[name] = (given[name],) if isinstance(given[name], str) else tuple(given[name])
     return given

@@ -7,9 +7,9 @@ from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.plumbing import normalize_result_object
 from drf_spectacular.settings import patched_settings
 
-from kizuna_tools.api.doors import DoorView
+from kizuna_tools.api.base import BaseAPIView
 from kizuna_tools.api.openapi.components import register
-from kizuna_tools.api.openapi.doors import DoorSchema
+from kizuna_tools.api.openapi.schema import BaseAPISchema
 from kizuna_tools.api.views import RunView, api_toolset
 from kizuna_tools.calls.serializers import ToolAnswerSerializer
 from kizuna_tools.catalog.registry import get_catalog
@@ -31,7 +31,7 @@ _SETTINGS = {
 
 
 def only_doors(endpoints: list[Any]) -> list[Any]:
-    return [endpoint for endpoint in endpoints if issubclass(endpoint[-1].cls, DoorView)]
+    return [endpoint for endpoint in endpoints if issubclass(endpoint[-1].cls, BaseAPIView)]
 
 
 def describe(api_version: str | None = None) -> dict[str, Any]:
@@ -47,8 +47,8 @@ def describe(api_version: str | None = None) -> dict[str, Any]:
 def _add_vocabulary(registry: Any) -> None:
     """What every client speaks of, whether or not one of this project's views does."""
     tool_events(partial(register, registry))
-    inspector = DoorSchema()
-    inspector.view, inspector.registry, inspector.method = DoorView(request=None), registry, "POST"
+    inspector = BaseAPISchema()
+    inspector.view, inspector.registry, inspector.method = BaseAPIView(request=None), registry, "POST"
     inspector.resolve_serializer(ToolAnswerSerializer, "request")
 
 

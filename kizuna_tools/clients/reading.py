@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from kizuna_tools.api.openapi.doors import OPERATION_NAME
 from kizuna_tools.api.openapi.endpoints import RUN_TOOL
+from kizuna_tools.api.openapi.schema import OPERATION_NAME
 from kizuna_tools.clients.description import TOOLS
 from kizuna_tools.clients.model import (
     PER_TOOL,

@@ -16,7 +16,7 @@ from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.management.listing import tool_named
 from kizuna_tools.management.signing_in import CannotSignIn, headers_for, request_from
 from kizuna_tools.values.calls import Answer, State
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.problems import Refusal
 
 
@@ -40,7 +40,7 @@ def handle(options: dict[str, Any], stdout: OutputWrapper) -> None:
     tool = tool_named(options["tool"])
     input = _input(options["input"])
     with ExitStack() as cleanup:
-        tools = Toolset("*").bind(_request(options, tool, cleanup), door=Door.COMMAND)
+        tools = Toolset("*").bind(_request(options, tool, cleanup), door=EntryPoint.COMMAND)
         result = tools.call({"name": tool.key, "input": input})
         if options["yes"] and result.state is State.NEEDS_APPROVAL:
             try:

@@ -12,13 +12,13 @@ from kizuna_tools.catalog.names import listing
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.routing import template_of
 from kizuna_tools.mcp.challenges import METADATA_PATH, takes_oauth
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 
 
 def check_endpoints() -> list[checks.CheckMessage]:
     if not getattr(settings, "ROOT_URLCONF", None):
         return []
-    routes = [route for route in get_catalog().routes if getattr(route.view, "door", None) is Door.MCP]
+    routes = [route for route in get_catalog().routes if getattr(route.view, "door", None) is EntryPoint.MCP]
     endpoints = {template_of(route).rstrip("/") or "/": route.instantiate() for route in routes}
     found = [message for path, view in endpoints.items() for message in _endpoint(path, view)]
     if any(takes_oauth(view.get_authenticators()) for view in endpoints.values()):

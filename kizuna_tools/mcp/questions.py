@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from kizuna_tools.conf import conf
 from kizuna_tools.mcp.protocol import errors, replies
 from kizuna_tools.mcp.protocol.messages import Message
-from kizuna_tools.values.calls import Answer, Result, Shown
+from kizuna_tools.values.calls import Answer, Presentation, Result
 
 # A prompt that is longer is not read, and one that is cut would hide part of what it approves.
 MAX_QUESTION_CHARS = 8000
@@ -68,7 +68,7 @@ def _binding(message: Message, user: Any) -> str:
     return f"kizuna_tools.mcp.state:{json.dumps(call, sort_keys=True)}"
 
 
-def _question(shown: Shown) -> str:
+def _question(shown: Presentation) -> str:
     changes = [
         f"{change.label}: {change.value}"
         if change.old in (None, change.value)

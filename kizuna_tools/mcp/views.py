@@ -4,7 +4,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpResponse, HttpResponseBase
 from rest_framework.request import Request
 
-from kizuna_tools.api.doors import DoorRenderer, DoorView
+from kizuna_tools.api.base import ASCIIJSONRenderer, BaseAPIView
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
 from kizuna_tools.mcp import listing, progress, transport
@@ -13,7 +13,7 @@ from kizuna_tools.mcp.challenges import challenge
 from kizuna_tools.mcp.protocol import messages, replies
 from kizuna_tools.mcp.protocol.errors import ProtocolError
 from kizuna_tools.mcp.protocol.messages import Message
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 
 _HANDLERS = {
     "initialize": "_introduce",
@@ -24,13 +24,13 @@ _HANDLERS = {
 }
 
 
-class MCPView(DoorView):
+class MCPView(BaseAPIView):
     """An MCP server for a toolset. It keeps no session, so any worker can answer any request."""
 
     toolset = Toolset("*")
     page_size = 500
 
-    door = Door.MCP
+    door = EntryPoint.MCP
     http_method_names = ["post"]
     parser_classes = [transport.Unparsed]
     schema = None
@@ -64,7 +64,7 @@ class MCPView(DoorView):
         super().initial(request, *args, **kwargs)
 
     def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        return DoorRenderer(), transport.JSON
+        return ASCIIJSONRenderer(), transport.JSON
 
     def get_authenticate_header(self, request: Request) -> str:
         return challenge(request)

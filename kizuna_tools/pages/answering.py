@@ -8,14 +8,14 @@ from django.utils.translation import gettext_lazy
 
 from kizuna_tools.calls import access, answers
 from kizuna_tools.calls.serializers import MAX_NOTE_CHARS
-from kizuna_tools.calls.starting import Asker
+from kizuna_tools.calls.starting import Requester
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.models import ToolCall
 from kizuna_tools.pages.editing import Slot, slots_in, with_newlines, with_values
 from kizuna_tools.pages.rows import Row
 from kizuna_tools.pages.text import readable
 from kizuna_tools.values.calls import Answer, State
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.problems import Refusal
 
 
@@ -54,7 +54,7 @@ class AnswerForm(forms.Form):
         slots = self._slots.items() if self.is_bound else ()
         return any(with_newlines(self.data[name]) != slot.text for name, slot in slots)
 
-    def submit(self, door: Door) -> bool:
+    def submit(self, door: EntryPoint) -> bool:
         """Give the answer that was posted, if any. If it is not taken, the form's errors say why."""
         if not self.is_bound:
             return False
@@ -64,7 +64,7 @@ class AnswerForm(forms.Form):
         data = self.cleaned_data
         said = Answer(approved=data["answer"] == "approve", note=data["note"], input=data.get("input"))
         try:
-            answers.answer(self._record, said, Asker(self._request, door))
+            answers.answer(self._record, said, Requester(self._request, door))
         except Refusal as refusal:
             late = isinstance(refusal, answers.Conflict)
             self.add_error(None, self._too_late() if late else readable(refusal.detail))

@@ -10,14 +10,14 @@ from django.views.decorators.csrf import csrf_protect
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_safe
 
-from kizuna_tools.api.doors import non_atomic
+from kizuna_tools.api.base import non_atomic
 from kizuna_tools.calls import access
 from kizuna_tools.pages.answering import AnswerForm
 from kizuna_tools.pages.lists import Page
 from kizuna_tools.pages.queue import queue_of
 from kizuna_tools.pages.rows import Row
 from kizuna_tools.pages.sheets import Sheet
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.problems import Refusal
 
 PAGE_SIZE = 25
@@ -47,7 +47,7 @@ def approval(request: HttpRequest, record_id: str, **kwargs: Any) -> HttpRespons
     except Refusal as refusal:
         return render(request, "kizuna_tools/approvals/missing.html", context, status=refusal.status)
     form = AnswerForm(request, record)
-    if form.submit(Door.PAGE):
+    if form.submit(EntryPoint.PAGE):
         return HttpResponseRedirect(request.get_full_path())
     context |= {"call": Sheet.shown_to(request, record), "form": form}
     return render(request, "kizuna_tools/approvals/detail.html", context, status=form.status)

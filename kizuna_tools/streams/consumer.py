@@ -24,7 +24,7 @@ MAX_STREAMS_PER_SOCKET = 32
 
 
 class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
-    # The process has one subscription to the channel layer, in `doorbell`. A socket needs none of its own.
+    # The process has one channel on the layer, in `notifications`. A socket needs none of its own.
     channel_layer_alias = "kizuna_tools.none"
 
     _opening = 0

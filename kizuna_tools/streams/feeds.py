@@ -10,7 +10,7 @@ from typing import Any
 from asgiref.sync import async_to_sync, sync_to_async
 
 from kizuna_tools import threads
-from kizuna_tools.doorbell import Bell
+from kizuna_tools.notifications import Subscription
 from kizuna_tools.streams.checking import Frame, Framer
 from kizuna_tools.values.events import Event
 
@@ -27,9 +27,9 @@ class Feed:
         self._framer, self._hung_up = framer, hung_up
         self.is_async = hasattr(events, "__anext__")
         self._pinned = threads.in_transaction()
-        self._surroundings = threads.Surroundings()
+        self._surroundings = threads.RequestState()
         self._unread: deque[Frame] = deque()
-        self._filled, self._drained = Bell(), Bell()
+        self._filled, self._drained = Subscription(), Subscription()
 
     @property
     def is_open(self) -> bool:
@@ -37,7 +37,7 @@ class Feed:
 
     def close(self) -> None:
         self._hung_up.set()
-        self._drained.ring()
+        self._drained.notify()
 
     def batches(self, patience: float) -> Generator[list[Frame], None, None]:
         with closing(self):
@@ -60,7 +60,7 @@ class Feed:
                 filler = asyncio.create_task(self._afill())
             else:
                 threads.spawn(self._fill, name="kizuna-stream")
-            while not _ends(batch := self._take() if await self._filled.await_ring(patience) else []):
+            while not _ends(batch := self._take() if await self._filled.await_notification(patience) else []):
                 yield batch
             yield batch
         finally:
@@ -71,12 +71,12 @@ class Feed:
 
     def _take(self) -> list[Frame]:
         batch = [self._unread.popleft() for _ in range(len(self._unread))]
-        self._drained.ring()
+        self._drained.notify()
         return batch
 
     def _put(self, frame: Frame) -> None:
         self._unread.append(frame)
-        self._filled.ring()
+        self._filled.notify()
 
     def _is_ahead(self) -> bool:
         return self.is_open and len(self._unread) >= _MAX_UNREAD
@@ -100,7 +100,7 @@ class Feed:
             async for frame in frames:
                 self._put(frame)
                 while self._is_ahead():
-                    await self._drained.await_ring(None)
+                    await self._drained.await_notification(None)
 
     async def _afill_until_closed(self) -> None:
         """A sync reader cannot cancel a task on another thread's loop, so this does."""

@@ -13,8 +13,8 @@ from django.utils import timezone
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from kizuna_tools import doorbell, threads
-from kizuna_tools.api.doors import DoorView
+from kizuna_tools import notifications, threads
+from kizuna_tools.api.base import BaseAPIView
 from kizuna_tools.calls import records, states
 from kizuna_tools.models import ToolCall
 from kizuna_tools.targets.routes import Parts, Route
@@ -32,7 +32,7 @@ _OVERLAP = timedelta(seconds=30)
 _MAX_ROWS = 500
 
 
-class _SignedIn(DoorView):
+class _SignedIn(BaseAPIView):
     def get(self, request: Request) -> Response:
         return Response(status=204)
 
@@ -54,14 +54,14 @@ class Listener:
 
 
 class Pusher:
-    """Holds no thread and no connection. It reads rows when the doorbell rings, or while some are open."""
+    """Holds no thread and no connection. It reads rows when notified, or while some are open."""
 
     def __init__(self, push: Callable[[Event], Awaitable[None]]) -> None:
         self._push = push
         self._since = timezone.now()
         self._task: asyncio.Task[None] | None = None
         self._person: Any = None
-        self._bell: doorbell.Bell | None = None
+        self._subscription: notifications.Subscription | None = None
         self._told: dict[str, Event] = {}
         self._carried: dict[tuple[Any, str, str], str] = {}
 
@@ -86,11 +86,11 @@ class Pusher:
     def ended(self, stream: Any) -> None:
         before = len(self._carried)
         self._carried = {call: record for call, record in self._carried.items() if call[0] != stream}
-        if self._bell and len(self._carried) < before:
-            self._bell.ring()
+        if self._subscription and len(self._carried) < before:
+            self._subscription.notify()
 
     async def _watch(self, person: Any) -> None:
-        with doorbell.listen(f"person:{person}") as self._bell:
+        with notifications.subscribe(f"person:{person}") as self._subscription:
             opened = since = self._since
             while True:
                 # Gathers a burst of rings, and lets a stream of this socket tell its own news first.
@@ -105,7 +105,7 @@ class Pusher:
                     logger.exception("A socket's calls could not be read.")
                     patience = _POLL_SECONDS["waiting"]
                 rows = []
-                await self._bell.await_ring(patience)
+                await self._subscription.await_notification(patience)
 
     async def _tell(self, rows: list[ToolCall], person: Any, opened: datetime) -> bool:
         """False once the credentials no longer stand for this person."""

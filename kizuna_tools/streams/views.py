@@ -10,21 +10,21 @@ from rest_framework.request import Request
 from rest_framework.serializers import BaseSerializer
 from rest_framework.views import APIView
 
-from kizuna_tools.api.doors import DoorParser, DoorView
+from kizuna_tools.api.base import BaseAPIView, BoundedJSONParser
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
 from kizuna_tools.streams.checking import Framer
 from kizuna_tools.streams.feeds import Events, Feed
 from kizuna_tools.streams.openapi import StreamSchema
 from kizuna_tools.streams.responses import EventStreamResponse
-from kizuna_tools.values.context import Door
+from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.problems import Refusal
 
 _feeds: WeakSet[Feed] = WeakSet()
 _feeds_lock = threading.Lock()
 
 
-class ToolStreamView(DoorView):
+class ToolStreamView(BaseAPIView):
     """A view that answers with events. Write `stream`, as a generator or an async generator."""
 
     toolset = Toolset()
@@ -32,8 +32,8 @@ class ToolStreamView(DoorView):
     events: Mapping[str, type[BaseSerializer] | None] = {}
     """The view's own events, each with the serializer that its data has to pass."""
 
-    door = Door.STREAM
-    parser_classes = [DoorParser, FormParser, MultiPartParser]
+    door = EntryPoint.STREAM
+    parser_classes = [BoundedJSONParser, FormParser, MultiPartParser]
     versioning_class = APIView.versioning_class
     schema: Any = StreamSchema()
 

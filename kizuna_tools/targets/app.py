@@ -13,11 +13,11 @@ from django.utils.functional import Promise
 from django.utils.translation import gettext as _
 
 from kizuna_tools.targets import local
-from kizuna_tools.targets.blueprints import Blueprint
 from kizuna_tools.targets.components import Component
 from kizuna_tools.targets.http import HttpTarget
 from kizuna_tools.targets.identity import CONTEXT_HEADER, write_context, write_token
 from kizuna_tools.targets.remote import fetch
+from kizuna_tools.targets.request_templates import RequestTemplate
 from kizuna_tools.targets.service_replies import interpret
 from kizuna_tools.values.problems import Refusal
 from kizuna_tools.values.targets import Invocation, Reply
@@ -45,7 +45,7 @@ class AppTarget(HttpTarget):
         if name is not None and not (isinstance(name, str) and name and "/" not in name and "${" not in name):
             raise ValueError("An AppTarget's component is a literal name. Its address goes in `path=`.")
         # `reverse_lazy()` cannot be read until the URLconf has loaded, so a stand-in is checked until then.
-        self._blueprint("/" if isinstance(self.path, Promise) else self.path)
+        self._request_template("/" if isinstance(self.path, Promise) else self.path)
 
     def __repr__(self) -> str:
         """The same in every process and language, since a waiting call is tied to it."""
@@ -56,25 +56,25 @@ class AppTarget(HttpTarget):
         return f"AppTarget({', '.join(f'{name}={value!r}' for name, value in options.items())})"
 
     @property
-    def blueprint(self) -> Blueprint:
-        return self._blueprint(str(self.path))
+    def request_template(self) -> RequestTemplate:
+        return self._request_template(str(self.path))
 
-    def _blueprint(self, path: str) -> Blueprint:
+    def _request_template(self, path: str) -> RequestTemplate:
         if not isinstance(path, str) or path.startswith("//") or "://" in path.partition("?")[0]:
             raise ValueError(
                 "An AppTarget's path is text with no origin. For an outside endpoint, use UrlTarget."
             )
         address = "/" + path.removeprefix("/")
-        blueprint = Blueprint(address, self.method, self.query, self.headers or {}, self.body)
-        blueprint.forbid("Host", "Authorization", CONTEXT_HEADER)
+        request_template = RequestTemplate(address, self.method, self.query, self.headers or {}, self.body)
+        request_template.forbid("Host", "Authorization", CONTEXT_HEADER)
         if self.component is None:
-            local.check(blueprint)
-        return blueprint
+            local.check(request_template)
+        return request_template
 
     def problems(self) -> list[str]:
-        found = self.blueprint.problems()
+        found = self.request_template.problems()
         if self.component is None:
-            return found + local.problems(self.blueprint)
+            return found + local.problems(self.request_template)
         try:
             Component.named(self.component)
         except ImproperlyConfigured as error:
@@ -83,7 +83,7 @@ class AppTarget(HttpTarget):
 
     def run(self, invocation: Invocation) -> Reply:
         if self.component is None:
-            return local.call(self.blueprint, invocation)
+            return local.call(self.request_template, invocation)
         try:
             component = Component.named(self.component)
         except ImproperlyConfigured as error:
@@ -97,12 +97,14 @@ class AppTarget(HttpTarget):
         if not getattr(invocation.user, "is_authenticated", False):
             raise Refusal(403, _("Only a signed-in person can use %(name)s.") % {"name": name})
         # Most frameworks decode `%2F` before they route, so a slash in a value could reach another endpoint.
-        filled = self.blueprint.fill(invocation.input, slashes=False)
+        prepared = self.request_template.fill(invocation.input, slashes=False)
         context = write_context(invocation.context)
         token = write_token(invocation.user, context, component=component.name, key=component.key)
         identity = {"authorization": f"Bearer {token}".encode(), CONTEXT_HEADER.lower(): context.encode()}
-        filled = replace(filled, headers={**filled.headers, **identity}, secrets=(*filled.secrets, token))
-        return interpret(fetch(component.url, filled, name), name, self._button_target)
+        prepared = replace(
+            prepared, headers={**prepared.headers, **identity}, secrets=(*prepared.secrets, token)
+        )
+        return interpret(fetch(component.url, prepared, name), name, self._button_target)
 
     def _button_target(self, data: Any) -> "AppTarget":
         """A service's button can only call that service again, and can read none of the project's secrets."""

@@ -22,7 +22,7 @@ from rest_framework.settings import api_settings
 from rest_framework.views import APIView
 
 from kizuna_tools.conf import conf
-from kizuna_tools.targets.blueprints import plain
+from kizuna_tools.targets.request_templates import plain
 from kizuna_tools.targets.routes import Route
 
 logger = logging.getLogger("kizuna_tools")

@@ -5,7 +5,7 @@ from typing import Any
 
 from rest_framework.permissions import SAFE_METHODS
 
-from kizuna_tools.targets.blueprints import Blueprint, plain
+from kizuna_tools.targets.request_templates import RequestTemplate, plain
 from kizuna_tools.values.targets import Target
 
 
@@ -25,7 +25,7 @@ class HttpTarget(Target):
 
     @property
     @abstractmethod
-    def blueprint(self) -> Blueprint: ...
+    def request_template(self) -> RequestTemplate: ...
 
     @property
     def writes(self) -> bool:
@@ -33,4 +33,4 @@ class HttpTarget(Target):
 
     @property
     def references(self) -> list[tuple[str, ...]]:
-        return self.blueprint.references
+        return self.request_template.references

@@ -14,9 +14,9 @@ from django.utils.translation import gettext as _
 from rest_framework.views import APIView
 
 from kizuna_tools.conf import conf
-from kizuna_tools.targets.blueprints import Blueprint, plain
 from kizuna_tools.targets.masking import Mask
 from kizuna_tools.targets.references import pieces
+from kizuna_tools.targets.request_templates import RequestTemplate, plain
 from kizuna_tools.targets.routes import Parts, Route, not_found
 from kizuna_tools.targets.view import send
 from kizuna_tools.values.problems import Refusal
@@ -40,41 +40,41 @@ class _Address(Route):
         return self.written
 
 
-def problems(blueprint: Blueprint) -> list[str]:
-    found = _find(blueprint.path, get_script_prefix())
+def problems(request_template: RequestTemplate) -> list[str]:
+    found = _find(request_template.path, get_script_prefix())
     if found is None:
-        near = blueprint.path + "/"
+        near = request_template.path + "/"
         hint = f" Did you mean “{near}”?" if _find(near, get_script_prefix()) else ""
-        return [f"No view is routed at “{blueprint.path}”.{hint}"]
-    if not _serves(found[0], blueprint.method.lower()):
-        return [f"The view at “{blueprint.path}” does not accept {blueprint.method}."]
+        return [f"No view is routed at “{request_template.path}”.{hint}"]
+    if not _serves(found[0], request_template.method.lower()):
+        return [f"The view at “{request_template.path}” does not accept {request_template.method}."]
     return []
 
 
-def call(blueprint: Blueprint, invocation: Invocation) -> Reply:
+def call(request_template: RequestTemplate, invocation: Invocation) -> Reply:
     """The template chooses the view before any value is read, and `send` lets the request reach no other."""
     caller = invocation.caller
-    found = _find(blueprint.path, caller.script_name)
+    found = _find(request_template.path, caller.script_name)
     if found is None:
-        raise Refusal(404, _("Not found: no view is routed at “%(path)s”.") % {"path": blueprint.path})
+        raise Refusal(404, _("Not found: no view is routed at “%(path)s”.") % {"path": request_template.path})
     callback, patterns = found
-    filled = blueprint.fill(invocation.input, slashes=False)
-    path = without_prefix(unquote(filled.path), caller.script_name)
+    prepared = request_template.fill(invocation.input, slashes=False)
+    path = without_prefix(unquote(prepared.path), caller.script_name)
     # `send` compares views, and one view may have several URLs: `5.json` would choose a format.
     if _locate(path) != found:
         raise not_found({"path": path})
-    route = _Address(callback, getattr(callback, "cls", APIView), filled.method, patterns, written=path)
-    headers = {name: value.decode("latin-1") for name, value in filled.headers.items()}
+    route = _Address(callback, getattr(callback, "cls", APIView), prepared.method, patterns, written=path)
+    headers = {name: value.decode("latin-1") for name, value in prepared.headers.items()}
     content_type = headers.pop("content-type", "")
     caller = replace(caller, meta={**caller.meta, **HttpHeaders.to_wsgi_names(headers)})
-    parts = Parts({"path": path}, filled.query, filled.body, content_type)
-    return _masked(send(route, parts, caller, invocation.context), filled.mask)
+    parts = Parts({"path": path}, prepared.query, prepared.body, content_type)
+    return _masked(send(route, parts, caller, invocation.context), prepared.mask)
 
 
-def check(blueprint: Blueprint) -> None:
+def check(request_template: RequestTemplate) -> None:
     """The request is the caller's own, so the target has no say in who they are."""
-    blueprint.forbid("Cookie", *conf.CREDENTIAL_HEADERS)
-    if any(piece[0] == "env" for piece in pieces(blueprint.path) if isinstance(piece, tuple)):
+    request_template.forbid("Cookie", *conf.CREDENTIAL_HEADERS)
+    if any(piece[0] == "env" for piece in pieces(request_template.path) if isinstance(piece, tuple)):
         raise ValueError("Django logs the paths of this project, so one cannot hold an ${env…} value.")
 
 

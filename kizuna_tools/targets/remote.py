@@ -1,4 +1,4 @@
-"""Send a filled request to another server, and say what came of it without giving a secret away."""
+"""Send a prepared request to another server, and say what came of it without giving a secret away."""
 
 import logging
 import ssl
@@ -11,10 +11,10 @@ from django.utils.translation import gettext as _
 from rest_framework.permissions import SAFE_METHODS
 
 from kizuna_tools.conf import conf
-from kizuna_tools.targets.blueprints import Filled
 from kizuna_tools.targets.masking import Mask
 from kizuna_tools.targets.outgoing import Exchange, TooLarge
 from kizuna_tools.targets.replies import read_body
+from kizuna_tools.targets.request_templates import PreparedRequest
 from kizuna_tools.values.problems import Refusal, problem
 from kizuna_tools.values.targets import Reply
 
@@ -42,15 +42,15 @@ def is_base_url(url: str) -> bool:
     )
 
 
-def fetch(base: str, filled: Filled, name: str) -> Reply:
+def fetch(base: str, prepared: PreparedRequest, name: str) -> Reply:
     """`name` is what messages and logs call the far end. They never hold the address, or an error's text."""
-    exchange = Exchange(_request(base, filled))
-    writes = filled.method not in SAFE_METHODS
+    exchange = Exchange(_request(base, prepared))
+    writes = prepared.method not in SAFE_METHODS
     try:
         response, content = exchange.run()
-        body = _body(response.headers, content, filled.mask)
+        body = _body(response.headers, content, prepared.mask)
     except (httpx2.RequestError, TooLarge, LookupError, ValueError) as error:
-        logger.warning("%s to %s failed: %s.", filled.method, name, type(error).__name__)
+        logger.warning("%s to %s failed: %s.", prepared.method, name, type(error).__name__)
         status = 504 if isinstance(error, httpx2.TimeoutException) else 502
         detail = _cause(error, exchange.sent) % {
             "name": name,
@@ -61,16 +61,16 @@ def fetch(base: str, filled: Filled, name: str) -> Reply:
     logger.log(
         logging.WARNING if response.status_code >= 500 else logging.DEBUG,
         "%s to %s was answered with %d.",
-        *(filled.method, name, response.status_code),
+        *(prepared.method, name, response.status_code),
     )
     return _reply(response.status_code, body, name, writes)
 
 
-def _request(base: str, filled: Filled) -> httpx2.Request:
-    url = base + filled.path + (f"?{filled.query}" if filled.query else "")
-    headers = {name.encode(): value for name, value in {**_HEADERS, **filled.headers}.items()}
+def _request(base: str, prepared: PreparedRequest) -> httpx2.Request:
+    url = base + prepared.path + (f"?{prepared.query}" if prepared.query else "")
+    headers = {name.encode(): value for name, value in {**_HEADERS, **prepared.headers}.items()}
     try:
-        return httpx2.Request(filled.method, url, headers=headers, content=filled.body)
+        return httpx2.Request(prepared.method, url, headers=headers, content=prepared.body)
     except httpx2.InvalidURL:
         raise Refusal(414, _("The input makes the address too long. Nothing was sent.")) from None
 

@@ -8,8 +8,8 @@ from dataclasses import fields
 from typing import Any
 
 from kizuna_tools.targets.app import AppTarget
-from kizuna_tools.targets.blueprints import plain
 from kizuna_tools.targets.client import ClientTarget
+from kizuna_tools.targets.request_templates import plain
 from kizuna_tools.targets.url import UrlTarget
 from kizuna_tools.values.cards import Button, Card
 from kizuna_tools.values.targets import Target

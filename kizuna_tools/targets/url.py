@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from kizuna_tools.targets.blueprints import Blueprint
 from kizuna_tools.targets.http import HttpTarget
 from kizuna_tools.targets.remote import fetch, is_base_url
+from kizuna_tools.targets.request_templates import RequestTemplate
 from kizuna_tools.values.targets import Invocation, Reply
 
 _ORIGIN = re.compile(r"[^/?#]*//[^/?#]*|")
@@ -35,20 +35,20 @@ class UrlTarget(HttpTarget):
                 "References go after it, and credentials go in a header."
             )
         # The origin is literal, and on a shared server this header would choose another.
-        self.blueprint.forbid("Host")
+        self.request_template.forbid("Host")
 
     @property
     def _origin(self) -> str:
         return str(_ORIGIN.findall(self.url)[0])
 
     @cached_property
-    def blueprint(self) -> Blueprint:
+    def request_template(self) -> RequestTemplate:
         address = self.url.removeprefix(self._origin)
-        return Blueprint(address, self.method, self.query, self.headers or {}, self.body)
+        return RequestTemplate(address, self.method, self.query, self.headers or {}, self.body)
 
     def problems(self) -> list[str]:
-        return self.blueprint.problems()
+        return self.request_template.problems()
 
     def run(self, invocation: Invocation) -> Reply:
-        filled = self.blueprint.fill(invocation.input, slashes=True)
-        return fetch(self._origin, filled, urlsplit(self._origin).netloc)
+        prepared = self.request_template.fill(invocation.input, slashes=True)
+        return fetch(self._origin, prepared, urlsplit(self._origin).netloc)

@@ -68,7 +68,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Shown:
+class Presentation:
     """What people see of a call, in events and pages: the tool's key, and no secrets."""
 
     key: str
@@ -88,7 +88,7 @@ class Result:
 
     call: Call
     state: State
-    _show: Callable[[], Shown] = field(repr=False, compare=False)
+    _show: Callable[[], Presentation] = field(repr=False, compare=False)
     status: int | None = None
     body: Any = None
     content: str = ""
@@ -101,7 +101,7 @@ class Result:
     """The person pressed Cancel on a card, so the model should not be asked to go on."""
 
     @cached_property
-    def shown(self) -> Shown:
+    def shown(self) -> Presentation:
         # Hiding secrets walks the whole body, which a caller that shows nothing need not pay for.
         return self._show()
 

@@ -16,7 +16,7 @@ class Source(StrEnum):
     MCP = "mcp"
 
 
-class Door(StrEnum):
+class EntryPoint(StrEnum):
     """The way that a call or an answer came in."""
 
     CHAT = "chat"
@@ -30,9 +30,9 @@ class Door(StrEnum):
 
     @property
     def source(self) -> Source:
-        if self in (Door.CHAT, Door.STREAM):
+        if self in (EntryPoint.CHAT, EntryPoint.STREAM):
             return Source.THREAD
-        return Source.MCP if self is Door.MCP else Source.API
+        return Source.MCP if self is EntryPoint.MCP else Source.API
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from django.urls import Resolver404, URLResolver, get_resolver, get_script_prefi
 from django.utils import translation
 from oauth2_provider.oauth2_validators import validate_resource_as_url_prefix as is_under
 
-from kizuna_tools.values.context import Door, Source, current_context
+from kizuna_tools.values.context import EntryPoint, Source, current_context
 
 
 def validate_resource(request_uri: str, audiences: Iterable[str]) -> bool:
@@ -58,4 +58,4 @@ def _leads_to_endpoint(resolver: URLResolver, path: str, language: str | None) -
                 views.append(getattr(resolver.resolve(spelling).func, "view_class", None))
             except Resolver404:
                 continue
-    return any(getattr(view, "door", None) is Door.MCP for view in views)
+    return any(getattr(view, "door", None) is EntryPoint.MCP for view in views)

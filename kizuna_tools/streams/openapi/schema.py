@@ -6,8 +6,8 @@ from typing import Any
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
 from kizuna_tools.api.openapi.components import INTEGER, OBJECT, Schema, choice, noted, record, register
-from kizuna_tools.api.openapi.doors import DoorSchema
 from kizuna_tools.api.openapi.endpoints import Register
+from kizuna_tools.api.openapi.schema import BaseAPISchema
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.streams.openapi import events
 from kizuna_tools.streams.openapi.tools import component_name, tool_unions
@@ -15,7 +15,7 @@ from kizuna_tools.streams.openapi.tools import component_name, tool_unions
 EVENT_STREAM = "text/event-stream"
 
 
-class StreamSchema(DoorSchema):
+class StreamSchema(BaseAPISchema):
     """The response is described as one event: a union on `event`, and for tool events on `data.name`."""
 
     def get_override_parameters(self) -> list[Any]:

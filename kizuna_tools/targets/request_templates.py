@@ -41,7 +41,7 @@ def plain(value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Filled:
+class PreparedRequest:
     """Holds resolved secrets: never store or log it. `path` and `query` are percent-encoded."""
 
     method: str
@@ -58,7 +58,7 @@ class Filled:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class RequestTemplate:
     """What URL and app targets have in common: everything after the origin. A mistake is a `ValueError`."""
 
     address: str
@@ -146,7 +146,7 @@ class Blueprint:
         unset = (found for found in self.references if found[0] == "env" and conf.ENV.get(found[1]) is None)
         return [f'{spelled(found)} has no value in KIZUNA_TOOLS["ENV"].' for found in dict.fromkeys(unset)]
 
-    def fill(self, input: Any, *, slashes: bool) -> Filled:
+    def fill(self, input: Any, *, slashes: bool) -> PreparedRequest:
         """`slashes` lets a path value hold a slash, which is sent as `%2F`."""
         resolver = Resolver({} if input is None else input)
         try:
@@ -159,7 +159,7 @@ class Blueprint:
             raise Refusal(400, _("The input has text that is not valid Unicode. Nothing was sent.")) from None
         if self.body is not None:
             headers["content-type"] = self._content_type.encode()
-        return Filled(self.method, path, query, headers, body, tuple(resolver.secrets))
+        return PreparedRequest(self.method, path, query, headers, body, tuple(resolver.secrets))
 
     def _body(self, resolver: Resolver) -> str:
         if self._is_json:

@@ -16,14 +16,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from kizuna_tools.api.openapi.doors import DoorSchema
+from kizuna_tools.api.openapi.schema import BaseAPISchema
 from kizuna_tools.conf import conf
 from kizuna_tools.values.problems import Refusal
 
 PROBLEM_JSON = "application/problem+json"
 
 
-class DoorParser(JSONParser):
+class BoundedJSONParser(JSONParser):
     def parse(
         self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
     ) -> Any:
@@ -33,7 +33,7 @@ class DoorParser(JSONParser):
             raise ParseError(f"The JSON is nested deeper than {conf.MAX_INPUT_DEPTH} levels.") from None
 
 
-class DoorRenderer(JSONRenderer):
+class ASCIIJSONRenderer(JSONRenderer):
     ensure_ascii = True  # a lone surrogate has no UTF-8 form
 
 
@@ -44,15 +44,15 @@ def non_atomic(view: Any) -> Any:
     return view
 
 
-class DoorView(APIView):
+class BaseAPIView(APIView):
     """Needs a signed-in person, spends no default throttle, and runs in no transaction."""
 
     permission_classes: Any = [IsAuthenticated]
     throttle_classes: Any = []
-    parser_classes: Any = [DoorParser]
-    renderer_classes: Any = [DoorRenderer]
+    parser_classes: Any = [BoundedJSONParser]
+    renderer_classes: Any = [ASCIIJSONRenderer]
     versioning_class: Any = None
-    schema: Any = DoorSchema()
+    schema: Any = BaseAPISchema()
 
     @classmethod
     def as_view(cls, **initkwargs: Any) -> Any:

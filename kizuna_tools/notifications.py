@@ -18,21 +18,21 @@ from django.conf import settings
 
 logger = logging.getLogger("kizuna_tools")
 
-_GROUP = "kizuna_tools.doorbell"
+_GROUP = "kizuna_tools.notifications"
 _REJOIN_SECONDS = 20
 
-_bells: dict[str, set["Bell"]] = {}
+_subscriptions: dict[str, set["Subscription"]] = {}
 _lock = threading.Lock()
 
 
-class Bell:
+class Subscription:
     """One listener's end. A ring that comes between two waits ends the next one."""
 
     def __init__(self) -> None:
         self._rung = threading.Event()
         self._waiter: tuple[asyncio.AbstractEventLoop, asyncio.Event, int] | None = None
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         self._rung.set()
         if (waiter := self._waiter) is None:
             return
@@ -48,7 +48,7 @@ class Bell:
             self._rung.clear()
         return rung
 
-    async def await_ring(self, timeout: float | None) -> bool:
+    async def await_notification(self, timeout: float | None) -> bool:
         self._waiter = (asyncio.get_running_loop(), woken := asyncio.Event(), threading.get_ident())
         try:
             if not self._rung.is_set():
@@ -61,37 +61,37 @@ class Bell:
 
 
 @contextmanager
-def listen(topic: str) -> Iterator[Bell]:
+def subscribe(topic: str) -> Iterator[Subscription]:
     _relay()
-    bell = Bell()
+    subscription = Subscription()
     with _lock:
-        _bells.setdefault(topic, set()).add(bell)
+        _subscriptions.setdefault(topic, set()).add(subscription)
     try:
-        yield bell
+        yield subscription
     finally:
         with _lock:
-            _bells[topic].discard(bell)
-            if not _bells[topic]:
-                del _bells[topic]
+            _subscriptions[topic].discard(subscription)
+            if not _subscriptions[topic]:
+                del _subscriptions[topic]
 
 
-def ring(*topics: str) -> None:
+def notify(*topics: str) -> None:
     """Never blocks and never fails."""
-    ring_here(topics)
-    ring_elsewhere(topics)
+    notify_local(topics)
+    notify_remote(topics)
 
 
-def ring_elsewhere(topics: Iterable[str]) -> None:
+def notify_remote(topics: Iterable[str]) -> None:
     if relay := _relay():
         relay.send(topics)
 
 
-def ring_here(topics: Iterable[str]) -> None:
+def notify_local(topics: Iterable[str]) -> None:
     """Ring in this process only."""
     with _lock:
-        bells = [bell for topic in topics for bell in _bells.get(topic, ())]
-    for bell in bells:
-        bell.ring()
+        subscriptions = [subscription for topic in topics for subscription in _subscriptions.get(topic, ())]
+    for subscription in subscriptions:
+        subscription.notify()
 
 
 def _relay() -> "_Relay | None":
@@ -113,13 +113,15 @@ class _Relay:
     def __init__(self) -> None:
         self._sender = uuid4().hex
         self._unsent: set[str] = set()
-        self._due = Bell()
-        threading.Thread(target=asyncio.run, args=[self._run()], name="kizuna-doorbell", daemon=True).start()
+        self._due = Subscription()
+        threading.Thread(
+            target=asyncio.run, args=[self._run()], name="kizuna-notifications", daemon=True
+        ).start()
 
     def send(self, topics: Iterable[str]) -> None:
         with _lock:
             self._unsent.update(topics)
-        self._due.ring()
+        self._due.notify()
 
     async def _run(self) -> None:
         from channels.layers import channel_layers
@@ -132,7 +134,7 @@ class _Relay:
                 channel = await layer.new_channel()
                 await layer.group_add(_GROUP, channel)
                 # Rings may have been missed while this process was out of the group.
-                ring_here(list(_bells))
+                notify_local(list(_subscriptions))
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(self._receive(layer, channel))
                     tasks.create_task(self._send(layer))
@@ -145,7 +147,7 @@ class _Relay:
         while True:
             message = await layer.receive(channel)
             if message["sender"] != self._sender:
-                ring_here(message["topics"])
+                notify_local(message["topics"])
 
     async def _send(self, layer: Any) -> None:
         while True:
@@ -154,7 +156,7 @@ class _Relay:
                 self._unsent.clear()
             if topics:
                 await layer.group_send(_GROUP, {"type": "ring", "sender": self._sender, "topics": topics})
-            await self._due.await_ring(None)
+            await self._due.await_notification(None)
 
     async def _stay_joined(self, layer: Any, channel: str) -> None:
         # Membership expires, and is lost when Redis restarts.

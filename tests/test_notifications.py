@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from kizuna_tools import doorbell
+from kizuna_tools import notifications
 from tests.support import services
 from tests.support.programs import eventually
 from tests.support.stack import Stack
@@ -12,15 +12,15 @@ from tests.support.stack import Stack
 pytestmark = pytest.mark.slow
 
 
-def listen():
-    with doorbell.listen("topic") as bell:
-        while bell.wait(None):
+def subscribe():
+    with notifications.subscribe("topic") as subscription:
+        while subscription.wait(None):
             print("rung", flush=True)
 
 
-def ring():
+def notify():
     while True:
-        doorbell.ring("topic")
+        notifications.notify("topic")
         time.sleep(0.1)
 
 
@@ -32,11 +32,11 @@ def test_a_quiet_spell_is_no_failure_and_rings_cross_after_redis_restarts(tmp_pa
         def start(name):
             return stack.start("django", "shell", "-v0", "-c", f"from {__name__} import {name}; {name}()")
 
-        listener = start("listen")
+        listener = start("subscribe")
         eventually(listener.output)  # Joining the layer rings once.
         time.sleep(7)  # redis-py gives up on a read after five seconds.
         assert listener.output() == "rung\n"
 
         redis.restart()
-        start("ring")
+        start("notify")
         eventually(lambda: listener.output().count("rung") > 10, timeout=40)

@@ -1,4 +1,4 @@
-"""The schema class of every `DoorView`."""
+"""The schema class of every `BaseAPIView`."""
 
 import re
 from functools import partial
@@ -21,7 +21,7 @@ OPERATION_NAME = "x-kizuna-operation"
 """What a generated client calls an operation. One without it is left out of clients."""
 
 
-class DoorSchema(AutoSchema):
+class BaseAPISchema(AutoSchema):
     """Describes the Tools API. Any other door has what its `@extend_schema` says, or else plain JSON."""
 
     view: Any
