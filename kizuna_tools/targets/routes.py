@@ -1,10 +1,11 @@
 """Where a view is routed, and the path that reaches it with given values."""
 
 import re
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Self
 
 from django.utils.regex_helper import normalize
 from rest_framework.permissions import SAFE_METHODS
@@ -26,6 +27,30 @@ class Parts:
     content_type: str = ""
     disposition: str = ""
     """The `Content-Disposition` header, for a body that is one file."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """The request headers that the input sets, by their HTTP names (`If-Match`)."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "params": dict(self.params),
+            "query": self.query,
+            "body": b64encode(self.body).decode(),
+            "content_type": self.content_type,
+            "disposition": self.disposition,
+            "headers": dict(self.headers),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(
+            params=data["params"],
+            query=data["query"],
+            body=b64decode(data["body"]),
+            content_type=data["content_type"],
+            disposition=data["disposition"],
+            # 0.1.0 stored none.
+            headers=data.get("headers", {}),
+        )
 
 
 @dataclass(frozen=True, eq=False)
