@@ -1,0 +1,214 @@
+"""Claude, and any server that speaks the Messages API, through a client of the `anthropic` SDK."""
+
+import inspect
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import aclosing, suppress
+from typing import Any
+
+import anthropic
+import genai_prices
+import httpx2
+from django.core.exceptions import ImproperlyConfigured
+
+from kizuna_tools.assistant.providers import anthropic_clients, errors, media
+from kizuna_tools.assistant.providers.base import (
+    ORIGIN,
+    Block,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    Progress,
+    Provider,
+    StopReason,
+    Usage,
+)
+
+_OWN_PARAMETERS = {"max_tokens", "messages", "model", "stream", "system", "tools"}
+_MAX_PAUSES = 10
+_STOP_REASONS = {
+    "end_turn": StopReason.DONE,
+    "max_tokens": StopReason.CUT_OFF,
+    "model_context_window_exceeded": StopReason.TOO_LONG,
+    "refusal": StopReason.REFUSED,
+    "stop_sequence": StopReason.DONE,
+    "tool_use": StopReason.CALLS,
+}
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+class AnthropicProvider(Provider):
+    name = "anthropic"
+
+    def __init__(self, model: str, client: Any, options: Mapping[str, Any]) -> None:
+        _check(client, options)
+        self.model, self._client, self._options = model, client, options
+        self.context_window = _context_window(model)
+
+    async def stream(self, request: ModelRequest, progress: Progress) -> ModelReply:
+        history = list(_sendable(request.messages))
+        reply = _Reply(progress)
+        for _attempt in range(_MAX_PAUSES):
+            paused = [{"role": "assistant", "content": reply.content}] if reply.content else []
+            parameters = self._parameters(request, history + paused)
+            reply.begin()
+            async with aclosing(anthropic_clients.events(self._client, parameters)) as events:
+                async for event in events:
+                    reply.take(event)
+            if reply.stop_reason != "pause_turn":  # the server's own tools need more time
+                return reply.result()
+        raise ModelError("too-many-steps", f"The server paused one reply {_MAX_PAUSES} times.")
+
+    def code_of(self, error: Exception) -> str:
+        if isinstance(error, anthropic.APIStatusError):
+            return errors.code_of_response(error.status_code, error.body)
+        if isinstance(error, anthropic.APIConnectionError | httpx2.RequestError):
+            return "unreachable"
+        # The SDK raises TypeError when it has no key.
+        return "misconfigured" if isinstance(error, TypeError | anthropic.CredentialsError) else "broken"
+
+    def _parameters(self, request: ModelRequest, messages: list[dict[str, Any]]) -> dict[str, Any]:
+        """Cache marks end the tools, which people share, then the system text, and then the history."""
+        parameters: dict[str, Any] = {"cache_control": {"type": "ephemeral"}, **self._options}
+        mark = {"cache_control": caching} if (caching := parameters.pop("cache_control")) else {}
+        for name, parts in (("tools", request.tools), ("system", request.system)):
+            if parts:
+                parameters[name] = _marked(parts, mark)
+        if anthropic_clients.takes_automatic_caching(self._client):
+            parameters |= mark
+        else:
+            messages = [*messages[:-1], {**messages[-1], "content": _marked(messages[-1]["content"], mark)}]
+        return {**parameters, "model": self.model, "max_tokens": request.max_tokens, "messages": messages}
+
+
+class _Reply:
+    """Puts a reply together from its events, which may come from several requests."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.content: list[Block] = []
+        self._progress = progress
+
+    def begin(self) -> None:
+        self.stop_reason: str | None = None
+        self._blocks: dict[int, Block] = {}
+        self._pieces: dict[int, list[str]] = defaultdict(list)
+        self._counts = dict.fromkeys(_COUNTS, 0)
+        self._earlier_usage = self._progress.usage
+
+    def take(self, event: dict[str, Any]) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self._extend(event["index"], event["delta"])
+            case "content_block_start":
+                self._open(event["index"], event["content_block"])
+            case "message_start":
+                self._count(event["message"].get("usage"))
+            case "message_delta":
+                self._count(event.get("usage"))
+                self._end(event["delta"].get("stop_reason"))
+            case "error":
+                raise ModelError(errors.code_of_response(200, event), json.dumps(event))
+
+    def result(self) -> ModelReply:
+        if self.stop_reason is None:
+            raise ModelError("unreachable", "The stream ended before the reply did.")
+        if self.stop_reason not in _STOP_REASONS:
+            raise ModelError("broken", f"The reply stopped with {self.stop_reason!r}.")
+        return ModelReply(self.content, _STOP_REASONS[self.stop_reason])
+
+    def _open(self, index: int, block: Block) -> None:
+        self._blocks[index] = block
+        if block["type"] == "server_tool_use" and self._progress.text:
+            self._progress.add_text("\n\n")  # A search has no row in the chat to part the text around it.
+        self._progress.add_text(block.get("text", ""))
+
+    def _extend(self, index: int, delta: dict[str, Any]) -> None:
+        match delta["type"]:
+            case "text_delta":
+                self._pieces[index].append(delta["text"])
+                self._progress.add_text(delta["text"])
+            case "thinking_delta":
+                self._pieces[index].append(delta["thinking"])
+                self._progress.add_thinking(delta["thinking"])
+            case "input_json_delta":
+                self._pieces[index].append(delta["partial_json"])
+                self._progress.add_output(delta["partial_json"])
+            case "signature_delta":
+                self._blocks[index]["signature"] = delta["signature"]
+            case "citations_delta":
+                block = self._blocks[index]
+                block["citations"] = [*(block.get("citations") or []), delta["citation"]]
+
+    def _count(self, counts: dict[str, Any] | None) -> None:
+        self._counts |= {name: counts[name] for name in _COUNTS if counts and counts.get(name) is not None}
+        self._progress.usage = self._earlier_usage + Usage(*self._counts.values())
+
+    def _end(self, stop_reason: str | None) -> None:
+        self.stop_reason = stop_reason or self.stop_reason
+        while stop_reason and self._blocks:
+            index = min(self._blocks)
+            block, written = self._blocks.pop(index), "".join(self._pieces[index])
+            if (kind := block["type"]) in ("text", "thinking"):
+                block[kind] = block.get(kind, "") + written
+            elif kind == "tool_use":
+                block["input"] = written or json.dumps(block.get("input", {}))
+            elif written:
+                with suppress(ValueError):  # A server's call that was cut off has no result, and is not sent.
+                    block["input"] = json.loads(written)
+            if kind != "text" or block["text"].strip():
+                self.content.append(block)
+
+
+def _check(client: Any, options: Mapping[str, Any]) -> None:
+    messages = anthropic.resources.Messages if client is None else getattr(client, "messages", None)
+    if not (stream := getattr(messages, "stream", None)):
+        raise ImproperlyConfigured(
+            f"client= takes a client of the anthropic SDK, not {type(client).__name__}. For another "
+            'provider, leave it out and give model="openai-chat:NAME" or a pydantic-ai Model, with the '
+            "extra kizuna-tools[pydantic-ai]."
+        )
+    if own := sorted(options.keys() & _OWN_PARAMETERS):
+        raise ImproperlyConfigured(f"options= cannot set {', '.join(own)}: the assistant does that.")
+    if options and (unknown := sorted(options.keys() - inspect.signature(stream).parameters.keys())):
+        raise ImproperlyConfigured(
+            f"options= has {', '.join(unknown)}, which the SDK's messages.stream does not take."
+        )
+
+
+def _context_window(model: str) -> int | None:
+    try:
+        return genai_prices.calc_price(genai_prices.Usage(), model).model.context_window
+    except LookupError:
+        return None
+
+
+def _marked(parts: list[Block], mark: dict[str, Any]) -> list[Block]:
+    """Deferred tools and thinking cannot carry a cache mark."""
+    if parts[-1].get("defer_loading") or parts[-1].get("type") in ("thinking", "redacted_thinking"):
+        return parts
+    return [*parts[:-1], parts[-1] | mark]
+
+
+def _sendable(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """The history without what the API would refuse in this request and in every later one."""
+    answered = {block.get("tool_use_id") for message in messages for block in message["content"]}
+    for message in media.readable(messages, media.CLAUDE):
+        content = [
+            _own(block)
+            for block in message["content"]
+            if not (block["type"] == "server_tool_use" and block["id"] not in answered)
+            and not (block["type"] == "thinking" and ORIGIN in block)
+        ]
+        if content:
+            yield {"role": message["role"], "content": content}
+
+
+def _own(block: Block) -> Block:
+    """Another provider's block in the form that Anthropic takes."""
+    return {
+        key: re.sub(r"[^a-zA-Z0-9_-]", "_", value) if key in ("id", "tool_use_id") else value
+        for key, value in block.items()
+        if key != ORIGIN
+    }
