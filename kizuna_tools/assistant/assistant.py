@@ -13,7 +13,7 @@ from django.urls import URLPattern, path
 from django.utils.functional import Promise
 from rest_framework.permissions import IsAuthenticated
 
-from kizuna_tools.assistant import views
+from kizuna_tools.assistant import views, widget
 from kizuna_tools.assistant.registry import APP_NAME
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.conf import conf
@@ -24,6 +24,8 @@ _ROUTES = [
     ("conversations/<uuid:id>/messages/", views.MessagesView, "messages"),
     ("conversations/<uuid:id>/events/", views.EventsView, "events"),
     ("conversations/<uuid:id>/stop/", views.StopView, "stop"),
+    ("widget/", widget.MarkupView, "widget"),
+    ("session/", widget.SessionView, "session"),
 ]
 _SILENCE_SECONDS = 120
 _OWN_PARAMETERS = {"max_tokens", "messages", "model", "stream", "system", "tools"}
