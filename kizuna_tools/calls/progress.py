@@ -1,9 +1,11 @@
 """Carry a view's progress to the stream that is watching and to the call's row."""
 
+import asyncio
 import logging
-import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 
 from django.db import DatabaseError
 
@@ -24,34 +26,34 @@ _SECONDS_BETWEEN_WRITES = 0.1
 
 
 class Reporter:
-    """Writes from a thread of its own, because the view may be inside a transaction that nobody sees yet."""
+    """Writes from another thread, because the view may be inside a transaction that nobody sees yet."""
 
     def __init__(self, plan: Plan, record: ToolCall | None, emit: Emit | None) -> None:
         self._plan, self._emit = plan, emit
         self._record = None if record is None or threads.in_transaction() else record
         self._latest: Progress | None = None
-        self._closed: threading.Event | None = None
+        self._writer: Future[None] | None = None
 
     def __call__(self, progress: Progress) -> None:
         message = self._plan.secrets.scrub(progress.message)[:MAX_MESSAGE_CHARS]
         self._latest = replace(progress, message=message)
         if self._emit:
             self._emit(progress_event(pending(self._plan), self._latest))
-        if (record := self._record) and self._closed is None:
-            self._closed = closed = threading.Event()
-            threads.spawn(lambda: self._write(record, closed), name="kizuna-progress")
+        if self._record and self._writer is None:
+            self._writer = threads.start(self._write(self._record), daemon=True)
 
     def close(self) -> None:
         self._record = self._emit = None
-        if self._closed:
-            self._closed.set()
+        if self._writer:
+            self._writer.cancel()
 
-    def _write(self, record: ToolCall, closed: threading.Event) -> None:
+    async def _write(self, record: ToolCall) -> None:
         written = None
-        while not closed.is_set():
+        while True:
             if (latest := self._latest) and latest is not written:
                 try:
-                    states.note_progress(record, written := latest)
+                    await threads.off_loop(partial(states.note_progress, record, latest), quick=True)
                 except DatabaseError as error:
                     logger.warning("The progress of call %s was not stored: %s", record.pk, error)
-            closed.wait(_SECONDS_BETWEEN_WRITES)
+                written = latest
+            await asyncio.sleep(_SECONDS_BETWEEN_WRITES)

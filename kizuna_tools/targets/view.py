@@ -1,21 +1,22 @@
 """The one way in: a real request, made in this process, through the project's middleware."""
 
-import contextvars
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, cast
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.core.handlers.base import BaseHandler
 from django.core.signals import setting_changed
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.dispatch import receiver
-from django.http import Http404, HttpRequest, HttpResponseBase
-from django.urls import ResolverMatch, set_script_prefix
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.http.request import HttpHeaders
+from django.urls import ResolverMatch, set_script_prefix, set_urlconf
 from django.utils import translation
 
+from kizuna_tools import threads
 from kizuna_tools.targets.replies import read_response
 from kizuna_tools.targets.routes import Parts, Route, not_found
 from kizuna_tools.values.caller import Caller
@@ -38,6 +39,14 @@ class _Aim:
 
 
 class _Handler(BaseHandler):
+    def _get_response(self, request: Any) -> Any:
+        if not hasattr(request, "_kizuna_states"):
+            return super()._get_response(request)  # type: ignore[misc]
+        if hasattr(request, "urlconf"):
+            set_urlconf(request.urlconf)
+        request._kizuna_states.append(threads.RequestState())
+        return HttpResponse(status=204, headers={"Cache-Control": "no-store"})
+
     def resolve_request(self, request: HttpRequest) -> ResolverMatch:
         # The aim is checked here and not beforehand, since middleware may choose the URLconf.
         aim: _Aim = request._kizuna_aim  # type: ignore[attr-defined]
@@ -82,8 +91,7 @@ def _forget_handler(**kwargs: Any) -> None:
 def respond(request: HttpRequest, *, only: Accepts = lambda view: True) -> HttpResponseBase:
     """Django's response to a request. Raises `Refusal` unless it leads to a view that `only` accepts."""
     aim = _Aim(only)
-    # A copied context leaves this thread's language, URLconf and time zone alone.
-    response = contextvars.copy_context().run(_respond, request, aim)
+    response = threads.isolated(partial(_respond, request, aim))
     if aim.missed:
         raise Refusal(404, f"Nothing of this kind is served at {request.path[:200]}")
     return response
@@ -102,7 +110,20 @@ def send(
     aim = _Aim(
         lambda view: view is route.callback, callback or (route.callback if unrouted else None), unrouted
     )
-    return contextvars.copy_context().run(_send, route, aim, parts, caller, context)
+    return threads.isolated(partial(_send, route, aim, parts, caller, context))
+
+
+def state_of(caller: Caller) -> threads.RequestState:
+    """What the project's middleware sets up for a caller, such as the tenant, for work with no request.
+
+    Raises `Refusal` if the middleware turns the caller away.
+    """
+    request: Any = caller.request("GET", caller.path)
+    request._kizuna_states = states = []
+    response = respond(request)
+    if not states:
+        raise Refusal(403, f"The site’s middleware answered {response.status_code} for {request.path[:200]}")
+    return cast(threads.RequestState, states[0])
 
 
 def _send(route: Route, aim: _Aim, parts: Parts, caller: Caller, context: ToolContext | None) -> Reply:
@@ -110,6 +131,7 @@ def _send(route: Route, aim: _Aim, parts: Parts, caller: Caller, context: ToolCo
         translation.activate(caller.language)
     path = caller.path if aim.unrouted else route.path(parts.params)
     request: Any = caller.request(route.method, path, parts.query, parts.body, parts.content_type)
+    request.META.update(HttpHeaders.to_wsgi_names(parts.headers))
     if parts.disposition:
         request.META["HTTP_CONTENT_DISPOSITION"] = parts.disposition
     request._kizuna_context = context

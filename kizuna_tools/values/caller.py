@@ -98,11 +98,26 @@ class Caller:
         return request
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "meta": dict(self.meta)}
+        """The stored format. Keys may be added, with a default in `from_json`, and never renamed."""
+        return {
+            "meta": dict(self.meta),
+            "scheme": self.scheme,
+            "script_name": self.script_name,
+            "path": self.path,
+            "language": self.language,
+            "same_site": self.same_site,
+        }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**data)
+        return cls(
+            meta=data["meta"],
+            scheme=data["scheme"],
+            script_name=data["script_name"],
+            path=data["path"],
+            language=data["language"],
+            same_site=data["same_site"],
+        )
 
 
 def _accept(outer: str) -> str:

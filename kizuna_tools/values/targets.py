@@ -1,7 +1,8 @@
 """What a target is given, and what comes back from a target or a view."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from kizuna_tools.values.caller import Caller
@@ -30,6 +31,8 @@ class Reply:
     """A write was sent and no reply came."""
     user: Any = None
     """Whom the view authenticated, if anyone."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """The headers of the response that the model reads, such as `Link`."""
 
 
 @dataclass(frozen=True)

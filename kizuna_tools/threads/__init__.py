@@ -1,0 +1,40 @@
+"""Where work runs: the event loop, the pool, and the thread that a tool's request has to itself."""
+
+from kizuna_tools.threads.database import (
+    database_key,
+    in_transaction,
+    is_pinned,
+    outside_transaction,
+    release_connections,
+)
+from kizuna_tools.threads.loop import start
+from kizuna_tools.threads.pool import holds_worker, isolated, off_loop, spawn, submit
+from kizuna_tools.threads.shutdown import (
+    delaying_shutdown,
+    is_stopping,
+    setup,
+    shutdown_started,
+    work_drained,
+)
+from kizuna_tools.threads.state import RequestState, like_a_request
+
+__all__ = [
+    "RequestState",
+    "database_key",
+    "delaying_shutdown",
+    "holds_worker",
+    "in_transaction",
+    "is_pinned",
+    "is_stopping",
+    "isolated",
+    "like_a_request",
+    "off_loop",
+    "outside_transaction",
+    "release_connections",
+    "setup",
+    "shutdown_started",
+    "spawn",
+    "start",
+    "submit",
+    "work_drained",
+]

@@ -1,0 +1,81 @@
+"""What a thread's database connections hold: a transaction, and perhaps a tenant's schema."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connections, router
+from django.db.models import Model
+
+Schemas = Mapping[str, tuple[Any, bool]]
+"""For each database that has a schema for each tenant, the arguments of its `set_tenant`."""
+
+
+def in_transaction() -> bool:
+    return any(connection.in_atomic_block for connection in connections.all(initialized_only=True))
+
+
+def is_pinned() -> bool:
+    """Whether work must stay on this thread, since no other could share its rows, as in a `TestCase`."""
+    default: Any = connections[DEFAULT_DB_ALIAS]
+    return in_transaction() or (default.vendor == "sqlite" and bool(default.is_in_memory_db()))
+
+
+def release_connections() -> None:
+    """Give back this thread's database connections before a wait. The next query opens a new one."""
+    if not in_transaction():
+        connections.close_all()
+
+
+@contextmanager
+def outside_transaction() -> Iterator[None]:
+    """Commit the transactions that middleware has opened around a view, and open them again afterwards.
+
+    A claim has to be committed before its call runs. A second connection could not do that: it would wait
+    for the locks that the first one holds. A `TestCase`'s own transaction is left alone.
+    """
+    with ExitStack() as reopening:
+        for connection in connections.all(initialized_only=True):
+            blocks: list[Any] = connection.atomic_blocks
+            if not any(block._from_testcase for block in blocks):
+                for block in blocks[::-1]:
+                    reopening.callback(block.__enter__)
+                    block.__exit__(None, None, None)
+        yield
+
+
+def pool_size() -> int | None:
+    """How many connections Django's pool of the default database gives out, if it has one."""
+    options = connections.settings[DEFAULT_DB_ALIAS]["OPTIONS"].get("pool")
+    if not options:
+        return None
+    options = {} if options is True else options
+    # The defaults are psycopg's.
+    return int(options.get("max_size") or options.get("max") or options.get("min_size", 4))
+
+
+def current_schemas() -> Schemas:
+    """Back ends with a schema for each tenant keep it on the connection, which no other thread sees."""
+    opened: list[Any] = connections.all(initialized_only=True)
+    return {
+        connection.alias: (connection.tenant, connection.include_public_schema)
+        for connection in opened
+        if hasattr(connection, "set_tenant")
+    }
+
+
+def database_key(model: type[Model]) -> Hashable:
+    """Equal for any two threads whose writes of this model go to the same table."""
+    connection = connections[router.db_for_write(model)]
+    return connection.alias, getattr(connection, "schema_name", None)
+
+
+def enter_schemas(schemas: Schemas) -> None:
+    """Put this thread in these schemas, and take it out of any that earlier work left it in."""
+    current = current_schemas()
+    for alias in {*current, *schemas}:
+        connection: Any = connections[alias]
+        if alias not in schemas:
+            connection.set_schema_to_public()
+        elif alias not in current or current[alias][0] is not schemas[alias][0]:
+            connection.set_tenant(*schemas[alias])
