@@ -1,7 +1,7 @@
 """What a call will do, in the person's own words."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 
@@ -18,10 +18,19 @@ class Preview:
     subject: str = ""
     """The name of the object that the call acts on."""
     fields: tuple[Change, ...] = ()
+    details: tuple[Change, ...] = ()
+    """What an object that is about to be deleted holds now."""
+    question: str = field(default="", compare=False)
+    digest: str = field(default="", compare=False)
+    """Changes when what the card shows does, but not with its language. Like `question`, not in the JSON."""
 
     def to_json(self) -> dict[str, Any]:
-        return {"subject": self.subject, "fields": [dict(vars(change)) for change in self.fields]}
+        data = {"subject": self.subject, "fields": [asdict(change) for change in self.fields]}
+        return {**data, "details": [asdict(change) for change in self.details]} if self.details else data
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(data["subject"], tuple(Change(**change) for change in data["fields"]))
+        fields, details = (
+            tuple(Change(**line) for line in data.get(part, ())) for part in ("fields", "details")
+        )
+        return cls(data["subject"], fields, details)

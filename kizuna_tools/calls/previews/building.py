@@ -1,0 +1,275 @@
+"""Put a card together from what the view says about the input, and what the reader could read."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from django.db.models import DateTimeField, Model
+from django.utils.text import Truncator, capfirst
+from django.utils.translation import gettext as _
+from rest_framework import serializers
+
+from kizuna_tools.calls.plans import Plan
+from kizuna_tools.calls.previews.addresses import lookup_of, prefixes
+from kizuna_tools.calls.previews.checking import MAX_LINES, Inspection, Item, body_of
+from kizuna_tools.calls.previews.formats import currency_of, joined, label_of, name_in, text_of
+from kizuna_tools.calls.previews.inputs import Entry, Walker
+from kizuna_tools.calls.previews.objects import Readable, Value, model_field, stored
+from kizuna_tools.calls.previews.reading import Reader
+from kizuna_tools.calls.redaction import HIDDEN, holds_hidden
+from kizuna_tools.values.caller import Caller
+from kizuna_tools.values.previews import Change
+
+MAX_DETAILS = 30
+_MAX_DETAIL_CHARS = 300
+_MAX_NAMES = 10
+
+
+class Builder:
+    """One reader's card. `covered` gathers whatever it shows from the database, for the digest."""
+
+    def __init__(self, plan: Plan, inspection: Inspection, caller: Caller, *, is_waiting: bool) -> None:
+        """Once a call has stopped waiting, what an object holds is no longer its old value."""
+        self._plan, self._inspection, self._reader = plan, inspection, Reader(plan, caller)
+        self._is_waiting = is_waiting
+        self._method = plan.tool.route.method
+        self.covered: list[str] = []
+        self._parents: dict[str, Readable] = {}
+        self._subject: Readable | None = None
+        self._subject_parameter = ""
+        self._read_path()
+        self._read_items()
+
+    def subject(self) -> str:
+        if self._subject:
+            return self._name(self._subject)
+        instance = None if self._inspection.is_bulk else self._inspection.items[0].instance
+        # That an object is named by its secret gives nothing away, and explains why it has no name.
+        return HIDDEN if instance and self._reader.secrets.name_of(instance) == HIDDEN else ""
+
+    def lines(self) -> Iterator[Change]:
+        yield from self._path_lines()
+        if written := self._inspection.written:
+            self.covered.append(written.stored)
+            yield from written.lines
+            return
+        if not self._plan.tool.declared:
+            yield from plain_lines(self._plan.shown_input.get("query", {}))
+        for item in self._inspection.items:
+            yield from self._item_lines(item)
+        if self._is_waiting:
+            yield from self._dependent_lines()
+
+    def details(self) -> Iterator[Change]:
+        """What an object that is about to be deleted holds."""
+        if not (self._subject and self._deletes) or self._inspection.written:
+            return
+        subject = self._subject
+        held = (
+            (name, value)
+            for name, value in subject.value.children.items()
+            if _is_detail(subject, name, value)
+        )
+        shown = dict(islice(held, MAX_DETAILS))
+        self._reader.load(each for value in shown.values() for each in self._unnamed(value))
+        for name, value in shown.items():
+            currency = currency_of(name, [subject.value.shown, *self._parent_data])
+            text = Truncator(self._old(value, None, currency)).chars(_MAX_DETAIL_CHARS)
+            if text != subject.name:
+                yield Change(label_of(name, value.serializer_field), text)
+
+    # Reading
+
+    @property
+    def _deletes(self) -> bool:
+        return self._is_waiting and self._plan.tool.standard_action == "destroy"
+
+    @property
+    def _updates(self) -> bool:
+        return self._is_waiting and self._method in ("PUT", "PATCH")
+
+    @property
+    def _wanted(self) -> set[str]:
+        """The fields whose present values the card may show."""
+        if self._deletes:
+            return {"*"}
+        steps = [step for item in self._inspection.items for entry in item.entries for step in entry.path]
+        sources = {str(known.source).removesuffix("_id") for _name, known in steps if known is not None}
+        return {str(name) for name, _known in steps} | sources if self._updates else set()
+
+    def _read_path(self) -> None:
+        """The objects that the path names. The last is the subject, unless the call is to a list under it."""
+        path, route = self._plan.tool.path or "", self._plan.tool.route
+        steps = dict(prefixes(path))
+        last = next(reversed(steps), "")
+        is_whole = bool(last) and steps[last] == path.rstrip("/")
+        on_list = self._inspection.is_bulk or self._plan.tool.standard_action in ("create", "list")
+        if last and not on_list and (is_whole or last == lookup_of(route) or route.initkwargs.get("detail")):
+            self._subject_parameter = last
+            self._subject = self._reader.at(steps.pop(last), self._wanted)
+        self._parents = {name: found for name, start in steps.items() if (found := self._reader.at(start))}
+        self._target = self._subject if is_whole else None
+        if path and not (is_whole or on_list) and (self._updates or self._deletes):
+            # Such as /me/, or an object's /settings/.
+            self._target = self._reader.at(path, self._wanted)
+        instance = None if self._inspection.is_bulk else self._inspection.items[0].instance
+        if instance and not self._subject:
+            self._reader.load([instance], self._wanted)
+            self._subject = self._reader.found(instance)
+        if self._plan.tool.standard_action or self._method == "PATCH":
+            self._target = self._target or self._subject
+        if not self._subject_parameter:
+            self._subject = self._subject or self._target
+
+    def _read_items(self) -> None:
+        items = self._inspection.items
+        if self._inspection.is_bulk:
+            self._reader.load((item.instance for item in items if item.instance), self._wanted - {"*"})
+        entries = [(entry, self._held(item, entry)) for item in items for entry in item.entries]
+        new = [each for entry, _held in entries for each in entry.objects if each]
+        self._reader.load([*new, *(each for _entry, held in entries if held for each in self._unnamed(held))])
+
+    def _held(self, item: Item, entry: Entry) -> Value | None:
+        """What an update replaces, if the reader's own GET has it."""
+        target = self._target
+        if self._inspection.is_bulk:
+            target = self._reader.found(item.instance) if item.instance else None
+        value = target.value if target and self._updates and entry.path else None
+        for name, known in entry.path:
+            value = None if value is None or (known and known.read_only) else value.child(name, known)
+        return value
+
+    def _unnamed(self, value: Value) -> list[Model]:
+        return [each for each, shown in _pairs(value) if each and not name_in(shown)]
+
+    @property
+    def _parent_data(self) -> list[Mapping[str, Any]]:
+        return [parent.value.shown for parent in reversed(self._parents.values())]
+
+    # Writing
+
+    def _name(self, found: Readable) -> str:
+        self.covered.append(found.stored_name)
+        return found.name
+
+    def _path_lines(self) -> Iterator[Change]:
+        given = {} if self._plan.tool.declared else self._plan.shown_input.get("params", {})
+        values = self._plan.arguments.parts.params
+        for alias, value in given.items():
+            # The input says `id` for `pk`, and is otherwise as the URL pattern has it.
+            name = alias if alias in values else next((n for n in values if n not in given), alias)
+            parent = self._parents.get(name)
+            if parent and parent.name:
+                kind = parent.instance and capfirst(str(parent.instance._meta.verbose_name))
+                yield Change(kind or label_of(alias), self._name(parent))
+            elif not (name == self._subject_parameter and self._subject and self._subject.name):
+                yield Change(label_of(alias), text_of(value))
+
+    def _item_lines(self, item: Item) -> Iterator[Change]:
+        found = self._reader.found(item.instance) if item.instance and self._inspection.is_bulk else None
+        title = (found and self._name(found)) or item.label
+        if self._inspection.is_bulk and not item.entries and self._inspection.model:
+            yield Change(capfirst(str(self._inspection.model._meta.verbose_name)), title)
+        target = found or self._target or self._subject
+        for entry in item.entries:
+            held, known = self._held(item, entry), entry.serializer_field
+            name = str(entry.path[-1][0]) if entry.path else ""
+            current = [target.value.shown] if target else []
+            old = held and self._old(held, known, currency_of(name, [*current, *self._parent_data]))
+            if not entry.is_heading:
+                sources = [entry.siblings, *current, *self._parent_data, _default_currency(known)]
+                yield Change(joined(title, entry.label), self._new(entry, currency_of(name, sources)), old)
+            elif old is not None:
+                count = _("Items: %(count)d") % {"count": len(entry.value)}
+                yield Change(joined(title, entry.label), count, old)
+
+    def _new(self, entry: Entry, currency: str) -> str:
+        if not entry.objects:
+            return text_of(entry.value, entry.serializer_field, currency)
+        values = entry.value if isinstance(entry.value, list) else [entry.value]
+        pairs = zip(entry.objects, values, strict=True)
+        return ", ".join(self._related_name(each, entry.is_choice) or text_of(value) for each, value in pairs)
+
+    def _old(self, held: Value, written: Any, currency: str) -> str:
+        self.covered.append(held.stored)
+        if holds_hidden(held.shown) and not isinstance(held.shown, Mapping | list):
+            return HIDDEN
+        if not held.objects:
+            return text_of(held.shown, written if written is not None else held.serializer_field, currency)
+        single = getattr(written, "child_relation", written)
+        is_choice = isinstance(single, serializers.RelatedField)
+        return ", ".join(
+            name_in(shown) or self._related_name(each, is_choice) or text_of(shown)
+            for each, shown in _pairs(held)
+        )
+
+    def _related_name(self, instance: Model | None, is_choice: bool) -> str:
+        if instance is None:
+            return ""
+        if found := self._reader.found(instance):
+            return self._name(found)
+        # Where the API has views of a model, they alone say who may read it.
+        has_views = self._reader.addresses.routes_for(type(instance), "")
+        acts_on_unreadable = (self._subject_parameter and not self._subject) or self._inspection.is_bulk
+        if is_choice and self._inspection.lists_choices and not (has_views or acts_on_unreadable):
+            self.covered.append(stored(instance))
+            return self._reader.secrets.name_of(instance)
+        return ""
+
+    def _dependent_lines(self) -> Iterator[Change]:
+        dependents = self._inspection.dependents
+        self._reader.load(dependents.objects)
+        names: dict[type[Model], list[str]] = defaultdict(list)
+        for instance in dependents.objects:
+            if found := self._reader.found(instance):
+                names[type(instance)].append(self._name(found) or f"#{instance.pk}")
+        heading = _("Also deletes") if dependents.is_certain else _("May also delete")
+        for model, found_names in names.items():
+            is_cut = model in dependents.cut and len(found_names) > _MAX_NAMES
+            count = f"{len(found_names)}{'+' * is_cut}"
+            listed = ", ".join([*found_names[:_MAX_NAMES], *["…"] * (len(found_names) > _MAX_NAMES)])
+            kind = capfirst(str(model._meta.verbose_name_plural))
+            yield Change(joined(heading, f"{kind} ({count})"), listed)
+
+
+def plain_lines(value: Any) -> Iterator[Change]:
+    """Input with no view to explain it."""
+    entries = (entry for entry in Walker().entries(value) if not entry.is_heading)
+    for entry in entries:
+        currency = currency_of(str(entry.path[-1][0]), [entry.siblings]) if entry.path else ""
+        yield Change(entry.label, text_of(entry.value, None, currency))
+
+
+def uninspected(plan: Plan) -> Inspection:
+    """For a reader whose request does not reach the tool's view."""
+    return Inspection([Item(list(islice(Walker().entries(body_of(plan)), MAX_LINES + 1)))])
+
+
+def _pairs(value: Value) -> list[tuple[Model | None, Any]]:
+    """Each related object with what the response has for it. The response may leave some of them out."""
+    if not isinstance(value.shown, list):
+        return [(each if value.shown is not None else None, value.shown) for each in value.objects]
+    if len(value.objects) == len(value.shown):
+        return list(zip(value.objects, value.shown, strict=True))
+    return [(None, shown) for shown in value.shown]
+
+
+def _is_detail(subject: Readable, name: str, value: Value) -> bool:
+    """Not keys, links and timestamps, which tell a person nothing and may change by themselves."""
+    known = value.serializer_field
+    if value.shown in (None, "", [], {}) or name in ("id", "pk", "url") or holds_hidden(value.shown):
+        return False
+    column = model_field(subject.instance, getattr(known, "source", name))
+    if column is None or column.auto_created or getattr(column, "primary_key", False):
+        return False
+    is_read_only = known is None or known.read_only
+    return not (isinstance(column, DateTimeField) and is_read_only)
+
+
+def _default_currency(known: Any) -> dict[str, Any]:
+    model = getattr(getattr(getattr(known, "parent", None), "Meta", None), "model", None)
+    names = (f"{getattr(known, 'source', '')}_currency", "currency")
+    return {
+        name: column.default for name in names if (column := model_field(model, name)) and column.concrete
+    }

@@ -1,0 +1,184 @@
+"""Match a call's input with the view's serializer: each value's label, and the objects that it stands for."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db.models import Model
+from django.utils.translation import gettext as _
+from rest_framework import serializers
+from rest_framework.fields import Field
+
+from kizuna_tools.calls.arguments.files import is_upload
+from kizuna_tools.calls.previews.formats import joined, label_of, name_in
+from kizuna_tools.calls.previews.objects import model_field
+from kizuna_tools.calls.previews.reading import rolled_back
+from kizuna_tools.calls.redaction import holds_hidden
+
+MAX_LOOKUPS = 1000
+
+_KEYS = ("id", "pk")
+_DRF_LOOKUPS = (
+    serializers.PrimaryKeyRelatedField.to_internal_value,
+    serializers.SlugRelatedField.to_internal_value,
+    serializers.HyperlinkedRelatedField.to_internal_value,
+)
+
+Path = tuple[tuple[Any, Field | None], ...]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One value of the input."""
+
+    label: str
+    value: Any
+    path: Path = ()
+    """The names and fields that lead to it."""
+    siblings: Mapping[str, Any] = field(default_factory=dict)
+    objects: tuple[Model | None, ...] = ()
+    """For a relation, the object that each item stands for."""
+    is_choice: bool = False
+    """Whether the field itself found them, among the objects that it offers to this reader."""
+    is_heading: bool = False
+    """Whether it is a list whose items have entries of their own."""
+
+    @property
+    def serializer_field(self) -> Field | None:
+        return self.path[-1][1] if self.path else None
+
+
+class Walker:
+    """With a serializer, use it inside the reader's request, since relations look at that."""
+
+    def __init__(self, undeclared: Any = (), *, validates: bool = False, model: Any = None) -> None:
+        """Without `validates`, no validation code of the project's own is run. `model` is the view's."""
+        self._undeclared, self._validates, self._model = undeclared, validates, model
+        self._lookups = 0
+
+    def entries(
+        self, value: Any, known: Any = None, label: str = "", path: Path = (), siblings: Any = None
+    ) -> Iterator[Entry]:
+        siblings = siblings or {}
+        objects, is_choice = self._objects(value, known, path)
+        if is_upload(value) or (value and isinstance(known, serializers.FileField)):
+            yield Entry(label or _("Value"), name_in(value) or _("A file"), path)
+        elif objects:
+            yield Entry(label, value, path, siblings, objects, is_choice)
+        elif isinstance(value, Mapping) and (value or not label):
+            for name, item in value.items():
+                child = _field_named(known, name)
+                here = (*path, (getattr(child, "field_name", None) or name, child))
+                yield from self.entries(item, child, joined(label, self._label(name, here)), here, value)
+        elif isinstance(value, list) and any(isinstance(item, Mapping | list) for item in value):
+            yield Entry(label, value, path, is_heading=True)
+            child = getattr(known, "child", known)
+            for number, item in enumerate(value, 1):
+                yield from self.entries(item, child, joined(label, str(number)), (*path, (number, child)))
+        else:
+            yield Entry(label or _("Value"), value, path, siblings)
+
+    def _label(self, name: str, path: Path) -> str:
+        known = path[-1][1]
+        label = label_of(name, known if known is not None and known.field_name else None)
+        if ".".join(str(step) for step, _known in path if not isinstance(step, int)) in self._undeclared:
+            return _("%(label)s (undeclared)") % {"label": label}
+        if known is not None and known.read_only and name not in _KEYS:
+            return _("%(label)s (read-only)") % {"label": label}
+        return label
+
+    def _objects(self, value: Any, known: Any, path: Path) -> tuple[tuple[Model | None, ...], bool]:
+        items = value if isinstance(value, list) else [value]
+        # An object with several keys may change what it points at, so each of them has to be shown.
+        if not path or holds_hidden(value) or any(isinstance(i, Mapping) and len(i) != 1 for i in items):
+            return (), False
+        single = getattr(known, "child_relation", None) or getattr(known, "child", known)
+        model = self._related_model(known, single, path)
+        if self._finds_objects(single, model):
+            found = tuple(self._look_up(single.to_internal_value, item) for item in items)
+            if any(found):
+                return found, True
+        if model is None or isinstance(single, serializers.RelatedField):
+            return (), False
+        found = tuple(self._look_up(lambda item: _with_key(model, item), item) for item in items)
+        return found if any(found) else (), False
+
+    def _related_model(self, known: Any, single: Any, path: Path) -> Any:
+        name = str(path[-1][0])
+        if model := _model_of(single):
+            return model
+        holder = _model_of(getattr(known, "parent", None) or (path[-2][1] if len(path) > 1 else None))
+        if holder and name in _KEYS and len(path) > 1:
+            return holder
+        source = str(getattr(known, "source", None) or name)
+        columns = (
+            model_field(holder or self._model, each) for each in (source, re.sub("_ids$", "s", source))
+        )
+        related = next((column.related_model for column in columns if column), None)
+        own = self._model and len(path) == 1 and name in ("ids", "pks", f"{self._model._meta.model_name}_ids")
+        return self._model if own else related
+
+    def _finds_objects(self, single: Any, model: Any) -> bool:
+        if single is None or single.read_only:
+            return False
+        convert = type(single).to_internal_value
+        is_own = not convert.__module__.startswith("rest_framework.")
+        relates = model is not None or isinstance(single, serializers.RelatedField)
+        return convert in _DRF_LOOKUPS or (is_own and relates and self._validates)
+
+    def _look_up(self, find: Any, item: Any) -> Model | None:
+        self._lookups += 1
+        if item in (None, "") or self._lookups > MAX_LOOKUPS:
+            return None
+        # Whatever is wrong with the value is for the view to say.
+        with suppress(Exception), rolled_back():
+            found = find(item)
+            return found if isinstance(found, Model) and found.pk is not None else None
+        return None
+
+
+def objects_listed(items: list[Any], view: Any) -> tuple[str, list[Model | None]]:
+    """For a bulk call: the key by which its items name the view's objects, and the object of each."""
+    queryset = view.get_queryset()
+    names = (getattr(view, "lookup_field", "pk"), *_KEYS)
+    first = items[0]
+    key = next((name for name in names if not isinstance(first, Mapping) or name in first), "")
+    column = queryset.model._meta.pk if key in _KEYS else model_field(queryset.model, key)
+    if column is None:
+        return "", []
+
+    def value_of(item: Any) -> Any:
+        with suppress(ValidationError):
+            return column.to_python(item.get(key) if isinstance(item, Mapping) else item)
+
+    values = [value_of(item) for item in items[:MAX_LOOKUPS]]
+    matches = queryset.filter(**{f"{column.name}__in": values}).prefetch_related(None)
+    found = {column.value_from_object(instance): instance for instance in matches}
+    return key, [found.get(value) for value in values]
+
+
+def _with_key(model: type[Model], item: Any) -> Model | None:
+    if isinstance(item, Mapping):
+        item = next((item[key] for key in _KEYS if key in item), None)
+    return None if item is None else model._base_manager.filter(pk=item).first()
+
+
+def _model_of(serializer: Any) -> Any:
+    return getattr(getattr(serializer, "Meta", None), "model", None)
+
+
+def _field_named(known: Any, name: str) -> Field | None:
+    """A parser may respell names, say from camel case, before the serializer sees them."""
+    if isinstance(known, serializers.DictField):
+        return known.child
+    fields: Mapping[str, Field] = known.fields if isinstance(known, serializers.Serializer) else {}
+    if name in fields:
+        return fields[name]
+    return next((each for key, each in fields.items() if _letters(key) == _letters(name)), None)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
