@@ -4,6 +4,8 @@ from django.apps import AppConfig
 from django.core import checks
 from django.utils.translation import gettext_lazy as _
 
+from kizuna_tools import threads
+
 
 class KizunaToolsConfig(AppConfig):
     name = "kizuna_tools"
@@ -11,6 +13,7 @@ class KizunaToolsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        threads.setup()
         checks.register(_check_project, self.name)
         checks.register(_check_deployment, self.name, deploy=True)
 
