@@ -3,8 +3,9 @@
 The view judges values. Only what it would get wrong without a word is refused here.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from kizuna_tools.calls.arguments import limits, parameters
 from kizuna_tools.calls.arguments.bodies import clean_body
@@ -23,6 +24,32 @@ class Arguments:
     input: dict[str, Any]
     """In the model's own shape and aliases. Preparing it again gives the same."""
     parts: Parts
+    undeclared: tuple[str, ...] = ()
+    """Names that are sent though the view was not seen to read them, as in `body.lines[0].note`."""
+    read_only: tuple[str, ...] = ()
+    """Names that are sent though their fields are read-only, so that DRF ignores them."""
+    pinned: Mapping[str, Any] = field(default_factory=dict)
+    """The path parameters that the toolset set, which an edit cannot change."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "input": self.input,
+            "parts": self.parts.to_json(),
+            "undeclared": list(self.undeclared),
+            "read_only": list(self.read_only),
+            "pinned": dict(self.pinned),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        # 0.1.0 stored only the first two.
+        return cls(
+            input=data["input"],
+            parts=Parts.from_json(data["parts"]),
+            undeclared=tuple(data.get("undeclared", ())),
+            read_only=tuple(data.get("read_only", ())),
+            pinned=data.get("pinned", {}),
+        )
 
 
 def prepare(tool: Tool, input: Any, request: Any) -> Arguments:
