@@ -1,7 +1,7 @@
 """Tell whoever is listening that some rows have changed.
 
-A ring carries no data and may be lost, so a listener reads the rows itself, and reads them again
-after a time-out while it expects a change. With a channel layer that spans processes, rings do too.
+A notification carries no data and may be lost, so a listener reads the rows itself, and reads them again
+after a time-out while it expects a change. A channel layer that spans processes carries notifications too.
 """
 
 import asyncio
@@ -10,11 +10,14 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import Context
 from functools import cache
 from typing import Any
 from uuid import uuid4
 
 from django.conf import settings
+
+from kizuna_tools import threads
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -26,38 +29,44 @@ _lock = threading.Lock()
 
 
 class Subscription:
-    """One listener's end. A ring that comes between two waits ends the next one."""
+    """One listener's end. A notification that comes between two waits ends the next one."""
 
     def __init__(self) -> None:
-        self._rung = threading.Event()
-        self._waiter: tuple[asyncio.AbstractEventLoop, asyncio.Event, int] | None = None
+        self._notified = threading.Event()
+        self._waiter: asyncio.Future[None] | None = None
 
     def notify(self) -> None:
-        self._rung.set()
+        self._notified.set()
         if (waiter := self._waiter) is None:
             return
-        loop, woken, thread = waiter
-        if thread == threading.get_ident():
-            woken.set()  # Waking a loop from outside costs a system call, and with it the GIL.
+        if (loop := waiter.get_loop()) is asyncio._get_running_loop():
+            _wake(waiter)  # Waking a loop from outside costs a system call, and with it the GIL.
             return
         with suppress(RuntimeError):  # its loop has closed
-            loop.call_soon_threadsafe(woken.set)
+            loop.call_soon_threadsafe(_wake, waiter)
 
     def wait(self, timeout: float | None) -> bool:
-        if rung := self._rung.wait(timeout):
-            self._rung.clear()
-        return rung
+        if notified := self._notified.wait(timeout):
+            self._notified.clear()
+        return notified
 
     async def await_notification(self, timeout: float | None) -> bool:
-        self._waiter = (asyncio.get_running_loop(), woken := asyncio.Event(), threading.get_ident())
+        loop = asyncio.get_running_loop()
+        self._waiter = waiter = loop.create_future()
+        timer = None if timeout is None else loop.call_later(timeout, _wake, waiter)
         try:
-            if not self._rung.is_set():
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(timeout):
-                        await woken.wait()
+            if not self._notified.is_set():
+                await waiter
         finally:
             self._waiter = None
+            if timer:
+                timer.cancel()
         return self.wait(0)
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
 
 
 @contextmanager
@@ -87,7 +96,7 @@ def notify_remote(topics: Iterable[str]) -> None:
 
 
 def notify_local(topics: Iterable[str]) -> None:
-    """Ring in this process only."""
+    """Notify in this process only."""
     with _lock:
         subscriptions = [subscription for topic in topics for subscription in _subscriptions.get(topic, ())]
     for subscription in subscriptions:
@@ -108,15 +117,14 @@ def _relay_of_process(pid: int) -> "_Relay":
 
 
 class _Relay:
-    """Carries rings between processes, on one thread with a channel layer of its own."""
+    """Carries notifications between processes, with a channel layer of its own."""
 
     def __init__(self) -> None:
         self._sender = uuid4().hex
         self._unsent: set[str] = set()
         self._due = Subscription()
-        threading.Thread(
-            target=asyncio.run, args=[self._run()], name="kizuna-notifications", daemon=True
-        ).start()
+        # Not on the server's loop, which a worker or a command does not have.
+        self._task = Context().run(asyncio.run_coroutine_threadsafe, self._run(), threads.background_loop())
 
     def send(self, topics: Iterable[str]) -> None:
         with _lock:
@@ -131,9 +139,11 @@ class _Relay:
                 layer = channel_layers.make_backend("default")
                 # channels-redis blocks for five seconds, which is just when redis-py gives up on a read.
                 layer.brpop_timeout = 2
+                # So that a process that dies leaves the group soon, and not after a day.
+                layer.group_expiry = 3 * _REJOIN_SECONDS
                 channel = await layer.new_channel()
                 await layer.group_add(_GROUP, channel)
-                # Rings may have been missed while this process was out of the group.
+                # Notifications may have been missed while this process was out of the group.
                 notify_local(list(_subscriptions))
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(self._receive(layer, channel))
@@ -155,7 +165,7 @@ class _Relay:
                 topics = list(self._unsent)
                 self._unsent.clear()
             if topics:
-                await layer.group_send(_GROUP, {"type": "ring", "sender": self._sender, "topics": topics})
+                await layer.group_send(_GROUP, {"type": "notify", "sender": self._sender, "topics": topics})
             await self._due.await_notification(None)
 
     async def _stay_joined(self, layer: Any, channel: str) -> None:

@@ -8,8 +8,6 @@ from concurrent.futures import Future
 from contextlib import aclosing, closing
 from functools import partial
 
-from asgiref.sync import sync_to_async
-
 from kizuna_tools import notifications, threads
 from kizuna_tools.calls.progress import Emit
 from kizuna_tools.values.calls import Result, State
@@ -80,7 +78,7 @@ class Run:
 
     async def aevents(self, patience: float | None = None) -> AsyncGenerator[Event | None, None]:
         if self._first is None:
-            await sync_to_async(self.begin)()
+            await threads.on_sync_thread(self.begin)
         with closing(self._steps(patience)) as steps:
             for step in steps:
                 if isinstance(step, tuple):

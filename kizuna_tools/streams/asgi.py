@@ -2,6 +2,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kizuna_tools.extras import require
+from kizuna_tools.streams.backpressure import with_backpressure
 
 Application = Callable[[Any, Any, Any], Awaitable[None]]
 
@@ -16,7 +17,7 @@ def with_tool_streams(application: Application) -> Application:
 
     async def route(scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "websocket":
-            return await application(scope, receive, send)
+            return await application(scope, receive, with_backpressure(send))
         if has_sockets:
             try:
                 return await application(scope, receive, send)

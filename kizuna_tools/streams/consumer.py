@@ -1,26 +1,31 @@
 """The one consumer: many streams on one socket, each through its own view's checks."""
 
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any
 
-from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from channels.generic.websocket import AsyncWebsocketConsumer
-from django.utils.translation import gettext as _
 
 from kizuna_tools import threads
-from kizuna_tools.calls import records
 from kizuna_tools.conf import conf
+from kizuna_tools.streams import limits
 from kizuna_tools.streams.asks import Ask, StreamId, read_frame
+from kizuna_tools.streams.backpressure import with_backpressure
 from kizuna_tools.streams.checking import Frame, Framer
 from kizuna_tools.streams.handshake import caller_of
 from kizuna_tools.streams.pushes import Listener, Pusher
 from kizuna_tools.streams.responses import EventStreamResponse
-from kizuna_tools.values.caller import credential_keys
+from kizuna_tools.values.caller import Caller, credential_keys
 from kizuna_tools.values.events import Event
 from kizuna_tools.values.problems import Refusal
 
 MAX_STREAMS_PER_SOCKET = 32
+
+_STALL_SECONDS = 10
+_SLOWEST_BYTES_PER_SECOND = 100_000
+_TOO_SLOW = 4008
+"""The close code for a client that has stopped reading."""
 
 
 class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
@@ -34,8 +39,15 @@ class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         self._streams: dict[StreamId | None, asyncio.Task[None]] = {}
         self._pushes = Framer({})
         self._pusher = Pusher(self._push)
+        self._last_size = 0
+        threads.watch_signals()
         try:
-            await super().__call__(scope, receive, send)
+            async with asyncio.timeout(None) as self._lifetime:
+                await super().__call__(scope, receive, with_backpressure(send))
+        except TimeoutError:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self.close(_TOO_SLOW)
         finally:
             self._pusher.stop()
             for task in list(self._streams.values()):
@@ -52,7 +64,7 @@ class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         self._caller = caller
         await self.accept()
         if not credential_keys().isdisjoint(caller.meta):
-            self._streams[None] = asyncio.create_task(self._greet(Listener(caller)))
+            self._streams[None] = asyncio.create_task(self._greet(caller))
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         stream = None
@@ -76,11 +88,11 @@ class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         if len(self._streams.keys() - {None}) >= MAX_STREAMS_PER_SOCKET:
             raise Refusal(429, f"A socket carries at most {MAX_STREAMS_PER_SOCKET} streams at once.")
         if ToolStreamConsumer._opening >= conf.MAX_STREAMS:
-            raise Refusal(503, _("The server is busy. Try again in a moment."))
+            raise limits.busy()
 
-    async def _greet(self, listener: Listener) -> None:
-        if (person := await threads.off_loop(listener.person)) is not None:
-            self._pusher.watch(listener, person)
+    async def _greet(self, caller: Caller) -> None:
+        if listener := await threads.off_loop(partial(Listener.signed_in, caller)):
+            self._pusher.watch(listener)
 
     async def _serve(self, stream: StreamId, ask: Ask) -> None:
         try:
@@ -92,7 +104,7 @@ class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
             if isinstance(opened, Event):
                 await self._send(stream, Framer({}).frame(opened), own=True)
             else:
-                await self._relay(stream, ask, opened)
+                await self._relay(stream, opened)
         finally:
             if self._streams.get(stream) is asyncio.current_task():
                 del self._streams[stream]
@@ -105,21 +117,14 @@ class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         finally:
             ToolStreamConsumer._opening -= 1
 
-    async def _relay(self, stream: StreamId, ask: Ask, response: EventStreamResponse) -> None:
-        request = response.view.request
-        if (user := records.storable(request.user)) and request.successful_authenticator:
-            self._pusher.watch(Listener(ask.caller, [type(request.successful_authenticator)]), user.pk)
-        # As for an HTTP request, an async stream's own sync work gets a thread that is not shared.
-        async with ThreadSensitiveContext():
-            try:
-                async with aclosing(response.feed.abatches(None)) as batches:
-                    async for batch in batches:
-                        for frame in batch:
-                            self._pusher.sent(stream, frame.event)
-                            await self._send(stream, frame, own=True)
-            finally:
-                if response.feed.is_async:
-                    await sync_to_async(threads.release_connections)()
+    async def _relay(self, stream: StreamId, response: EventStreamResponse) -> None:
+        if response.listener:
+            self._pusher.watch(response.listener)
+        async with aclosing(response.feed.abatches(None)) as batches:
+            async for batch in batches:
+                for frame in batch:
+                    self._pusher.sent(stream, frame.event)
+                    await self._send(stream, frame, own=True)
 
     async def _push(self, event: Event) -> None:
         await self._send(None, self._pushes.frame(event))
@@ -128,4 +133,16 @@ class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         if own and frame.is_last:
             # The client may use the number again as soon as it has read this.
             self._streams.pop(stream, None)
-        await self.send(frame.as_socket_text(stream))
+        text = frame.as_socket_text(stream)
+        # The wait is for the client to read what went before.
+        patience = _STALL_SECONDS + self._last_size / _SLOWEST_BYTES_PER_SECOND
+        alarm = asyncio.get_running_loop().call_later(patience, self._give_up)
+        try:
+            await self.send(text)
+        finally:
+            alarm.cancel()
+        self._last_size = len(text)
+
+    def _give_up(self) -> None:
+        with suppress(RuntimeError):  # another of its streams gave up first
+            self._lifetime.reschedule(0)

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from django.db.models import Q
 from django.utils import timezone
@@ -19,6 +19,7 @@ from kizuna_tools.calls import records, states
 from kizuna_tools.models import ToolCall
 from kizuna_tools.targets.routes import Parts, Route
 from kizuna_tools.targets.view import send
+from kizuna_tools.tenants import visible_to
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import OPEN_STATES, State
 from kizuna_tools.values.events import TOOL_EVENTS, Event, event_for
@@ -32,25 +33,49 @@ _OVERLAP = timedelta(seconds=30)
 _MAX_ROWS = 500
 
 
-class _SignedIn(BaseAPIView):
-    def get(self, request: Request) -> Response:
-        return Response(status=204)
-
-
 @dataclass(frozen=True)
 class Listener:
-    """Credentials, and the classes that read them."""
+    """A person in a tenant. Two listeners are equal if they hear of the same calls."""
 
-    caller: Caller
-    authentication_classes: Sequence[type] | None = None
+    person: Any
+    """The primary key of their account."""
+    visible: Q
+    database: Hashable
+    caller: Caller = field(compare=False)
+    authentication_class: type = field(compare=False)
+    state: threads.RequestState = field(compare=False)
 
-    def person(self) -> Any:
-        """The primary key of whoever these credentials authenticate now."""
-        classes = self.authentication_classes
-        initkwargs = {} if classes is None else {"authentication_classes": classes}
-        reply = send(Route(_SignedIn.as_view(**initkwargs), _SignedIn, "GET"), Parts(), self.caller, None)
-        user = records.storable(reply.user)
-        return user.pk if user and reply.status == 204 else None
+    @classmethod
+    def of(cls, request: Request) -> Self | None:
+        if not (request.successful_authenticator and (user := records.storable(request.user))):
+            return None
+        return cls(
+            user.pk,
+            visible_to(request),
+            threads.database_key(ToolCall),
+            Caller.of(request),
+            type(request.successful_authenticator),
+            threads.RequestState(),
+        )
+
+    @staticmethod
+    def signed_in(caller: Caller, **initkwargs: Any) -> "Listener | None":
+        """Whoever these credentials authenticate now."""
+        found: list[Listener | None] = []
+        view = _SignedIn.as_view(found=found, **initkwargs)
+        send(Route(view, _SignedIn, "GET"), Parts(), caller, None)
+        return next(iter(found), None)
+
+    def is_current(self) -> bool:
+        return self == self.signed_in(self.caller, authentication_classes=[self.authentication_class])
+
+
+class _SignedIn(BaseAPIView):
+    found: Any = None
+
+    def get(self, request: Request) -> Response:
+        self.found.append(Listener.of(request))
+        return Response(status=204)
 
 
 class Pusher:
@@ -60,16 +85,16 @@ class Pusher:
         self._push = push
         self._since = timezone.now()
         self._task: asyncio.Task[None] | None = None
-        self._person: Any = None
+        self._listener: Listener | None = None
         self._subscription: notifications.Subscription | None = None
         self._told: dict[str, Event] = {}
         self._carried: dict[tuple[Any, str, str], str] = {}
 
-    def watch(self, listener: Listener, person: Any) -> None:
-        self._listener = listener
-        if person != self._person or self._task is None or self._task.done():
+    def watch(self, listener: Listener) -> None:
+        earlier, self._listener = self._listener, listener
+        if listener != earlier or self._task is None or self._task.done():
             self.stop()
-            self._person, self._task = person, asyncio.create_task(self._watch(person))
+            self._task = asyncio.create_task(self._watch(listener))
 
     def stop(self) -> None:
         if self._task:
@@ -89,16 +114,17 @@ class Pusher:
         if self._subscription and len(self._carried) < before:
             self._subscription.notify()
 
-    async def _watch(self, person: Any) -> None:
-        with notifications.subscribe(f"person:{person}") as self._subscription:
+    async def _watch(self, listener: Listener) -> None:
+        with notifications.subscribe(f"person:{listener.person}") as self._subscription:
             opened = since = self._since
             while True:
-                # Gathers a burst of rings, and lets a stream of this socket tell its own news first.
+                # Gathers a burst of notifications, and lets a stream of this socket tell its own news first.
                 await asyncio.sleep(_GATHER_SECONDS)
                 try:
                     now = timezone.now()
-                    rows = await threads.off_loop(partial(_changed, person, since - _OVERLAP))
-                    if not await self._tell(rows, person, opened):
+                    read = partial(_changed, listener, since - _OVERLAP)
+                    rows = await threads.off_loop(read, state=listener.state)
+                    if not await self._tell(rows, opened):
                         return
                     since, patience = now, _patience(rows)
                 except Exception:
@@ -107,11 +133,12 @@ class Pusher:
                 rows = []
                 await self._subscription.await_notification(patience)
 
-    async def _tell(self, rows: list[ToolCall], person: Any, opened: datetime) -> bool:
+    async def _tell(self, rows: list[ToolCall], opened: datetime) -> bool:
         """False once the credentials no longer stand for this person."""
         events = {str(row.pk): _event(row) for row in rows}
         old = {str(row.pk) for row in rows if row.updated_at < opened}
-        if self._news(events, old) and await threads.off_loop(self._listener.person) != person:
+        assert self._listener
+        if self._news(events, old) and not await threads.off_loop(self._listener.is_current):
             return False
         for record_id in self._news(events, old):
             self._told[record_id] = events[record_id]
@@ -125,8 +152,10 @@ class Pusher:
         return [id for id, event in events.items() if id not in quiet and self._told.get(id) != event]
 
 
-def _changed(person: Any, since: datetime) -> list[ToolCall]:
+def _changed(listener: Listener, since: datetime) -> list[ToolCall]:
+    person = listener.person
     rows = ToolCall.objects.latest_state().filter(
+        listener.visible,
         Q(user=person, updated_at__gte=since) | Q(user=person, state__in=OPEN_STATES),
         Q(gated=True) | Q(background=True) | Q(card__isnull=False) | ~Q(handler=""),
     )
@@ -134,7 +163,7 @@ def _changed(person: Any, since: datetime) -> list[ToolCall]:
 
 
 def _patience(rows: list[ToolCall]) -> float | None:
-    """Rings can be lost, and nothing rings for a deadline."""
+    """Notifications can be lost, and a deadline sends none."""
     now = timezone.now()
     waits = [
         min((row.expires_at - now).total_seconds(), _POLL_SECONDS["waiting" if row.waiting else "running"])

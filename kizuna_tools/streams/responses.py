@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
-from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.http import StreamingHttpResponse
@@ -11,6 +10,7 @@ from kizuna_tools import threads
 from kizuna_tools.conf import conf
 from kizuna_tools.streams.checking import Frame
 from kizuna_tools.streams.feeds import Feed
+from kizuna_tools.streams.pushes import Listener
 
 _HEARTBEAT = ": heartbeat\n\n"
 _HEADERS = {
@@ -22,12 +22,12 @@ _HEADERS = {
 
 
 class EventStreamResponse(StreamingHttpResponse):
-    """The socket's consumer reads `feed` instead of the content."""
+    """The socket's consumer reads `feed` instead of the content, and pushes to `listener`."""
 
-    def __init__(self, feed: Feed, view: Any, *, asgi: bool) -> None:
+    def __init__(self, feed: Feed, listener: Listener | None, *, asgi: bool) -> None:
         chunks = _achunks(feed) if asgi else _chunks(feed)
         super().__init__(chunks, content_type="text/event-stream", headers=_HEADERS)
-        self.feed, self.view = feed, view
+        self.feed, self.listener = feed, listener
         self._resource_closers.append(feed.close)  # type: ignore[attr-defined]
 
 

@@ -1,10 +1,7 @@
-import threading
 from collections.abc import Mapping
 from typing import Any
-from weakref import WeakSet
 
 from django.core.handlers.asgi import ASGIRequest
-from django.utils.translation import gettext as _
 from rest_framework.parsers import FormParser, MultiPartParser
 from rest_framework.request import Request
 from rest_framework.serializers import BaseSerializer
@@ -12,16 +9,13 @@ from rest_framework.views import APIView
 
 from kizuna_tools.api.base import BaseAPIView, BoundedJSONParser
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
-from kizuna_tools.conf import conf
+from kizuna_tools.streams import limits
 from kizuna_tools.streams.checking import Framer
 from kizuna_tools.streams.feeds import Events, Feed
 from kizuna_tools.streams.openapi import StreamSchema
+from kizuna_tools.streams.pushes import Listener
 from kizuna_tools.streams.responses import EventStreamResponse
 from kizuna_tools.values.context import EntryPoint
-from kizuna_tools.values.problems import Refusal
-
-_feeds: WeakSet[Feed] = WeakSet()
-_feeds_lock = threading.Lock()
 
 
 class ToolStreamView(BaseAPIView):
@@ -61,14 +55,12 @@ class ToolStreamView(BaseAPIView):
     def respond(self, data: Any) -> EventStreamResponse:
         """The response that streams `stream(data, tools)`."""
         tools = self.get_toolset().bind(self.request, door=self.door, thread_id=self.get_thread_id(data))
-        with _feeds_lock:
-            if len(_feeds) >= conf.MAX_STREAMS and sum(feed.is_open for feed in _feeds) >= conf.MAX_STREAMS:
-                raise Refusal(503, _("The server is busy. Try again in a moment."))
-        feed = Feed(self.stream(data, tools), Framer(self.events, type(self).__name__), tools.hung_up)
-        if not self._only_listens(feed):
-            with _feeds_lock:
-                _feeds.add(feed)
-        return EventStreamResponse(feed, self, asgi=isinstance(self.request._request, ASGIRequest))
+        with limits.admitted(self.request, tools.hung_up):
+            feed = Feed(self.stream(data, tools), Framer(self.events, type(self).__name__), tools.hung_up)
+        if self._only_listens(feed):
+            limits.release(tools.hung_up)
+        listener = Listener.of(self.request) if hasattr(self.request, "_kizuna_socket") else None
+        return EventStreamResponse(feed, listener, asgi=isinstance(self.request._request, ASGIRequest))
 
     def _only_listens(self, feed: Feed) -> bool:
         """Such a stream holds no thread, so an idle chat does not count as load."""

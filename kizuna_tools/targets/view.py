@@ -25,6 +25,7 @@ from kizuna_tools.values.problems import Refusal
 from kizuna_tools.values.targets import Reply
 
 Accepts = Callable[[Callable[..., Any]], bool]
+Prepare = Callable[[HttpRequest], None]
 
 
 @dataclass
@@ -104,13 +105,17 @@ def send(
     context: ToolContext | None,
     *,
     callback: Callable[..., Any] | None = None,
+    prepare: Prepare | None = None,
 ) -> Reply:
-    """Make the caller's request to a route. `callback` serves it in place of the route's own function."""
+    """Make the caller's request to a route.
+
+    `callback` serves it in place of the route's own function. `prepare` sees it before the middleware does.
+    """
     unrouted = not route.patterns
     aim = _Aim(
         lambda view: view is route.callback, callback or (route.callback if unrouted else None), unrouted
     )
-    return threads.isolated(partial(_send, route, aim, parts, caller, context))
+    return threads.isolated(partial(_send, route, aim, parts, caller, context, prepare))
 
 
 def state_of(caller: Caller) -> threads.RequestState:
@@ -126,7 +131,14 @@ def state_of(caller: Caller) -> threads.RequestState:
     return cast(threads.RequestState, states[0])
 
 
-def _send(route: Route, aim: _Aim, parts: Parts, caller: Caller, context: ToolContext | None) -> Reply:
+def _send(
+    route: Route,
+    aim: _Aim,
+    parts: Parts,
+    caller: Caller,
+    context: ToolContext | None,
+    prepare: Prepare | None,
+) -> Reply:
     if caller.language and caller.language != translation.get_language():
         translation.activate(caller.language)
     path = caller.path if aim.unrouted else route.path(parts.params)
@@ -136,6 +148,8 @@ def _send(route: Route, aim: _Aim, parts: Parts, caller: Caller, context: ToolCo
         request.META["HTTP_CONTENT_DISPOSITION"] = parts.disposition
     request._kizuna_context = context
     current_context.set(context)
+    if prepare:
+        prepare(request)
     with nullcontext() if route.is_safe or aim.callback else _queueing_for_sqlite():
         response = _respond(request, aim)
     if aim.missed:

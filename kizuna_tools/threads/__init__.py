@@ -7,19 +7,29 @@ from kizuna_tools.threads.database import (
     outside_transaction,
     release_connections,
 )
-from kizuna_tools.threads.loop import start
-from kizuna_tools.threads.pool import holds_worker, isolated, off_loop, spawn, submit
+from kizuna_tools.threads.loop import background_loop, start
+from kizuna_tools.threads.pool import (
+    holds_worker,
+    isolated,
+    off_loop,
+    on_sync_thread,
+    own_thread,
+    spawn,
+    submit,
+)
 from kizuna_tools.threads.shutdown import (
     delaying_shutdown,
     is_stopping,
     setup,
     shutdown_started,
+    watch_signals,
     work_drained,
 )
 from kizuna_tools.threads.state import RequestState, like_a_request
 
 __all__ = [
     "RequestState",
+    "background_loop",
     "database_key",
     "delaying_shutdown",
     "holds_worker",
@@ -29,12 +39,15 @@ __all__ = [
     "isolated",
     "like_a_request",
     "off_loop",
+    "on_sync_thread",
     "outside_transaction",
+    "own_thread",
     "release_connections",
     "setup",
     "shutdown_started",
     "spawn",
     "start",
     "submit",
+    "watch_signals",
     "work_drained",
 ]

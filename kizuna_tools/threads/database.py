@@ -1,5 +1,6 @@
 """What a thread's database connections hold: a transaction, and perhaps a tenant's schema."""
 
+import asyncio
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -17,6 +18,8 @@ def in_transaction() -> bool:
 
 def is_pinned() -> bool:
     """Whether work must stay on this thread, since no other could share its rows, as in a `TestCase`."""
+    if asyncio._get_running_loop() is not None:
+        return in_transaction()
     default: Any = connections[DEFAULT_DB_ALIAS]
     return in_transaction() or (default.vendor == "sqlite" and bool(default.is_in_memory_db()))
 
@@ -24,7 +27,9 @@ def is_pinned() -> bool:
 def release_connections() -> None:
     """Give back this thread's database connections before a wait. The next query opens a new one."""
     if not in_transaction():
-        connections.close_all()
+        for connection in connections.all(initialized_only=True):
+            if connection.connection is not None:
+                connection.close()
 
 
 @contextmanager

@@ -3,13 +3,14 @@
 import asyncio
 import math
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import Any, TypeVar
 
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
 from django.core.handlers.base import BaseHandler
 from django.db import DEFAULT_DB_ALIAS, connections
 
@@ -109,6 +110,45 @@ def spawn(
     thread = threading.Thread(target=Context().run, args=[run], name=name, daemon=True)
     thread.start()
     return thread
+
+
+class _OwnThread(ThreadPoolExecutor):
+    def __init__(self, state: RequestState) -> None:
+        super().__init__(1, "kizuna-stream", self._begin, (state,))
+        self.has_started = False
+
+    def _begin(self, state: RequestState) -> None:
+        self.has_started = True
+        database.enter_schemas(state.schemas)
+
+
+@contextmanager
+def own_thread(state: RequestState) -> Iterator[None]:
+    """Give this task's `sync_to_async` calls one thread, in the tenant, as Django gives a request's.
+
+    The thread starts at the first of them. A task that is part of a request keeps that request's.
+    """
+    if SyncToAsync.thread_sensitive_context.get(None):
+        yield
+        return
+    context, executor = ThreadSensitiveContext(), _OwnThread(state)
+    SyncToAsync.context_to_thread_executor[context] = executor
+    SyncToAsync.thread_sensitive_context.set(context)
+    try:
+        yield
+    finally:
+        if executor.has_started:
+            executor.submit(connections.close_all)
+        executor.shutdown(wait=False)
+
+
+async def on_sync_thread(work: Callable[[], T]) -> T:
+    """Call brief `work` on the thread that holds this task's database connections, if it has one yet."""
+    context = SyncToAsync.thread_sensitive_context.get(None)
+    executor = SyncToAsync.context_to_thread_executor.get(context) if context else None
+    if isinstance(executor, _OwnThread) and not executor.has_started:
+        return work()
+    return await sync_to_async(work)()
 
 
 def isolated(serve: Callable[[], T]) -> T:

@@ -33,6 +33,8 @@ class Reply:
     """Whom the view authenticated, if anyone."""
     headers: Mapping[str, str] = field(default_factory=dict)
     """The headers of the response that the model reads, such as `Link`."""
+    undeclared: tuple[str, ...] = ()
+    """Names in the input that were sent, though the view was not seen to read them."""
 
 
 @dataclass(frozen=True)
