@@ -55,13 +55,14 @@ def result_of(plan: Plan, reply: Reply, **extras: Any) -> Result:
     rich = _rich(plan.tool, reply) if state is State.DONE else None
     if state is State.DONE and not reply.rich and not plan.card and conf.VALIDATE_OUTPUT:
         _log_strays(plan.tool, reply.body)
+    # A declared tool's input is all its own.
+    fields = () if plan.tool.declared else plan.arguments.input.get("fields", ())
     if state is State.ACTION_REQUIRED:
         text = content.WHILE_OPEN[state]
     elif rich:
-        text = content.of_rich(plan.tool, rich.content, **extras)
+        text = content.of_rich(plan.tool, rich.content, fields, **extras, **_notes(plan, reply))
     else:
-        warning = {"warning": content.UNKNOWN} if state is State.UNKNOWN else {}
-        text = content.of_body(plan.tool, reply.status, reply.body, **extras, **warning)
+        text = content.of_body(plan.tool, reply.status, reply.body, fields, **extras, **_notes(plan, reply))
     return Result(
         call=plan.call,
         state=state,
@@ -74,6 +75,16 @@ def result_of(plan: Plan, reply: Reply, **extras: Any) -> Result:
         card=reply.card,
         handler=reply.handler,
     )
+
+
+def _notes(plan: Plan, reply: Reply) -> dict[str, Any]:
+    """What the model reads beside the body."""
+    notes: dict[str, Any] = {"headers": dict(reply.headers)} if reply.headers else {}
+    if undeclared := getattr(reply, "undeclared", ()):
+        notes["undeclared"] = list(undeclared)
+    if reply.uncertain:
+        notes["warning"] = content.UNKNOWN
+    return notes
 
 
 def _state(reply: Reply) -> State:

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.urls import NoReverseMatch, reverse
 
-from kizuna_tools.calls import answers, outcomes, repeats
+from kizuna_tools.calls import answers, outcomes, repeats, searching
 from kizuna_tools.calls.progress import Emit
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.mcp import questions, results
@@ -16,12 +16,12 @@ from kizuna_tools.values.problems import Refusal
 class Exchange:
     """One request and its reply. Making it raises `ProtocolError` for a state that was tampered with."""
 
-    def __init__(self, message: Message, tools: BoundToolset) -> None:
-        self.message, self.tools = message, tools
+    def __init__(self, message: Message, tools: BoundToolset, *, search: bool = False) -> None:
+        self.message, self.tools, self._search = message, tools, search
         # The call gets an id of its own, since every client counts its requests from the same start.
         self.call = Call.of({"name": message.params["name"], "input": message.params.get("arguments")})
         self.retry = questions.retry_in(message, tools.request.user)
-        self.is_old_news = False
+        self.is_repeat = False
         """Whether the outcome is of a call that ended before this request came."""
 
     def perform(self, emit: Emit | None = None) -> Result:
@@ -36,17 +36,20 @@ class Exchange:
     def reply(self, result: Result, *, limit: int | None = None) -> bytes:
         """`limit` is the most bytes that the client can take."""
         if result.state is not State.NEEDS_APPROVAL:
-            return results.reply(self.message, result, is_old_news=self.is_old_news, limit=limit)
+            return results.reply(self.message, result, is_repeat=self.is_repeat, limit=limit)
         request = self.tools.request
         dismissed = self.retry and self.retry.dismissed
         question = None if dismissed else questions.ask(self.message, result, request.user)
         return question or results.reply(self.message, result, page=_page(request, result.record_id))
 
     def _call(self, emit: Emit | None) -> Result:
-        result = self.tools.perform(self.call, emit)
+        call = searching.resolve(self.tools, self.call) if self._search else self.call
+        if isinstance(call, Result):
+            return call
+        result = self.tools.perform(call, emit)
         if result.state.is_settled and result.record_id:
-            self.is_old_news = result.call.id != self.call.id
-            if not self.is_old_news and self.tools.find(self.call.name).options.background:
+            self.is_repeat = result.call.id != self.call.id
+            if not self.is_repeat and self.tools.find(call.name).options.background:
                 # It could not be queued, and the client is being told so now.
                 repeats.handed_over(result.record_id)
         return result
@@ -56,7 +59,7 @@ class Exchange:
             result = self.tools.answer(record_id, answer, emit)
         except answers.Conflict as conflict:
             result = conflict.result
-            self.is_old_news = result.state.is_settled
+            self.is_repeat = result.state.is_settled
         except Refusal as refusal:
             return outcomes.refused(self.call, None, refusal)
         if result.state.is_settled:

@@ -1,6 +1,8 @@
 """`tools/list`: pages of entries, each rendered once for each language."""
 
 from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,13 +10,20 @@ from weakref import WeakKeyDictionary
 from django.core import signing
 from django.utils.translation import get_language
 
+from kizuna_tools.calls import searching
 from kizuna_tools.calls.toolset import BoundToolset
-from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.catalog.tools import Definition, Tool
 from kizuna_tools.mcp import results
 from kizuna_tools.mcp.protocol import errors, replies
 from kizuna_tools.mcp.protocol.messages import Message
 
 _CURSOR_SALT = "kizuna_tools.mcp.cursor"
+_LOOKUP_HINTS = {
+    "readOnlyHint": True,
+    "destructiveHint": False,
+    "idempotentHint": True,
+    "openWorldHint": False,
+}
 
 _entries: dict[str | None, WeakKeyDictionary[Tool, bytes]] = {}
 
@@ -30,6 +39,23 @@ def list_tools(message: Message, tools: BoundToolset, page_size: int) -> bytes:
     return replies.reply(message, {"tools": [], "nextCursor": cursor}, tools=b"[%b]" % b",".join(entries))
 
 
+def list_search_tools(message: Message, tools: BoundToolset) -> bytes:
+    # Not every client gives its model the server's instructions, so the search tool repeats them.
+    about = f"{searching.SEARCH.description} {searching.INSTRUCTIONS} {searching.overview(tools)}".strip()
+    entries = [
+        _entry(searching.CALL, _hints_of_all(tools.offered)),
+        _entry(searching.DESCRIBE, _LOOKUP_HINTS),
+        _entry(replace(searching.SEARCH, description=about), _LOOKUP_HINTS),
+    ]
+    return replies.reply(message, {"tools": []}, tools=b"[%b]" % b",".join(entries))
+
+
+def _hints_of_all(tools: Sequence[Tool]) -> dict[str, bool]:
+    """What holds whichever of them is called."""
+    rules = {"readOnlyHint": all, "destructiveHint": any, "idempotentHint": all, "openWorldHint": any}
+    return {name: rule(tool.hints[name] for tool in tools) for name, rule in rules.items()}
+
+
 def _key_in(cursor: str | None) -> str:
     try:
         return signing.loads(cursor, salt=_CURSOR_SALT) if cursor else ""
@@ -41,17 +67,20 @@ def _key_in(cursor: str | None) -> str:
 
 def _render(tool: Tool, request: Any, known: WeakKeyDictionary[Tool, bytes]) -> bytes:
     definition = tool.definition(request)
-    entry = replies.tool(
-        {
-            "name": definition.name,
-            "title": definition.title,
-            "description": definition.description,
-            "inputSchema": definition.input_schema,
-            "outputSchema": results.output_schema(definition.output_schema),
-            # Clients of 2025-03-26 look for the title here.
-            "annotations": {"title": definition.title, **tool.hints},
-        }
-    )
+    entry = _entry(definition, tool.hints, results.output_schema(tool, definition.output_schema))
     if not any(part.personal or part.is_provisional for part in (tool.input(), tool.output())):
         known[tool] = entry
     return entry
+
+
+def _entry(definition: Definition, hints: Mapping[str, bool], output_schema: Any = None) -> bytes:
+    described = {
+        "name": definition.name,
+        "title": definition.title,
+        "description": definition.description,
+        "inputSchema": definition.input_schema,
+        "outputSchema": output_schema,
+        # Clients of 2025-03-26 look for the title here.
+        "annotations": {"title": definition.title, **hints},
+    }
+    return replies.tool(described)

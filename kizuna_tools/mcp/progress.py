@@ -1,8 +1,8 @@
-"""A call's progress and then its reply, as server-sent events, for a client that asked for progress."""
+"""A call's progress and then its reply, as server-sent events, if it reports progress or is slow."""
 
 import logging
 from collections.abc import AsyncIterator, Iterator
-from itertools import chain
+from contextlib import aclosing, closing
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -18,6 +18,8 @@ logger = logging.getLogger("kizuna_tools")
 
 # The official Python client fails a call whose reply is a longer event than 1 MiB.
 MAX_EVENT_BYTES = 1_000_000
+# Clients and proxies give up on a request that is silent for a minute, and some for half of one.
+KEEP_ALIVE_SECONDS = 10.0
 
 _UNBUFFERED = {
     "Cache-Control": "no-store, no-transform",
@@ -26,51 +28,74 @@ _UNBUFFERED = {
 }
 
 
-def watch(exchange: Exchange, token: int | str, request: Any) -> StreamingHttpResponse | bytes:
-    """A stream if the view reports progress. Most never do, and then this is just the reply."""
-    # The call has a thread of its own, so a client that hangs up does not cut it short.
-    run = Run(exchange.perform, None, exchange.tools.hung_up)
-    notices = _notices(iter(run), token)
-    if (first := next(notices, None)) is None:
-        return exchange.reply(run.result)
-    events = _events(chain([first], notices), exchange, run)
-    chunks = _awaited(events) if isinstance(request, ASGIRequest) else events
+def watch(exchange: Exchange, token: int | str | None, request: Any) -> StreamingHttpResponse | bytes:
+    """A stream if there is anything to say before the reply. Mostly there is not, and this is the reply."""
+    stream = _Stream(exchange, token)
+    if (first := stream.first()) is None:
+        return exchange.reply(stream.run.result)
+    chunks = stream.achunks(first) if isinstance(request, ASGIRequest) else stream.chunks(first)
     return StreamingHttpResponse(chunks, content_type="text/event-stream", headers=_UNBUFFERED)
 
 
-def _notices(events: Iterator[Event], token: int | str) -> Iterator[bytes]:
-    reached: float | None = None
-    for event in events:
-        if event.name != "tool_progress":
-            continue
+class _Stream:
+    def __init__(self, exchange: Exchange, token: int | str | None) -> None:
+        # The call runs in the pool, so a client that hangs up does not cut it short.
+        self.run = Run(exchange.perform, None, exchange.tools.hung_up)
+        self._exchange, self._token = exchange, token
+        self._reached: float | None = None
+        self._last: dict[str, Any] = {"fraction": None, "message": ""}
+
+    def first(self) -> bytes | None:
+        with closing(self.run.events(KEEP_ALIVE_SECONDS)) as events:
+            return next(filter(None, map(self._notice, events)), None)
+
+    def chunks(self, first: bytes) -> Iterator[bytes]:
+        yield first
+        try:
+            with closing(self.run.events(KEEP_ALIVE_SECONDS)) as events:
+                yield from filter(None, map(self._notice, events))
+            yield self._reply()
+        except Exception:
+            yield self._failure()
+
+    async def achunks(self, first: bytes) -> AsyncIterator[bytes]:
+        yield first
+        try:
+            async with aclosing(self.run.aevents(KEEP_ALIVE_SECONDS)) as events:
+                async for event in events:
+                    if notice := self._notice(event):
+                        yield notice
+            yield await sync_to_async(self._reply)()
+        except Exception:
+            yield self._failure()
+
+    def _notice(self, event: Event | None) -> bytes | None:
+        """For None, which is a spell of silence, the last progress is repeated."""
+        if self._token is None:
+            return None if event else b": still running\n\n"
+        if event:
+            if event.name != "tool_progress":
+                return None
+            self._last = dict(event.data)
         # The protocol wants a number that rises with every notification, whatever the view reports.
-        fraction = event.data["fraction"]
-        least = 0 if reached is None else reached + (1 if fraction is None else 0.001)
-        reached = round(max(least, 100 * (fraction or 0)), 3)
-        yield replies.progress(
-            {
-                "progressToken": token,
-                "progress": reached,
-                "total": None if fraction is None else max(100, reached),
-                "message": event.data["message"].encode(errors="replace").decode() or None,
-            }
-        )
+        fraction = self._last["fraction"]
+        least = 0 if self._reached is None else self._reached + (1 if fraction is None else 0.001)
+        self._reached = round(max(least, 100 * (fraction or 0)), 3)
+        params = {
+            "progressToken": self._token,
+            "progress": self._reached,
+            "total": None if fraction is None else max(100, self._reached),
+            "message": self._last["message"].encode(errors="replace").decode() or None,
+        }
+        return _event(replies.progress(params))
 
+    def _reply(self) -> bytes:
+        return _event(self._exchange.reply(self.run.result, limit=MAX_EVENT_BYTES))
 
-def _events(notices: Iterator[bytes], exchange: Exchange, run: Run) -> Iterator[bytes]:
-    try:
-        yield from map(_event, notices)
-        yield _event(exchange.reply(run.result, limit=MAX_EVENT_BYTES))
-    except Exception:
+    def _failure(self) -> bytes:
         logger.exception("An MCP call failed after its response had begun.")
-        yield _event(replies.encode(errors.internal_error().to_json(exchange.message.id)))
+        return _event(replies.encode(errors.internal_error().to_json(self._exchange.message.id)))
 
 
 def _event(data: bytes) -> bytes:
     return b"event: message\ndata: %b\n\n" % data
-
-
-async def _awaited(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
-    """Under ASGI, Django reads a sync iterator to its end before it sends any of it."""
-    while chunk := await sync_to_async(lambda: next(chunks, b""))():
-        yield chunk

@@ -1,14 +1,17 @@
-"""A call's result as MCP carries it: content for the model, and `{status, body}` for programs."""
+"""A call's result as MCP carries it: what the model may read, as text and again as `{status, body}`."""
 
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
+from kizuna_tools.calls.content import File, file_in
+from kizuna_tools.calls.content.hiding import HiddenFields
+from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.mcp.protocol import replies
 from kizuna_tools.mcp.protocol.messages import Message
 from kizuna_tools.values.calls import Result, State
 
-# The model reads these. Calling again is this door's one way to hear how a call ended.
+# The model reads these. Calling again is an MCP client's one way to hear how a call ended.
 _AGAIN = "call this tool again with exactly the same input to get the result. That will not run it twice."
 _RUNNING = "Running in the background.{progress} Wait a little, then " + _AGAIN
 _ASKER = (
@@ -27,18 +30,41 @@ _STALE = (
     "Approved, but nothing has run: the tool did not accept these credentials. "
     "Ask the person to sign in again, then " + _AGAIN
 )
-_OLD_NEWS = "That is how this same call ended when it was made earlier. Nothing ran just now."
-_TOO_LARGE = {"omitted": "The body is too large for a reply that follows progress. See the text content."}
+_REPEAT = "That is how this same call ended when it was made earlier. Nothing ran just now."
+_NOT_ATTACHED = "The file is too large for a reply that follows progress, so it is not attached."
 
-_FILE = {"contentType", "filename", "size", "base64"}
+_RICH = {"type": "object", "properties": {"content": {}}}
+_BESIDE_CONTENT = {"editedInput", "note", "headers", "undeclared", "fieldsNotFound", "truncated"}
 
 
-def output_schema(body: Mapping[str, Any] | None) -> dict[str, Any] | None:
+def output_schema(tool: Tool, body: Mapping[str, Any] | None) -> dict[str, Any] | None:
     """A client fails a call whose output misses this, even a write that is done. So it only describes."""
     if body is None:
         return None
-    parts = {"status": {"type": ["integer", "null"]}, "body": {"anyOf": [body, {}]}}
-    return {"type": "object", "properties": parts, "required": ["status", "body"]}
+    body = _RICH if tool.options.present else _as_sent(body, HiddenFields(tool.options.hide), ())
+    shared = {"$defs": body["$defs"]} if "$defs" in body else {}
+    own = {key: value for key, value in body.items() if key not in shared}
+    parts = {"status": {"type": ["integer", "null"]}, "body": {"anyOf": [own, {}]}}
+    return {"type": "object", "properties": parts, "required": ["status", "body"], **shared}
+
+
+def _as_sent(schema: Any, hidden: HiddenFields, path: tuple[str, ...]) -> Any:
+    """Without hidden fields, and with none required, since `fields` or a cut may leave any out."""
+    if isinstance(schema, list):
+        return [_as_sent(each, hidden, path) for each in schema]
+    if not isinstance(schema, Mapping):
+        return schema
+    sent = {key: value for key, value in schema.items() if key != "required"}
+    for key in sent.keys() & {"items", "additionalProperties", "anyOf", "oneOf", "allOf"}:
+        sent[key] = _as_sent(sent[key], hidden, path)
+    if "$defs" in sent:
+        sent["$defs"] = {name: _as_sent(each, hidden, ()) for name, each in sent["$defs"].items()}
+    if "properties" in sent:
+        shown = (name for name in sent["properties"] if not hidden.covers((*path, name)))
+        sent["properties"] = {
+            name: _as_sent(sent["properties"][name], hidden, (*path, name)) for name in shown
+        }
+    return sent
 
 
 def reply(
@@ -46,27 +72,42 @@ def reply(
     result: Result,
     *,
     page: str | None = None,
-    is_old_news: bool = False,
+    is_repeat: bool = False,
     limit: int | None = None,
 ) -> bytes:
     """`page` is the address at which a waiting call can be answered."""
     text = result.content if result.state.is_settled else _next_step(result, page)
-    body = result.body
+    structured = _structured(result, text, page)
+    notes = [_REPEAT] if is_repeat else []
+    file = file_in(result)
+    if file and limit is not None and len(file.base64) + 3 * len(text) > limit:
+        file, notes = None, [*notes, _NOT_ATTACHED]
+    if notes:
+        structured = b'%b,"notice":%b}' % (structured[:-1], replies.encode(" ".join(notes)))
+    blocks = [{"type": "text", "text": each} for each in (text, *notes)] + ([_block(file)] if file else [])
+    return replies.call_result(message, blocks, structured, is_error=result.is_error)
+
+
+def _structured(result: Result, text: str, page: str | None) -> bytes:
+    """Some clients give the model this in place of the text, so it is made from the text and says no more."""
     if result.status is None:
-        # No view has answered. Some clients show the model only this part, so it has to say why.
         body = {"state": result.state.value, "detail": text, "recordId": result.record_id}
-        body |= {"approvalUrl": page} if page else {}
-    texts = [{"type": "text", "text": each} for each in ([text, _OLD_NEWS] if is_old_news else [text])]
-    whole = _reply(message, result, [*texts, *_attachments(body)], body)
-    return whole if limit is None or len(whole) <= limit else _reply(message, result, texts, _TOO_LARGE)
-
-
-def _reply(message: Message, result: Result, content: list[dict[str, Any]], body: Any) -> bytes:
-    structured = replies.encode({"status": result.status, "body": body})
-    if not replies.is_readable(structured):
-        structured = replies.encode({"status": result.status, "body": replies.encode(body).decode()})
-    shell = {"content": content, "isError": result.is_error}
-    return replies.reply(message, shell, structuredContent=structured)
+        return replies.encode({"status": None, "body": body | ({"approvalUrl": page} if page else {})})
+    encoded = text.encode(errors="replace").strip()
+    match data := replies.parsed(encoded):
+        case {"status": result.status, "body": _}:
+            # An event of a stream is one line, and JSON means the same without its line breaks.
+            return encoded.replace(b"\n", b"").replace(b"\r", b"")
+        case {"status": result.status, "truncated": _}:
+            whole = {**data, "body": None}
+        case {"content": content, **beside} if beside and beside.keys() <= _BESIDE_CONTENT:
+            whole = {"status": result.status, "body": {"content": content}, **beside}
+        case None if text.startswith(f'{{"status":{result.status},"body":'):
+            whole = {"status": result.status, "body": text}  # too deep for a client to parse
+        case _:
+            content = data if isinstance(data, dict | list) else text
+            whole = {"status": result.status, "body": {"content": content}}
+    return replies.encode(whole)
 
 
 def _next_step(result: Result, page: str | None) -> str:
@@ -86,13 +127,10 @@ def _progress(result: Result) -> str:
     return f" Progress: {' '.join(filter(None, (percent, progress.message))).rstrip('.')}."
 
 
-def _attachments(body: Any) -> list[dict[str, Any]]:
-    """A file in the form in which a client can show it to a model."""
-    if not (isinstance(body, dict) and body.keys() == _FILE and isinstance(body["base64"], str)):
-        return []
-    media_type = str(body["contentType"] or "application/octet-stream")
-    kind = media_type.partition("/")[0]
-    if kind in ("image", "audio"):
-        return [{"type": kind, "mimeType": media_type, "data": body["base64"]}]
-    uri = f"attachment:///{quote(str(body['filename'] or 'file'), safe='', errors='replace')}"
-    return [{"type": "resource", "resource": {"uri": uri, "mimeType": media_type, "blob": body["base64"]}}]
+def _block(file: File) -> dict[str, Any]:
+    """Clients hand an image block straight to their model, so any other picture goes as a resource."""
+    if file.is_picture or file.media_type.startswith("audio/"):
+        kind = "image" if file.is_picture else "audio"
+        return {"type": kind, "mimeType": file.media_type, "data": file.base64}
+    uri = f"attachment:///{quote(str(file.filename or 'file'), safe='', errors='replace')}"
+    return {"type": "resource", "resource": {"uri": uri, "mimeType": file.media_type, "blob": file.base64}}

@@ -1,27 +1,26 @@
+import logging
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpResponse, HttpResponseBase
+from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 
 from kizuna_tools.api.base import ASCIIJSONRenderer, BaseAPIView
-from kizuna_tools.calls.toolset import BoundToolset, Toolset
+from kizuna_tools.calls import searching
+from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.conf import conf
 from kizuna_tools.mcp import listing, progress, transport
 from kizuna_tools.mcp.calling import Exchange
 from kizuna_tools.mcp.challenges import challenge
-from kizuna_tools.mcp.protocol import messages, replies
+from kizuna_tools.mcp.protocol import errors, messages, replies
 from kizuna_tools.mcp.protocol.errors import ProtocolError
-from kizuna_tools.mcp.protocol.messages import Message
 from kizuna_tools.values.context import EntryPoint
+from kizuna_tools.values.problems import Refusal
 
-_HANDLERS = {
-    "initialize": "_introduce",
-    "server/discover": "_introduce",
-    "ping": "_ping",
-    "tools/list": "_list_tools",
-    "tools/call": "_call_tool",
-}
+logger = logging.getLogger("kizuna_tools")
+
+_METHODS = ("initialize", "server/discover", "ping", "tools/list", "tools/call")
 
 
 class MCPView(BaseAPIView):
@@ -29,6 +28,8 @@ class MCPView(BaseAPIView):
 
     toolset = Toolset("*")
     page_size = 500
+    search = False
+    """Whether to list three tools that search, describe and call the others, in place of them all."""
 
     door = EntryPoint.MCP
     http_method_names = ["post"]
@@ -50,14 +51,16 @@ class MCPView(BaseAPIView):
     def post(self, request: Request, *args: Any, **kwargs: Any) -> HttpResponseBase:
         body = transport.body_of(request._request)
         try:
-            message = messages.read(body, request.META, _HANDLERS)
-            if message is None:
-                return HttpResponse(status=202)
-            tools = self.get_toolset().bind(request, door=self.door)
-            response: HttpResponseBase = getattr(self, _HANDLERS[message.method])(message, tools)
+            data = messages.parse(body)
+            if messages.is_batch(data, request.META):
+                reply: Any = self._serve_batch(data)
+            else:
+                reply = self._serve(data, may_stream=True)
         except ProtocolError as error:
             return _refusal(error, messages.id_in(body))
-        return response
+        if reply is None:
+            return HttpResponse(status=202)
+        return reply if isinstance(reply, HttpResponseBase) else _json(reply)
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         transport.check_origin(request._request)
@@ -72,22 +75,50 @@ class MCPView(BaseAPIView):
     def handle_exception(self, exc: Exception) -> Any:
         return _refusal(exc, None) if isinstance(exc, ProtocolError) else super().handle_exception(exc)
 
-    def _introduce(self, message: Message, tools: BoundToolset) -> HttpResponse:
-        instructions = "\n\n".join(filter(None, (conf.MCP_INSTRUCTIONS, str(tools.instructions))))
-        return _json(replies.introduction(message, instructions))
+    def _serve(self, data: Any, *, may_stream: bool) -> Any:
+        """A reply as bytes, a stream, or None for a message that expects no reply."""
+        message = messages.read(data, self.request.META, _METHODS)
+        if message is None:
+            return None
+        tools = self.get_toolset().bind(self.request, door=self.door)
+        match message.method:
+            case "tools/call":
+                return self._call_tool(Exchange(message, tools, search=self.search), may_stream)
+            case "tools/list" if self.search:
+                return listing.list_search_tools(message, tools)
+            case "tools/list":
+                return listing.list_tools(message, tools, self.page_size)
+            case "ping":
+                return replies.reply(message, {})
+        texts = (conf.MCP_INSTRUCTIONS, str(tools.instructions), self.search and searching.INSTRUCTIONS)
+        return replies.introduction(message, "\n\n".join(text for text in texts if text))
 
-    def _ping(self, message: Message, tools: BoundToolset) -> HttpResponse:
-        return _json(replies.reply(message, {}))
+    def _serve_batch(self, batch: list[Any]) -> bytes | None:
+        """In order. One message's failure does not cost the others their replies."""
+        answers = []
+        for index, data in enumerate(batch):
+            try:
+                if index:
+                    self.check_throttles(self.request)
+                answers.append(self._serve(data, may_stream=False))
+            except Exception as error:
+                answers.append(replies.encode(_as_protocol_error(error).to_json(messages.id_of(data))))
+        return b"[%b]" % b",".join(filter(None, answers)) if any(answers) else None
 
-    def _list_tools(self, message: Message, tools: BoundToolset) -> HttpResponse:
-        return _json(listing.list_tools(message, tools, self.page_size))
+    def _call_tool(self, exchange: Exchange, may_stream: bool) -> HttpResponseBase | bytes:
+        token = exchange.message.meta.get("progressToken")
+        if token is not None and may_stream and self.request.accepts("text/event-stream"):
+            return progress.watch(exchange, token, self.request._request)
+        return exchange.reply(exchange.perform())
 
-    def _call_tool(self, message: Message, tools: BoundToolset) -> HttpResponseBase:
-        exchange, token = Exchange(message, tools), message.meta.get("progressToken")
-        if token is None or not self.request.accepts("text/event-stream"):
-            return _json(exchange.reply(exchange.perform()))
-        watched = progress.watch(exchange, token, self.request._request)
-        return _json(watched) if isinstance(watched, bytes) else watched
+
+def _as_protocol_error(error: Exception) -> ProtocolError:
+    if isinstance(error, APIException | Refusal):
+        return errors.unacceptable(400, str(error.detail))
+    if isinstance(error, ProtocolError):
+        return error
+    logger.error("A message in an MCP batch failed.", exc_info=error)
+    return errors.internal_error()
 
 
 def _json(content: bytes, status: int = 200) -> HttpResponse:

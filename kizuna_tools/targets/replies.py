@@ -7,6 +7,7 @@ import time
 from base64 import b64encode
 from collections.abc import AsyncIterable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from asgiref.sync import async_to_sync
@@ -21,11 +22,20 @@ from kizuna_tools.values.targets import Reply
 
 logger = logging.getLogger("kizuna_tools")
 
-_TEXT_ENDINGS = ("json", "xml", "yaml", "csv", "javascript", "jsonl", "urlencoded")
+_TEXT_ENDINGS = (
+    *("json", "jsonl", "json-seq", "xml", "yaml", "toml", "csv"),
+    *("javascript", "urlencoded", "sql", "graphql", "rfc822"),
+)
+_MODEL_HEADERS = ("Link", "Location", "ETag", "Retry-After")
 
 
 def server_error(status: int = 500) -> Reply:
     return Reply(status, {**problem(500, "The server failed. The error is in its log."), "status": status})
+
+
+def model_headers(headers: Any) -> dict[str, str]:
+    """Those of a response's headers that the model reads."""
+    return {name: headers[name] for name in _MODEL_HEADERS if name in headers}
 
 
 def read_response(response: Any, request: HttpRequest) -> Reply:
@@ -46,18 +56,21 @@ def _read(response: Any) -> Reply:
     status = response.status_code
     # Only an outage that a view reports on purpose keeps its body. Any other may hold exception text.
     if status == 500 or (status > 500 and not isinstance(response, Response)):
-        return server_error(status)
+        return replace(server_error(status), headers=model_headers(response.headers))
     if 300 <= status < 400 and response.has_header("Location"):
         return Reply(status, {"location": response["Location"]})
     if response.streaming:
         content, whole = _drain(response)
     else:
         content, whole = b"" if status == 204 else response.content, True
+    if content and response.has_header("Content-Encoding"):
+        content, whole = _decompressed(content, response["Content-Encoding"], whole)
     body = read_body(content, response.get("Content-Type", ""), response.get("Content-Disposition", ""))
     if not whole:
         body = {"incomplete": "The response was too large or never ended. This is its start.", "start": body}
     rich = response.rich if isinstance(response, ToolResponse) else None
-    return Reply(status, body, rich, response.card if isinstance(response, ActionRequired) else None)
+    card = response.card if isinstance(response, ActionRequired) else None
+    return Reply(status, body, rich, card, headers=model_headers(response.headers))
 
 
 def read_body(content: bytes, content_type: str, disposition: str = "") -> Any:
@@ -67,16 +80,33 @@ def read_body(content: bytes, content_type: str, disposition: str = "") -> Any:
     media_type, parameters = parse_header_parameters(content_type)
     if media_type.endswith(("/json", "+json")):
         with suppress(ValueError, RecursionError):
+            source = _text(content, content_type) if "charset" in parameters else content
             # NaN and Infinity are not JSON, so they travel as text.
-            return json.loads(content, parse_constant=str, parse_float=_finite)
+            return json.loads(source, parse_constant=str, parse_float=_finite)
     if media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS):
-        return content.decode(parameters.get("charset", "utf-8"), errors="replace")
+        return _text(content, content_type)
     return {
         "contentType": media_type,
         "filename": parse_header_parameters(disposition)[1].get("filename"),
         "size": len(content),
         "base64": b64encode(content).decode(),
     }
+
+
+def _text(content: bytes, content_type: str) -> str:
+    import httpx2  # slow to import, and most projects' views return only JSON
+
+    text = httpx2.Response(200, headers={"Content-Type": content_type}, content=content).text
+    return text.removeprefix("\N{BYTE ORDER MARK}")
+
+
+def _decompressed(content: bytes, encoding: str, whole: bool) -> tuple[bytes, bool]:
+    import httpx2
+
+    buffer = _Buffer()
+    packed = httpx2.Response(200, headers={"Content-Encoding": encoding}, stream=httpx2.ByteStream(content))
+    whole = buffer.fill(packed.iter_bytes()) and whole
+    return buffer.kept(), whole
 
 
 def _finite(number: str) -> float | str:
@@ -94,6 +124,10 @@ class _Buffer:
         self.content += chunk
         return len(self.content) <= self._limit and time.monotonic() < self._deadline
 
+    def kept(self) -> bytes:
+        del self.content[self._limit :]
+        return bytes(self.content)
+
     def fill(self, chunks: Iterable[bytes]) -> bool:
         return all(map(self.add, chunks))
 
@@ -108,4 +142,4 @@ def _drain(response: Any) -> tuple[bytes, bool]:
     buffer = _Buffer()
     fill = async_to_sync(buffer.afill) if response.is_async else buffer.fill
     whole = fill(response.streaming_content)
-    return bytes(buffer.content[: conf.MAX_OUTPUT_BYTES]), whole
+    return buffer.kept(), whole

@@ -52,13 +52,7 @@ def test_files_come_as_content_that_a_client_can_show(alice):
     assert b64decode(report["resource"]["blob"]) == b"%PDF"
 
 
-def test_a_long_result_is_cut_for_the_model_and_whole_for_programs(alice):
-    result = Wire(alice).call("odd_large")
-    assert "truncated" in json.loads(text(result))
-    assert len(body(result)["text"]) == 2_000_000
-
-
-def test_the_view_knows_the_door_and_gets_none_of_its_headers(alice):
+def test_the_view_knows_the_entry_point_and_gets_none_of_its_headers(alice):
     first, second = (body(Wire(alice).call("jobs_context")) for _ in range(2))
     assert first["context"]["source"] == "mcp"
     assert first["context"]["call_id"] != second["context"]["call_id"]
@@ -91,17 +85,17 @@ def test_the_reply_is_plain_json_without_progress_or_a_way_to_send_it(alice, nam
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("version", [MODERN, LEGACY])
 def test_calls_match_http(person, version):
-    def door(name, input, headers):
+    def through_mcp(name, input, headers):
         result = Wire(version=version, headers=headers).call(name, input)
         assert result["isError"] == (status(result) >= 400)
         return status(result), body(result)
 
-    assert differences(door, person) == {}
+    assert differences(through_mcp, person) == {}
 
 
 @pytest.mark.django_db(transaction=True)
 def test_calls_that_are_approved_in_the_client_match_http(person):
-    def door(name, input, headers):
+    def through_mcp(name, input, headers):
         client = Wire(headers=headers, asks=True)
         result = client.call(name, input)
         if "requestState" in result:
@@ -110,4 +104,4 @@ def test_calls_that_are_approved_in_the_client_match_http(person):
             assert result["isError"]
         return status(result), body(result)
 
-    assert differences(door, person, group="gated") == {}
+    assert differences(through_mcp, person, group="gated") == {}

@@ -1,4 +1,4 @@
-"""Read a POST as one JSON-RPC request. A malformed one is answered as the official SDK answers it."""
+"""Read a POST as a JSON-RPC request. A malformed one is answered as the official SDK answers it."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -17,6 +17,8 @@ from kizuna_tools.mcp.protocol.errors import ProtocolError
 
 # What a client means by sending no version header.
 _UNNAMED_VERSION = "2025-03-26"
+
+MAX_BATCH = 50
 
 
 @dataclass(frozen=True)
@@ -40,19 +42,42 @@ class Message:
     @property
     def can_show_form(self) -> bool:
         """Whether the client can put a question to the person. An older one would need a session for it."""
-        if not self.is_modern:
-            return False
-        modes = self.meta[mcp_types.CLIENT_CAPABILITIES_META_KEY].get("elicitation")
+        modes = self._elicitation
         # Naming no mode means forms.
         return modes is not None and (modes.get("form") is not None or modes.get("url") is None)
 
+    @property
+    def can_open_page(self) -> bool:
+        """Whether the client can offer the person an address to open."""
+        return (self._elicitation or {}).get("url") is not None
 
-def read(body: bytes, meta: Mapping[str, Any], served: Collection[str]) -> Message | None:
-    """None for a message that expects no reply. `meta` is the request's `META`."""
+    @property
+    def _elicitation(self) -> Any:
+        return (
+            self.meta[mcp_types.CLIENT_CAPABILITIES_META_KEY].get("elicitation") if self.is_modern else None
+        )
+
+
+def parse(body: bytes) -> Any:
     try:
-        data = from_json(body)
+        return from_json(body)
     except ValueError as error:
         raise ProtocolError(mcp_types.PARSE_ERROR, f"The body is not JSON: {error}.") from None
+
+
+def is_batch(data: Any, meta: Mapping[str, Any]) -> bool:
+    """Only 2025-03-26 has batches. In any other version, `read` refuses a list."""
+    version = meta.get(envelopes.VERSION_HEADER, _UNNAMED_VERSION)
+    if not (isinstance(data, list) and data and version == _UNNAMED_VERSION):
+        return False
+    if len(data) > MAX_BATCH:
+        detail = f"A batch may hold {MAX_BATCH} messages, and this has {len(data)}. Nothing ran."
+        raise ProtocolError(mcp_types.INVALID_REQUEST, detail)
+    return True
+
+
+def read(data: Any, meta: Mapping[str, Any], served: Collection[str]) -> Message | None:
+    """None for a message that expects no reply. `meta` is the request's `META`."""
     version = meta.get(envelopes.VERSION_HEADER, _UNNAMED_VERSION)
     modern = version not in HANDSHAKE_PROTOCOL_VERSIONS
     request = _request(data, modern=modern)
@@ -76,10 +101,16 @@ def id_in(body: bytes) -> int | str | None:
     """The id to send an error to, if the body is enough of a request to have one."""
     with suppress(ValueError, RecursionError):
         # This parser reads some of what the strict one refuses, such as a lone surrogate.
-        match json.loads(body):
-            case {"id": int() | str() as request_id, "method": _} if not isinstance(request_id, bool):
-                str(request_id).encode()
-                return request_id
+        request_id = id_of(json.loads(body))
+        str(request_id).encode()
+        return request_id
+    return None
+
+
+def id_of(data: Any) -> int | str | None:
+    match data:
+        case {"id": int() | str() as request_id, "method": _} if not isinstance(request_id, bool):
+            return request_id
     return None
 
 

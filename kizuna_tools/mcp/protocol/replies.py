@@ -1,6 +1,7 @@
 """Write what the server says, in the shape of the version that the client speaks."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import mcp_types
@@ -26,15 +27,18 @@ def encode(data: Any) -> bytes:
     return _dump(data).encode(errors="replace")
 
 
-def is_readable(member: bytes) -> bool:
-    """Whether the official client can parse a member of a result. It gives up on JSON that is very deep."""
-    if member.count(b"{") + member.count(b"[") < _SAFE_DEPTH:
-        return True
+def parsed(text: bytes) -> Any:
+    """JSON that is to go inside a result. None if the official client could not parse it there.
+
+    That client gives up on JSON that is very deep.
+    """
     try:
-        from_json(b"[[%b]]" % member)
+        data = from_json(text, allow_inf_nan=False)
+        if text.count(b"{") + text.count(b"[") >= _SAFE_DEPTH:
+            from_json(b"[[[[%b]]]]" % text)
     except ValueError:
-        return False
-    return True
+        return None
+    return data
 
 
 def reply(message: Message, result: Mapping[str, Any], **rendered: bytes) -> bytes:
@@ -42,15 +46,35 @@ def reply(message: Message, result: Mapping[str, Any], **rendered: bytes) -> byt
 
     They replace members of the same name, which may stand in for them while the result is validated.
     """
-    if message.is_modern:
-        result = {**_MODERN_DEFAULTS, "_meta": {mcp_types.SERVER_INFO_META_KEY: _server()}, **result}
-    shaped = methods.serialize_server_result(message.method, message.version, result)
+    shaped = _shaped(message.method, message.version, result)
     if not rendered:
         return encode({"jsonrpc": "2.0", "id": message.id, "result": shaped})
     rest = {name: value for name, value in shaped.items() if name not in rendered}
     members = [b'"%b":%b' % (name.encode(), value) for name, value in rendered.items()]
     members += [encode(rest)[1:-1]] if rest else []
     return b'{"jsonrpc":"2.0","id":%b,"result":{%b}}' % (encode(message.id), b",".join(members))
+
+
+def call_result(
+    message: Message, content: list[dict[str, Any]], structured: bytes, *, is_error: bool
+) -> bytes:
+    """The reply to `tools/call`. `structured` is already JSON."""
+    shell = _call_shell(message.version, is_error, *_server().values())
+    members = b'"content":%b,"structuredContent":%b,%b' % (encode(content), structured, shell)
+    return b'{"jsonrpc":"2.0","id":%b,"result":{%b}}' % (encode(message.id), members)
+
+
+@lru_cache(maxsize=32)
+def _call_shell(version: str, is_error: bool, *server: str) -> bytes:
+    """The members that are the same for every call."""
+    shaped = _shaped("tools/call", version, {"content": [], "isError": is_error})
+    return encode({name: value for name, value in shaped.items() if name != "content"})[1:-1]
+
+
+def _shaped(method: str, version: str, result: Mapping[str, Any]) -> dict[str, Any]:
+    if version in MODERN_PROTOCOL_VERSIONS:
+        result = {**_MODERN_DEFAULTS, "_meta": {mcp_types.SERVER_INFO_META_KEY: _server()}, **result}
+    return methods.serialize_server_result(method, version, result)
 
 
 def introduction(message: Message, instructions: str) -> bytes:

@@ -1,0 +1,77 @@
+"""What a request in plain English asks for: its words that name things, and the kind of action."""
+
+import re
+from dataclasses import dataclass
+
+from kizuna_tools.catalog.search.documents import words_in
+
+MAX_CHARS = 1000
+MAX_WORDS = 40
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_FILLER = _set(
+    """a about again all also am an and any anymore are as at be been by can could did do does don for from
+    had has have he her here him his how i if in into is it its just let ll m many me more much my need no
+    not now of on one or other our out please s she should so some still t than that the their them then
+    there these they this those to tool too up us ve want was we were what when where which who whom whose
+    why will with would you your"""
+)
+_QUESTIONS = _set("what which who whom whose when where why how is are was were do does did has have any")
+_VERBS = {
+    "read": _set(
+        "show list find get search look lookup see view display fetch retrieve read tell count browse"
+    ),
+    "create": _set(
+        """create add new make register open insert post write record upload attach book reserve schedule
+        submit start define onboard provision allocate issue invite grant log file connect assign setup"""
+    ),
+    "update": _set(
+        """update change edit modify set rename move fix correct adjust mark enable disable turn switch
+        increase decrease raise lower reduce put assign reassign patch replace activate deactivate toggle"""
+    ),
+    "delete": _set("delete remove destroy drop erase discard purge rid release unassign revoke clear retire"),
+}
+_ONLY_VERBS = _set("add change create delete edit find get list make remove search set show update view")
+_AFTER_A_VERB = _set("a an the this that these those my our them him her it up")
+_PHRASES = {
+    "set up": "create",
+    "get rid": "delete",
+    "give me": "show",
+    "look up": "find",
+    "take off": "remove",
+}
+_PHRASE = re.compile(rf"\b({'|'.join(_PHRASES)})\b", re.IGNORECASE)
+_MANY = re.compile(r"\b(bulk|batch|several|multiple|all|these|those|every|at once)\b", re.IGNORECASE)
+_ONE = re.compile(r"\b(details?|retrieve|about|by id|one|single)\b|\s#?\d+\W*$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Request:
+    words: tuple[str, ...]
+    """Without its filler."""
+    nouns: tuple[str, ...]
+    """Without, too, an opening verb that names no thing."""
+    kinds: frozenset[str]
+    """Of `read`, `create`, `update`, `delete` and `write` (any of those three). Empty if it does not say."""
+    is_for_many: bool
+    is_for_one: bool
+
+
+def read_request(text: str) -> Request:
+    text = text[:MAX_CHARS]
+    words = words_in(_PHRASE.sub(lambda found: _PHRASES[found[0].casefold()], text))
+    verb = next((word for word in words if any(word in verbs for verbs in _VERBS.values())), None)
+    kinds = frozenset(kind for kind, verbs in _VERBS.items() if verb in verbs)
+    # "How do I delete…" asks for the deletion, and "Who can delete…" does not.
+    if words and words[0] in _QUESTIONS and not {"i", "to"} & {*words[1:3]}:
+        kinds = frozenset(["read"])
+    elif words and words[0] not in (*_FILLER, verb) and _AFTER_A_VERB.intersection(words[1:3]):
+        # A command whose verb is not known, as in "Archive the invoice".
+        kinds = frozenset(["write"])
+    kept = tuple(word for word in words if word not in _FILLER and not word.isdecimal())[:MAX_WORDS]
+    nouns = kept[1:] if len(kept) > 1 and kept[0] in _ONLY_VERBS else kept
+    return Request(kept, nouns, kinds, bool(_MANY.search(text)), bool(_ONE.search(text)))
