@@ -6,9 +6,11 @@ from django.db import models, router
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from kizuna_tools.calls.accounts import identity_of
 from kizuna_tools.calls.fields import JSONTextField, LenientTextField
 from kizuna_tools.values.calls import State
 from kizuna_tools.values.context import EntryPoint
+from kizuna_tools.values.history import WITHDRAWALS, Happening, Reason
 
 STATES = [
     (State.NEEDS_APPROVAL.value, _("Needs approval")),
@@ -33,12 +35,18 @@ ENTRY_POINTS = [
 ]
 
 APPROVERS_BY_RULE = "*"
+ANSWER_PERMISSION = "kizuna_tools.answer_toolcall"
 
 
-class ToolCallManager(models.Manager):
-    def latest_state(self) -> models.QuerySet:
-        """Rows as they are now, which a read replica may not know yet."""
-        return self.using(router.db_for_write(self.model))
+class PrimaryQuerySet(models.QuerySet):
+    """Reads where it writes, since a replica may not yet know that a call was asked or answered."""
+
+    @property
+    def db(self) -> str:
+        return self._db or router.db_for_write(self.model, **self._hints)  # type: ignore[attr-defined]
+
+    def latest_state(self) -> "PrimaryQuerySet":
+        return self.all()
 
 
 class ToolCall(models.Model):
@@ -53,6 +61,7 @@ class ToolCall(models.Model):
     waiting = models.BooleanField(default=False)  # follows `state`
 
     # What was asked
+    tenant = models.CharField(_("tenant"), max_length=255, null=True)  # noqa: DJ001 (see `tenant_of`)
     user = models.ForeignKey(
         settings.AUTH_USER_MODEL,
         models.SET_NULL,
@@ -61,6 +70,9 @@ class ToolCall(models.Model):
         related_name="+",
         db_index=False,
     )
+    username = LenientTextField(blank=True)  # outlives the account
+    external_id = models.CharField(max_length=255, blank=True)  # in place of `user`, for one with no account
+    client_id = models.CharField(max_length=255, blank=True)  # the OAuth application that asked
     key = models.CharField(_("tool"), max_length=255)
     title = LenientTextField(_("title"))
     door = models.CharField(_("asked through"), max_length=20, choices=ENTRY_POINTS)
@@ -77,6 +89,8 @@ class ToolCall(models.Model):
     approvers = models.CharField(max_length=255, blank=True)  # a permission, or APPROVERS_BY_RULE
     confirm = LenientTextField(_("question"), blank=True)
     preview: Any = JSONTextField(null=True)
+    version = models.CharField(max_length=64, blank=True)  # a digest of what `preview` covers
+    offers_always = models.BooleanField(default=False)
     card: Any = JSONTextField(null=True)
     handler = LenientTextField(blank=True)
     progress: Any = JSONTextField(null=True)
@@ -95,10 +109,13 @@ class ToolCall(models.Model):
     )
     note = LenientTextField(_("note"), blank=True)
     edited_input: Any = JSONTextField(_("input as edited"), null=True)
+    always = models.BooleanField(_("always allowed"), default=False)  # until it is revoked
+    cancel_requested = models.BooleanField(default=False)
 
     # The outcome
     status = models.PositiveSmallIntegerField(_("status"), null=True)
     reason = LenientTextField(_("reason"), blank=True)  # set when the library, not the view, ended the call
+    reason_code = models.CharField(max_length=40, blank=True)
     outcome: Any = JSONTextField(null=True)
     sealed_outcome = models.TextField(blank=True)
 
@@ -109,9 +126,10 @@ class ToolCall(models.Model):
     updated_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField(_("expires at"), null=True)  # the deadline of any open state
 
-    objects = ToolCallManager()
+    objects = PrimaryQuerySet.as_manager()
 
     class Meta:
+        base_manager_name = "objects"
         verbose_name = _("call")
         verbose_name_plural = _("calls")
         default_permissions = ["view"]
@@ -126,6 +144,8 @@ class ToolCall(models.Model):
             models.Index(fields=["state", "expires_at"], name="kizuna_call_deadline"),
             models.Index(fields=["user", "gated", "-created_at", "-id"], name="kizuna_call_asked"),
             models.Index(fields=["answered_by", "gated", "-created_at", "-id"], name="kizuna_call_answered"),
+            models.Index(fields=["tenant", "-created_at", "-id"], name="kizuna_call_tenant"),
+            models.Index(fields=["external_id", "-created_at", "-id"], name="kizuna_call_external"),
         ]
 
     def __str__(self) -> str:
@@ -135,9 +155,64 @@ class ToolCall(models.Model):
     def input_as_run(self) -> Any:
         return self.input if self.edited_input is None else self.edited_input
 
+    @property
+    def requested_by(self) -> str | None:
+        """The username of who asked."""
+        return self.username or (self.user.get_username() if self.user else None)
+
+    @property
+    def reason_text(self) -> str:
+        """`reason`, in the reader's language."""
+        return str(Reason(self.reason_code).label) if self.reason_code else self.reason
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether the state is `declined` because the question was taken back, and not answered."""
+        return self.reason_code in WITHDRAWALS
+
+    @property
+    def is_cancellable(self) -> bool:
+        return self.background and self.state == State.RUNNING and not self.cancel_requested
+
     def is_by(self, user: Any) -> bool:
         """Whether this is the person who asked."""
-        return self.user_id is not None and str(self.user_id) == str(user.pk)
+        asker = self.external_id if self.user_id is None else str(self.user_id)
+        return asker == identity_of(user)
+
+
+class HistoryEntry(models.Model):
+    """One step in the life of a call, written with the change of state that it tells of."""
+
+    call = models.ForeignKey(ToolCall, models.CASCADE, related_name="history")
+    event = models.CharField(_("event"), max_length=20)
+    at = models.DateTimeField(_("time"), default=timezone.now)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    username = LenientTextField(blank=True)  # outlives the account
+    through = models.CharField(_("through"), max_length=20, choices=ENTRY_POINTS, blank=True)
+    note = LenientTextField(_("note"), blank=True)
+    reason_code = models.CharField(max_length=40, blank=True)
+    status = models.PositiveSmallIntegerField(_("status"), null=True)
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        base_manager_name = "objects"
+        verbose_name = _("history entry")
+        verbose_name_plural = _("history entries")
+        default_permissions = ()
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return str(Happening(self.event).label)
+
+    @property
+    def by(self) -> str | None:
+        """The username of who took this step. None if nobody did."""
+        return self.username or (self.user.get_username() if self.user else None)
+
+    @property
+    def reason_text(self) -> str:
+        return str(Reason(self.reason_code).label) if self.reason_code else ""
 
 
 class Approval(ToolCall):

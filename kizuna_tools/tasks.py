@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 
-from kizuna_tools import threads
 from kizuna_tools.calls import background, sweeping
 from kizuna_tools.extras import require
 
@@ -11,11 +10,13 @@ require("celery", extra="celery")
 from celery import shared_task  # noqa: E402
 
 
-# Acknowledged late, so that a worker that dies before its claim leaves the call to another.
-@shared_task(name=background.TASK_NAME, acks_late=True, ignore_result=True)  # type: ignore[untyped-decorator]
-def run_call(record_id: str) -> None:
-    with threads.like_a_request():
-        background.run_queued(record_id)
+# A worker that dies before its claim should leave the call to another. `acks_late` sees to that when the
+# whole worker dies, and `reject_on_worker_lost` when only a process of its pool does.
+@shared_task(  # type: ignore[untyped-decorator]
+    name=background.TASK_NAME, acks_late=True, reject_on_worker_lost=True, ignore_result=True
+)
+def run_call(record_id: str, sealed_caller: str | None = None) -> None:
+    background.run_queued(record_id, sealed_caller)
 
 
 @shared_task(name="kizuna_tools.sweep")  # type: ignore[untyped-decorator]

@@ -1,1 +1,1 @@
-"""The Tools API, and what every HTTP door has in common."""
+"""The Tools API, and what all the library's DRF views have in common."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import wraps
 from typing import IO, Any
 
 from django.conf import settings
 from django.db import connections, transaction
+from django.utils.cache import patch_cache_control
 from django.utils.module_loading import import_string
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import ParseError
@@ -16,7 +18,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from kizuna_tools import threads
 from kizuna_tools.api.openapi.schema import BaseAPISchema
+from kizuna_tools.api.permissions import HasWriteScope
 from kizuna_tools.conf import conf
 from kizuna_tools.values.problems import Refusal
 
@@ -38,16 +42,26 @@ class ASCIIJSONRenderer(JSONRenderer):
 
 
 def non_atomic(view: Any) -> Any:
-    """A claim is committed before its call runs, so no door may run in `ATOMIC_REQUESTS`."""
+    """A claim is committed before its call runs, so a view that calls or answers runs in no transaction."""
+
+    @wraps(view)
+    def outside_transaction(*args: Any, **kwargs: Any) -> Any:
+        with threads.outside_transaction(), threads.delaying_shutdown():
+            return view(*args, **kwargs)
+
     for alias in settings.DATABASES:
-        view = transaction.non_atomic_requests(alias)(view)
-    return view
+        transaction.non_atomic_requests(alias)(outside_transaction)
+    return outside_transaction
 
 
 class BaseAPIView(APIView):
-    """Needs a signed-in person, spends no default throttle, and runs in no transaction."""
+    """Is guarded by `PERMISSION_CLASSES`, spends no default throttle, and runs in no transaction."""
+
+    needs_write_scope = True
+    """Whether its unsafe methods do. A view that only passes calls on leaves that to the tools' views."""
 
     permission_classes: Any = [IsAuthenticated]
+    """`PERMISSION_CLASSES` replaces this default, and adds to any other value."""
     throttle_classes: Any = []
     parser_classes: Any = [BoundedJSONParser]
     renderer_classes: Any = [ASCIIJSONRenderer]
@@ -64,8 +78,24 @@ class BaseAPIView(APIView):
             return super().get_authenticators()
         return [import_string(path)() for path in paths]
 
+    def get_permissions(self) -> list[Any]:
+        paths = conf.PERMISSION_CLASSES
+        if paths is None:
+            return [*super().get_permissions(), HasWriteScope()]
+        is_default = self.permission_classes is BaseAPIView.permission_classes
+        return [
+            *(import_string(path)() for path in paths),
+            *(() if is_default else super().get_permissions()),
+        ]
+
+    def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
+        response = super().finalize_response(request, response, *args, **kwargs)
+        # A shared cache cannot know which header says who is asking.
+        patch_cache_control(response, private=True, no_store=True)
+        return response
+
     def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        # A door has one way to answer, so `Accept: text/event-stream` is no reason for a 406.
+        # These views have one way to answer, so `Accept: text/event-stream` is no reason for a 406.
         return super().perform_content_negotiation(request, force=True)
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
@@ -78,7 +108,7 @@ class BaseAPIView(APIView):
         if isinstance(exc, Refusal):
             headers = {"Retry-After": "1"} if exc.status == 503 else None
             return Response(exc.problem, exc.status, headers=headers, content_type=PROBLEM_JSON)
-        # DRF marks whatever transaction is open for rollback. A door has none, so it would be a test's.
+        # DRF marks whatever transaction is open for rollback. These views have none, so it would be a test's.
         with ExitStack() as savepoints:
             for connection in connections.all(initialized_only=True):
                 if connection.in_atomic_block:

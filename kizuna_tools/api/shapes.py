@@ -37,9 +37,28 @@ def record_json(result: Result, record: ToolCall) -> dict[str, Any]:
         **result_json(result, record.key),
         **_request_json(result),
         "message": result.shown.message,
+        "requestedBy": record.requested_by,
+        "withdrawn": result.shown.withdrawn,
+        "always": result.shown.always,
         "createdAt": record.created_at,
         "expiresAt": record.expires_at,
     }
+
+
+def history_json(record: ToolCall) -> list[dict[str, Any]]:
+    return [
+        {
+            "event": entry.event,
+            "by": entry.by,
+            "at": entry.at,
+            "through": entry.through or None,
+            "note": entry.note,
+            "reason": entry.reason_code or None,
+            "message": entry.reason_text,
+            "status": entry.status,
+        }
+        for entry in record.history.select_related("user")
+    ]
 
 
 def _request_json(result: Result) -> dict[str, Any]:
@@ -51,6 +70,9 @@ def _request_json(result: Result) -> dict[str, Any]:
         "confirm": shown.confirm,
         "preview": shown.preview and shown.preview.to_json(),
         "needsApprover": shown.needs_approver,
+        "version": shown.version,
+        "allowAlways": shown.offers_always,
+        "cancellable": shown.cancellable,
         "card": result.card and result.card.to_json(),
         "progress": shown.progress and vars(shown.progress),
     }

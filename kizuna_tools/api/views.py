@@ -1,12 +1,12 @@
 from typing import Any
 
 from django.utils.module_loading import import_string
-from rest_framework.pagination import CursorPagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from kizuna_tools.api.base import BaseAPIView
-from kizuna_tools.api.shapes import definition_json, record_json, result_json
+from kizuna_tools.api.pagination import Page
+from kizuna_tools.api.shapes import definition_json, history_json, record_json, result_json
 from kizuna_tools.calls import access, answers, states
 from kizuna_tools.calls.serializers import AnswerSerializer, answer_from
 from kizuna_tools.calls.starting import Requester
@@ -45,6 +45,8 @@ class ToolListView(BaseAPIView):
 class RunView(BaseAPIView):
     """Call a tool, with its input as the body."""
 
+    needs_write_scope = False
+
     def post(self, request: Request, name: str, **kwargs: Any) -> Response:
         tools = _bound(request)
         tool = tools.find(name)
@@ -52,32 +54,29 @@ class RunView(BaseAPIView):
         return Response(result_json(result, tool.key), _status(result))
 
 
-class CallPagination(CursorPagination):
-    ordering = "-created_at"
-    page_size = 50
-
-
 class CallListView(BaseAPIView):
     """The person's calls and those that they may answer, newest first. `?state=` narrows them."""
 
     def get(self, request: Request, **kwargs: Any) -> Response:
-        rows = access.visible(request)
+        rows = ToolCall.objects.all()
         if wanted := request.query_params.getlist("state"):
             if not set(wanted) <= set(State):
                 raise Refusal(400, f"“state” is one of: {', '.join(State)}.")
             rows = rows.filter(state__in=wanted)
-        pages = CallPagination()
-        page: list[ToolCall] = pages.paginate_queryset(rows, request) or []
-        current = [row for row in map(states.apply_deadline, page) if not wanted or row.state in wanted]
-        return pages.get_paginated_response([record_json(access.result_for(request, r), r) for r in current])
+        page = Page.of(request, rows)
+        current = [
+            row for row in map(states.apply_deadline, page.records) if not wanted or row.state in wanted
+        ]
+        results = [record_json(access.result_for(request, row), row) for row in current]
+        return Response({"next": page.next, "previous": page.previous, "results": results})
 
 
 class CallView(BaseAPIView):
-    """Where one call stands."""
+    """Where one call stands, with its history."""
 
     def get(self, request: Request, record_id: str, **kwargs: Any) -> Response:
         record = access.find(request, record_id)
-        return Response(record_json(access.result_for(request, record), record))
+        return Response(_in_full(answers.review(record, Requester(request, EntryPoint.API)), record))
 
 
 class AnswerView(BaseAPIView):
@@ -89,9 +88,13 @@ class AnswerView(BaseAPIView):
         serializer.is_valid(raise_exception=True)
         said = answer_from(serializer.validated_data)
         if said.is_silent:
-            raise Refusal(400, "An answer needs “approved”, “button” or “output”.")
+            raise Refusal(400, "An answer needs “approved”, “button”, “output” or “cancel”.")
         try:
             result = answers.answer(record, said, Requester(request, EntryPoint.API))
         except answers.Conflict as conflict:
-            return Response({**record_json(conflict.result, record), "detail": conflict.detail}, 409)
-        return Response(record_json(result, record), _status(result))
+            return Response({**_in_full(conflict.result, record), "detail": conflict.detail}, 409)
+        return Response(_in_full(result, record), _status(result))
+
+
+def _in_full(result: Result, record: ToolCall) -> dict[str, Any]:
+    return {**record_json(result, record), "history": history_json(record)}

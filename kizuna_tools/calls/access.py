@@ -1,6 +1,5 @@
 """Who may see a call, and who may answer it. To anyone else its row does not exist."""
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,15 +7,14 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from kizuna_tools.calls import records
-from kizuna_tools.catalog.registry import get_catalog
-from kizuna_tools.models import APPROVERS_BY_RULE, ToolCall
+from kizuna_tools import tenants
+from kizuna_tools.calls import approvers, previews, records
+from kizuna_tools.calls.accounts import account_of, external_id_of
+from kizuna_tools.models import ANSWER_PERMISSION as ANSWER_PERMISSION
+from kizuna_tools.models import ToolCall
 from kizuna_tools.values.calls import Result, State
+from kizuna_tools.values.previews import Preview
 from kizuna_tools.values.problems import Refusal
-
-logger = logging.getLogger("kizuna_tools")
-
-ANSWER_PERMISSION = "kizuna_tools.answer_toolcall"
 
 
 @dataclass(frozen=True)
@@ -25,21 +23,39 @@ class Rights:
 
     see: bool = False
     approve: bool = False
+    """For the asker of an `approved` call: run it."""
     decline: bool = False
+    withdraws: bool = False
+    """Whether their no takes the question back, where it would otherwise answer it."""
     edit: bool = False
+    always: bool = False
+    revoke: bool = False
+    cancel: bool = False
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Calls, as far as one request may spend on `approvers` functions."""
+
+    rows: QuerySet
+    undecided: ToolCall | None = None
+    """The first call whose function was not asked. From it on, `rows` may lack some."""
 
 
 def rights(request: Any, record: ToolCall) -> Rights:
-    user = records.storable(request.user)
-    if user is None or not user.is_active:
+    account = account_of(request.user)
+    if (account and not account.is_active) or not is_in_tenant(request, record):
         return Rights()
-    unanswered = record.state == State.NEEDS_APPROVAL
-    if record.is_by(user):
-        alone = unanswered and not record.approvers
-        return Rights(True, alone or (record.waiting and not unanswered), record.waiting, alone)
-    if _answers_for_others(request, record):
-        return Rights(True, unanswered, unanswered)
-    return Rights(see=record.answered_by_id == user.pk)
+    if record.is_by(request.user):
+        return _askers_rights(record)
+    if approvers.may_answer(request, record):
+        unanswered = record.state == State.NEEDS_APPROVAL
+        return Rights(see=True, approve=unanswered, decline=unanswered)
+    return Rights(see=account is not None and record.answered_by_id == account.pk)
+
+
+def is_in_tenant(request: Any, record: ToolCall) -> bool:
+    return record.tenant is None or tenants.tenant_of(request) in (None, record.tenant)
 
 
 def find(request: Any, record_id: Any) -> ToolCall:
@@ -49,57 +65,87 @@ def find(request: Any, record_id: Any) -> ToolCall:
     return record
 
 
+def asked_by(user: Any) -> Q:
+    if account := account_of(user):
+        return Q(user=account)
+    return Q(external_id=external_id) if (external_id := external_id_of(user)) else Q(pk__in=[])
+
+
+def waiting_for(request: Any, among: QuerySet | None = None) -> Selection:
+    """The calls that wait for this person's yes or no, soonest to expire first."""
+    rows = _in_tenant(request, among).filter(
+        state__in=(State.NEEDS_APPROVAL, State.APPROVED), expires_at__gt=timezone.now()
+    )
+    rows = rows.order_by("expires_at", "pk")
+    own = asked_by(request.user) & (Q(approvers="") | Q(state=State.APPROVED))
+    others, undecided = approvers.answerable(request, rows)
+    return Selection(rows.filter(own | others), undecided)
+
+
 def answerable(request: Any) -> QuerySet:
-    """The calls that are waiting for this person's yes or no."""
-    user = records.storable(request.user)
-    if user is None:
-        return ToolCall.objects.none()
-    own = Q(user=user) & (Q(state=State.NEEDS_APPROVAL, approvers="") | Q(state=State.APPROVED))
-    return ToolCall.objects.filter(own | _waiting_for(request), expires_at__gt=timezone.now())
+    return waiting_for(request).rows
 
 
-def visible(request: Any) -> QuerySet:
-    """The person's own calls, those that they answered, and those that they may answer."""
-    user = records.storable(request.user)
-    if user is None:
-        return ToolCall.objects.none()
-    return ToolCall.objects.filter(Q(user=user) | Q(answered_by=user) | _waiting_for(request))
+def visible(request: Any, among: QuerySet) -> Selection:
+    """The person's own calls, those that they answered, and those that they may answer, in the same order."""
+    rows = _in_tenant(request, among)
+    others, undecided = approvers.answerable(request, rows)
+    answered = Q(answered_by=account) if (account := account_of(request.user)) else Q()
+    return Selection(rows.filter(asked_by(request.user) | answered | others), undecided)
 
 
-def result_for(request: Any, record: ToolCall, result: Result | None = None) -> Result:
-    """A row's result as this person may know it. An approver sees the request, and not what came back."""
+def always_allowed(request: Any, thread_id: str | None = None) -> QuerySet:
+    """The calls on which this person said "always", and has not revoked it."""
+    rows = _in_tenant(request).filter(asked_by(request.user), always=True)
+    return rows if thread_id is None else rows.filter(thread_id=thread_id)
+
+
+def result_for(
+    request: Any, record: ToolCall, result: Result | None = None, *, preview: Preview | None = None
+) -> Result:
+    """A row's result as this person may know it, without a query.
+
+    Anyone but the asker sees the request, and not what came back. The stored card holds what the asker
+    could read, so they get `preview`, or else a card made from the input alone.
+    """
     if record.is_by(request.user):
         return result or records.result_of(record, whole=False)
     result = records.result_of(record, whole=False)
     shown = replace(
-        result.shown, input=record.input_as_run, output=None, message=record.reason, progress=None
+        result.shown,
+        input=record.input_as_run,
+        output=None,
+        message=record.reason_text,
+        progress=None,
+        offers_always=False,
+        always=False,
+        cancellable=False,
     )
+    if preview and shown.version:
+        shown = replace(shown, version=preview.digest)
+    if record.preview is not None:
+        preview = preview or previews.from_input(record)
+        shown = replace(shown, confirm=preview.question, preview=preview)
     body = result.body if record.reason else None
     return Result(result.call, result.state, lambda: shown, result.status, body, record_id=result.record_id)
 
 
-def _answers_for_others(request: Any, record: ToolCall) -> bool:
-    if not record.gated:
-        return False
-    if record.approvers != APPROVERS_BY_RULE:
-        return bool(request.user.has_perm(record.approvers or ANSWER_PERMISSION))
-    tool = get_catalog().find(record.key)
-    rule = tool and tool.options.approvers
-    try:
-        # A rule that is async by mistake gives a coroutine, which would be truthy for everyone.
-        allowed = callable(rule) and rule(request, record)
-        return bool(allowed) and not hasattr(allowed, "__await__")
-    except Exception:
-        logger.exception("approvers of %s raised, so it counts as a no.", record.key)
-        return False
+def _askers_rights(record: ToolCall) -> Rights:
+    unanswered = record.state == State.NEEDS_APPROVAL
+    alone = unanswered and not record.approvers
+    return Rights(
+        see=True,
+        approve=alone or (record.waiting and not unanswered),
+        decline=record.waiting,
+        withdraws=record.state == State.APPROVED or (unanswered and not alone),
+        edit=alone,
+        always=alone and record.offers_always,
+        revoke=record.always,
+        cancel=record.is_cancellable,
+    )
 
 
-def _waiting_for(request: Any) -> Q:
-    """Other people's calls that this person may answer."""
-    others = Q(state=State.NEEDS_APPROVAL, expires_at__gt=timezone.now()) & ~Q(user=request.user)
-    waiting = ToolCall.objects.filter(others)
-    kinds = set(waiting.values_list("approvers", flat=True).distinct())
-    held = [kind for kind in kinds - {APPROVERS_BY_RULE} if request.user.has_perm(kind or ANSWER_PERMISSION)]
-    ruled = waiting.filter(approvers=APPROVERS_BY_RULE).select_related("user").defer("sealed")
-    ids = [r.pk for r in ruled if _answers_for_others(request, r)] if APPROVERS_BY_RULE in kinds else []
-    return (others & Q(approvers__in=held)) | Q(pk__in=ids)
+def _in_tenant(request: Any, among: QuerySet | None = None) -> QuerySet:
+    rows = ToolCall.objects.all() if among is None else among
+    account = account_of(request.user)
+    return rows.none() if account and not account.is_active else rows.filter(tenants.visible_to(request))

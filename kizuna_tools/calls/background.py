@@ -6,13 +6,17 @@ from importlib.util import find_spec
 
 from django.db import transaction
 from django.utils import timezone, translation
-from django.utils.translation import gettext as _
 
-from kizuna_tools.calls import preflight, records, running, states
-from kizuna_tools.calls.plans import Plan
+from kizuna_tools import threads
+from kizuna_tools.calls import credentials, records, running, states, versions
+from kizuna_tools.calls.plans import CannotRun, Plan
+from kizuna_tools.calls.sealing import seal, unseal
+from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall
+from kizuna_tools.targets.view import state_of
+from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import Result, State
-from kizuna_tools.values.problems import Refusal
+from kizuna_tools.values.history import Happening, Reason
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -29,12 +33,16 @@ def goes_to_worker(plan: Plan) -> bool:
     return bool(settings.broker_url or settings.broker_write_url) and not settings.task_always_eager
 
 
-def queue(record: ToolCall) -> Result:
-    transaction.on_commit(partial(_publish, record), using=states.database())
+def queue(record: ToolCall, plan: Plan) -> Result:
+    arguments = [str(record.pk)]
+    if conf.TENANT or threads.RequestState().schemas:
+        # The row may be in the tenant's own schema or database, so it cannot say where that is.
+        arguments.append(seal(plan.caller.to_json(), purpose=f"caller:{record.pk}"))
+    transaction.on_commit(partial(_publish, record, arguments), using=states.database())
     return records.result_of(record)
 
 
-def _publish(record: ToolCall) -> None:
+def _publish(record: ToolCall, arguments: list[str]) -> None:
     from celery import current_app
 
     try:
@@ -42,27 +50,41 @@ def _publish(record: ToolCall) -> None:
         with current_app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=1, interval_start=0.2)
             options = {"connection": connection, "retry": False, "ignore_result": True}
-            current_app.send_task(TASK_NAME, [str(record.pk)], **options)
+            current_app.send_task(TASK_NAME, arguments, **options)
     except Exception as error:
         logger.error("Call %s could not be queued: %s", record.pk, type(error).__name__)
         # If the message did arrive and a worker has started, this changes nothing.
-        reason = _("The call could not be queued, so nothing ran. Try again later.")
-        if not states.move(record, State.FAILED, status=503, reason=reason):
+        if not states.end(record, Reason.NOT_QUEUED, status=503):
             states.reload(record)
 
 
-def run_queued(record_id: str) -> None:
+def run_queued(record_id: str, sealed_caller: str | None = None) -> None:
     """Safe to deliver any number of times: one delivery starts the call, and the others do nothing."""
+    with threads.like_a_request():
+        if sealed_caller is None:
+            _run(record_id)
+        else:
+            caller = Caller.from_json(unseal(sealed_caller, purpose=f"caller:{record_id}"))
+            state_of(caller).run(partial(_run, record_id))
+
+
+def _run(record_id: str) -> None:
     record = records.find(record_id)
     if record is None or record.state != State.RUNNING or record.started_at:
         return
     try:
-        plan = Plan.of(record)
-    except Refusal as refusal:
-        states.move(record, State.FAILED, status=refusal.status, reason=refusal.detail)
+        stored = Plan.of(record)
+    except CannotRun as error:
+        states.end(record, error.reason, status=error.status)
         return
-    with translation.override(plan.caller.language):
-        if not preflight.runs_as_asker(plan, record):
-            states.move(record, State.APPROVED, lasts=plan.tool.options.expires_in)
+    with translation.override(stored.caller.language):
+        plan = credentials.first_working(stored, record, [stored.caller]) or credentials.renewed(
+            stored, record
+        )
+        if plan is None:
+            held = states.entry(Happening.HELD, reason_code=Reason.CREDENTIALS_LAPSED.value)
+            states.move(record, State.APPROVED, held, lasts=stored.tool.options.expires_in)
+        elif plan.holds_to_version and versions.ask_again_if_changed(record, plan):
+            return
         elif states.claim(record, started_at=timezone.now()):
             running.run(plan, record, None)

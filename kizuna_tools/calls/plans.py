@@ -1,12 +1,9 @@
 """Everything that it takes to run one call, now or after a wait."""
 
-from base64 import b64decode, b64encode
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
-
-from django.utils.translation import gettext as _
 
 from kizuna_tools.calls.arguments import Arguments
 from kizuna_tools.calls.redaction import Secrets
@@ -14,13 +11,21 @@ from kizuna_tools.calls.sealing import SealBroken, seal, unseal
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.models import APPROVERS_BY_RULE, ToolCall
-from kizuna_tools.targets.routes import Parts
 from kizuna_tools.targets.storage import dump_card, load_card
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import Call, Progress
 from kizuna_tools.values.cards import Card
 from kizuna_tools.values.context import EntryPoint, ToolContext
+from kizuna_tools.values.history import Reason
 from kizuna_tools.values.problems import Refusal
+
+
+class CannotRun(Refusal):
+    """What was asked can no longer be run as it was shown."""
+
+    def __init__(self, status: int, reason: Reason) -> None:
+        super().__init__(status, reason.label)
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Plan:
     identity: str | None = None
     """The primary key of the person whom the view authenticated when the call was checked."""
     card: Card | None = field(default=None, repr=False)
+    holds_to_version: bool = False
+    """Whether its yes named a version, and so stops counting if that changes before the call runs."""
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -56,43 +63,49 @@ class Plan:
         source, device = self.door.source, self.caller.device
         return ToolContext(source, self.call.id, self.thread_id, device, approved_by, self.depth, report)
 
-    def sealed_for(self, record: ToolCall) -> str:
+    def with_idempotency_key(self, key: str) -> Self:
+        """For a write, unless the tool lets the model choose the key and it has."""
         parts = self.arguments.parts
+        if self.tool.route.is_safe or any(name.lower() == "idempotency-key" for name in parts.headers):
+            return self
+        parts = replace(parts, headers={**parts.headers, "Idempotency-Key": key})
+        return replace(self, arguments=replace(self.arguments, parts=parts))
+
+    def sealed_for(self, record: ToolCall) -> str:
         data = {
             "format": 1,
             "fingerprint": self.tool.fingerprint,
             "asked": self.call.input,
-            "input": self.arguments.input,
-            "parts": {**vars(parts), "params": dict(parts.params), "body": b64encode(parts.body).decode()},
+            **self.arguments.to_json(),
             "caller": self.caller.to_json(),
             "depth": self.depth,
             "identity": self.identity,
             "card": self.card and dump_card(self.card),
+            "holds_to_version": self.holds_to_version,
         }
         return seal(data, purpose=f"plan:{record.pk}")
 
     @classmethod
     def of(cls, record: ToolCall) -> Self:
-        """Raises `Refusal` if what was asked can no longer be run as it was shown."""
+        """Raises `CannotRun`."""
         try:
             data = unseal(record.sealed, purpose=f"plan:{record.pk}")
         except SealBroken:
-            message = _("The site’s secret key changed while this call waited, so nothing ran. Ask again.")
-            raise Refusal(409, message) from None
+            raise CannotRun(409, Reason.KEY_CHANGED) from None
         if (tool := get_catalog().find(record.key)) is None:
-            raise Refusal(410, _("This tool was removed while the call waited, so nothing ran."))
-        parts = Parts(**{**data["parts"], "body": b64decode(data["parts"]["body"])})
+            raise CannotRun(410, Reason.TOOL_REMOVED)
         plan = cls(
             tool=tool,
             call=Call(record.call_id, record.called_as, data["asked"]),
-            arguments=Arguments(input=data["input"], parts=parts),
+            arguments=Arguments.from_json(data),
             caller=Caller.from_json(data["caller"]),
             door=EntryPoint(record.door),
             thread_id=record.thread_id or None,
             depth=data["depth"],
             identity=data["identity"],
             card=data["card"] and load_card(data["card"]),
+            holds_to_version=data.get("holds_to_version", False),
         )
         if tool.fingerprint != data["fingerprint"] or (record.gated and plan.approvers != record.approvers):
-            raise Refusal(409, _("This tool changed while the call waited, so nothing ran. Ask again."))
+            raise CannotRun(409, Reason.TOOL_CHANGED)
         return plan

@@ -5,22 +5,31 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
-from django.contrib.auth import get_user_model
+from django.utils import translation
 
+from kizuna_tools import tenants
 from kizuna_tools.calls import content, states
+from kizuna_tools.calls.accounts import account_of, external_id_of, username_of
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.sealing import SealBroken, seal, unseal
 from kizuna_tools.models import ToolCall
 from kizuna_tools.values.calls import Call, Presentation, Progress, Result, State
 from kizuna_tools.values.cards import Card
+from kizuna_tools.values.history import Reason
 from kizuna_tools.values.previews import Preview
 from kizuna_tools.values.problems import Refusal, problem
 
+_CONTENT = {Reason.SKIPPED: content.SKIPPED, Reason.CANCELLED: content.CANCELLED}
 
-def new_record(plan: Plan, user: Any) -> ToolCall:
+storable = account_of
+
+
+def new_record(plan: Plan, request: Any, user: Any) -> ToolCall:
     """An unsaved row for a call."""
     return ToolCall(
-        user=storable(user),
+        tenant=tenants.tenant_of(request),
+        **asker_columns(user),
+        client_id=getattr(getattr(request, "auth", None), "application_id", None) or "",
         key=plan.tool.key,
         title=str(plan.tool.title),
         door=plan.door.value,
@@ -28,12 +37,12 @@ def new_record(plan: Plan, user: Any) -> ToolCall:
         call_id=plan.call.id,
         called_as=plan.call.name,
         input=plan.shown_input,
+        background=bool(plan.tool.options.background),
     )
 
 
-def storable(user: Any) -> Any:
-    """The user, if a row can point at them: not anonymous, and not one made up from a token's claims."""
-    return user if isinstance(user, get_user_model()) else None
+def asker_columns(user: Any) -> dict[str, Any]:
+    return {"user": account_of(user), "username": username_of(user), "external_id": external_id_of(user)}
 
 
 def find(record_id: Any) -> ToolCall | None:
@@ -42,7 +51,7 @@ def find(record_id: Any) -> ToolCall | None:
         pk = UUID(str(record_id))
     except ValueError:
         return None
-    record = ToolCall.objects.latest_state().filter(pk=pk).first()
+    record = ToolCall.objects.select_related("user").filter(pk=pk).first()
     return record and states.apply_deadline(record)
 
 
@@ -81,17 +90,22 @@ def result_of(record: ToolCall, *, whole: bool = True) -> Result:
     outcome = record.outcome or {}
     body = outcome.get("body")
     if record.reason and record.status:
-        body = problem(record.status, record.reason)
+        body = problem(record.status, record.reason_text)
     shown = Presentation(
         key=record.key,
         title=record.title,
         input=outcome.get("handlerInput", record.input_as_run),
         output=body,
-        message=outcome.get("message") or record.reason,
+        message=outcome.get("message") or f"{record.reason_text} {outcome.get('note', '')}".strip(),
         confirm=record.confirm,
         preview=record.preview and Preview.from_json(record.preview),
         needs_approver=bool(record.approvers),
         progress=record.progress and Progress(**record.progress),
+        version=record.version or None if state in (State.NEEDS_APPROVAL, State.APPROVED) else None,
+        offers_always=record.offers_always and state is State.NEEDS_APPROVAL,
+        always=record.always,
+        withdrawn=record.is_withdrawn,
+        cancellable=record.is_cancellable,
     )
     real: dict[str, Any] = {"body": body, "content": outcome.get("content") or _content(record, body)}
     asked = record.input
@@ -114,6 +128,12 @@ def result_of(record: ToolCall, *, whole: bool = True) -> Result:
         handler=record.handler if asking and record.handler else None,
         cancelled=outcome.get("cancelled", False),
     )
+
+
+def content_for(reason: Reason) -> str:
+    """What the model reads of a call that ended for this reason."""
+    with translation.override(None):
+        return _CONTENT.get(reason) or str(reason.label)
 
 
 def _content(record: ToolCall, body: Any) -> str:

@@ -9,11 +9,12 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import InterfaceError, OperationalError, transaction
-from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from kizuna_tools import threads
 from kizuna_tools.calls import outcomes, records, states
+from kizuna_tools.calls.accounts import is_person
+from kizuna_tools.calls.heartbeat import Heartbeat
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.progress import Emit, Reporter
 from kizuna_tools.conf import conf
@@ -22,7 +23,7 @@ from kizuna_tools.targets.declared import validated_input
 from kizuna_tools.targets.probe import probe
 from kizuna_tools.targets.replies import server_error
 from kizuna_tools.targets.view import send
-from kizuna_tools.values.calls import Result, State
+from kizuna_tools.values.calls import Result
 from kizuna_tools.values.cards import Button
 from kizuna_tools.values.context import ToolContext, current_context
 from kizuna_tools.values.problems import Refusal, problem
@@ -66,33 +67,29 @@ def _run_target(target: Target, invocation: Invocation) -> Reply:
     return replace(reply, user=invocation.user, **({"body": invocation.input} if reply.handler else {}))
 
 
-def run_unclaimed(plan: Plan, user: Callable[[], Any], emit: Emit | None) -> Result:
-    """Run a call that never waited. A write's row is stored first, so that a crash leaves a trace."""
-    if plan.tool.writes or conf.RECORD_READS:
-        record = states.begin(records.new_record(plan, user()), State.RUNNING, started_at=timezone.now())
-        return run(plan, record, emit)
-    started_at = timezone.now()
-    reply = _reply(call_tool, plan, None, emit)
-    result = outcomes.result_of(plan, reply)
-    if not result.state.is_waiting:
-        return result
-    record = records.new_record(plan, user() or reply.user)
-    return _conclude(plan, states.begin(record, State.RUNNING, started_at=started_at), reply)
-
-
 def run(plan: Plan, record: ToolCall, emit: Emit | None, step: Step = call_tool) -> Result:
     """Run a call whose row this process holds in the state `running`."""
-    # Within the caller's transaction, a savepoint keeps a view's database error from breaking the rest.
-    with transaction.atomic(states.database()) if threads.in_transaction() else nullcontext():
-        reply = _reply(step, plan, record, emit)
-    return _conclude(plan, record, reply)
+    with Heartbeat(record) as heartbeat:
+        # Within the caller's transaction, a savepoint keeps a view's database error from breaking the rest.
+        with transaction.atomic(states.database()) if threads.in_transaction() else nullcontext():
+            reply = reply_to(plan, emit, step, heartbeat)
+        if heartbeat.cancellation.accepted and reply.status >= 400:
+            _persist(record, lambda: states.finish_cancelled(record))
+            return records.current(record.pk)
+        return conclude(plan, record, reply)
 
 
-def _reply(step: Step, plan: Plan, record: ToolCall | None, emit: Emit | None) -> Reply:
-    by_another = record and record.gated and record.answered_by_id != record.user_id
+def reply_to(
+    plan: Plan, emit: Emit | None, step: Step = call_tool, heartbeat: Heartbeat | None = None
+) -> Reply:
+    record = heartbeat.record if heartbeat else None
     reporter = Reporter(plan, record, emit)
+    context = plan.context(report=reporter)
+    if heartbeat:
+        context = heartbeat.watching(replace(context, approved_by=_approver(heartbeat.record)))
+        plan = plan.with_idempotency_key(str(heartbeat.record.pk))
     try:
-        return step(plan, plan.context(record.answered_by if record and by_another else None, reporter))
+        return step(plan, context)
     except Refusal as refusal:
         return Reply(refusal.status, refusal.problem)
     except Exception:
@@ -102,9 +99,16 @@ def _reply(step: Step, plan: Plan, record: ToolCall | None, emit: Emit | None) -
         reporter.close()
 
 
-def _conclude(plan: Plan, record: ToolCall, reply: Reply) -> Result:
-    user = record.user or records.storable(reply.user)
-    if user is None and (reply.card or reply.handler):
+def _approver(record: ToolCall) -> Any:
+    return record.answered_by if record.gated and record.answered_by_id != record.user_id else None
+
+
+def conclude(plan: Plan, record: ToolCall, reply: Reply) -> Result:
+    """Store what came of a run."""
+    # Only the view may have known who is signed in. If it deleted that account, `pk` is now None.
+    is_unnamed = record.user_id is None and not record.external_id
+    asker = records.asker_columns(reply.user) if is_unnamed and is_person(reply.user) else {}
+    if is_unnamed and not asker and (reply.card or reply.handler):
         reply = Reply(403, problem(403, _("This call needs an answer from a person. Sign in first.")))
     if reply.handler and plan.secrets.hide_input(reply.body) != reply.body:
         # It would reach the handler as "[hidden]".
@@ -117,11 +121,13 @@ def _conclude(plan: Plan, record: ToolCall, reply: Reply) -> Result:
         columns = records.outcome_columns(record, plan, result)
     else:
         columns = _asking_columns(plan, record, reply)
-    stored = _persist(record, lambda: states.finish(record, result.state, user=user, **columns))
+    stored = _persist(record, lambda: states.finish(record, result.state, **asker, **columns))
     if not stored and result.state.is_waiting:
         return records.current(record.pk)
-    if result.handler:
-        shown = replace(result.shown, input=reply.body)
+    if result.handler or record.always:
+        shown = replace(
+            result.shown, always=record.always, **({"input": reply.body} if result.handler else {})
+        )
         result = replace(result, _show=lambda: shown)
     return replace(result, record_id=str(record.pk))
 

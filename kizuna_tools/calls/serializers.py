@@ -14,6 +14,14 @@ class AnswerSerializer(serializers.Serializer):
     approved = serializers.BooleanField(
         required=False, allow_null=True, help_text="Yes or no. On a card, false skips it."
     )
+    version = serializers.CharField(
+        required=False, allow_null=True, help_text="The call’s, as shown. If it is stale, nothing runs."
+    )
+    always = serializers.BooleanField(
+        required=False,
+        allow_null=True,
+        help_text="With a yes, allow this tool for the rest of the conversation. False alone revokes that.",
+    )
     note = serializers.CharField(
         required=False,
         allow_blank=True,
@@ -26,7 +34,9 @@ class AnswerSerializer(serializers.Serializer):
         required=False, allow_null=True, trim_whitespace=False, help_text="The id of the button pressed."
     )
     cardId = serializers.CharField(required=False, allow_null=True, help_text="The id of the card shown.")
-    cancel = serializers.BooleanField(required=False, allow_null=True, help_text="Close it and end the turn.")
+    cancel = serializers.BooleanField(
+        required=False, allow_null=True, help_text="Close a card and end the turn, or stop a background call."
+    )
     output = serializers.JSONField(required=False, allow_null=True, help_text="A client handler’s result.")
     error = serializers.CharField(
         required=False, allow_blank=True, allow_null=True, help_text="Why a client handler failed."
@@ -67,6 +77,8 @@ def answer_from(data: dict[str, Any]) -> Answer:
         has_output="output" in data and not (data["output"] is None and says_otherwise),
         output=data.get("output"),
         error=data.get("error"),
+        version=data.get("version"),
+        always=data.get("always"),
     )
 
 

@@ -7,19 +7,33 @@ from functools import cached_property
 from typing import Any
 
 from django.db import IntegrityError, transaction
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from kizuna_tools.calls import background, outcomes, preflight, records, repeats, running, states
+from kizuna_tools.calls import (
+    access,
+    background,
+    outcomes,
+    preflight,
+    records,
+    repeats,
+    running,
+    scopes,
+    states,
+    versions,
+)
+from kizuna_tools.calls.accounts import identity_of, is_person
 from kizuna_tools.calls.arguments import prepare
 from kizuna_tools.calls.plans import Plan
-from kizuna_tools.calls.previews import question
 from kizuna_tools.calls.progress import Emit
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
+from kizuna_tools.models import ToolCall
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import Call, Result, State
 from kizuna_tools.values.context import EntryPoint, ToolContext, current_context, tool_context
 from kizuna_tools.values.events import call_event, event_for
+from kizuna_tools.values.history import Happening, Reason
 from kizuna_tools.values.problems import Refusal
 from kizuna_tools.values.targets import Reply
 
@@ -28,7 +42,7 @@ logger = logging.getLogger("kizuna_tools")
 
 @dataclass(frozen=True)
 class Requester:
-    """A request, and the door that it came through."""
+    """A request, and the entry point that it came through."""
 
     request: Any
     door: EntryPoint
@@ -39,8 +53,9 @@ class Requester:
         return Caller.of(self.request)
 
     def user(self) -> Any:
-        """Read only when a row needs it, since a plain Django request queries for it."""
-        return records.storable(getattr(self.request, "user", None))
+        """Who is signed in, or None. Read only when a row needs it, since a plain request queries for it."""
+        user = getattr(self.request, "user", None)
+        return user if is_person(user) else None
 
     def enclosing_call(self) -> ToolContext | None:
         return current_context.get() or tool_context(self.request)
@@ -53,11 +68,14 @@ def start(call: Call, find: Callable[[str], Tool], requester: Requester, emit: E
         plan = _plan(tool, call, requester)
     except Refusal as refusal:
         return _told(outcomes.refused(call, tool, refusal), emit)
-    if held := _hold(plan, requester):
+    held = _hold(plan, requester)
+    if isinstance(held, Result):
         return _told(held, emit)
+    plan, record = held
     if emit:
-        emit(call_event(outcomes.pending(plan)))
-    result = running.run_unclaimed(plan, requester.user, emit)
+        is_listed = record and (record.gated or record.background)
+        emit(call_event(records.result_of(record) if record and is_listed else outcomes.pending(plan)))
+    result = running.run(plan, record, emit) if record else _read(plan, requester, emit)
     if emit:
         emit(event_for(result))
     return result
@@ -82,30 +100,58 @@ def _plan(tool: Tool, call: Call, requester: Requester) -> Plan:
     return Plan(tool, call, arguments, requester.caller, requester.door, requester.thread_id, depth)
 
 
-def _hold(plan: Plan, requester: Requester) -> Result | None:
-    """Store a call that has to wait for a person or a worker. None if it can run here and now."""
-    if not (plan.tool.options.needs_approval or plan.tool.options.background):
-        return None
-    if (
-        plan.door is EntryPoint.MCP
-        and requester.user()
-        and (found := repeats.earlier(plan, requester.user()))
-    ):
+def _hold(plan: Plan, requester: Requester) -> Result | tuple[Plan, ToolCall | None]:
+    """The result of a call that has to wait for a person or a worker, or else what to run here and now."""
+    options = plan.tool.options
+    if not (options.needs_approval or options.background):
+        return plan, _begin(plan, requester)
+    if found := _repeated(plan, requester, requester.user()):
         return found
     gated, queued = _needs_approval(plan, requester.request), background.goes_to_worker(plan)
     if not (gated or queued):
-        return None
+        return plan, _begin(plan, requester)
     try:
         checked = preflight.check(plan)
-        user = _same_person(requester.user(), records.storable(checked.user))
+        user = _same_person(requester.user(), checked.user if is_person(checked.user) else None)
         if user is None and gated:
             raise Refusal(403, _("This call needs approval, and only a signed-in person can ask for that."))
     except preflight.BoundToFail as failure:
         return outcomes.result_of(plan, failure.reply)
     except Refusal as refusal:
         return outcomes.result_of(plan, Reply(refusal.status, refusal.problem))
-    # An anonymous caller could never fetch a worker's result.
-    return None if user is None else _store(checked, user, gated=gated)
+    if user is None:  # an anonymous caller could never fetch a worker's result
+        return plan, _begin(plan, requester)
+    try:
+        record = _store(checked, requester, user, gated=gated, queued=queued)
+    except IntegrityError:
+        # The same call came twice at once, and the other one made the row.
+        if found := _repeated(plan, requester, user):
+            return found
+        raise
+    return (checked.plan, record) if record.started_at else records.result_of(record)
+
+
+def _begin(plan: Plan, requester: Requester) -> ToolCall | None:
+    """A write's row is stored before it runs, so that a crash leaves a trace."""
+    if not (plan.tool.writes or conf.RECORD_READS):
+        return None
+    record = records.new_record(plan, requester.request, requester.user())
+    return states.begin(record, State.RUNNING, started_at=timezone.now())
+
+
+def _read(plan: Plan, requester: Requester, emit: Emit | None) -> Result:
+    """A read gets a row only if it turns out to wait for the person."""
+    started_at = timezone.now()
+    reply = running.reply_to(plan, emit)
+    result = outcomes.result_of(plan, reply)
+    if not result.state.is_waiting:
+        return result
+    record = records.new_record(plan, requester.request, requester.user() or reply.user)
+    return running.conclude(plan, states.begin(record, State.RUNNING, started_at=started_at), reply)
+
+
+def _repeated(plan: Plan, requester: Requester, user: Any) -> Result | None:
+    return repeats.earlier(plan, requester.request, user) if plan.door is EntryPoint.MCP and user else None
 
 
 def _needs_approval(plan: Plan, request: Any) -> bool:
@@ -118,33 +164,42 @@ def _needs_approval(plan: Plan, request: Any) -> bool:
         return True
 
 
-def _same_person(at_door: Any, at_view: Any) -> Any:
-    if at_door and at_view and at_door.pk != at_view.pk:
+def _same_person(outer: Any, inner: Any) -> Any:
+    if outer and inner and identity_of(outer) != identity_of(inner):
         raise Refusal(403, _("This request carries the credentials of two different people."))
-    return at_door or at_view
+    return outer or inner
 
 
-def _store(checked: preflight.Checked, user: Any, *, gated: bool) -> Result:
-    plan, options = checked.plan, checked.plan.tool.options
-    record = records.new_record(plan, user)
-    columns: dict[str, Any] = {
+def _store(
+    checked: preflight.Checked, requester: Requester, user: Any, *, gated: bool, queued: bool
+) -> ToolCall:
+    """The row of a call that waits, is queued, or is always allowed and has thus started."""
+    plan, options, request = checked.plan, checked.plan.tool.options, requester.request
+    record = records.new_record(plan, request, user)
+    columns = {
         "gated": gated,
-        "background": bool(options.background),
         "approvers": plan.approvers if gated else "",
-        "confirm": question(plan, checked.preview),
-        "preview": checked.preview.to_json(),
+        "offers_always": bool(gated and options.allow_always and plan.thread_id and not plan.approvers),
         "sealed": plan.sealed_for(record),
-        "repeat_key": repeats.keys(plan, user)[0] if plan.door is EntryPoint.MCP else None,
+        "repeat_key": repeats.keys(plan, request, user)[0] if plan.door is EntryPoint.MCP else None,
+        **versions.question_columns(checked.preview),
     }
-    try:
-        with transaction.atomic(states.database()):
-            if gated:
-                states.begin(record, State.NEEDS_APPROVAL, lasts=options.expires_in, **columns)
-            else:
-                background.queue(states.begin(record, State.RUNNING, **columns))
-    except IntegrityError:
-        # The same call came twice at once, and the other one made the row.
-        if plan.door is EntryPoint.MCP and (found := repeats.earlier(plan, user)):
-            return found
-        raise
-    return records.result_of(record)
+    waits, history = gated, []
+    if columns["offers_always"] and _is_always_allowed(plan, request):
+        how = {"through": record.door, "reason_code": Reason.ALWAYS_ALLOWED.value}
+        waits, history = False, [states.entry(Happening.APPROVED, user, **how)]
+        columns.update(answered_by=record.user, answered_through=record.door, answered_at=timezone.now())
+    with transaction.atomic(states.database()):
+        if waits:
+            return states.begin(record, State.NEEDS_APPROVAL, lasts=options.expires_in, **columns)
+        started_at = None if queued else timezone.now()
+        states.begin(record, State.RUNNING, *history, started_at=started_at, **columns)
+        if queued:
+            background.queue(record, plan)
+    return record
+
+
+def _is_always_allowed(plan: Plan, request: Any) -> bool:
+    granted = access.always_allowed(request, plan.thread_id).filter(key=plan.tool.key, door=plan.door.value)
+    # It stands in for an answer, so it is no use to a caller who could not give one.
+    return scopes.may_write(request) and granted.exists()

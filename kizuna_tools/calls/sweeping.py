@@ -15,7 +15,7 @@ from kizuna_tools.values.calls import OPEN_STATES, State
 _BATCH = 500
 
 swept = Signal()
-"""Sent after a sweep, so that the floors above can tidy up too."""
+"""Sent after a sweep, so that the layers above can tidy up too."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Swept:
 def sweep() -> Swept:
     now = timezone.now()
     ended: Counter[str] = Counter()
-    overdue = ToolCall.objects.latest_state().filter(state__in=OPEN_STATES, expires_at__lte=now)
+    overdue = ToolCall.objects.filter(state__in=OPEN_STATES, expires_at__lte=now)
     while batch := list(overdue[:_BATCH]):
         ended.update(states.apply_deadline(record).state for record in batch)
 
@@ -42,7 +42,7 @@ def sweep() -> Swept:
     pruned = 0
     if conf.RETENTION is not None:
         cutoff = now - conf.RETENTION
-        old = ToolCall.objects.latest_state().filter(created_at__lt=cutoff, ended_at__lt=cutoff)
+        old = ToolCall.objects.filter(created_at__lt=cutoff, ended_at__lt=cutoff)
         while ids := list(old.values_list("pk", flat=True)[:_BATCH]):
             ToolCall.objects.filter(pk__in=ids).delete()
             pruned += len(ids)

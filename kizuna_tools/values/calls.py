@@ -80,6 +80,13 @@ class Presentation:
     preview: Preview | None = None
     needs_approver: bool = False
     progress: Progress | None = None
+    version: str | None = None
+    """Of the question and the preview, while the call waits for a yes."""
+    offers_always: bool = False
+    always: bool = False
+    """Whether the "always" that it was approved with still holds."""
+    withdrawn: bool = False
+    cancellable: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,12 +131,24 @@ class Answer:
     has_output: bool = False
     output: Any = None
     error: str | None = None
+    version: str | None = None
+    """Of the question that the person saw. If it is no longer true, a yes runs nothing."""
+    always: bool | None = None
+    """With a yes, it also holds for later calls of the tool in this conversation. False alone revokes it."""
 
     @property
     def is_no(self) -> bool:
         return self.approved is False or self.cancel
 
     @property
+    def revokes(self) -> bool:
+        return self.always is False and not self._answers
+
+    @property
     def is_silent(self) -> bool:
+        return not (self._answers or self.revokes)
+
+    @property
+    def _answers(self) -> bool:
         says = self.approved is not None or self.button is not None or self.error is not None
-        return not (says or self.cancel or self.has_output)
+        return says or self.cancel or self.has_output

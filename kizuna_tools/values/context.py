@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from django.utils.translation import gettext_lazy as _
+from rest_framework.exceptions import APIException
+
 from kizuna_tools.values.calls import Progress
 
 
@@ -35,6 +38,22 @@ class EntryPoint(StrEnum):
         return Source.MCP if self is EntryPoint.MCP else Source.API
 
 
+class Cancelled(APIException):
+    """Leaves a view whose call was cancelled. As for any `APIException`, DRF rolls its request back."""
+
+    status_code = 409
+    default_detail = _("The call was cancelled.")
+    default_code = "cancelled"
+
+
+@dataclass
+class Cancellation:
+    """Whether a running call was asked to stop, and whether its view did."""
+
+    requested: bool = False
+    accepted: bool = False
+
+
 @dataclass(frozen=True)
 class ToolContext:
     source: Source
@@ -46,7 +65,19 @@ class ToolContext:
     _depth: int = field(default=1, repr=False)
     _report: Callable[[Progress], None] | None = field(default=None, repr=False, compare=False)
     is_check: bool = False
-    """Whether this request only checks the call, and will stop short of the view's handler."""
+    """Whether this request only checks the call, or reads for its card, and so must change nothing."""
+    _cancellation: Cancellation = field(default_factory=Cancellation, repr=False, compare=False)
+
+    @property
+    def cancel_requested(self) -> bool:
+        """Whether the person has asked for this background call to stop."""
+        return self._cancellation.requested
+
+    def raise_if_cancelled(self) -> None:
+        """Call it wherever the view can safely stop. The call then ends as cancelled."""
+        if self._cancellation.requested:
+            self._cancellation.accepted = True
+            raise Cancelled
 
     def progress(self, message: str = "", fraction: float | None = None) -> None:
         """Tell the person how far along the call is. `fraction` runs from 0 to 1."""

@@ -26,7 +26,8 @@ def event_for(result: Result) -> Event:
         return _event("tool_result", result, output=shown.output, **rich)
     if result.is_error:
         failure = {"message": shown.message, "status": result.status, "state": result.state.value}
-        return _event("tool_error", result, **failure)
+        how = _flags(withdrawn=shown.withdrawn, cancelled=result.cancelled)
+        return _event("tool_error", result, **failure, **how)
     if result.state is State.ACTION_REQUIRED:
         asked = {"card": result.card.to_json()} if result.card else _client_request(result)
         return _event("tool_action", result, recordId=result.record_id, **asked)
@@ -39,12 +40,10 @@ def call_event(result: Result) -> Event:
     data = {"title": shown.title, "input": shown.input, **_given(recordId=result.record_id)}
     if result.state in (State.NEEDS_APPROVAL, State.APPROVED):
         data.update(needsApproval=True, confirm=shown.confirm)
+        data.update(_given(preview=shown.preview and shown.preview.to_json(), version=shown.version))
+        approved = result.state is State.APPROVED
         data.update(
-            _given(
-                preview=shown.preview and shown.preview.to_json(),
-                needsApprover=shown.needs_approver or None,
-                approved=result.state is State.APPROVED or None,
-            )
+            _flags(needsApprover=shown.needs_approver, approved=approved, allowAlways=shown.offers_always)
         )
     return _event("tool_call", result, **data)
 
@@ -62,7 +61,14 @@ def _client_request(result: Result) -> dict[str, Any]:
 
 
 def _event(event: str, result: Result, **data: Any) -> Event:
+    # Either flag invites an answer, which needs the record's id.
+    if open_to := _flags(always=result.shown.always, cancellable=result.shown.cancellable):
+        data.update(open_to, recordId=result.record_id)
     return Event(event, {"id": result.call.id, "name": result.shown.key, **data})
+
+
+def _flags(**flags: bool) -> dict[str, bool]:
+    return {name: True for name, is_set in flags.items() if is_set}
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from kizuna_tools.api.openapi.components import (
 )
 from kizuna_tools.calls.serializers import AnswerSerializer
 from kizuna_tools.values.calls import State
+from kizuna_tools.values.history import Happening
 
 Register = Callable[[str, Schema], Schema]
 
@@ -112,7 +113,7 @@ def _answer(register: Register) -> dict[Any, Any]:
         **_outcomes(register),
         **problem(register, 403, "This person may not give this answer."),
         **problem(register, 404, "There is no such call."),
-        409: OpenApiResponse(_call(register), "It is already answered, or has expired."),
+        409: OpenApiResponse(_call(register), "It has changed, is already answered, or has expired."),
     }
 
 
@@ -121,6 +122,20 @@ def _outcomes(register: Register) -> dict[Any, Any]:
         200: OpenApiResponse(_call(register), "The call is settled."),
         202: OpenApiResponse(_call(register), "The call waits or runs."),
     }
+
+
+def _history_entry(register: Register) -> Schema:
+    fields = {
+        "event": noted(TEXT, f"One of: {', '.join(Happening.values)}. More may be added."),
+        "by": noted(nullable(TEXT), "A username."),
+        "at": MOMENT,
+        "through": nullable(TEXT),
+        "note": TEXT,
+        "reason": noted(nullable(TEXT), "A code, which `message` puts in words."),
+        "message": TEXT,
+        "status": nullable(INTEGER),
+    }
+    return register("KizunaHistoryEntry", record(fields, description="One step in the life of a call."))
 
 
 def _call(register: Register) -> Schema:
@@ -139,11 +154,18 @@ def _call(register: Register) -> Schema:
         "confirm": TEXT,
         "preview": nullable(preview(register)),
         "needsApprover": BOOLEAN,
+        "version": noted(nullable(TEXT), "Send it with a yes."),
+        "allowAlways": noted(BOOLEAN, "Whether a yes may carry `always`."),
+        "always": noted(BOOLEAN, "Whether its `always` still holds."),
+        "cancellable": noted(BOOLEAN, "Whether it takes the answer `cancel`."),
+        "withdrawn": BOOLEAN,
+        "requestedBy": noted(nullable(TEXT), "A username."),
+        "history": array(_history_entry(register)),
         "card": nullable(card(register)),
         "progress": nullable(record(PROGRESS)),
         "message": TEXT,
         "createdAt": MOMENT,
         "expiresAt": nullable(MOMENT),
-        "detail": noted(TEXT, "Why an answer came too late."),
+        "detail": noted(TEXT, "Why an answer was not taken."),
     }
     return register("KizunaCallStatus", record(always, sometimes, description="Where a call stands."))

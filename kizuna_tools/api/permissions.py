@@ -1,0 +1,18 @@
+from typing import Any
+
+from rest_framework.permissions import SAFE_METHODS, BasePermission
+from rest_framework.request import Request
+
+from kizuna_tools.calls import scopes
+
+
+class HasWriteScope(BasePermission):
+    """A token that has scopes needs the write scope to answer, chat or delete.
+
+    This holds by default. List it in `PERMISSION_CLASSES` to keep it beside classes of your own.
+    """
+
+    def has_permission(self, request: Request, view: Any) -> bool:
+        self.message = scopes.missing_scope_message()
+        needed = request.method not in SAFE_METHODS and getattr(view, "needs_write_scope", True)
+        return not needed or scopes.has_write_scope(request)
