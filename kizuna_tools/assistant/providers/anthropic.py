@@ -4,19 +4,16 @@ import inspect
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import aclosing, suppress
 from typing import Any
 
 import anthropic
-import genai_prices
 import httpx2
 from django.core.exceptions import ImproperlyConfigured
 
-from kizuna_tools.assistant.providers import anthropic_clients, errors, media
+from kizuna_tools.assistant.providers import anthropic_clients, errors, schemas
 from kizuna_tools.assistant.providers.base import (
-    ORIGIN,
-    Block,
     ModelError,
     ModelReply,
     ModelRequest,
@@ -24,9 +21,10 @@ from kizuna_tools.assistant.providers.base import (
     Provider,
     StopReason,
     Usage,
+    known_context_window,
 )
+from kizuna_tools.assistant.providers.blocks import ORIGIN, PDF, PICTURES, Block
 
-_OWN_PARAMETERS = {"max_tokens", "messages", "model", "stream", "system", "tools"}
 _MAX_PAUSES = 10
 _STOP_REASONS = {
     "end_turn": StopReason.DONE,
@@ -45,7 +43,11 @@ class AnthropicProvider(Provider):
     def __init__(self, model: str, client: Any, options: Mapping[str, Any]) -> None:
         _check(client, options)
         self.model, self._client, self._options = model, client, options
-        self.context_window = _context_window(model)
+        self._on_a_cloud = type(client) not in (type(None), anthropic.Anthropic, anthropic.AsyncAnthropic)
+        self.context_window = known_context_window(model)
+
+    def media_types(self) -> Collection[str]:
+        return PICTURES | {PDF}
 
     async def stream(self, request: ModelRequest, progress: Progress) -> ModelReply:
         history = list(_sendable(request.messages))
@@ -64,7 +66,11 @@ class AnthropicProvider(Provider):
     def code_of(self, error: Exception) -> str:
         if isinstance(error, anthropic.APIStatusError):
             return errors.code_of_response(error.status_code, error.body)
-        if isinstance(error, anthropic.APIConnectionError | httpx2.RequestError):
+        if isinstance(error, anthropic.APIConnectionError):
+            # The SDK wraps whatever a transport raises, a fault in the project's own included.
+            lost = isinstance(error.__cause__, httpx2.RequestError | OSError | None)
+            return "unreachable" if lost else "broken"
+        if isinstance(error, httpx2.RequestError | OSError):
             return "unreachable"
         # The SDK raises TypeError when it has no key.
         return "misconfigured" if isinstance(error, TypeError | anthropic.CredentialsError) else "broken"
@@ -73,14 +79,25 @@ class AnthropicProvider(Provider):
         """Cache marks end the tools, which people share, then the system text, and then the history."""
         parameters: dict[str, Any] = {"cache_control": {"type": "ephemeral"}, **self._options}
         mark = {"cache_control": caching} if (caching := parameters.pop("cache_control")) else {}
-        for name, parts in (("tools", request.tools), ("system", request.system)):
+        for name, parts in (("tools", self._tools(request)), ("system", request.system)):
             if parts:
                 parameters[name] = _marked(parts, mark)
-        if anthropic_clients.takes_automatic_caching(self._client):
-            parameters |= mark
-        else:
+        if self._on_a_cloud:  # Bedrock refuses a mark on the request as a whole.
             messages = [*messages[:-1], {**messages[-1], "content": _marked(messages[-1]["content"], mark)}]
+        else:
+            parameters |= mark
         return {**parameters, "model": self.model, "max_tokens": request.max_tokens, "messages": messages}
+
+    def _tools(self, request: ModelRequest) -> list[dict[str, Any]]:
+        """Claude takes any schema, and its earlier thinking is bound to the very ones that it was sent."""
+        if self._on_a_cloud or "claude" in self.model:
+            return request.tools
+        return [
+            {**tool, "input_schema": schemas.portable(tool["input_schema"])}
+            if "input_schema" in tool
+            else tool
+            for tool in request.tools
+        ]
 
 
 class _Reply:
@@ -169,19 +186,10 @@ def _check(client: Any, options: Mapping[str, Any]) -> None:
             'provider, leave it out and give model="openai-chat:NAME" or a pydantic-ai Model, with the '
             "extra kizuna-tools[pydantic-ai]."
         )
-    if own := sorted(options.keys() & _OWN_PARAMETERS):
-        raise ImproperlyConfigured(f"options= cannot set {', '.join(own)}: the assistant does that.")
     if options and (unknown := sorted(options.keys() - inspect.signature(stream).parameters.keys())):
         raise ImproperlyConfigured(
             f"options= has {', '.join(unknown)}, which the SDK's messages.stream does not take."
         )
-
-
-def _context_window(model: str) -> int | None:
-    try:
-        return genai_prices.calc_price(genai_prices.Usage(), model).model.context_window
-    except LookupError:
-        return None
 
 
 def _marked(parts: list[Block], mark: dict[str, Any]) -> list[Block]:
@@ -194,7 +202,7 @@ def _marked(parts: list[Block], mark: dict[str, Any]) -> list[Block]:
 def _sendable(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """The history without what the API would refuse in this request and in every later one."""
     answered = {block.get("tool_use_id") for message in messages for block in message["content"]}
-    for message in media.readable(messages, media.CLAUDE):
+    for message in messages:
         content = [
             _own(block)
             for block in message["content"]

@@ -6,19 +6,23 @@ import os
 import socket
 import threading
 from collections.abc import AsyncGenerator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import copy_context
-from functools import cache, lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import anthropic
 import httpx2
 from anthropic._base_client import SyncHttpxClientWrapper
 
+from kizuna_tools.assistant.providers.base import ModelError
 from kizuna_tools.conf import conf
+from kizuna_tools.threads import RequestState
+from kizuna_tools.threads.executor import Executor
 
 Event = dict[str, Any]
+
+# Not the shared pool, where slow models would hold up every tool and query.
+_readers = Executor("kizuna-model", lambda: conf.MAX_WORKERS)
 
 
 def events(client: Any, parameters: dict[str, Any]) -> AsyncGenerator[Event, None]:
@@ -34,14 +38,9 @@ def events(client: Any, parameters: dict[str, Any]) -> AsyncGenerator[Event, Non
     return _BlockingRequest(client, parameters).events()
 
 
-def takes_automatic_caching(client: Any) -> bool:
-    """Whether a request may have `cache_control` at its top level, which Bedrock refuses."""
-    return client is None or type(client) in (anthropic.Anthropic, anthropic.AsyncAnthropic)
-
-
 async def _read(client: Any, parameters: dict[str, Any]) -> AsyncGenerator[Event, None]:
     async with client.messages.stream(**parameters) as stream:
-        if stream.response.headers.get("Content-Type", "").startswith("text/event-stream"):
+        if _content_type(stream.response) == "text/event-stream":
             # The SDK's typed events take several times as long to build as their JSON does to read.
             async for event in anthropic.AsyncStream.raw_events(stream.response):
                 if event.data:
@@ -49,6 +48,15 @@ async def _read(client: Any, parameters: dict[str, Any]) -> AsyncGenerator[Event
         else:
             async for event in stream:
                 yield event.to_dict(mode="json")
+
+
+def _content_type(response: httpx2.Response) -> str:
+    type = response.headers.get("Content-Type", "").partition(";")[0]
+    if type in ("application/json", "text/html"):
+        raise ModelError(
+            "misconfigured", f"{response.url.host} answered with {type}, not a stream of events."
+        )
+    return type
 
 
 def _is_only_settings(client: Any) -> bool:
@@ -96,12 +104,6 @@ def _connections(loop: asyncio.AbstractEventLoop) -> httpx2.AsyncClient:
     return anthropic.DefaultAsyncHttpxClient()
 
 
-@cache
-def _readers() -> ThreadPoolExecutor:
-    """Not the shared pool, where slow models would hold up every tool and query, and so Stop as well."""
-    return ThreadPoolExecutor(conf.MAX_WORKERS, thread_name_prefix="kizuna-model")
-
-
 class _HungUp(Exception):
     pass
 
@@ -120,7 +122,7 @@ class _BlockingRequest:
         def put(event: Event) -> None:
             loop.call_soon_threadsafe(queue.put_nowait, event)
 
-        reading = loop.run_in_executor(_readers(), copy_context().run, self._read, put)
+        reading = asyncio.wrap_future(_readers.submit(partial(RequestState().run, partial(self._read, put))))
         reading.add_done_callback(lambda _reading: queue.put_nowait(None))
         try:
             while (event := await queue.get()) is not None:
@@ -133,6 +135,7 @@ class _BlockingRequest:
     def _read(self, put: Callable[[Event], None]) -> None:
         with self._client.with_middleware(self._unless_hung_up).messages.stream(**self._parameters) as stream:
             self._response = stream.response
+            _content_type(stream.response)
             # With middleware, the SDK turns Bedrock's framing into server-sent events too.
             for event in () if self._hung_up.is_set() else anthropic.Stream.raw_events(stream.response):
                 if self._hung_up.is_set():

@@ -1,27 +1,22 @@
-"""What the assistant needs from a model, whoever makes it.
-
-History is stored as blocks in the shape of Anthropic's Messages API, and each provider translates it.
-"""
+"""What the assistant needs from a model, whoever makes it."""
 
 import json
 import logging
+import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import astuple, dataclass, replace
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Any
+
+from kizuna_tools.assistant.providers import blocks
+from kizuna_tools.assistant.providers.blocks import Block, text_block
 
 logger = logging.getLogger("kizuna_tools")
 
-Block = dict[str, Any]
-T = TypeVar("T")
-
-ORIGIN = "origin"
-"""The key of a block under which a provider other than Anthropic keeps what it must be sent again."""
-
-_CHARS_PER_TOKEN = 4
 _MAX_INPUT_DEPTH = 100
+_ABOUT_A_FILE = re.compile(r"image|vision|multimodal|pdf|media", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +104,7 @@ class Progress:
     def add_output(self, text: str) -> str:
         self.heard_at = time.monotonic()
         self.chars += len(text)
-        return text if text.isascii() else _without_surrogates(text)
+        return blocks.without_surrogates(text)
 
 
 class Provider(ABC):
@@ -121,9 +116,9 @@ class Provider(ABC):
 
     async def ask(self, request: ModelRequest, progress: Progress) -> ModelReply:
         """Stream one reply, or log the cause and raise `ModelError`. Cancelling the task hangs up."""
-        request, reply = ModelRequest(**_encodable(vars(request))), None
+        request, reply = ModelRequest(**blocks.encodable(vars(request))), None
         try:
-            reply = _storable(await self.stream(request, progress))
+            reply = _storable(await self._stream_with_files(request, progress))
         except ModelError as error:
             logger.error("The request to the model failed: %s", error)
             raise
@@ -135,6 +130,26 @@ class Provider(ABC):
                 progress.usage = _estimated(progress, request)
         return reply
 
+    async def _stream_with_files(self, request: ModelRequest, progress: Progress) -> ModelReply:
+        """A file that the server refuses stays in the history, and would fail every later request too."""
+        messages = blocks.keep_files(request.messages, self.media_types())
+        try:
+            return await self.stream(replace(request, messages=messages), progress)
+        except Exception as error:
+            plain = blocks.keep_files(messages, ())
+            if (
+                progress.chars
+                or plain == messages
+                or not _ABOUT_A_FILE.search(str(getattr(error, "body", "")))
+            ):
+                raise
+            logger.warning("The model refused a file, and is asked again without any: %s", error)
+        return await self.stream(replace(request, messages=plain), progress)
+
+    @abstractmethod
+    def media_types(self) -> Collection[str]:
+        """The kinds of picture and document that the model is expected to read."""
+
     @abstractmethod
     async def stream(self, request: ModelRequest, progress: Progress) -> ModelReply:
         """The reply as the model wrote it, with each call's `input` still as JSON text."""
@@ -144,27 +159,21 @@ class Provider(ABC):
         """The failed turn's code for an exception that `stream` raised."""
 
 
-def text_block(text: str) -> Block:
-    return {"type": "text", "text": text}
+def known_context_window(model: str) -> int | None:
+    import genai_prices  # It comes with either provider's extra, and is slow to import.
 
-
-def estimate_tokens(value: Any) -> int:
-    """A rough count for blocks, messages or tools. A picture costs far less than its base64 would."""
-    if isinstance(value, dict):
-        if value.get("type") == "base64":
-            return 1500
-        return sum(1 + estimate_tokens(item) for item in value.values())
-    if isinstance(value, list):
-        return sum(map(estimate_tokens, value))
-    return len(str(value).encode(errors="replace")) // _CHARS_PER_TOKEN
+    try:
+        return genai_prices.calc_price(genai_prices.Usage(), model).model.context_window
+    except LookupError:
+        return None
 
 
 def _estimated(progress: Progress, request: ModelRequest) -> Usage:
     """Counts come at a reply's end, if at all, and a reply that was stopped is paid for all the same."""
     usage = progress.usage
     if usage.total == usage.output_tokens:
-        usage = replace(usage, input_tokens=estimate_tokens(vars(request)))
-    return replace(usage, output_tokens=max(usage.output_tokens, progress.chars // _CHARS_PER_TOKEN, 1))
+        usage = replace(usage, input_tokens=blocks.estimate_tokens(vars(request)))
+    return replace(usage, output_tokens=max(usage.output_tokens, progress.chars // blocks.CHARS_PER_TOKEN, 1))
 
 
 def _storable(reply: ModelReply) -> ModelReply:
@@ -177,7 +186,7 @@ def _storable(reply: ModelReply) -> ModelReply:
             content = [block for block in content if block["type"] != "tool_use"]
         case _:  # Its thinking may be unsigned, and its calls half written.
             content = [text_block(block["text"]) for block in content if block["type"] == "text"]
-    return replace(reply, content=_encodable(content))
+    return replace(reply, content=blocks.encodable(content))
 
 
 def _parsed(call: Block) -> Block:
@@ -196,13 +205,3 @@ def _is_deeper(value: Any, levels: int) -> bool:
         return False
     items = value.values() if isinstance(value, dict) else value
     return levels == 0 or any(_is_deeper(item, levels - 1) for item in items)
-
-
-def _encodable(value: T) -> T:
-    """JSON can spell half a surrogate pair, but no request can then be encoded as UTF-8."""
-    text = json.dumps(value, ensure_ascii=False)
-    return value if (clean := _without_surrogates(text)) == text else json.loads(clean)
-
-
-def _without_surrogates(text: str) -> str:
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

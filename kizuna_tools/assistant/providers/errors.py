@@ -43,10 +43,11 @@ _CODE_OF_STATUS = {
 }
 
 
+def cause_in(body: Any) -> str | None:
+    return next((code for code, words in _CAUSES.items() if words.search(str(body))), None)
+
+
 def code_of_response(status: int, body: Any) -> str:
-    text = str(body)
-    if code := next((code for code, words in _CAUSES.items() if words.search(text)), None):
-        return code
     if status == 200:
-        status = next((status for type, status in _STATUS_OF_TYPE.items() if type in text), 500)
-    return _CODE_OF_STATUS.get(status, "broken")
+        status = next((status for type, status in _STATUS_OF_TYPE.items() if type in str(body)), 500)
+    return cause_in(body) or _CODE_OF_STATUS.get(status, "broken")

@@ -1,6 +1,24 @@
-"""A stand-in for Anthropic's Messages API that plugs into the real SDK, for tests."""
+"""Scripted models that plug into the real SDKs, for tests."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kizuna_tools import extras
 from kizuna_tools.assistant.testing.replies import Failure, Pause, Reply, text, thinking, tool_use
-from kizuna_tools.assistant.testing.scripted import ScriptedModel
 
-__all__ = ["Failure", "Pause", "Reply", "ScriptedModel", "text", "thinking", "tool_use"]
+if TYPE_CHECKING:
+    from kizuna_tools.assistant.testing.anthropic import ScriptedModel
+    from kizuna_tools.assistant.testing.openai import ScriptedChatModel
+
+__all__ = ["Failure", "Pause", "Reply", "ScriptedChatModel", "ScriptedModel", "text", "thinking", "tool_use"]
+
+_SDK_AND_EXTRA = {"ScriptedModel": ("anthropic", "anthropic"), "ScriptedChatModel": ("openai", "pydantic-ai")}
+
+
+def __getattr__(name: str) -> Any:
+    # A project may have only one of the SDKs.
+    if name not in _SDK_AND_EXTRA:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    sdk, extra = _SDK_AND_EXTRA[name]
+    extras.require(sdk, extra=extra)
+    return getattr(import_module(f"{__name__}.{sdk}"), name)

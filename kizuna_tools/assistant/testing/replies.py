@@ -1,5 +1,6 @@
 """What a script is made of, and the events that the Messages API would send for it."""
 
+import hashlib
 import json
 import re
 import threading
@@ -9,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
-from kizuna_tools.assistant.testing.rules import signature
-
 Json = dict[str, Any]
+Step = Json | float
+"""An event to send, or seconds to wait."""
 
 _STATUSES = {
     "invalid_request_error": 400,
@@ -66,12 +67,12 @@ class Pause:
     def release(self) -> None:
         self._released.set()
 
-    def events(self) -> Iterator[Json]:
+    def steps(self) -> Iterator[Step]:
         self.reached.set()
         deadline = time.monotonic() + self.seconds
-        # A ping is how a server learns that its client has hung up.
-        while (left := deadline - time.monotonic()) > 0 and not self._released.wait(min(left, 0.05)):
-            yield {"type": "ping"}
+        while (left := deadline - time.monotonic()) > 0 and not self._released.is_set():
+            yield min(left, 0.025)
+            yield {"type": "ping"}  # which is how a server learns that its client has hung up
 
 
 class Reply:
@@ -110,6 +111,13 @@ class Reply:
         }
 
     def events(self, request: Json) -> Iterator[Json]:
+        for step in self.steps(request):
+            if isinstance(step, dict):
+                yield step
+            else:
+                time.sleep(step)
+
+    def steps(self, request: Json) -> Iterator[Step]:
         message = self.message(request)
         usage = message["usage"]
         opening: Json = {
@@ -124,7 +132,7 @@ class Reply:
             if isinstance(part, Failure):
                 yield part.to_json()
                 return
-            yield from part.events() if isinstance(part, Pause) else self._block_events(*next(blocks))
+            yield from part.steps() if isinstance(part, Pause) else self._block_steps(*next(blocks))
         if self.stop_reason:
             ending = {"stop_reason": self.stop_reason, "stop_sequence": None}
             yield {
@@ -134,14 +142,46 @@ class Reply:
             }
             yield {"type": "message_stop"}
 
-    def _block_events(self, index: int, block: Json) -> Iterator[Json]:
+    def _block_steps(self, index: int, block: Json) -> Iterator[Step]:
         emptied, deltas = _pieces(block)
         yield {"type": "content_block_start", "index": index, "content_block": {**block, **emptied}}
         for delta in deltas:
             if self.delay:
-                time.sleep(self.delay)
+                yield self.delay
             yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
+
+
+def signature(thinking: str, request: Json, history: list[Json]) -> str:
+    """Binds a thinking block to the system text, tools and history that it was made with."""
+    turns = [(turn["role"], _unmarked(turn["content"])) for turn in turns_of(history)]
+    if turns and turns[-1][0] == "assistant":  # a paused reply, which this block becomes a part of
+        turns.pop()
+    bound = [
+        thinking,
+        _unmarked(blocks_of(request.get("system", []))),
+        _unmarked(request.get("tools", [])),
+        turns,
+    ]
+    return hashlib.sha256(json.dumps(bound).encode()).hexdigest()
+
+
+def turns_of(messages: list[Json]) -> list[Json]:
+    """Messages in a row from one side count as one."""
+    turns: list[Json] = []
+    for message in messages:
+        if not turns or turns[-1]["role"] != message["role"]:
+            turns.append({"role": message["role"], "content": []})
+        turns[-1]["content"] += blocks_of(message.get("content") or [])
+    return turns
+
+
+def blocks_of(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _unmarked(blocks: list[Json]) -> list[Json]:
+    return [{key: value for key, value in block.items() if key != "cache_control"} for block in blocks]
 
 
 def _pieces(block: Json) -> tuple[Json, list[Json]]:

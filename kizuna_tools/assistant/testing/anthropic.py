@@ -1,15 +1,18 @@
-"""The requests that the Messages API refuses. Legal keys are read from the SDK's own types."""
+"""A scripted Messages API, and the requests that it refuses."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any
 
+import anthropic
+import httpx2
 from anthropic import types
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
 
-Json = dict[str, Any]
+from kizuna_tools.assistant.providers.blocks import PICTURES
+from kizuna_tools.assistant.testing.base import BaseScriptedModel, unknown_keys
+from kizuna_tools.assistant.testing.replies import Failure, Json, Reply, blocks_of, signature, turns_of
 
 _BLOCKS = {
     "document": types.DocumentBlockParam,
@@ -27,33 +30,48 @@ _PROPERTY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _MAX_CACHE_MARKS = 4
 
 
-def faults(request: Json) -> Iterator[str]:
-    """What is wrong with a request. Read only the first: the later checks rely on the earlier."""
-    yield from _keys("request", request, MessageCreateParamsStreaming)
+class ScriptedModel(BaseScriptedModel):
+    """Plays a script in Anthropic's Messages API."""
+
+    def client(self, **options: Any) -> anthropic.Anthropic:
+        """The real SDK's client, answered in this process. It does not retry unless `options` say so."""
+        http_client = httpx2.Client(transport=self.transport(), trust_env=False)
+        return anthropic.Anthropic(http_client=http_client, **self.client_options(options))
+
+    def async_client(self, **options: Any) -> anthropic.AsyncAnthropic:
+        http_client = httpx2.AsyncClient(transport=self.transport(), trust_env=False)
+        return anthropic.AsyncAnthropic(http_client=http_client, **self.client_options(options))
+
+    def arguments(self, model: Any) -> dict[str, Any]:
+        return {"client": self.client(), "model": getattr(model, "model_name", model)}
+
+    def faults(self, request: Json) -> Iterator[str]:
+        return _request(request)
+
+    def error(self, failure: Failure) -> tuple[int, Json]:
+        return failure.status, failure.to_json()
+
+    def frames(self, reply: Reply, request: Json) -> Iterator[tuple[str, bool] | float]:
+        for step in reply.steps(request):
+            if isinstance(step, dict):
+                last = step["type"] in ("message_stop", "error")
+                yield f"event: {step['type']}\ndata: {json.dumps(step)}\n\n", last
+            else:
+                yield step
+
+
+def _request(request: Json) -> Iterator[str]:
+    yield from unknown_keys("request", request, MessageCreateParamsStreaming)
     for required in ("model", "max_tokens", "messages"):
         if not request.get(required):
             yield f"{required}: Field required"
-    for block in (system := _blocks(request.get("system", []))):
+    for block in (system := blocks_of(request.get("system", []))):
         yield from _block("system", block)
     yield from _tools(tools := request.get("tools", []))
     yield from _messages(request)
-    content = [block for message in request["messages"] for block in _blocks(message["content"])]
+    content = [block for message in request["messages"] for block in blocks_of(message["content"])]
     if sum("cache_control" in part for part in (request, *system, *tools, *content)) > _MAX_CACHE_MARKS:
         yield f"A maximum of {_MAX_CACHE_MARKS} blocks with cache_control may be provided."
-
-
-def signature(thinking: str, request: Json, history: list[Json]) -> str:
-    """Binds a thinking block to the system text, tools and history that it was made with."""
-    turns = [(turn["role"], _unmarked(turn["content"])) for turn in _turns(history)]
-    if turns and turns[-1][0] == "assistant":  # a paused reply, which this block becomes a part of
-        turns.pop()
-    bound = [
-        thinking,
-        _unmarked(_blocks(request.get("system", []))),
-        _unmarked(request.get("tools", [])),
-        turns,
-    ]
-    return hashlib.sha256(json.dumps(bound).encode()).hexdigest()
 
 
 def _tools(tools: list[Json]) -> Iterator[str]:
@@ -63,7 +81,7 @@ def _tools(tools: list[Json]) -> Iterator[str]:
             yield f"{at}: a deferred tool cannot have cache_control"
         if tool.get("type") not in (None, "custom"):
             continue
-        yield from _keys(at, tool, types.ToolParam)
+        yield from unknown_keys(at, tool, types.ToolParam)
         if not _NAME.fullmatch(tool.get("name", "")) or tool["name"] == "wait":
             yield f"{at}.name: should match {_NAME.pattern} and not be reserved"
         schema = tool.get("input_schema", {})
@@ -79,12 +97,12 @@ def _tools(tools: list[Json]) -> Iterator[str]:
 
 def _messages(request: Json) -> Iterator[str]:
     for index, message in enumerate(request["messages"]):
-        yield from _keys(f"messages.{index}", message, types.MessageParam)
+        yield from unknown_keys(f"messages.{index}", message, types.MessageParam)
         if not message.get("content"):
             yield f"messages.{index}: all messages must have non-empty content"
-        for block in _blocks(message["content"]):
+        for block in blocks_of(message["content"]):
             yield from _block(f"messages.{index}", block)
-    turns, asked = _turns(request["messages"]), list[str]()
+    turns, asked = turns_of(request["messages"]), list[str]()
     for index, turn in enumerate(turns):
         at, blocks = f"messages.{index}", turn["content"]
         results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
@@ -102,6 +120,11 @@ def _messages(request: Json) -> Iterator[str]:
                 yield f"{at}: a thinking block, or what came before it, was modified"
     if asked:
         yield f"messages: tool_use ids were found without tool_result blocks after them: {asked}"
+    answered = {block.get("tool_use_id") for turn in turns for block in turn["content"]}
+    for turn in turns[:-1]:
+        for block in turn["content"]:
+            if block["type"] == "server_tool_use" and block["id"] not in answered:
+                yield f"messages: server_tool_use {block['id']} was found without its result block"
     last = turns[-1]
     if last["role"] == "assistant" and all(block["type"] != "server_tool_use" for block in last["content"]):
         yield "This model does not support prefill. The conversation must end with a user message."
@@ -109,34 +132,17 @@ def _messages(request: Json) -> Iterator[str]:
 
 def _block(at: str, block: Json) -> Iterator[str]:
     if shape := _BLOCKS.get(block.get("type", "")):
-        yield from _keys(at, block, shape)
+        yield from unknown_keys(at, block, shape)
     if block.get("type") == "text" and not block.get("text", "").strip():
         yield f"{at}: text content blocks must contain non-whitespace text"
     if block.get("type") == "thinking" and not block.get("signature"):
         yield f"{at}.signature: Field required"
+    if block.get("type") == "tool_use" and not _NAME.fullmatch(block.get("id", "")):
+        yield f"{at}.id: should match {_NAME.pattern}"
+    if block.get("type") == "image" and block["source"].get("media_type", "image/png") not in PICTURES:
+        yield f"{at}.source.media_type: should be one of {sorted(PICTURES)}"
+    if block.get("type") == "tool_result" and isinstance(block.get("content"), list):
+        for part in block["content"]:
+            yield from _block(f"{at}.content", part)
     if block.get("type") == "tool_result" and block.get("is_error") and not block.get("content"):
         yield f"{at}: content cannot be empty if is_error is true"
-
-
-def _keys(at: str, value: Json, shape: Any) -> Iterator[str]:
-    legal = {key for variant in get_args(shape) or [shape] for key in variant.__annotations__}
-    for key in value.keys() - legal:
-        yield f"{at}.{key}: Extra inputs are not permitted"
-
-
-def _turns(messages: list[Json]) -> list[Json]:
-    """Messages in a row from one side count as one."""
-    turns: list[Json] = []
-    for message in messages:
-        if not turns or turns[-1]["role"] != message["role"]:
-            turns.append({"role": message["role"], "content": []})
-        turns[-1]["content"] += _blocks(message["content"])
-    return turns
-
-
-def _blocks(content: str | list[Json]) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-
-def _unmarked(blocks: list[Json]) -> list[Json]:
-    return [{key: value for key, value in block.items() if key != "cache_control"} for block in blocks]

@@ -1,0 +1,252 @@
+"""OpenAI, Gemini, Ollama and the rest, through pydantic-ai's direct model API."""
+
+import asyncio
+import base64
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
+from importlib.util import find_spec
+from typing import Any, cast
+from uuid import uuid4
+
+from django.core.exceptions import ImproperlyConfigured
+from pydantic_ai import exceptions, messages
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.providers import infer_provider_class
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.usage import RequestUsage
+from pydantic_core import to_jsonable_python
+
+from kizuna_tools.assistant.providers import errors, schemas
+from kizuna_tools.assistant.providers.base import (
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    Progress,
+    Provider,
+    StopReason,
+    Usage,
+    known_context_window,
+)
+from kizuna_tools.assistant.providers.blocks import ORIGIN, PDF, PICTURES, Block, text_block
+
+_CODE_OF_ERROR = {
+    exceptions.ModelQuotaExceededError: "no-credit",
+    exceptions.ModelContextWindowExceededError: "too-long",
+    exceptions.ContentFilterError: "refused",
+    exceptions.ModelEmptyResponseError: "empty",
+    exceptions.ModelConnectionError: "unreachable",
+    exceptions.ModelRequestTimeout: "unreachable",
+    exceptions.ModelRateLimitError: "rate-limited",
+    exceptions.ModelUnavailableError: "overloaded",
+    exceptions.ModelAuthenticationError: "misconfigured",
+    exceptions.ModelNotFoundError: "misconfigured",
+    exceptions.UserError: "misconfigured",  # such as a missing key
+}
+
+
+class PydanticAIProvider(Provider):
+    def __init__(self, model: Model | str, options: Mapping[str, Any]) -> None:
+        _check_options(options)
+        self._model, self._options = model, options
+        if isinstance(model, str):
+            prefix, _, self.model = model.partition(":")
+            self.name = prefix.removesuffix("-chat").removesuffix("-responses")
+            self.context_window = known_context_window(self.model)
+        else:
+            self.name, self.model, self.context_window = model.system, model.model_name, model.context_window
+
+    @staticmethod
+    def knows(prefix: str) -> bool:
+        try:
+            infer_provider_class(prefix)
+        except ValueError:
+            return False
+        except ImportError as error:  # It names the package to install.
+            raise ImproperlyConfigured(f"model= begins with “{prefix}:”. {error}") from error
+        return True
+
+    def media_types(self) -> Collection[str]:
+        model = self._get_model()
+        profiles = [each.profile for each in getattr(model, "models", [model])]  # a fallback has several
+        return {
+            type
+            for kind, types in (("image", PICTURES), ("document", {PDF}))
+            for type in types
+            if all(
+                profile.get(f"supports_{kind}_input", True)
+                and type in profile.get(f"supported_{kind}_media_types", types)
+                for profile in profiles
+            )
+        }
+
+    async def stream(self, request: ModelRequest, progress: Progress) -> ModelReply:
+        # A conversation that began with Anthropic may list that server's own search, which has no schema.
+        tools = [tool for tool in request.tools if "input_schema" in tool]
+        system = "\n\n".join(block["text"] for block in request.system)
+        async with model_request_stream(
+            self._get_model(),
+            list(_history(request.messages)),
+            model_settings=cast(ModelSettings, {**self._options, "max_tokens": request.max_tokens}),
+            model_request_parameters=ModelRequestParameters(
+                function_tools=list(map(_definition, tools)),
+                instruction_parts=[messages.InstructionPart(system)] if system else None,
+            ),
+            instrument=False,  # The turn has the span.
+        ) as stream:
+            try:
+                async for event in stream:
+                    _report(event, progress)
+            finally:
+                progress.usage += _usage(stream.usage)
+        response = stream.get()
+        return ModelReply(list(_blocks(response, request)), _stop_reason(response))
+
+    def code_of(self, error: Exception) -> str:
+        if isinstance(error, ExceptionGroup):  # every model of a fallback has failed
+            return self.code_of(error.exceptions[-1])
+        status, body = getattr(error, "status_code", 200), getattr(error, "body", None)
+        known = (code for kind, code in _CODE_OF_ERROR.items() if isinstance(error, kind))
+        return errors.cause_in(body) or next(known, None) or errors.code_of_response(status, body)
+
+    def _get_model(self) -> Model:
+        if isinstance(self._model, str):
+            return _named_model(self._model, asyncio.get_running_loop(), frozenset(os.environ.items()))
+        return self._model
+
+
+@lru_cache(maxsize=32)
+def _named_model(name: str, loop: asyncio.AbstractEventLoop, environment: object) -> Model:
+    """A model keeps its connections, which belong to one event loop, and its key from the environment."""
+    return infer_model(name)
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    # A setting of one provider begins with its name, as openai_reasoning_effort does.
+    unknown = [
+        key
+        for key in sorted(options.keys() - ModelSettings.__annotations__.keys())
+        if not ("_" in key and find_spec(f"pydantic_ai.models.{key.partition('_')[0]}"))
+    ]
+    if unknown:
+        raise ImproperlyConfigured(f"options= has {', '.join(unknown)}, which ModelSettings does not take.")
+    if isinstance(options.get("thinking"), Mapping):
+        raise ImproperlyConfigured('For this model, the option thinking is True or a level such as "high".')
+
+
+def _definition(tool: dict[str, Any]) -> ToolDefinition:
+    return ToolDefinition(
+        name=_legal_name(tool["name"]),
+        description=tool.get("description"),
+        parameters_json_schema=schemas.portable(tool["input_schema"]),
+        strict=False,  # Strict mode would forbid the names that a view takes but does not declare.
+    )
+
+
+def _legal_name(name: str) -> str:
+    """Gemini takes no name that begins with a digit or a hyphen."""
+    return name if name[:1].isalpha() or name[:1] == "_" else f"_{name[:63]}"
+
+
+def _history(history: list[dict[str, Any]]) -> Iterator[messages.ModelMessage]:
+    names: dict[str, str] = {}
+    for message in history:
+        blocks = message["content"]
+        if message["role"] == "user":
+            yield messages.ModelRequest(list(_request_parts(blocks, names)))
+        elif parts := list(_response_parts(blocks)):
+            names = {part.tool_call_id: part.tool_name for part in parts if part.part_kind == "tool-call"}
+            provider = next((part.provider_name for part in parts if part.provider_name), None)
+            yield messages.ModelResponse(parts, provider_name=provider)
+
+
+def _request_parts(blocks: list[Block], names: Mapping[str, str]) -> Iterator[messages.ModelRequestPart]:
+    for block in blocks:
+        if block["type"] == "tool_result":
+            id = block["tool_use_id"]
+            yield messages.ToolReturnPart(names[id], _content(block.get("content", "")), id)
+    if others := [block for block in blocks if block["type"] != "tool_result"]:
+        yield messages.UserPromptPart(_content(others))
+
+
+def _content(blocks: str | list[Block]) -> str | list[Any]:
+    """One string where there is only text, which is all that some servers take."""
+    if isinstance(blocks, str):
+        return blocks
+    parts = [block["text"] if block["type"] == "text" else _file(block["source"]) for block in blocks]
+    return "\n\n".join(parts) if all(isinstance(part, str) for part in parts) else parts
+
+
+def _file(source: dict[str, str]) -> Any:
+    if source["type"] == "text":
+        return source["data"]
+    return messages.BinaryContent(base64.b64decode(source["data"]), media_type=source["media_type"])
+
+
+def _response_parts(blocks: list[Block]) -> Iterator[messages.ModelResponsePart]:
+    """Anthropic's signed thinking, and its server's searches, mean nothing to another model."""
+    for block in blocks:
+        origin = block.get(ORIGIN, {})
+        if block["type"] == "text":
+            yield messages.TextPart(block["text"], **origin)
+        elif block["type"] == "tool_use":
+            yield messages.ToolCallPart(_legal_name(block["name"]), block["input"], block["id"], **origin)
+        elif block["type"] == "thinking" and ORIGIN in block:
+            yield messages.ThinkingPart(block["thinking"], **origin)
+
+
+def _report(event: messages.ModelResponseStreamEvent, progress: Progress) -> None:
+    match getattr(event, "delta", None) or (event.event_kind == "part_start" and event.part):
+        case messages.TextPartDelta(content_delta=text) | messages.TextPart(content=text):
+            progress.add_text(text)
+        case messages.ThinkingPartDelta(content_delta=thought) | messages.ThinkingPart(content=thought):
+            progress.add_thinking(thought or "")
+        case messages.ToolCallPartDelta(args_delta=input) | messages.ToolCallPart(args=input):
+            progress.add_output(str(input or ""))
+
+
+def _blocks(response: messages.ModelResponse, request: ModelRequest) -> Iterator[Block]:
+    names = {_legal_name(tool["name"]): tool["name"] for tool in request.tools}
+    ids = {block.get("id") for message in request.messages for block in message["content"]} | {""}
+    for part in response.parts:
+        if isinstance(part, messages.TextPart):
+            yield text_block(part.content) | _origin(part)
+        elif isinstance(part, messages.ThinkingPart):
+            yield {"type": "thinking", "thinking": part.content, ORIGIN: {}} | _origin(part)
+        elif isinstance(part, messages.ToolCallPart):
+            # Some servers count from "call_0" in every reply, or give all calls one id.
+            ids.add(id := f"call_{uuid4().hex[:24]}" if part.tool_call_id in ids else part.tool_call_id)
+            input = part.args if isinstance(part.args, str) else json.dumps(part.args or {})
+            name = names.get(part.tool_name, part.tool_name)
+            yield {"type": "tool_use", "id": id, "name": name, "input": input} | _origin(part)
+
+
+def _origin(part: messages.TextPart | messages.ThinkingPart | messages.ToolCallPart) -> Block:
+    """What a provider wants back with a part, such as Gemini's thought signature."""
+    fields = ("id", "provider_details", "provider_name", "signature")
+    origin = {name: value for name in fields if (value := getattr(part, name, None))}
+    return {ORIGIN: to_jsonable_python(origin)} if origin else {}
+
+
+def _stop_reason(response: messages.ModelResponse) -> StopReason:
+    match response.finish_reason:
+        case "content_filter":
+            return StopReason.REFUSED
+        case "length":
+            return StopReason.CUT_OFF
+        case "error":
+            raise ModelError("broken", f"The reply ended with an error: {response.provider_details}")
+    # pydantic-ai takes a Chat Completions stream that was cut short for one that stopped.
+    announced = "finish_reason" in (response.provider_details or {})
+    if response.provider_url and not (announced or (response.finish_reason and response.usage.output_tokens)):
+        raise ModelError("unreachable", "The stream ended before the reply did.")
+    # Several providers give the same reason whether or not the reply has calls.
+    return StopReason.CALLS if response.tool_calls else StopReason.DONE
+
+
+def _usage(usage: RequestUsage) -> Usage:
+    read, written = usage.cache_read_tokens, usage.cache_write_tokens
+    return Usage(max(usage.input_tokens - read - written, 0), usage.output_tokens, read, written)

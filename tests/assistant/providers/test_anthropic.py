@@ -1,0 +1,137 @@
+"""What is particular to the Messages API and its clients."""
+
+import base64
+import json
+import struct
+import threading
+from zlib import crc32
+
+import anthropic
+import httpx2
+import pytest
+
+from kizuna_tools.assistant.providers import ModelError, Progress
+from kizuna_tools.assistant.testing import Reply, ScriptedModel, text, tool_use
+from tests.assistant.providers.asking import TOOL, ask, assistant, result, user
+
+SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "tool_search_tool_bm25", "input": {"q": "x"}}
+BEDROCK = {"aws_access_key": "sample", "aws_secret_key": "sample", "aws_region": "eu-west-1"}
+VERTEX = {"access_token": "sample", "project_id": "sample", "region": "europe-west1"}
+
+
+def client_for(kind, answer, **credentials):
+    http = httpx2.AsyncClient if kind.__name__.startswith("Async") else httpx2.Client
+    connections = http(transport=httpx2.MockTransport(answer), trust_env=False)
+    return kind(http_client=connections, base_url="http://127.0.0.1", max_retries=0, **credentials)
+
+
+def bedrock_frame(event):
+    headers = b"".join(
+        struct.pack(f">B{len(name)}sBH", len(name), name, 7, len(value)) + value
+        for name, value in ((b":event-type", b"chunk"), (b":message-type", b"event"))
+    )
+    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
+    prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    frame = prelude + struct.pack(">I", crc32(prelude)) + headers + payload
+    return frame + struct.pack(">I", crc32(frame))
+
+
+@pytest.mark.parametrize(
+    "kind", ["AnthropicBedrock", "AsyncAnthropicBedrock", "AnthropicVertex", "AsyncAnthropicVertex"]
+)
+async def test_a_clouds_client_streams_and_marks_the_last_block_for_the_cache(kind):
+    requests, on_bedrock = [], "Bedrock" in kind
+
+    def answer(request):
+        requests.append(json.loads(request.content))
+        events = Reply("One moment.", tool_use("notes_list", {"q": 1})).events({"model": "m", "messages": []})
+        if on_bedrock:
+            type, body = "application/vnd.amazon.eventstream", b"".join(map(bedrock_frame, events))
+        else:
+            type = "text/event-stream"
+            body = "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events).encode()
+        return httpx2.Response(200, headers={"Content-Type": type}, content=body)
+
+    client = client_for(getattr(anthropic, kind), answer, **(BEDROCK if on_bedrock else VERTEX))
+    progress = Progress()
+
+    reply = await ask({"client": client, "model": "eu.anthropic.claude-v1:0"}, progress=progress)
+
+    assert (progress.text, reply.calls[0]["input"]) == ("One moment.", {"q": 1})
+    assert "cache_control" not in requests[0]
+    assert requests[0]["messages"][-1]["content"][-1]["cache_control"] == {"type": "ephemeral"}
+
+
+async def test_a_sync_client_that_is_only_settings_keeps_them_and_needs_no_thread(monkeypatch):
+    sent, send = [], httpx2.AsyncClient.send
+
+    def watch(client, request, **options):
+        sent.append((request, threading.current_thread()))
+        return send(client, request, **options)
+
+    monkeypatch.setattr(httpx2.AsyncClient, "send", watch)
+    with ScriptedModel("Hello.").serve() as url:
+        settings = {"default_headers": {"X-Team": "a"}, "default_query": {"v": "2"}, "timeout": 7}
+        await ask({"client": anthropic.Anthropic(api_key="sample", base_url=url, **settings)})
+
+    [(request, thread)] = sent
+    assert (request.headers["X-Team"], request.url.query, thread) == ("a", b"v=2", threading.current_thread())
+    assert "sample" in request.headers.get("Authorization", "") + request.headers.get("X-Api-Key", "")
+    assert request.extensions["timeout"]["read"] == 7
+
+
+async def test_a_search_whose_result_never_came_is_left_out_and_the_scripted_model_insists():
+    model, call = ScriptedModel("Fine."), tool_use("notes_list")
+    history = [user("Find"), assistant(SEARCH, call), user(result(call), "Never mind")]
+
+    await ask({"client": model.async_client()}, *history)
+
+    assert model.requests[0]["messages"][1] == assistant(call)
+    with pytest.raises(anthropic.BadRequestError, match="without its result"):
+        model.client().messages.create(model="claude", max_tokens=9, messages=history)
+
+
+async def test_a_paused_reply_is_finished_and_both_requests_are_counted():
+    usage = {"input_tokens": 10, "output_tokens": 1}
+    model = ScriptedModel(Reply(SEARCH, stop_reason="pause_turn", usage=usage), Reply("Found.", usage=usage))
+    progress = Progress()
+
+    reply = await ask({"client": model.async_client()}, progress=progress)
+
+    assert model.requests[1]["messages"][-1] == assistant(SEARCH)
+    assert (reply.content, progress.usage.total) == ([SEARCH, text("Found.")], 22)
+
+
+async def test_claude_gets_its_schemas_as_they_are():
+    model, schema = ScriptedModel("Fine."), {"type": "object", "properties": {"a": {"maxLength": 2000}}}
+
+    await ask({"client": model.async_client()}, tools=[{**TOOL, "input_schema": schema}])
+
+    assert model.requests[0]["tools"][0]["input_schema"] == schema
+
+
+def spend_limit(request):
+    error = {"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}}
+    return httpx2.Response(429, json={"type": "error", "error": error})
+
+
+def no_connection(request):
+    raise httpx2.ConnectError("Refused.")
+
+
+@pytest.mark.parametrize("kind", [anthropic.Anthropic, anthropic.AsyncAnthropic])
+@pytest.mark.parametrize(
+    ("answer", "code", "logged"),
+    [
+        (spend_limit, "no-credit", "enforced_spend_limit_reached"),
+        (lambda request: httpx2.Response(200, html="<h1>Sign in</h1>"), "misconfigured", "text/html"),
+        (no_connection, "unreachable", "Refused."),
+        (lambda request: 1 / 0, "broken", "ZeroDivisionError"),
+    ],
+)
+async def test_a_failure_is_told_by_its_real_cause(kind, answer, code, logged, caplog):
+    with pytest.raises(ModelError) as raised:
+        await ask({"client": client_for(kind, answer, api_key="sample")})
+
+    assert raised.value.code == code
+    assert logged in caplog.text
