@@ -9,9 +9,17 @@ from kizuna_tools.conf import conf
 
 def tenant_of(request: Any) -> str | None:
     """What a row's `tenant` column holds: None without the `TENANT` setting, and "" outside any tenant."""
-    if (name_tenant := conf.TENANT) is None:
+    if conf.TENANT is None:
         return None
-    tenant = name_tenant(request)
+    # The function may read what middleware has set up, which is gone by the time that a stream asks.
+    if "_kizuna_tenant" not in vars(request):
+        request._kizuna_tenant = current_tenant(request)
+    return str(request._kizuna_tenant)
+
+
+def current_tenant(request: Any) -> str:
+    """What the `TENANT` function says now, on this thread."""
+    tenant = name_tenant(request) if (name_tenant := conf.TENANT) else None
     return "" if tenant is None else str(tenant)
 
 

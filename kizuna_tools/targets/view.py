@@ -1,15 +1,19 @@
 """The one way in: a real request, made in this process, through the project's middleware."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any, cast
+from typing import Any, TypeVar
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
+from django.apps import apps
+from django.conf import settings
+from django.contrib.auth import get_user_model
 from django.core.handlers.base import BaseHandler
 from django.core.signals import setting_changed
-from django.db import DEFAULT_DB_ALIAS, connections, transaction
+from django.db import DEFAULT_DB_ALIAS, connections, router, transaction
 from django.dispatch import receiver
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.http.request import HttpHeaders
@@ -17,13 +21,16 @@ from django.urls import ResolverMatch, set_script_prefix, set_urlconf
 from django.utils import translation
 
 from kizuna_tools import threads
+from kizuna_tools.conf import conf
 from kizuna_tools.targets.replies import read_response
 from kizuna_tools.targets.routes import Parts, Route, not_found
+from kizuna_tools.tenants import current_tenant
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.context import ToolContext, current_context
 from kizuna_tools.values.problems import Refusal
 from kizuna_tools.values.targets import Reply
 
+T = TypeVar("T")
 Accepts = Callable[[Callable[..., Any]], bool]
 Prepare = Callable[[HttpRequest], None]
 
@@ -37,15 +44,17 @@ class _Aim:
     """Serves the request in place of the view that its path leads to."""
     unrouted: bool = False
     missed: bool = False
+    work: Prepare | None = None
+    """Runs inside the middleware, in place of any view."""
 
 
 class _Handler(BaseHandler):
     def _get_response(self, request: Any) -> Any:
-        if not hasattr(request, "_kizuna_states"):
+        if (work := request._kizuna_aim.work) is None:
             return super()._get_response(request)  # type: ignore[misc]
         if hasattr(request, "urlconf"):
             set_urlconf(request.urlconf)
-        request._kizuna_states.append(threads.RequestState())
+        work(request)
         return HttpResponse(status=204, headers={"Cache-Control": "no-store"})
 
     def resolve_request(self, request: HttpRequest) -> ResolverMatch:
@@ -118,17 +127,62 @@ def send(
     return threads.isolated(partial(_send, route, aim, parts, caller, context, prepare))
 
 
-def state_of(caller: Caller) -> threads.RequestState:
-    """What the project's middleware sets up for a caller, such as the tenant, for work with no request.
+def _within_middleware(caller: Caller, work: Callable[[HttpRequest], T]) -> T:
+    """Call `work` inside the project's middleware, on a GET from this caller that reaches no view.
 
     Raises `Refusal` if the middleware turns the caller away.
     """
-    request: Any = caller.request("GET", caller.path)
-    request._kizuna_states = states = []
-    response = respond(request)
-    if not states:
+    outcome: Future[T] = Future()
+
+    def serve(request: HttpRequest) -> None:
+        try:
+            keep_tenant(request)
+            with threads.outside_transaction():
+                outcome.set_result(work(request))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    # The query names the request in logs, and keeps a cached copy of the page from answering it.
+    request = caller.request("GET", caller.path, "kizuna-tools=middleware")
+    response = threads.on_request_thread(partial(_respond, request, _Aim(lambda view: False, work=serve)))
+    if not outcome.done():
         raise Refusal(403, f"The site’s middleware answered {response.status_code} for {request.path[:200]}")
-    return cast(threads.RequestState, states[0])
+    return outcome.result()
+
+
+def state_of(caller: Caller) -> threads.RequestState:
+    """What the middleware sets up for a caller, such as the tenant, for work that has no request."""
+    return _within_middleware(caller, lambda request: threads.RequestState())
+
+
+def keep_tenant(request: Any) -> None:
+    """Have work that this request hands to other threads run in its tenant, wherever the project keeps it.
+
+    `RequestState` carries context variables and a connection's schema, but it cannot carry a thread-local.
+    So the other thread asks `TENANT` and the database routers again. If they answer differently there, the
+    work runs inside the middleware, which sets the thread-local once more.
+    """
+    if not (conf.TENANT or settings.DATABASE_ROUTERS):
+        return
+    questions = [partial(router.db_for_write, apps.get_model("kizuna_tools.ToolCall"))]
+    questions += [partial(router.db_for_write, get_user_model()), partial(current_tenant, request)]
+    answers = list(map(_answer, questions))
+
+    def surround(work: Callable[[], T], quick: bool) -> T:
+        # The library's own queries need only the right database.
+        asked = questions[:-1] if quick else questions
+        if list(map(_answer, asked)) == answers[: len(asked)]:
+            return work()
+        return _within_middleware(Caller.of(request), lambda request: work())
+
+    threads.surround_work(surround)
+
+
+def _answer(question: Callable[[], str]) -> str | None:
+    try:
+        return question()
+    except Exception:  # as from a thread-local that is not set
+        return None
 
 
 def _send(

@@ -12,6 +12,7 @@ from kizuna_tools.threads.pool import (
     holds_worker,
     isolated,
     off_loop,
+    on_request_thread,
     on_sync_thread,
     own_thread,
     spawn,
@@ -25,7 +26,7 @@ from kizuna_tools.threads.shutdown import (
     watch_signals,
     work_drained,
 )
-from kizuna_tools.threads.state import RequestState, like_a_request
+from kizuna_tools.threads.state import RequestState, like_a_request, surround_work
 
 __all__ = [
     "RequestState",
@@ -39,6 +40,7 @@ __all__ = [
     "isolated",
     "like_a_request",
     "off_loop",
+    "on_request_thread",
     "on_sync_thread",
     "outside_transaction",
     "own_thread",
@@ -48,6 +50,7 @@ __all__ = [
     "spawn",
     "start",
     "submit",
+    "surround_work",
     "watch_signals",
     "work_drained",
 ]

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import sys
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
@@ -80,8 +81,22 @@ def background_loop() -> asyncio.AbstractEventLoop:
 @cache
 def _loop_of_process(pid: int) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=Context().run, args=[loop.run_forever], name="kizuna-loop", daemon=True).start()
+    threading.Thread(target=Context().run, args=[_run, loop], name="kizuna-loop", daemon=True).start()
     return loop
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    if (greenlet := sys.modules.get("greenlet")) and (own := greenlet.getcurrent()).parent:
+        # gevent has made this thread a greenlet. asyncio would say that the loop is running in every other
+        # greenlet too, and Django would then refuse the whole site's queries as unsafe.
+        def switched(event: str, greenlets: tuple[Any, Any]) -> None:
+            if own in greenlets:
+                asyncio._set_running_loop(loop if greenlets[1] is own else None)
+            if earlier:
+                earlier(event, greenlets)
+
+        earlier = greenlet.settrace(switched)
+    loop.run_forever()
 
 
 class _PinnedThread:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from contextvars import Context, ContextVar, copy_context
+from contextvars import Context, ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
@@ -78,14 +78,14 @@ def _run(work: Callable[[], T], state: RequestState) -> T:
     _thread.holds_worker = True
     state.restore()
     with like_a_request():
-        return work()
+        return state.call(work)
 
 
 def _run_quickly(work: Callable[[], T], state: RequestState) -> T:
     _thread.holds_worker = True
     state.restore()
     try:
-        return work()
+        return state.call(work, quick=True)
     finally:
         # Connecting costs more than these queries do, so the connection stays until the thread is idle.
         for connection in connections.all(initialized_only=True):
@@ -103,7 +103,7 @@ def spawn(
         state.restore()
         try:
             with like_a_request():
-                work()
+                state.call(work)
         finally:
             connections.close_all()
 
@@ -158,20 +158,18 @@ def isolated(serve: Callable[[], T]) -> T:
     before the middleware ran, and another thread. That thread borrows this one's database connections, and
     with them any transaction. Workers do this too, so that no person's thread-locals are left on them.
     """
-    schemas = database.current_schemas()
-    try:
-        return _on_request_thread(serve) if in_request() or holds_worker() else copy_context().run(serve)
-    finally:
-        database.enter_schemas(schemas)
+    if in_request() or holds_worker():
+        return on_request_thread(serve)
+    return RequestState.before_middleware().run(serve)
 
 
-def _on_request_thread(serve: Callable[[], T]) -> T:
-    state = RequestState()
-    state.forget_middleware()
+def on_request_thread(serve: Callable[[], T]) -> T:
+    state = RequestState.before_middleware()
     if running_loop():
         state.loop = None  # it is blocked until `serve` returns
     lent = {connections[DEFAULT_DB_ALIAS], *connections.all(initialized_only=True)}
     with ExitStack() as sharing:
+        sharing.callback(database.enter_schemas, database.current_schemas())
         for connection in lent:
             connection.inc_thread_sharing()
             sharing.callback(connection.dec_thread_sharing)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from asgiref.sync import AsyncToSync, SyncToAsync, _restore_context
 from django.core import signals
@@ -16,6 +16,8 @@ from kizuna_tools.threads import database
 
 T = TypeVar("T")
 Variables = dict[ContextVar[Any], Any]
+Surround = Callable[[Callable[[], Any], bool], Any]
+"""Calls some work, which is `quick` or not, within whatever else it needs."""
 
 _UNSET = object()
 # These tie asgiref to the threads of the request, which end before the work does.
@@ -24,9 +26,11 @@ _NOT_CARRIED = (SyncToAsync.thread_sensitive_context, SyncToAsync.deadlock_conte
 _schemas: ContextVar[database.Schemas] = ContextVar("kizuna_tools.schemas")
 _before_middleware: ContextVar[Variables] = ContextVar("kizuna_tools.before_middleware")
 """The variables that the request has changed, with the values that they had when it began."""
+_surround: ContextVar[Surround] = ContextVar("kizuna_tools.surround")
 
 
 class _Serving(threading.local):
+    surround: Surround | None = None
     context: Context | None = None
     """The variables at the start of the request that this thread is serving."""
 
@@ -37,11 +41,17 @@ _serving = _Serving()
 def note_request_started(sender: Any, **kwargs: Any) -> None:
     # Under ASGI too, a sync receiver runs on the thread that will run the request's sync code.
     if sender is not None:
-        _serving.context = copy_context()
+        _serving.context, _serving.surround = copy_context(), None
 
 
 def note_request_finished(**kwargs: Any) -> None:
-    _serving.context = None
+    _serving.context = _serving.surround = None
+
+
+def surround_work(surround: Surround) -> None:
+    """Have all the work that this thread's request hands to other threads go through `surround`."""
+    if in_request():
+        _serving.surround = surround
 
 
 def in_request() -> bool:
@@ -91,6 +101,8 @@ class RequestState:
                 for variable, value in self._variables.items()
                 if before.get(variable, _UNSET) is not value
             }
+        if _serving.surround:
+            self._variables[_surround] = _serving.surround
         if running_loop() is None:
             self._variables[_schemas] = {**self.schemas, **database.current_schemas()}
 
@@ -99,13 +111,18 @@ class RequestState:
         schemas: database.Schemas = self._variables.get(_schemas, {})
         return schemas
 
-    def forget_middleware(self) -> None:
-        """Put back the variables that the request has changed, so that another request can begin."""
-        for variable, value in self._variables.pop(_before_middleware, {}).items():
+    @classmethod
+    def before_middleware(cls) -> Self:
+        """Without what the request has done to the variables, so that another request can begin."""
+        state = cls()
+        variables = state._variables
+        variables.pop(_surround, None)
+        for variable, value in variables.pop(_before_middleware, {}).items():
             if value is _UNSET:
-                self._variables.pop(variable, None)
+                variables.pop(variable, None)
             else:
-                self._variables[variable] = value
+                variables[variable] = value
+        return state
 
     def restore_variables(self) -> None:
         executor = getattr(AsyncToSync.executors, "current", None)
@@ -129,16 +146,21 @@ class RequestState:
             self.restore_loop()
             database.enter_schemas(self.schemas)
 
+    def call(self, work: Callable[[], T], *, quick: bool = False) -> T:
+        """Call `work` on a thread that has taken this state on."""
+        surround = self._variables.get(_surround)
+        return cast(T, surround(work, quick)) if surround else work()
+
     def run(self, work: Callable[[], T]) -> T:
         """Run `work` on this thread and in this state, then put the thread back as it was."""
 
         def run() -> T:
             self.restore_variables()
             database.enter_schemas(self.schemas)
-            return work()
+            return self.call(work)
 
         before = database.current_schemas()
         try:
-            return copy_context().run(run)
+            return Context().run(run)
         finally:
             database.enter_schemas(before)

@@ -108,3 +108,12 @@ def test_past_the_limit_a_stream_is_refused_until_another_ends(alice, settings):
     assert (refused.status_code, refused["Retry-After"]) == (503, "1")
     read_events(first)
     assert names(stream(alice)) == ["done"]
+
+
+def test_one_person_cannot_take_every_stream(alice, bob, settings):
+    settings.KIZUNA_TOOLS = {"MAX_STREAMS": 4}
+    held = [alice.api.post("/sync/", {}) for _ in range(4)]
+    assert [response.status_code for response in held] == [200, 200, 429, 429]
+    assert names(stream(bob)) == ["done"]
+    read_events(held[0]), read_events(held[1])
+    assert names(stream(alice)) == ["done"]

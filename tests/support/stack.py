@@ -40,6 +40,9 @@ class Stack(ExitStack):
             url = f"redis://127.0.0.1:{redis.port}/0"
             layer = {"BACKEND": "channels_redis.core.RedisChannelLayer", "CONFIG": {"hosts": [url]}}
             self.settings = {"CELERY_BROKER_URL": url, "CHANNEL_LAYERS": {"default": layer}, **settings}
+        self.migrate()
+
+    def migrate(self):
         self.manage("migrate", "--verbosity=0", "--skip-checks")
 
     def environment(self, **settings):
@@ -79,9 +82,23 @@ class Stack(ExitStack):
         arguments = ["-b", "127.0.0.1", "-p", port, "tests.project.asgi:application"]
         return self.start("daphne", *arguments, port=port, **settings)
 
-    def gunicorn(self, workers=1, **settings):
+    def uvicorn(self, **settings):
         port = free_port()
-        arguments = ["-b", f"127.0.0.1:{port}", "-w", workers, "--threads", 8, "tests.project.wsgi"]
+        return self.start("uvicorn", "--port", port, "tests.project.asgi:application", port=port, **settings)
+
+    def gunicorn(self, workers=1, kind="gthread", **settings):
+        port = free_port()
+        arguments = [
+            "-b",
+            f"127.0.0.1:{port}",
+            "-w",
+            workers,
+            "-k",
+            kind,
+            "--threads",
+            8,
+            "tests.project.wsgi",
+        ]
         return self.start("gunicorn", *arguments, port=port, **settings)
 
     def worker(self, **settings):

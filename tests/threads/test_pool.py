@@ -1,0 +1,85 @@
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.db import connections
+from django.utils import translation
+
+from kizuna_tools import threads
+from tests.project.models import Effect
+from tests.support.calls import call, stream
+from tests.threads import site
+
+pytestmark = [pytest.mark.urls("tests.threads.site"), pytest.mark.django_db(transaction=True)]
+
+
+def at_once(count, work):
+    def run(number):
+        try:
+            return work()
+        finally:
+            connections.close_all()
+
+    with ThreadPoolExecutor(count) as clients:
+        return list(clients.map(run, range(count), timeout=60))
+
+
+@pytest.mark.parametrize("path", ["/sync/", "/async/"])
+def test_no_more_views_run_at_once_than_there_are_workers(alice, settings, path):
+    settings.KIZUNA_TOOLS, site.gauge.peak = {"MAX_WORKERS": 2}, 0
+    ends = at_once(6, lambda: stream(alice, path, steps=[call("site.slow")])[1].name)
+    assert ends == ["tool_result"] * 6
+    assert site.gauge.peak <= 2
+
+
+def test_a_tool_that_runs_a_tool_does_not_wait_for_a_worker(alice, settings):
+    settings.KIZUNA_TOOLS = {"MAX_WORKERS": 1}
+    events = stream(alice, steps=[call("site.nested")])
+    assert events[1].data["output"] == {"events": ["tool_call", "tool_result"]}
+
+
+def test_a_full_pool_still_does_quick_work_and_drops_what_is_cancelled(settings):
+    settings.KIZUNA_TOOLS = {"MAX_WORKERS": 1}
+    gate, ran = threading.Event(), []
+    held = threads.submit(lambda: gate.wait(30))
+    dropped, kept = (threads.submit(lambda name=name: ran.append(name)) for name in ("dropped", "kept"))
+    assert threads.submit(Effect.objects.count, quick=True).result(20) == 0
+    assert dropped.cancel()
+    gate.set()
+    assert (held.result(20), kept.result(20), ran) == (True, None, ["kept"])
+
+
+def test_a_task_and_its_work_keep_the_language_of_whoever_started_it():
+    async def languages():
+        return translation.get_language(), await threads.off_loop(translation.get_language)
+
+    with translation.override("de"):
+        german = threads.start(languages())
+    assert german.result(20) == ("de", "de")
+    assert threads.start(languages()).result(20) == ("en-us", "en-us")
+
+
+def test_a_task_that_fails_is_logged(caplog):
+    async def fail():
+        raise RuntimeError("The task broke")
+
+    assert isinstance(threads.start(fail()).exception(20), RuntimeError)
+    assert "The task broke" in caplog.text
+
+
+async def test_under_asgi_a_task_runs_on_the_servers_loop():
+    async def loop():
+        return asyncio.get_running_loop()
+
+    started = await threads.off_loop(lambda: threads.start(loop()))
+    assert await asyncio.wrap_future(started) is asyncio.get_running_loop()
+
+
+@pytest.mark.django_db
+def test_in_a_transaction_a_task_sees_uncommitted_rows():
+    async def count():
+        return await threads.off_loop(Effect.objects.count)
+
+    Effect.objects.create(name="uncommitted")
+    assert threads.start(count()).result(0) == 1
