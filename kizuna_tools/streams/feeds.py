@@ -6,6 +6,8 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator
 from contextlib import ExitStack, aclosing, closing, contextmanager
+from contextvars import Context
+from functools import partial
 from typing import Any
 
 from asgiref.sync import async_to_sync, sync_to_async
@@ -139,11 +141,20 @@ class Feed:
                     self._last_frame_at = time.monotonic()
                     yield frame
 
-    def _here(self) -> Iterable[Frame]:
+    def _here(self) -> Iterator[Frame]:
         async def gather() -> list[Frame]:
             return [frame async for frame in self._aframes()]
 
-        return async_to_sync(gather)() if self.is_async else self._frames()
+        if self.is_async:
+            yield from self.state.run(async_to_sync(gather))
+            return
+        (context := Context()).run(self.state.restore_variables)
+        frames = self._frames()
+        try:
+            while frame := context.run(self.state.call, partial(next, frames, None)):
+                yield frame
+        finally:
+            context.run(frames.close)
 
     def _frames(self) -> Generator[Frame, None, None]:
         last = None

@@ -16,6 +16,8 @@ from rest_framework.response import Response
 from kizuna_tools import notifications, threads
 from kizuna_tools.api.base import BaseAPIView
 from kizuna_tools.calls import records, states
+from kizuna_tools.calls.access import asked_by
+from kizuna_tools.calls.accounts import identity_of
 from kizuna_tools.models import ToolCall
 from kizuna_tools.targets.routes import Parts, Route
 from kizuna_tools.targets.view import send
@@ -37,9 +39,8 @@ _MAX_ROWS = 500
 class Listener:
     """A person in a tenant. Two listeners are equal if they hear of the same calls."""
 
-    person: Any
-    """The primary key of their account."""
-    visible: Q
+    person: str
+    calls: Q
     database: Hashable
     caller: Caller = field(compare=False)
     authentication_class: type = field(compare=False)
@@ -47,11 +48,11 @@ class Listener:
 
     @classmethod
     def of(cls, request: Request) -> Self | None:
-        if not (request.successful_authenticator and (user := records.storable(request.user))):
+        if not (request.successful_authenticator and (person := identity_of(request.user))):
             return None
         return cls(
-            user.pk,
-            visible_to(request),
+            person,
+            asked_by(request.user) & visible_to(request),
             threads.database_key(ToolCall),
             Caller.of(request),
             type(request.successful_authenticator),
@@ -153,10 +154,8 @@ class Pusher:
 
 
 def _changed(listener: Listener, since: datetime) -> list[ToolCall]:
-    person = listener.person
-    rows = ToolCall.objects.latest_state().filter(
-        listener.visible,
-        Q(user=person, updated_at__gte=since) | Q(user=person, state__in=OPEN_STATES),
+    rows = ToolCall.objects.filter(
+        (listener.calls & Q(updated_at__gte=since)) | (listener.calls & Q(state__in=OPEN_STATES)),
         Q(gated=True) | Q(background=True) | Q(card__isnull=False) | ~Q(handler=""),
     )
     return [states.apply_deadline(row) for row in rows.order_by("-updated_at")[:_MAX_ROWS]][::-1]

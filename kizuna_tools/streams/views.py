@@ -15,6 +15,7 @@ from kizuna_tools.streams.feeds import Events, Feed
 from kizuna_tools.streams.openapi import StreamSchema
 from kizuna_tools.streams.pushes import Listener
 from kizuna_tools.streams.responses import EventStreamResponse
+from kizuna_tools.targets.view import keep_tenant
 from kizuna_tools.values.context import EntryPoint
 
 
@@ -26,6 +27,7 @@ class ToolStreamView(BaseAPIView):
     events: Mapping[str, type[BaseSerializer] | None] = {}
     """The view's own events, each with the serializer that its data has to pass."""
 
+    needs_write_scope = False
     door = EntryPoint.STREAM
     parser_classes = [BoundedJSONParser, FormParser, MultiPartParser]
     versioning_class = APIView.versioning_class
@@ -55,6 +57,7 @@ class ToolStreamView(BaseAPIView):
     def respond(self, data: Any) -> EventStreamResponse:
         """The response that streams `stream(data, tools)`."""
         tools = self.get_toolset().bind(self.request, door=self.door, thread_id=self.get_thread_id(data))
+        keep_tenant(self.request)
         with limits.admitted(self.request, tools.hung_up):
             feed = Feed(self.stream(data, tools), Framer(self.events, type(self).__name__), tools.hung_up)
         if self._only_listens(feed):

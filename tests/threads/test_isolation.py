@@ -39,7 +39,7 @@ def test_a_tool_sees_variables_from_outside_django_and_none_from_middleware(eith
     use("elevate")
     token = site.outside.set("trace")
     try:
-        through_api = run(alice.api, "site.variables").json()
+        through_api = run(alice.api, "site.variables").json()["body"]
         through_stream = stream(alice, path, steps=[call("site.variables")])[1].data["output"]
         in_stream = stream(alice, "/variables/")[0].data
     finally:
@@ -55,7 +55,7 @@ def test_the_same_holds_under_asgi(transactional_db, use, alice):
     response = async_to_sync(AsyncClient().post)(
         "/tools/run/site.variables/", {}, content_type="application/json", headers=headers
     )
-    assert response.json() == {"elevated": False, "outside": None}
+    assert response.json()["body"] == {"elevated": False, "outside": None}
 
 
 def test_a_rollback_by_middleware_does_not_erase_a_claim(transactional_db, use, alice):

@@ -57,7 +57,7 @@ def test_a_task_and_its_work_keep_the_language_of_whoever_started_it():
     with translation.override("de"):
         german = threads.start(languages())
     assert german.result(20) == ("de", "de")
-    assert threads.start(languages()).result(20) == ("en-us", "en-us")
+    assert threads.start(languages()).result(20) == (translation.get_language(),) * 2
 
 
 def test_a_task_that_fails_is_logged(caplog):

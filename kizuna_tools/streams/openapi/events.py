@@ -18,6 +18,11 @@ _CALL = {
     "name": noted(TEXT, "The tool’s key."),
 }
 _RECORD = {"recordId": noted(TEXT, "What an answer names the call by.")}
+_OPEN_TO = {
+    "always": noted(BOOLEAN, "It was allowed for the whole conversation, which an answer can revoke."),
+    "cancellable": noted(BOOLEAN, "It runs in the background, and an answer can cancel it."),
+}
+_OPTIONAL = {**_RECORD, **_OPEN_TO}
 _FAILURES = (state.value for state in State if state.is_settled and state is not State.DONE)
 _FAILURE = choice(*_FAILURES)
 
@@ -30,24 +35,30 @@ def tool_events(register: Register) -> dict[str, Schema]:
         "preview": preview(register),
         "needsApprover": noted(BOOLEAN, "Somebody other than the person who asked has to approve."),
         "approved": noted(BOOLEAN, "It has its yes, and waits for fresh credentials."),
+        "version": noted(TEXT, "Send it with the answer, so that a yes covers only what was shown."),
+        "allowAlways": noted(BOOLEAN, "The answer may have `always`."),
     }
     call = record(
         {**_CALL, "title": TEXT, "input": {}},
-        {**_RECORD, **waiting},
+        {**_OPTIONAL, **waiting},
         description="A call begins or waits. One that is about to fail may name any tool, with any input.",
     )
-    result = record({**_CALL, "output": {}}, {**_RECORD, **RICH}, description="A call is done.")
+    result = record({**_CALL, "output": {}}, {**_OPTIONAL, **RICH}, description="A call is done.")
     error = record(
         {**_CALL, "message": TEXT, "status": nullable(INTEGER), "state": _FAILURE},
-        _RECORD,
+        {
+            **_OPTIONAL,
+            "withdrawn": noted(BOOLEAN, "Whoever asked for it took it back."),
+            "cancelled": noted(BOOLEAN, "The person pressed Cancel."),
+        },
         description="A call failed, did not run, or may have run.",
     )
     action = record(
         {**_CALL, **_RECORD},
-        {"card": card(register), "handler": TEXT, "input": {}},
+        {"card": card(register), "handler": TEXT, "input": {}, **_OPEN_TO},
         description="A call waits for a press on `card`, or for the client to run `handler` on `input`.",
     )
-    progress = record({**_CALL, **PROGRESS}, _RECORD, description="A call is under way.")
+    progress = record({**_CALL, **PROGRESS}, _OPTIONAL, description="A call is under way.")
     return {
         "tool_call": register("KizunaToolCallData", call),
         "tool_result": register("KizunaToolResultData", result),
