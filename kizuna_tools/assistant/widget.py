@@ -51,7 +51,7 @@ class SessionView(AssistantView):
             {
                 "person": str(request.user.pk),
                 "csrf": {csrf_header(): get_token(request._request)} if has_cookies else {},
-                "socketHeaders": ["Authorization", csrf_header(), *conf.CREDENTIAL_HEADERS],
+                "socketHeaders": list(conf.CREDENTIAL_HEADERS),
             }
         )
 

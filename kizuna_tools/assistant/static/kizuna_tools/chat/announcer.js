@@ -1,7 +1,7 @@
 /** Tell a screen reader what has happened: whole replies and questions, never each streamed word. */
 
 import { showMarkdown } from "./markdown.js";
-import { stateOf, textOf } from "./transcript.js";
+import { stateOf, textOf, titleOf } from "./transcript.js";
 
 /** @import { Frame } from "./rows.js" */
 /** @import { Templates } from "./templates.js" */
@@ -26,7 +26,8 @@ export class Announcer {
    * @param {Frame} frame
    * @param {Item | null} item
    */
-  hear({ data }, item) {
+  hear({ event, data }, item) {
+    if (item?.kind === "thinking") return;
     if (item?.kind === "reply") {
       this.#unread = item;
       return;
@@ -38,7 +39,7 @@ export class Announcer {
       this.#unread = null;
     }
     if (item?.kind === "call") this.#say(this.#about(item));
-    else if (data.state === "failed") this.#say(data.message);
+    else if (data.state === "failed" || event === "notice") this.#say(data.message);
     else if (data.state === "stopped") this.#say(this.#templates.say("stopped"));
   }
 
@@ -48,10 +49,10 @@ export class Announcer {
 
   /** @param {Call} call */
   #about(call) {
-    const { row, title, latest } = call;
+    const { row, latest } = call;
     if (row.state === "running" || latest.handler) return "";
     const detail = latest.confirm ?? latest.card?.title ?? row.message ?? "";
-    return `${title}: ${this.#templates.say(stateOf(call))}. ${detail}`.trim();
+    return `${titleOf(row)}: ${this.#templates.say(stateOf(call))}. ${detail}`.trim();
   }
 
   /** @param {string} text */

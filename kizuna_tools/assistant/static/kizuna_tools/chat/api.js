@@ -4,48 +4,49 @@ import { Disconnected, Refused } from "./problems.js";
 import { Socket } from "./socket.js";
 import { readEvents } from "./sse.js";
 
+/** @import { Attachment } from "./files.js" */
+/** @import { Http } from "./http.js" */
 /** @import { Frame } from "./rows.js" */
+/** @import { Session } from "./session.js" */
 
 /** @typedef {{id: string, title: string, state: string, seq: number, updatedAt: string}} Summary */
-
-/** @typedef {Record<string, string>} HeaderValues */
 
 // Servers limit a frame's size, and one that is too large is answered by no stream, or by hanging up.
 const LARGEST_FRAME = 50_000;
 // A socket that a sleep or a change of network has cut still looks open.
 const ANSWER_WITHIN = 15_000;
+const SOCKET_HEADERS = ["Accept-Language", "Authorization", "Kizuna-Device"];
 
 export class Api {
-  /** @type {HeaderValues | (() => HeaderValues | Promise<HeaderValues>)} The page's own. */
-  pageHeaders = {};
-  #base;
-  #headers;
+  #session;
   /** @type {Socket | null} */
   #socket;
+  #headersFitSocket = true;
 
   /**
-   * @param {string} url
-   * @param {HeaderValues} headers
+   * @param {Http} http
+   * @param {Session} session
    * @param {boolean} useSocket
    */
-  constructor(url, headers, useSocket) {
-    this.#base = new URL(url, location.href);
-    this.#headers = headers;
-    this.#socket = useSocket ? new Socket(this.#base) : null;
+  constructor(http, session, useSocket) {
+    this.http = http;
+    this.#session = session;
+    this.#socket = useSocket ? new Socket(http.base) : null;
   }
 
   /** Whether each open stream takes one of the few connections that a browser allows for a host. */
   get streamsAreScarce() {
-    return !this.#socket;
+    return !(this.#socket && this.#headersFitSocket);
   }
 
   /**
-   * @param {string | null} [page] An earlier page's `next`.
+   * @param {{search?: string, page?: string | null}} [which] `page` is an earlier page's `next`.
    * @returns {Promise<{results: Summary[], next: string | null}>}
    */
-  list(page) {
+  list({ search, page } = {}) {
     // Only the query is kept: behind a proxy the server may not know its own scheme or host.
-    return this.#json("GET", `conversations/${page ? new URL(page).search : ""}`);
+    const query = page ? new URL(page).search : search ? `?${new URLSearchParams({ search })}` : "";
+    return this.#json("GET", `conversations/${query}`);
   }
 
   /** @returns {Promise<Summary>} */
@@ -59,6 +60,44 @@ export class Api {
    */
   get(id) {
     return this.#json("GET", route(id));
+  }
+
+  /**
+   * @param {string} id
+   * @param {string} title
+   * @returns {Promise<Summary>}
+   */
+  rename(id, title) {
+    return this.#json("PUT", route(id), { title });
+  }
+
+  /**
+   * @param {string} id
+   * @param {File} file
+   * @param {AbortSignal} signal
+   * @returns {Promise<Attachment>}
+   */
+  async upload(id, file, signal) {
+    const form = new FormData();
+    form.set("file", file);
+    const upload = () => this.http.fetch("POST", route(id, "attachments/"), form, { signal });
+    return (await this.#withRenewal(upload)).json();
+  }
+
+  /**
+   * @param {string} id
+   * @param {Attachment} attachment
+   */
+  async download(id, attachment) {
+    return (await this.#fetch("GET", route(id, `attachments/${attachment.id}/`))).blob();
+  }
+
+  /**
+   * @param {string} id
+   * @param {Attachment} attachment One that no message has carried.
+   */
+  async discard(id, attachment) {
+    await this.#fetch("DELETE", route(id, `attachments/${attachment.id}/`));
   }
 
   /** @param {string} id */
@@ -77,17 +116,19 @@ export class Api {
    * @param {object} body
    * @param {(frame: Frame) => boolean} showsTaken
    */
-  async send(id, body, showsTaken) {
-    const timer = setTimeout(() => this.disconnect(), ANSWER_WITHIN);
-    try {
-      const frames = await this.#stream("POST", route(id, "messages/"), body, new AbortController().signal);
-      for await (const frame of frames) {
+  send(id, body, showsTaken) {
+    return this.#withRenewal(async () => {
+      const timer = setTimeout(() => this.disconnect(), ANSWER_WITHIN);
+      try {
+        const frames = await this.#stream("POST", route(id, "messages/"), body, new AbortController().signal);
+        for await (const frame of frames) {
+          clearTimeout(timer);
+          if (showsTaken(frame)) break;
+        }
+      } finally {
         clearTimeout(timer);
-        if (showsTaken(frame)) break;
       }
-    } finally {
-      clearTimeout(timer);
-    }
+    });
   }
 
   /**
@@ -104,20 +145,34 @@ export class Api {
   }
 
   /**
+   * Whether a request that was refused for its sign-in can be sent again, with the one that the person has now.
+   * @param {unknown} error
+   */
+  async canRenew(error) {
+    const survives = await this.#session.survives(error);
+    if (survives) this.disconnect();
+    return survives;
+  }
+
+  /**
    * @param {"GET" | "POST"} method
    * @param {string} path
    * @param {any} body
    * @param {AbortSignal} signal
    */
   async #stream(method, path, body, signal) {
-    const request = { method, path: new URL(path, this.#base).pathname, body, headers: await this.#allHeaders() };
-    const fits = JSON.stringify(body).length <= LARGEST_FRAME;
+    const { headers } = await this.http.credentials();
+    const request = { method, path: new URL(path, this.http.base).pathname, body, headers };
+    // A frame may not set every header, since no proxy sees it.
+    const allowed = [...SOCKET_HEADERS, ...Object.keys(this.http.csrf), ...this.#session.socketHeaders];
+    this.#headersFitSocket = Object.keys(headers).every((name) => allowed.some((each) => each.toLowerCase() === name));
+    const fits = this.#headersFitSocket && JSON.stringify(body).length <= LARGEST_FRAME;
     const overSocket = fits && (await this.#socket?.stream(request, signal));
     if (overSocket) return this.#checked(overSocket);
     const options = { signal, accept: "text/event-stream, application/json" };
     const response = await (method === "GET"
-      ? this.#fetch(method, `${path}?${new URLSearchParams(body)}`, undefined, options)
-      : this.#fetch(method, path, body, options));
+      ? this.http.fetch(method, `${path}?${new URLSearchParams(body)}`, undefined, options)
+      : this.http.fetch(method, path, body, options));
     // The server is up and has never taken a socket, so it has none.
     if (fits && !this.#socket?.hasOpened) this.#socket = null;
     return this.#checked(readEvents(response));
@@ -154,25 +209,23 @@ export class Api {
    * @param {string} method
    * @param {string} path
    * @param {object} [body]
-   * @param {{signal?: AbortSignal, accept?: string}} [options]
    */
-  async #fetch(method, path, body, { signal, accept = "application/json" } = {}) {
-    const headers = await this.#allHeaders();
-    const response = await fetch(new URL(path, this.#base), {
-      method,
-      signal,
-      headers: { ...headers, Accept: accept, ...(body && { "Content-Type": "application/json" }) },
-      body: body && JSON.stringify(body),
-      cache: "no-store",
-      redirect: "manual",
-    }).catch(() => Promise.reject(new Disconnected()));
-    if (!response.ok) throw await Refused.from(response);
-    return response;
+  #fetch(method, path, body) {
+    return this.#withRenewal(() => this.http.fetch(method, path, body));
   }
 
-  async #allHeaders() {
-    const { pageHeaders } = this;
-    return { ...this.#headers, ...(typeof pageHeaders === "function" ? await pageHeaders() : pageHeaders) };
+  /**
+   * Signing in again, as in another tab, leaves this one with an old CSRF token and an old socket.
+   * @template T
+   * @param {() => Promise<T>} request
+   */
+  async #withRenewal(request) {
+    try {
+      return await request();
+    } catch (error) {
+      if (!(await this.canRenew(error))) throw error;
+      return request();
+    }
   }
 }
 

@@ -1,10 +1,18 @@
-/** The card that asks for a yes. */
+/** The card that asks for a yes. An edit and a note survive a reload. */
 
 import { Editor, canEdit } from "./editor.js";
+import { thisTab } from "./storage.js";
 import { attempt, fill } from "./templates.js";
+import { titleOf } from "./transcript.js";
 
-/** @import { Templates } from "./templates.js" */
+/** @import { Draft } from "./editor.js" */
+/** @import { Row } from "./rows.js" */
+/** @import { Parts, Templates } from "./templates.js" */
 /** @import { Call } from "./transcript.js" */
+
+/** @typedef {{label: string, value: string, old: string | null}} Line */
+
+const LINES_SHOWN = 12;
 
 /**
  * @param {Call} call
@@ -12,56 +20,112 @@ import { attempt, fill } from "./templates.js";
  * @param {(answer: object) => Promise<unknown>} answer
  * @returns {HTMLElement}
  */
-export function approvalCard({ row, title, latest }, templates, answer) {
+export function approvalCard({ row, changed }, templates, answer) {
+  // The row changes with each event. An answer is to what this card shows.
+  const { input, version } = row;
   const parts = templates.clone("approval");
-  const question = latest.confirm || templates.say("confirm", { title });
-  const subject = latest.preview?.subject;
+  const question = row.confirm || templates.say("confirm", { title: titleOf(row) });
+  const subject = row.preview?.subject;
   parts.root.ariaLabel = question;
   fill(parts.question, question);
   fill(parts.subject, question.includes(`“${subject}”`) ? "" : subject);
-  parts.changes.append(...(latest.preview?.fields ?? []).map((/** @type {any} */ each) => change(each, templates)));
+  showLines(parts, row.preview ?? {}, templates);
 
-  const stage = latest.approved ? "approved" : latest.needsApprover ? "approver" : "asking";
+  const stage = row.approved ? "approved" : row.needsApprover ? "approver" : "asking";
   for (const part of parts.root.querySelectorAll("[data-stages]")) {
     if (!part.dataset.stages.split(" ").includes(stage)) part.remove();
   }
-  if (!canEdit(row.input)) parts.edit.remove();
+  parts.changed.hidden = !changed || stage !== "asking";
+  if (!canEdit(input)) parts.edit.remove();
+  if (!row.allowAlways) parts.always.remove();
 
   /** @type {Editor | null} */
   let editor = null;
-  parts.edit.addEventListener("click", () => {
-    editor = editor ? null : new Editor(parts.editor, templates, row.input);
+  /** @param {Draft | null} draft Null closes the editor. */
+  function edit(draft) {
+    editor = draft && new Editor(parts.editor, templates, input, draft);
     parts.edit.textContent = templates.say(editor ? "discard" : "edit");
     parts.editor.hidden = parts.editing.hidden = !editor;
-    parts.changes.hidden = Boolean(editor);
+    parts.lines.hidden = Boolean(editor);
     fill(parts.problem, "");
+  }
+  /** @param {string} note */
+  function addNote(note) {
+    parts.addNote.hidden = true;
+    parts.noteField.hidden = false;
+    parts.note.value = note;
+  }
+  const keep = () => thisTab.set(draftKey(row), { edit: editor?.draft, note: parts.note.value });
+
+  const kept = stage === "asking" ? thisTab.get(draftKey(row)) : null;
+  if (kept?.edit) edit(kept.edit);
+  if (kept?.note) addNote(kept.note);
+  parts.root.addEventListener("input", keep);
+  parts.edit.addEventListener("click", () => {
+    edit(editor ? null : {});
+    keep();
     editor?.focus();
   });
   parts.addNote.addEventListener("click", () => {
-    parts.addNote.hidden = true;
-    parts.noteField.hidden = false;
+    addNote("");
     parts.note.focus();
   });
 
   /** @param {object} said */
   function send(said) {
     const note = parts.note.value.trim();
-    return attempt(parts, templates, () => answer({ ...said, ...(note && { note }) }));
+    return attempt(parts, templates, () => answer({ ...said, ...(note && { note }), ...(version && { version }) }));
   }
-  parts.yes.addEventListener("click", () => {
-    const edit = editor ? editor.read() : {};
-    if (edit) send({ approved: true, ...edit });
-  });
-  parts.resume.addEventListener("click", () => send({ approved: true }));
+  function approve(more = {}) {
+    const edited = editor ? editor.read() : {};
+    if (edited) send({ approved: true, ...edited, ...more });
+  }
+  for (const yes of [parts.yes, parts.resume]) yes.addEventListener("click", () => approve());
+  parts.always.addEventListener("click", () => approve({ always: true }));
   for (const no of [parts.no, parts.withdraw]) no.addEventListener("click", () => send({ approved: false }));
   return parts.root;
 }
 
+/** @param {Row} row One that no longer waits. */
+export function forgetDraft(row) {
+  if (row.recordId) thisTab.set(draftKey(row), null);
+}
+
+/** @param {Row} row */
+function draftKey({ recordId }) {
+  return `answer:${recordId}`;
+}
+
 /**
- * @param {{label: string, value: string, old: string | null}} field
+ * @param {Parts} parts
+ * @param {{fields?: Line[], details?: Line[]}} preview
  * @param {Templates} templates
  */
-function change({ label, value, old }, templates) {
+function showLines({ changes, holds, details, showAll }, { fields = [], details: held = [] }, templates) {
+  changes.hidden = !fields.length;
+  changes.append(...fields.map((each) => line(each, templates)));
+  details.append(...held.map((each) => line(each, templates)));
+  const lines = [...changes.children, ...details.children];
+  /** @param {number} count */
+  function show(count) {
+    lines.forEach((each, index) => (each.hidden = index >= count));
+    holds.hidden = !held.length || fields.length >= count;
+    showAll.hidden = count >= lines.length;
+  }
+  // A button in place of a line or two would hide them for nothing.
+  show(lines.length > LINES_SHOWN + 3 ? LINES_SHOWN : lines.length);
+  showAll.textContent = templates.say("showAll", { count: lines.length.toLocaleString(templates.language) });
+  showAll.addEventListener("click", () => {
+    show(lines.length);
+    Object.assign(changes, { tabIndex: -1 }).focus({ preventScroll: true });
+  });
+}
+
+/**
+ * @param {Line} line
+ * @param {Templates} templates
+ */
+function line({ label, value, old }, templates) {
   const parts = templates.clone("change");
   fill(parts.label, label);
   fill(parts.value, value || templates.say("blank"));

@@ -1,11 +1,11 @@
 /** A call's row, which opens to its input and output, and whatever stands under it. */
 
-import { approvalCard } from "./approval.js";
+import { approvalCard, forgetDraft } from "./approval.js";
 import { actionCard, handlerCard } from "./card.js";
 import { createEmbed } from "./embed.js";
 import { showMarkdown } from "./markdown.js";
 import { fill, readable } from "./templates.js";
-import { stateOf } from "./transcript.js";
+import { stateOf, titleOf } from "./transcript.js";
 
 /** @import { Conversation } from "./conversation.js" */
 /** @import { Handlers } from "./handlers.js" */
@@ -71,13 +71,13 @@ export class CallView {
   }
 
   #showRow() {
-    const { row, title, latest } = this.#call;
+    const { row, latest } = this.#call;
     const { root, icon, progress, message, ...parts } = this.#parts;
     const state = this.#runsHere ? "running" : stateOf(this.#call);
     root.dataset.state = state;
     root.dataset.tool = row.name;
     icon.setAttribute("href", `#state-${state}`);
-    parts.title.textContent = progress.ariaLabel = title;
+    parts.title.textContent = progress.ariaLabel = titleOf(row);
     parts.state.textContent = this.#page.templates.say(state);
     fill(message, row.message);
     progress.hidden = !("fraction" in latest);
@@ -110,6 +110,7 @@ export class CallView {
       if ("button" in said) handlers.noteSent(said.cardId);
       return this.#conversation.answer(row, said);
     };
+    if (row.state !== "needs-approval") forgetDraft(row);
     if (row.state === "done") return this.#rendered() ?? this.#rich();
     if (row.state === "needs-approval") return approvalCard(call, templates, answer);
     if (row.state !== "action-required" || this.#runsHere) return null;
@@ -141,7 +142,7 @@ export class CallView {
 
   #rich() {
     const { embedUrl, markdown } = this.#call.latest;
-    const embed = embedUrl && createEmbed(embedUrl, this.#call.title);
+    const embed = embedUrl && createEmbed(embedUrl, titleOf(this.#call.row));
     if (embed || !markdown) return embed;
     const { root } = this.#page.templates.clone("markdown");
     showMarkdown(root, markdown, { templates: this.#page.templates });

@@ -1,54 +1,103 @@
 /** `<kizuna-chat>`: everything that a page may use. The other modules, except `rows.js`, are private. */
 
-import { Api } from "./api.js";
-import { deviceName, wireName } from "./device.js";
-import { resizeEmbed } from "./embed.js";
-import { Handlers } from "./handlers.js";
 import { Panel } from "./panel.js";
-import { Templates, partsOf } from "./templates.js";
+import { hasMarkup, loadMarkup } from "./shadow.js";
+import { reconnectEvents } from "./session.js";
 
-/** @import { Page, Renderer } from "./call-view.js" */
+/** @import { Renderer } from "./call-view.js" */
 /** @import { Handler } from "./handlers.js" */
+/** @import { HeaderValues } from "./http.js" */
+
+/**
+ * @typedef {object} Options What the page has set by script. It outlasts the markup, which may come late or change.
+ * @property {HeaderValues | (() => HeaderValues | Promise<HeaderValues>)} headers
+ * @property {unknown} context
+ * @property {unknown} params
+ * @property {string[] | null} prompts
+ * @property {Map<string, Renderer>} renderers
+ * @property {Map<string, Handler>} handlers
+ */
+
+const DEFAULT_SRC = "/assistant/";
+const PROPERTIES = ["context", "expanded", "headers", "params", "prompts", "src", "theme"];
 
 class KizunaChat extends HTMLElement {
-  /** @type {{panel: Panel, page: Page, api: Api, offers: HTMLElement} | null} */
-  #built = null;
-  #connection = new AbortController();
+  static observedAttributes = ["src", "lang", "title", "greeting", "placeholder", "notice", "prompts", "expanded"];
+
+  /** @type {Options} */
+  #options = { headers: {}, context: null, params: null, prompts: null, renderers: new Map(), handlers: new Map() };
+  /** @type {Panel | null} */
+  #panel = null;
+  /** @type {string | null} The `src` and `lang` that the markup in the shadow root belongs to. */
+  #markupFor = null;
+  /** @type {AbortController | null} */
+  #connection = null;
+  /** @type {Promise<Panel | null>} Null if the element is on no page, or its markup could not be loaded. */
+  #started = Promise.resolve(null);
+  /** @type {string | null | undefined} A conversation to open as soon as there is a panel. */
+  #wanted;
 
   connectedCallback() {
     // A property that a page sets before this module has loaded hides the accessor of that name.
-    for (const name of ["headers", "prompts", "theme"]) {
+    for (const name of PROPERTIES) {
       const early = Object.getOwnPropertyDescriptor(this, name);
       if (early && Reflect.deleteProperty(this, name)) Reflect.set(this, name, early.value);
     }
-    const { panel, api } = this.#inside;
-    const { signal } = (this.#connection = new AbortController());
-    const refresh = () => panel.conversation.refresh();
-    addEventListener("message", (message) => resizeEmbed(this.#root, message), { signal });
-    addEventListener("offline", () => api.disconnect(), { signal });
-    addEventListener("online", refresh, { signal });
-    document.addEventListener("visibilitychange", refresh, { signal });
-    panel.resume();
+    this.#start();
   }
 
   disconnectedCallback() {
-    this.#connection.abort();
-    this.#inside.panel.conversation.close();
-    this.#inside.api.disconnect();
+    this.#connection?.abort();
+    this.#connection = null;
+  }
+
+  /**
+   * @param {string} name
+   * @param {string | null} old
+   * @param {string | null} value
+   */
+  attributeChangedCallback(name, old, value) {
+    if (old === value) return;
+    if (name !== "src" && name !== "lang") this.#panel?.showOptions();
+    else if (this.#connection) this.#start();
   }
 
   get conversationId() {
-    return this.#inside.panel.conversationId;
+    return this.#panel?.conversationId ?? null;
+  }
+
+  get src() {
+    return this.getAttribute("src") || this.dataset.url || DEFAULT_SRC;
+  }
+
+  set src(src) {
+    this.setAttribute("src", src ?? "");
   }
 
   get headers() {
-    return this.#inside.api.pageHeaders;
+    return this.#options.headers;
   }
 
   set headers(headers) {
-    const { api, panel } = this.#inside;
-    api.pageHeaders = headers ?? {};
-    if (this.isConnected) panel.reconnect();
+    this.#options.headers = headers ?? {};
+    if (this.#connection && this.#panel) this.#panel.reconnect();
+    else if (this.#connection) this.#start();
+  }
+
+  get context() {
+    return this.#options.context;
+  }
+
+  set context(context) {
+    this.#options.context = context;
+  }
+
+  get params() {
+    return this.#options.params;
+  }
+
+  set params(params) {
+    this.#options.params = parsed(params);
   }
 
   get theme() {
@@ -60,29 +109,41 @@ class KizunaChat extends HTMLElement {
     else this.removeAttribute("theme");
   }
 
+  get expanded() {
+    return this.hasAttribute("expanded");
+  }
+
+  set expanded(expanded) {
+    this.toggleAttribute("expanded", Boolean(expanded));
+  }
+
   /** @returns {string[]} */
   get prompts() {
-    return [...this.#inside.offers.children].map((button) => button.textContent ?? "");
+    return this.#options.prompts ?? this.#panel?.prompts ?? [];
   }
 
   set prompts(prompts) {
-    const { offers, page } = this.#inside;
-    const button = () => page.templates.clone("offer").root;
-    offers.replaceChildren(...prompts.map((textContent) => Object.assign(button(), { textContent })));
+    this.#options.prompts = parsed(prompts) ?? [];
+    this.#panel?.showOptions();
   }
 
-  /** @param {string} prompt */
-  send(prompt) {
-    return this.#inside.panel.send(prompt);
+  /**
+   * @param {string} prompt
+   * @param {{files?: Iterable<File>, warn?: boolean}} [options]
+   */
+  async send(prompt, { files = [], warn = false } = {}) {
+    const panel = this.#panel ?? (await this.#ready());
+    return panel?.send({ text: prompt, files: [...files] }, { warn }) ?? false;
   }
 
-  stop() {
-    return this.#inside.panel.stop();
+  async stop() {
+    await (this.#panel ?? (await this.#ready()))?.stop();
   }
 
   /** @param {string | null} id */
   open(id = null) {
-    this.#inside.panel.open(id);
+    if (this.#panel) this.#panel.open(id);
+    else this.#wanted = id;
   }
 
   /**
@@ -90,8 +151,8 @@ class KizunaChat extends HTMLElement {
    * @param {Renderer} render
    */
   registerRenderer(key, render) {
-    this.#inside.page.renderers.set(key, render);
-    this.#inside.panel.changed();
+    this.#options.renderers.set(key, render);
+    this.#panel?.changed();
   }
 
   /**
@@ -99,42 +160,51 @@ class KizunaChat extends HTMLElement {
    * @param {Handler} handle
    */
   registerHandler(name, handle) {
-    this.#inside.page.handlers.registered.set(name, handle);
-    this.#inside.panel.changed();
+    this.#options.handlers.set(name, handle);
+    this.#panel?.changed();
   }
 
-  get #inside() {
-    return (this.#built ??= this.#build());
+  /** A start gives way to a later one, as when React mounts the element twice. */
+  async #ready() {
+    for (let started; started !== this.#started; ) await (started = this.#started);
+    return this.#started;
   }
 
-  /** The parser attaches the shadow root, except in markup that a script such as htmx inserts. */
-  get #root() {
-    if (this.shadowRoot) return this.shadowRoot;
-    const template = /** @type {HTMLTemplateElement} */ (this.querySelector("template[shadowrootmode]"));
-    const root = this.attachShadow({ mode: "open" });
-    root.append(template.content.cloneNode(true));
-    return root;
+  #start() {
+    this.#connection?.abort();
+    const { signal } = (this.#connection = new AbortController());
+    this.#started = this.#connect(signal);
   }
 
-  #build() {
-    const { url = "", csrfHeader = "", csrfToken = "", person, transport, device: named } = this.dataset;
-    const parts = partsOf(/** @type {Element} */ (this.#root.querySelector(".chat")));
-    // A page that is restored from a copy, as Turbo does, still holds what its last element drew.
-    parts.log.replaceChildren();
-    for (const drawn of this.querySelectorAll(":scope > [slot^='result-']")) drawn.remove();
-    const templates = new Templates(this.#root);
-    const device = wireName(named || deviceName());
-    const headers = { [csrfHeader]: csrfToken, "Kizuna-Device": device, "Accept-Language": parts.root.lang };
-    const api = new Api(url, headers, transport !== "sse" && "WebSocket" in window);
-    const page = { host: this, templates, device, renderers: new Map(), handlers: new Handlers(templates) };
-    parts.offers.addEventListener("click", (/** @type {Event} */ { target }) => {
-      if (!(target instanceof HTMLButtonElement)) return;
-      this.send(target.textContent ?? "");
-      // On a phone, focusing the box would raise the keyboard over the reply.
-      (matchMedia("(pointer: coarse)").matches ? parts.scroller : parts.box).focus();
-    });
-    return { api, page, offers: parts.offers, panel: new Panel(parts, page, api, `${url}:${person}`) };
+  /** @param {AbortSignal} signal */
+  async #connect(signal) {
+    const base = new URL(this.src, document.baseURI);
+    if (!base.pathname.endsWith("/")) base.pathname += "/";
+    const wanted = `${base} ${this.lang}`;
+    if (this.#markupFor === null && "url" in this.dataset && hasMarkup(this)) this.#markupFor = wanted;
+    if (this.#markupFor !== wanted) {
+      this.#panel = null;
+      this.#markupFor = "";
+      if (!(await loadMarkup(this, base, this.#options, signal))) {
+        for (const [target, name] of reconnectEvents()) target.addEventListener(name, () => this.#start(), { signal });
+        return null;
+      }
+      this.#markupFor = wanted;
+    }
+    this.#panel ??= new Panel(this, base, this.#options);
+    this.#panel.connect(signal);
+    if (this.#wanted !== undefined) this.#panel.open(this.#wanted);
+    this.#wanted = undefined;
+    return this.#panel;
   }
+}
+
+/**
+ * A framework passes a string that is written as an attribute to the property of that name.
+ * @param {any} value
+ */
+function parsed(value) {
+  return typeof value === "string" ? JSON.parse(value) : value;
 }
 
 if (!customElements.get("kizuna-chat")) customElements.define("kizuna-chat", KizunaChat);

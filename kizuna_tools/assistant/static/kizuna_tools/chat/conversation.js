@@ -5,6 +5,8 @@ import { Disconnected } from "./problems.js";
 import { Transcript } from "./transcript.js";
 
 /** @import { Api } from "./api.js" */
+/** @import { Message } from "./composer.js" */
+/** @import { Attachment } from "./files.js" */
 /** @import { Link } from "./follower.js" */
 /** @import { Frame, Row } from "./rows.js" */
 /** @import { Item, Prompt } from "./transcript.js" */
@@ -23,6 +25,9 @@ export class Conversation {
   #historyEnd = null;
   /** @type {Promise<unknown>} */
   #sending = Promise.resolve();
+  /** @type {Map<File, Attachment>} Uploaded for a message that the server has not taken yet. */
+  #uploaded = new Map();
+  #uploading = new AbortController();
   #closed = false;
   #api;
   #listener;
@@ -33,6 +38,8 @@ export class Conversation {
    * @param {object} listener
    * @param {() => void} listener.onChange
    * @param {(frame: Frame, item: Item | null) => void} listener.onNews An event that is not history.
+   * @param {() => void} listener.onSuccess The server has taken something that the person did, or is back.
+   * @param {() => Promise<object>} listener.aboutPage What goes with every message: `context` and `params`.
    */
   constructor(api, id, listener) {
     this.id = id;
@@ -51,17 +58,21 @@ export class Conversation {
   }
 
   /**
-   * @param {string} text
+   * @param {Message} message
    * @param {string} id With the same id, sending again starts nothing.
+   * @returns {Promise<boolean>} False if Stop was pressed while its files were uploaded.
    */
-  async prompt(text, id) {
-    this.pending = { kind: "prompt", text, id };
+  async prompt(message, id) {
+    const { signal } = (this.#uploading = new AbortController());
+    this.pending = { kind: "prompt", text: message.text, files: message.files, id };
     this.#changed();
     try {
-      await (this.#sending = this.#sendPrompt(text, id));
+      await (this.#sending = this.#sendPrompt(message, id, signal));
+      return true;
     } catch (error) {
-      if (this.#hasPrompt(id)) return;
+      if (this.#hasPrompt(id)) return true;
       this.pending = null;
+      if (signal.aborted && message.files.length) return false;
       throw error;
     } finally {
       this.#changed();
@@ -83,10 +94,17 @@ export class Conversation {
   }
 
   async stop() {
+    this.#uploading.abort();
     // A Stop that overtook its prompt would find nothing to stop.
     await this.#sending.catch(() => {});
     if (this.id) await this.#api.stop(this.id);
+    this.#listener.onSuccess();
     this.refresh();
+  }
+
+  /** @param {Attachment} attachment */
+  download(attachment) {
+    return this.#api.download(/** @type {string} */ (this.id), attachment);
   }
 
   refresh() {
@@ -99,15 +117,34 @@ export class Conversation {
   }
 
   /**
-   * @param {string} prompt
+   * @param {Message} message
    * @param {string} promptId
+   * @param {AbortSignal} signal
    */
-  async #sendPrompt(prompt, promptId) {
+  async #sendPrompt({ text, files }, promptId, signal) {
     if (!this.id) {
       this.id = (await this.#api.create()).id;
       this.#changed();
     }
-    await this.#send({ prompt, promptId, after: this.transcript.seq });
+    const ids = await this.#upload(this.id, files, signal);
+    await this.#send({ prompt: text, promptId, after: this.transcript.seq, ...(ids.length && { attachments: ids }) });
+    this.#uploaded.clear();
+  }
+
+  /**
+   * A message that is sent again uploads only what is missing.
+   * @param {string} id
+   * @param {File[]} files
+   * @param {AbortSignal} signal
+   */
+  async #upload(id, files, signal) {
+    for (const [file, attachment] of this.#uploaded) {
+      if (!files.includes(file) && this.#uploaded.delete(file)) this.#api.discard(id, attachment).catch(() => {});
+    }
+    for (const file of files) {
+      if (!this.#uploaded.has(file)) this.#uploaded.set(file, await this.#api.upload(id, file, signal));
+    }
+    return files.map((file) => this.#uploaded.get(file)?.id);
   }
 
   /**
@@ -117,10 +154,12 @@ export class Conversation {
    */
   async #send(body, showsTaken = () => true) {
     const id = /** @type {string} */ (this.id);
+    const whole = { ...body, ...(await this.#listener.aboutPage()) };
     try {
       for (let attempt = 1; ; attempt++) {
         try {
-          return await this.#api.send(id, body, showsTaken);
+          await this.#api.send(id, whole, showsTaken);
+          return this.#listener.onSuccess();
         } catch (error) {
           if (!(error instanceof Disconnected) || attempt === ATTEMPTS) throw error;
           await new Promise((resolve) => setTimeout(resolve, backOff(attempt)));
@@ -142,6 +181,7 @@ export class Conversation {
       expectsNews: () => ["running", "waiting"].includes(this.transcript.turn.state),
       onFrame: (frame) => this.#receive(frame),
       onLink: (link) => {
+        if (link === "connected" && this.link === "reconnecting") this.#listener.onSuccess();
         this.link = link;
         this.#changed();
       },

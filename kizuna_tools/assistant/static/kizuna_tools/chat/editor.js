@@ -5,6 +5,9 @@ import { labelFor } from "./problems.js";
 /** @import { Templates } from "./templates.js" */
 
 /** @typedef {{path: string[], value: any}} Leaf */
+/** @typedef {Record<string, string | boolean | null>} Draft The changed fields. A secret is null, and never stored. */
+
+const HIDDEN = "[hidden]";
 
 /** @param {any} input */
 export function canEdit(input) {
@@ -26,8 +29,9 @@ export class Editor {
    * @param {Element} container
    * @param {Templates} templates
    * @param {any} input
+   * @param {Draft} draft What was entered before a reload.
    */
-  constructor(container, templates, input) {
+  constructor(container, templates, input, draft = {}) {
     this.#input = input;
     this.#templates = templates;
     this.#fields = leaves(input).map((leaf) => {
@@ -41,9 +45,26 @@ export class Editor {
       control.rows = Math.min(8, (control.value.match(/.{1,50}/g) ?? [""]).length);
       root.classList.toggle("code", isStructure(leaf.value));
       control.addEventListener("input", () => control.setCustomValidity(""));
-      return { ...leaf, root, control, initial: entered(control) };
+      const key = JSON.stringify(leaf.path);
+      const initial = entered(control);
+      const kept = draft[key];
+      if (kept === null) Object.assign(control, { value: "", required: true, placeholder: templates.say("typeAgain") });
+      else if (kept !== undefined) control[typeof kept === "boolean" ? "checked" : "value"] = kept;
+      return { ...leaf, key, root, control, initial };
     });
     container.replaceChildren(...this.#fields.map(({ root }) => root));
+  }
+
+  /** @returns {Draft} */
+  get draft() {
+    const kept = this.#changed.map(({ key, control, initial }) => {
+      return [key, String(initial).includes(HIDDEN) ? null : entered(control)];
+    });
+    return Object.fromEntries(kept);
+  }
+
+  get #changed() {
+    return this.#fields.filter(({ control, initial }) => entered(control) !== initial);
   }
 
   focus() {
@@ -55,9 +76,13 @@ export class Editor {
    * @returns {{input?: any} | null} What to add to the answer, or null if a field needs mending.
    */
   read() {
-    const changed = this.#fields.filter(({ control, initial }) => entered(control) !== initial);
+    const changed = this.#changed;
     const input = structuredClone(this.#input);
     for (const { path, value, control } of changed) {
+      if (control.validity.valueMissing) {
+        control.reportValidity();
+        return null;
+      }
       try {
         const parent = path.slice(0, -1).reduce((inner, key) => inner[key], input);
         parent[path[path.length - 1]] = parse(entered(control), value);

@@ -5,7 +5,7 @@ import { Disconnected, Refused } from "./problems.js";
 /** @import { Api } from "./api.js" */
 /** @import { Frame } from "./rows.js" */
 
-/** @typedef {"connected" | "reconnecting" | "signed-out" | "gone"} Link */
+/** @typedef {"connected" | "reconnecting" | "gone"} Link */
 
 // For a server that cannot hold an idle stream open.
 const POLL = { expecting: 3000, idle: 10_000, hidden: 20_000 };
@@ -94,15 +94,15 @@ export class Follower {
 
   /**
    * @param {unknown} error
-   * @returns {number | null} How long to wait, or null to wait for `refresh`.
+   * @returns {Promise<number | null>} How long to wait, or null to wait for `refresh`.
    */
-  #failed(error) {
-    if (error instanceof Refused && (error.signedOut || error.status === 404)) {
-      // A socket keeps the cookies that it opened with, and the person may sign in again.
-      if (error.signedOut) this.#api.disconnect();
-      this.#listener.onLink(error.signedOut ? "signed-out" : "gone");
+  async #failed(error) {
+    if (error instanceof Refused && error.status === 404) {
+      this.#listener.onLink("gone");
       return null;
     }
+    // If the person has signed out or changed, this closes the conversation.
+    await this.#api.canRenew(error).catch(() => {});
     if (!(error instanceof Refused || error instanceof Disconnected)) reportError(error);
     // One dropped stream is routine, such as a proxy's time limit, and not worth a warning.
     if (this.#failures > 0) this.#listener.onLink("reconnecting");

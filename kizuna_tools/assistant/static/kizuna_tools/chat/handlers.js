@@ -15,14 +15,16 @@ const GRACE = 3000;
 const CLAIMS_KEPT = 100;
 
 export class Handlers {
-  /** @type {Map<string, Handler>} */
-  registered = new Map();
   /** @type {Set<string | null>} Records that this page is answering, or has answered. */
   #taken = new Set();
   #templates;
 
-  /** @param {Templates} templates */
-  constructor(templates) {
+  /**
+   * @param {Templates} templates
+   * @param {Map<string, Handler>} registered
+   */
+  constructor(templates, registered) {
+    this.registered = registered;
     this.#templates = templates;
   }
 

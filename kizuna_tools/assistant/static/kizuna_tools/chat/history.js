@@ -1,9 +1,11 @@
-/** The drawer that lists the person's conversations, to reopen and delete. */
+/** The drawer that lists the person's conversations, to search, reopen, rename and delete. */
 
 import { attempt, fill } from "./templates.js";
 
 /** @import { Api, Summary } from "./api.js" */
 /** @import { Parts, Templates } from "./templates.js" */
+
+const TYPING_PAUSE = 250;
 
 export class History {
   #parts;
@@ -12,12 +14,15 @@ export class History {
   #chat;
   /** @type {string | null} */
   #nextPage = null;
+  /** Counts the requests for the list, of which only the latest is shown. */
+  #loads = 0;
+  #typing = 0;
 
   /**
    * @param {Parts} parts
    * @param {Templates} templates
    * @param {Api} api
-   * @param {{conversationId: string | null, open: (id: string | null) => void}} chat
+   * @param {{conversationId: string | null, open: (id: string) => void, deleted: (id: string) => void}} chat
    */
   constructor(parts, templates, api, chat) {
     this.#parts = parts;
@@ -25,76 +30,116 @@ export class History {
     this.#api = api;
     this.#chat = chat;
     parts.showHistory.addEventListener("click", () => this.#open());
-    parts.hideHistory.addEventListener("click", () => this.#close());
-    parts.scrim.addEventListener("click", () => this.#close());
+    parts.hideHistory.addEventListener("click", () => this.close());
+    parts.scrim.addEventListener("click", () => this.close());
     parts.more.addEventListener("click", () => this.#load(this.#nextPage));
-    parts.drawer.addEventListener("keydown", (/** @type {KeyboardEvent} */ event) => {
-      if (event.key !== "Escape") return;
-      // The chat may sit in a dialog of the page's, which should stay open.
-      event.preventDefault();
-      event.stopPropagation();
-      this.#close();
+    parts.search.addEventListener("input", () => {
+      clearTimeout(this.#typing);
+      this.#typing = setTimeout(() => this.#load(null), TYPING_PAUSE);
     });
+    onEscape(parts.drawer, () => this.close());
+  }
+
+  /** @param {HTMLElement} focus Takes the focus, if the drawer was open. */
+  close(focus = this.#parts.showHistory) {
+    if (this.#parts.drawer.hidden) return;
+    this.#toggle(false);
+    focus.focus();
   }
 
   #open() {
     this.#toggle(true);
     this.#parts.hideHistory.focus();
-    this.#parts.entries.replaceChildren();
-    this.#parts.noEntries.hidden = this.#parts.more.hidden = true;
     this.#load(null);
-  }
-
-  #close(focus = this.#parts.showHistory) {
-    this.#toggle(false);
-    focus.focus();
   }
 
   /** @param {boolean} open */
   #toggle(open) {
-    const { drawer, scrim, main, showHistory } = this.#parts;
+    const { drawer, scrim, main, showHistory, search, entries, noEntries, more } = this.#parts;
     drawer.hidden = scrim.hidden = !open;
     main.inert = open;
     showHistory.ariaExpanded = String(open);
+    clearTimeout(this.#typing);
+    this.#loads++;
+    search.value = "";
+    entries.replaceChildren();
+    noEntries.hidden = more.hidden = true;
   }
 
   /** @param {string | null} page */
-  #load(page) {
-    const { entries, more, noEntries } = this.#parts;
-    return this.#attempt(async () => {
-      const { results, next } = await this.#api.list(page);
+  async #load(page) {
+    const { entries, more, search, historyProblem } = this.#parts;
+    const mine = ++this.#loads;
+    try {
+      const { results, next } = await this.#api.list({ page, search: search.value.trim() });
+      if (mine !== this.#loads) return;
       const added = results.map((summary) => this.#entry(summary));
-      entries.append(...added);
+      entries[page ? "append" : "replaceChildren"](...added);
       if (page) added[0]?.querySelector("button").focus();
       this.#nextPage = next;
       more.hidden = !next;
-      noEntries.hidden = entries.childElementCount > 0;
-    });
+      fill(historyProblem, "");
+      this.#showIfEmpty();
+    } catch (error) {
+      if (mine === this.#loads) fill(historyProblem, this.#templates.explain(error));
+    }
+  }
+
+  #showIfEmpty() {
+    const { entries, noEntries, search } = this.#parts;
+    const why = search.value.trim() ? "noMatches" : "noConversations";
+    fill(noEntries, entries.childElementCount ? "" : this.#templates.say(why));
   }
 
   /** @param {Summary} summary */
   #entry({ id, title, state, updatedAt }) {
-    const parts = this.#templates.clone("entry");
-    parts.title.textContent = title || this.#templates.say("untitled");
-    parts.remove.ariaLabel = this.#templates.say("delete", { title: parts.title.textContent });
-    parts.time.dateTime = updatedAt;
-    parts.time.textContent = when(new Date(updatedAt), this.#parts.root.lang);
-    fill(parts.state, this.#templates.say(`conversation-${state}`));
-    if (id === this.#chat.conversationId) parts.open.ariaCurrent = "true";
-
-    /** @param {boolean} asking */
-    function ask(asking) {
-      parts.question.hidden = !asking;
-      parts.remove.hidden = asking;
-      (asking ? parts.keep : parts.remove).focus();
+    const templates = this.#templates;
+    const parts = templates.clone("entry");
+    /** @param {string} text */
+    function setTitle(text) {
+      const shown = { title: (title = text) || templates.say("untitled") };
+      fill(parts.title, shown.title);
+      parts.rename.ariaLabel = templates.say("rename", shown);
+      parts.remove.ariaLabel = templates.say("delete", shown);
     }
+    setTitle(title);
+    parts.time.dateTime = updatedAt;
+    parts.time.textContent = when(new Date(updatedAt), templates.language);
+    fill(parts.state, templates.say(`conversation-${state}`));
+    if (id === this.#chat.conversationId) parts.open.ariaCurrent = "true";
     parts.open.addEventListener("click", () => {
       this.#chat.open(id);
-      this.#close(this.#parts.scroller);
+      this.close(this.#parts.scroller);
     });
-    parts.remove.addEventListener("click", () => ask(true));
-    parts.keep.addEventListener("click", () => ask(false));
+
+    /**
+     * @param {HTMLElement | null} step What stands in place of the entry's buttons.
+     * @param {HTMLElement} focus
+     */
+    function show(step, focus) {
+      for (const each of [parts.question, parts.renaming]) each.hidden = each !== step;
+      parts.rename.hidden = parts.remove.hidden = Boolean(step);
+      parts.open.hidden = step === parts.renaming;
+      focus.focus();
+    }
+    parts.remove.addEventListener("click", () => show(parts.question, parts.keep));
+    parts.keep.addEventListener("click", () => show(null, parts.remove));
     parts.confirm.addEventListener("click", () => this.#attempt(() => this.#delete(id, parts.root)));
+
+    parts.rename.addEventListener("click", () => {
+      parts.name.value = title;
+      show(parts.renaming, parts.name);
+      parts.name.select();
+    });
+    parts.cancel.addEventListener("click", () => show(null, parts.rename));
+    onEscape(parts.renaming, () => show(null, parts.rename));
+    parts.renaming.addEventListener("submit", (/** @type {Event} */ event) => {
+      event.preventDefault();
+      this.#attempt(async () => {
+        setTitle((await this.#api.rename(id, parts.name.value.trim() || title)).title);
+        show(null, parts.rename);
+      });
+    });
     return parts.root;
   }
 
@@ -104,12 +149,11 @@ export class History {
    */
   async #delete(id, entry) {
     await this.#api.delete(id).catch((error) => error.status === 404 || Promise.reject(error));
-    const { entries, noEntries, hideHistory } = this.#parts;
     const neighbour = entry.nextElementSibling ?? entry.previousElementSibling;
-    (neighbour?.querySelector("button") ?? hideHistory).focus();
+    (neighbour?.querySelector("button") ?? this.#parts.hideHistory).focus();
     entry.remove();
-    noEntries.hidden = entries.childElementCount > 0;
-    if (id === this.#chat.conversationId) this.#chat.open(null);
+    this.#showIfEmpty();
+    this.#chat.deleted(id);
   }
 
   /** @param {() => Promise<unknown>} work */
@@ -119,10 +163,24 @@ export class History {
 }
 
 /**
+ * Only the innermost thing closes. The chat may also sit in a dialog of the page's, which should stay open.
+ * @param {HTMLElement} element
+ * @param {() => void} close
+ */
+function onEscape(element, close) {
+  element.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape" || event.isComposing) return;
+    event.preventDefault();
+    event.stopPropagation();
+    close();
+  });
+}
+
+/**
  * @param {Date} date
  * @param {string} language
  */
 function when(date, language) {
   const today = date.toDateString() === new Date().toDateString();
-  return date.toLocaleString(language || undefined, today ? { timeStyle: "short" } : { dateStyle: "medium" });
+  return date.toLocaleString(language, today ? { timeStyle: "short" } : { dateStyle: "medium" });
 }

@@ -2,6 +2,7 @@
 
 import { CallView } from "./call-view.js";
 import { copyButton } from "./copying.js";
+import { sentFile } from "./files.js";
 import { showMarkdown } from "./markdown.js";
 import { fill } from "./templates.js";
 import { textOf } from "./transcript.js";
@@ -9,7 +10,7 @@ import { textOf } from "./transcript.js";
 /** @import { Page } from "./call-view.js" */
 /** @import { Conversation } from "./conversation.js" */
 /** @import { Parts, Templates } from "./templates.js" */
-/** @import { Item, Prompt, Reply } from "./transcript.js" */
+/** @import { Item, Note, Prompt, Reply } from "./transcript.js" */
 
 /** @typedef {{root: HTMLElement, update?: (unfinished: boolean) => void, remove?: () => void}} View */
 
@@ -31,14 +32,16 @@ export class LogView {
   /** @param {Conversation} conversation */
   show(conversation) {
     const { transcript, pending, loaded, busy } = conversation;
-    const { welcome, loading, thinking } = this.#parts;
+    const { welcome, loading, working, workingMessage } = this.#parts;
     // Half a history would show cards that are answered further on.
-    const items = [...(loaded ? transcript.items : []), ...(pending ? [pending] : [])];
+    const items = [...(loaded ? transcript.items : []), ...(pending ? [transcript.stopped ?? [], pending].flat() : [])];
     this.#showItems(items, conversation);
     loading.hidden = loaded;
     welcome.hidden = !loaded || items.length > 0;
-    const working = items.some((item) => item.kind === "call" && item.row.state === "running");
-    thinking.hidden = !loaded || !busy || working || items.at(-1)?.kind === "reply";
+    const runs = items.some((item) => item.kind === "call" && item.row.state === "running");
+    const showsProgress = runs || "pieces" in (items.at(-1) ?? {});
+    working.hidden = !loaded || !busy || (showsProgress && !transcript.notice);
+    fill(workingMessage, transcript.notice);
     this.#showEnding(conversation);
   }
 
@@ -72,19 +75,22 @@ export class LogView {
    * @returns {View}
    */
   #viewOf(item, conversation) {
+    const { templates } = this.#page;
     if (item.kind === "call") return new CallView(item, this.#page, conversation);
-    return item.kind === "reply" ? replyView(item, this.#page.templates) : promptView(item, this.#page.templates);
+    if (item.kind === "prompt") return promptView(item, templates, conversation);
+    if (item.kind === "note") return noteView(item, templates);
+    return item.kind === "reply" ? replyView(item, templates) : thinkingView(item, templates);
   }
 
   /** @param {Conversation} conversation */
-  #showEnding({ transcript: { turn }, loaded, busy }) {
+  #showEnding({ transcript: { turn, wasCancelled }, loaded, busy }) {
     const { ending, endingMessage, retry, carryOn, box } = this.#parts;
     const shown = loaded && !busy && ["failed", "stopped"].includes(turn.state);
     if (!shown && ending.matches(":focus-within")) box.focus();
     ending.hidden = !shown;
     ending.dataset.state = turn.state;
     fill(endingMessage, shown ? (turn.message ?? this.#page.templates.say("stopped")) : "");
-    retry.hidden = turn.state === "failed" && !turn.retry;
+    retry.hidden = turn.state === "failed" ? !turn.retry : wasCancelled;
     carryOn.hidden = turn.code !== "too-long";
   }
 }
@@ -92,11 +98,47 @@ export class LogView {
 /**
  * @param {Prompt} prompt
  * @param {Templates} templates
+ * @param {Conversation} conversation
  */
-function promptView({ text }, templates) {
+function promptView({ text, files }, templates, conversation) {
   const parts = templates.clone("prompt");
-  parts.text.textContent = text;
+  Object.assign(parts.text, { textContent: text, hidden: !text });
+  parts.files.append(...files.map((file) => sentFile(templates, file, (sent) => conversation.download(sent))));
   return { root: parts.root };
+}
+
+/**
+ * @param {Note} note
+ * @param {Templates} templates
+ */
+function noteView({ text }, templates) {
+  const { root } = templates.clone("note");
+  fill(root, text ?? templates.say("stopped"));
+  return { root };
+}
+
+/**
+ * Folded, and drawn only while it is open.
+ * @param {Reply} thinking
+ * @param {Templates} templates
+ */
+function thinkingView(thinking, templates) {
+  const { root, label, text } = templates.clone("thinking");
+  /** @type {unknown} */
+  let drawn;
+  function draw() {
+    if (!root.open || drawn === thinking.pieces.at(-1)) return;
+    drawn = thinking.pieces.at(-1);
+    showMarkdown(text, textOf(thinking));
+  }
+  root.addEventListener("toggle", draw);
+  /** @param {boolean} unfinished */
+  function update(unfinished) {
+    root.classList.toggle("active", unfinished);
+    fill(label, templates.say(unfinished ? "thinking" : "thought"));
+    draw();
+  }
+  return { root, update };
 }
 
 /**

@@ -11,6 +11,7 @@ export class Refused extends Error {
     const fields = status === 400 ? sentences(body?.detail ? body.errors : body) : [];
     super(fields.length ? fields.join("\n") : (reason ?? ""));
     this.status = status;
+    this.body = body;
   }
 
   get signedOut() {
@@ -35,7 +36,7 @@ export class Refused extends Error {
 function sentences(errors, field = "") {
   if (typeof errors === "string") return [field ? `${labelFor(field)}: ${errors}` : errors];
   return Object.entries(errors ?? {}).flatMap(([key, inner]) => {
-    const unnamed = Array.isArray(errors) || ["non_field_errors", "prompt", "answer"].includes(key);
+    const unnamed = Array.isArray(errors) || ["non_field_errors", "prompt", "answer", "file"].includes(key);
     return sentences(inner, unnamed ? field : key);
   });
 }

@@ -11,6 +11,15 @@
  * @property {string | null} message
  * @property {string | null} recordId
  * @property {RowState} state
+ * @property {string | null} title
+ * @property {string | null} confirm This and the rest say what a call waits for, and are empty when it does not.
+ * @property {any} preview
+ * @property {string | null} version
+ * @property {boolean} needsApprover
+ * @property {boolean} approved
+ * @property {boolean} allowAlways
+ * @property {any} card
+ * @property {string | null} handler
  */
 
 /** @type {Map<string, RowState>} */
@@ -22,6 +31,9 @@ const STATE_AFTER = new Map([
   ["tool_error", "failed"],
 ]);
 const SETTLED = ["done", "failed"];
+// These hold what the call's latest event said.
+const LATEST = /** @type {const} */ (["output", "message", "confirm", "preview", "version", "card", "handler"]);
+const FLAGS = /** @type {const} */ (["needsApprover", "approved", "allowAlways"]);
 export const WAITING = ["needs-approval", "action-required"];
 
 /**
@@ -45,14 +57,15 @@ export function foldFrame(rows, { event, data }) {
   if (!state) return null;
   let row = rowFor(rows, event, data);
   if (!row) {
-    row = { id: data.id, name: data.name, input: null, output: null, message: null, recordId: null, state };
+    row = /** @type {Row} */ ({ id: data.id, name: data.name, title: null, input: null, recordId: null });
     rows.push(row);
   } else if (SETTLED.includes(row.state) && !SETTLED.includes(state)) {
     return null;
   }
   row.state = data.needsApproval ? "needs-approval" : state;
-  row.message = data.message ?? null;
-  row.output = data.output ?? null;
+  for (const key of LATEST) row[key] = data[key] ?? null;
+  for (const key of FLAGS) row[key] = Boolean(data[key]);
+  row.title = data.title ?? row.title;
   row.recordId = data.recordId || row.recordId;
   if ("input" in data) row.input = data.input;
   return row;

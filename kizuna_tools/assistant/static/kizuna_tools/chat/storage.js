@@ -1,4 +1,4 @@
-/** JSON in the browser's storage, which a person or a quota may refuse. Memory then stands in. */
+/** JSON in the browser's storage, which a person or a quota may refuse. Memory is then used instead. */
 
 export class Store {
   /** @type {Map<string, any>} */
@@ -32,6 +32,15 @@ export class Store {
     } catch {
       this.#unsaved.set(key, value);
     }
+  }
+
+  /**
+   * @param {string} key
+   * @param {() => void} listener Called when another tab changes the value.
+   * @param {AbortSignal} signal
+   */
+  watch(key, listener, signal) {
+    addEventListener("storage", (event) => event.key === `kizuna:${key}` && listener(), { signal });
   }
 }
 

@@ -10,6 +10,7 @@ export class Templates {
   /** @param {ShadowRoot} root */
   constructor(root) {
     this.#root = root;
+    this.language = root.getElementById("chat")?.lang || "en";
   }
 
   /** @param {string} name */
@@ -33,7 +34,9 @@ export class Templates {
   explain(error) {
     if (error instanceof Disconnected) return this.say("unreachable");
     if (!(error instanceof Refused)) reportError(error);
-    return (error instanceof Refused && error.message) || this.say("broken");
+    // A proxy refuses a large upload with a page of its own.
+    const usual = error instanceof Refused && error.status === 413 ? "tooLarge" : "broken";
+    return (error instanceof Refused && error.message) || this.say(usual);
   }
 
   /** @param {string} name */
@@ -43,12 +46,20 @@ export class Templates {
 }
 
 /**
- * @param {Element} root
+ * @param {Element | ShadowRoot} root
  * @returns {Parts}
  */
 export function partsOf(root) {
   const parts = [...root.querySelectorAll("[data-part]")].map((part) => [part.getAttribute("data-part"), part]);
   return { root, ...Object.fromEntries(parts) };
+}
+
+/**
+ * On a phone, focusing the box would raise the keyboard over the conversation.
+ * @param {Parts} parts
+ */
+export function focusComposer({ scroller, box }) {
+  (matchMedia("(pointer: coarse)").matches ? scroller : box).focus();
 }
 
 /**

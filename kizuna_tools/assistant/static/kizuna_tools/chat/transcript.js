@@ -2,19 +2,21 @@
 
 import { foldFrame } from "./rows.js";
 
+/** @import { Attachment } from "./files.js" */
 /** @import { Frame, Row } from "./rows.js" */
 
 /**
- * @typedef {{kind: "prompt", text: string, id?: string}} Prompt
- * @typedef {{kind: "reply", pieces: {seq: number, text: string}[]}} Reply
+ * @typedef {{kind: "prompt", text: string, files: (File | Attachment)[], id?: string}} Prompt
+ * @typedef {{kind: "reply" | "thinking", pieces: {seq: number, text: string}[]}} Reply
+ * @typedef {{kind: "note", text: string | null}} Note A line of the server's, or with no text, "Stopped."
  * @typedef {object} Call
  * @property {"call"} kind
  * @property {Row} row
- * @property {string} title
  * @property {any} latest Its last event's data.
  * @property {string} [cardId] The last card that it showed.
+ * @property {boolean} [changed] What it asks is not what it first asked.
  *
- * @typedef {Prompt | Reply | Call} Item
+ * @typedef {Prompt | Reply | Note | Call} Item
  * @typedef {{state: string, message?: string, code?: string, retry?: boolean}} Turn
  */
 
@@ -23,6 +25,10 @@ export class Transcript {
   items = [];
   /** @type {Turn} */
   turn = { state: "idle" };
+  /** What the turn is held up by, until the next event. */
+  notice = "";
+  /** @type {Note | null} For the last turn, if it was stopped. It joins the items when a prompt follows. */
+  stopped = null;
   /** The highest event number so far. */
   seq = 0;
   /** @type {Row[]} */
@@ -41,19 +47,52 @@ export class Transcript {
   add({ event, data, seq }) {
     const isNew = (seq ?? 0) > this.seq;
     if (isNew) this.seq = seq ?? 0;
-    if (event === "done" || event === "error" || (isNew && event === "turn")) this.turn = data;
+    if (event === "done" || event === "error" || (isNew && event === "turn")) this.#setTurn(data);
     if (!isNew) return null;
-    if (event === "prompt") return this.#append({ kind: "prompt", text: data.text, id: data.id });
-    if (event === "delta") return this.#addText(data.text);
+    this.notice = "";
+    if (event === "prompt") return this.#addPrompt(data);
+    if (event === "delta") return this.#addText("reply", data.text);
+    if (event === "thinking") return this.#addText("thinking", data.text);
+    if (event === "notice") return this.#addNotice(data);
     if (event === "retract") return this.#retract(data.after);
     return this.#addToCall({ event, data });
   }
 
-  /** @param {string} text */
-  #addText(text) {
+  /** Whether the person ended the last turn with Cancel on a card, which leaves nothing to try again. */
+  get wasCancelled() {
+    const since = this.items.slice(this.items.findLastIndex((item) => item.kind !== "call") + 1);
+    return this.turn.state === "stopped" && since.some((item) => item.kind === "call" && item.latest.cancelled);
+  }
+
+  /** @param {Turn} turn */
+  #setTurn(turn) {
+    this.turn = turn;
+    if (turn.state === "stopped") this.stopped ??= { kind: "note", text: null };
+    else if (turn.state !== "running") this.stopped = null;
+  }
+
+  /** @param {{text: string, id?: string, attachments?: Attachment[]}} data */
+  #addPrompt({ text, id, attachments = [] }) {
+    if (this.stopped) this.#append(this.stopped);
+    this.stopped = null;
+    return this.#append({ kind: "prompt", text, files: attachments, id });
+  }
+
+  /** @param {{code: string, message: string}} data */
+  #addNotice({ code, message }) {
+    if (code === "summarized") return this.#append({ kind: "note", text: message });
+    this.notice = message;
+    return null;
+  }
+
+  /**
+   * @param {Reply["kind"]} kind
+   * @param {string} text
+   */
+  #addText(kind, text) {
     const last = this.items.at(-1);
     /** @type {Reply} */
-    const reply = last?.kind === "reply" ? last : this.#append({ kind: "reply", pieces: [] });
+    const reply = last?.kind === kind ? last : this.#append({ kind, pieces: [] });
     reply.pieces.push({ seq: this.seq, text });
     return reply;
   }
@@ -61,9 +100,9 @@ export class Transcript {
   /** @param {number} after */
   #retract(after) {
     for (const item of this.items) {
-      if (item.kind === "reply") item.pieces = item.pieces.filter(({ seq }) => seq <= after);
+      if ("pieces" in item) item.pieces = item.pieces.filter(({ seq }) => seq <= after);
     }
-    this.items = this.items.filter((item) => item.kind !== "reply" || item.pieces.length);
+    this.items = this.items.filter((item) => !("pieces" in item) || item.pieces.length);
     return null;
   }
 
@@ -72,10 +111,11 @@ export class Transcript {
     const row = foldFrame(this.#rows, frame);
     if (!row) return null;
     /** @type {Call} */
-    const call = this.#calls.get(row) ?? this.#append({ kind: "call", row, title: row.name, latest: null });
+    const call = this.#calls.get(row) ?? this.#append({ kind: "call", row, latest: {} });
     this.#calls.set(row, call);
-    const { title, card } = frame.data;
-    return Object.assign(call, { title: title || call.title, cardId: card?.id ?? call.cardId, latest: frame.data });
+    const { card, version } = frame.data;
+    const changed = call.changed || Boolean(version && call.latest.version && version !== call.latest.version);
+    return Object.assign(call, { cardId: card?.id ?? call.cardId, changed, latest: frame.data });
   }
 
   /**
@@ -93,12 +133,19 @@ export function textOf(reply) {
   return reply.pieces.map(({ text }) => text).join("");
 }
 
+/** @param {Row} row */
+export function titleOf({ title, name }) {
+  return title || name;
+}
+
 /**
  * The row's state, told apart further for a person.
  * @param {Call} call
  * @returns {string}
  */
 export function stateOf({ row, latest }) {
+  if (latest.withdrawn) return "withdrawn";
+  if (latest.cancelled) return "cancelled";
   if (row.state === "failed" && ["declined", "expired", "unknown"].includes(latest.state)) return latest.state;
   if (latest.approved) return "approved";
   return latest.needsApprover ? "needs-approver" : row.state;
