@@ -149,7 +149,8 @@ class ToolCall(models.Model):
         ]
 
     def __str__(self) -> str:
-        return self.confirm or self.title
+        # Not the question, which may name what only the asker may read.
+        return self.title
 
     @property
     def input_as_run(self) -> Any:

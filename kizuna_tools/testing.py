@@ -6,14 +6,17 @@ the user in for real instead: with a session, a DRF token or a simplejwt token, 
 
 import json
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
+from django.http.request import HttpHeaders
+
 from kizuna_tools.calls import records
+from kizuna_tools.calls.plans import CannotRun, Plan
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.management.signing_in import headers_for, request_from
-from kizuna_tools.values.caller import DEVICE_HEADER
+from kizuna_tools.values.caller import DEVICE_HEADER, Caller
 from kizuna_tools.values.calls import Answer, Result
 from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.events import Event
@@ -70,6 +73,9 @@ def _answer(result: Result, said: Answer, user: Any, headers: Mapping[str, str] 
     record = records.find(result.record_id)
     if record is None:
         raise AssertionError(f"The call is not waiting for an answer: {result.state}, {result.content}")
-    # As on the approval page, the call keeps the credentials that it was made with.
-    tools = Toolset("*").bind(request_from(user or record.user, headers or {}), door=EntryPoint.PAGE)
-    return tools.answer(record.pk, said)
+    # As on the approval page of the site that it was asked on, the call keeps its own credentials.
+    asked: dict[str, str] = {}
+    with suppress(CannotRun):
+        asked.update(HttpHeaders(Plan.of(record).caller.with_credentials_of(Caller({})).meta))
+    request = request_from(user or record.user, asked | dict(headers or {}))
+    return Toolset("*").bind(request, door=EntryPoint.PAGE).answer(record.pk, said)

@@ -30,13 +30,15 @@ class Page:
         start, backwards = _read_cursor(request)
         rows = rows.order_by(*(("created_at", "pk") if backwards else ("-created_at", "-pk")))
         selection = access.visible(request, rows.filter(_from(start, backwards)) if start else rows)
-        following = selection.undecided and _place(selection.undecided)
+        following = _place(selection.undecided) if selection.undecided else None
         decided = selection.rows.exclude(_from(following, backwards)) if following else selection.rows
         records: list[ToolCall] = list(decided.select_related("user")[: PAGE_SIZE + 1])
         if len(records) > PAGE_SIZE:
             following = _place(records.pop())
-        onward = following and _link(request, following, backwards)
-        back = start and _link(request, {**start, "inclusive": not start["inclusive"]}, not backwards)
+        onward = _link(request, following, backwards) if following else None
+        back = (
+            _link(request, {**start, "inclusive": not start["inclusive"]}, not backwards) if start else None
+        )
         return cls(records[::-1], back, onward) if backwards else cls(records, onward, back)
 
 

@@ -86,7 +86,9 @@ def answer(record: ToolCall, said: Answer, by: Requester, emit: Emit | None = No
 
 
 def withdraw(record_id: Any, reason: str = "") -> Result:
-    return withdrawals.withdraw(record_id, next((r for r in Reason if r.label == reason), Reason.WITHDRAWN))
+    return withdrawals.withdraw(
+        record_id, next((r for r in Reason if str(r.label) == reason), Reason.WITHDRAWN)
+    )
 
 
 def _as_seen_by(by: Requester, record: ToolCall) -> Result:

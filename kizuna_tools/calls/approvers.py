@@ -68,7 +68,7 @@ class _WatchedRecord(SimpleLazyObject):
         self.__dict__.update(key=record.key, user=record.user, user_id=record.user_id)
 
     def was_read_further(self) -> bool:
-        return self._wrapped is not empty  # type: ignore[attr-defined]
+        return self._wrapped is not empty
 
 
 class _Verdicts:

@@ -24,7 +24,7 @@ class CannotRun(Refusal):
     """What was asked can no longer be run as it was shown."""
 
     def __init__(self, status: int, reason: Reason) -> None:
-        super().__init__(status, reason.label)
+        super().__init__(status, str(reason.label))
         self.reason = reason
 
 

@@ -1,7 +1,8 @@
-"""For an entry point with no memory, where asking again is the only way to hear how a call ended.
+"""Know a call that has come before.
 
-The same person's call of the same tool with the same input finds the row that it left, until its
-outcome has been handed over once.
+An MCP client has no memory, so asking again is its only way to hear how a call ended. The same person's
+call of the same tool with the same input finds the row that it left, until its outcome has been handed
+over once. A form in admin may be sent twice, and gives the call the same id both times.
 """
 
 import json
@@ -13,23 +14,30 @@ from django.utils import timezone
 
 from kizuna_tools import tenants
 from kizuna_tools.calls import records, states
-from kizuna_tools.calls.accounts import identity_of
+from kizuna_tools.calls.accounts import identity_of, is_person
 from kizuna_tools.calls.plans import CannotRun, Plan
 from kizuna_tools.calls.sealing import digests
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import Result, State
+from kizuna_tools.values.context import EntryPoint
 
 
-def keys(plan: Plan, request: Any, user: Any) -> list[str]:
-    """The key to store comes first. The same words to another tenant, host or prefix are another call."""
-    return _digests([identity_of(user), tenants.tenant_of(request), *_address(plan.caller)], plan)
+def key_for(plan: Plan, request: Any, *, held: bool) -> str | None:
+    """For a new row. `held` says whether the call is checked first, and then waits or is queued."""
+    is_known_again = plan.door is EntryPoint.ADMIN or (held and plan.door is EntryPoint.MCP)
+    return _keys(plan, request)[0] if is_known_again and is_person(request.user) else None
 
 
-def earlier(plan: Plan, request: Any, user: Any) -> Result | None:
-    record = ToolCall.objects.filter(repeat_key__in=keys(plan, request, user)).first()
-    record = record or _from_first_release(plan, user)
+def earlier(plan: Plan, request: Any) -> Result | None:
+    options = plan.tool.options
+    if plan.door is EntryPoint.ADMIN:
+        record = _find(_keys(plan, request))
+        return records.result_of(states.apply_deadline(record)) if record else None
+    if plan.door is not EntryPoint.MCP or not (options.needs_approval or options.background):
+        return None
+    record = _find(_keys(plan, request)) or _from_first_release(plan, request.user)
     if record is None:
         return None
     if State(states.apply_deadline(record).state).is_settled:
@@ -45,9 +53,20 @@ def handed_over(record_id: Any) -> None:
     states.forget(Q(pk=record_id), repeat_key=None)
 
 
+def _find(keys: list[str]) -> ToolCall | None:
+    return ToolCall.objects.filter(repeat_key__in=keys).first()
+
+
+def _keys(plan: Plan, request: Any) -> list[str]:
+    """The key to store comes first. The same words to another tenant, host or prefix are another call."""
+    form = [plan.call.id] if plan.door is EntryPoint.ADMIN else []
+    who = [identity_of(request.user), tenants.tenant_of(request)]
+    return _digests([*who, *_address(plan.caller), *form], plan)
+
+
 def _from_first_release(plan: Plan, user: Any) -> ToolCall | None:
     """Release 0.1.0 left the address out of its keys. An open row has it in its plan."""
-    record = ToolCall.objects.filter(repeat_key__in=_digests([identity_of(user)], plan)).first()
+    record = _find(_digests([identity_of(user)], plan))
     with suppress(CannotRun):
         if record and record.sealed and _address(Plan.of(record).caller) != _address(plan.caller):
             return None

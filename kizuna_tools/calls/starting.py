@@ -68,7 +68,13 @@ def start(call: Call, find: Callable[[str], Tool], requester: Requester, emit: E
         plan = _plan(tool, call, requester)
     except Refusal as refusal:
         return _told(outcomes.refused(call, tool, refusal), emit)
-    held = _hold(plan, requester)
+    try:
+        held = repeats.earlier(plan, requester.request) or _hold(plan, requester)
+    except IntegrityError:
+        # The same call came twice at once, and the other one made the row.
+        if (first := repeats.earlier(plan, requester.request)) is None:
+            raise
+        held = first
     if isinstance(held, Result):
         return _told(held, emit)
     plan, record = held
@@ -102,11 +108,6 @@ def _plan(tool: Tool, call: Call, requester: Requester) -> Plan:
 
 def _hold(plan: Plan, requester: Requester) -> Result | tuple[Plan, ToolCall | None]:
     """The result of a call that has to wait for a person or a worker, or else what to run here and now."""
-    options = plan.tool.options
-    if not (options.needs_approval or options.background):
-        return plan, _begin(plan, requester)
-    if found := _repeated(plan, requester, requester.user()):
-        return found
     gated, queued = _needs_approval(plan, requester.request), background.goes_to_worker(plan)
     if not (gated or queued):
         return plan, _begin(plan, requester)
@@ -121,13 +122,7 @@ def _hold(plan: Plan, requester: Requester) -> Result | tuple[Plan, ToolCall | N
         return outcomes.result_of(plan, Reply(refusal.status, refusal.problem))
     if user is None:  # an anonymous caller could never fetch a worker's result
         return plan, _begin(plan, requester)
-    try:
-        record = _store(checked, requester, user, gated=gated, queued=queued)
-    except IntegrityError:
-        # The same call came twice at once, and the other one made the row.
-        if found := _repeated(plan, requester, user):
-            return found
-        raise
+    record = _store(checked, requester, user, gated=gated, queued=queued)
     return (checked.plan, record) if record.started_at else records.result_of(record)
 
 
@@ -136,7 +131,8 @@ def _begin(plan: Plan, requester: Requester) -> ToolCall | None:
     if not (plan.tool.writes or conf.RECORD_READS):
         return None
     record = records.new_record(plan, requester.request, requester.user())
-    return states.begin(record, State.RUNNING, started_at=timezone.now())
+    repeat_key = repeats.key_for(plan, requester.request, held=False)
+    return states.begin(record, State.RUNNING, started_at=timezone.now(), repeat_key=repeat_key)
 
 
 def _read(plan: Plan, requester: Requester, emit: Emit | None) -> Result:
@@ -148,10 +144,6 @@ def _read(plan: Plan, requester: Requester, emit: Emit | None) -> Result:
         return result
     record = records.new_record(plan, requester.request, requester.user() or reply.user)
     return running.conclude(plan, states.begin(record, State.RUNNING, started_at=started_at), reply)
-
-
-def _repeated(plan: Plan, requester: Requester, user: Any) -> Result | None:
-    return repeats.earlier(plan, requester.request, user) if plan.door is EntryPoint.MCP and user else None
 
 
 def _needs_approval(plan: Plan, request: Any) -> bool:
@@ -181,7 +173,7 @@ def _store(
         "approvers": plan.approvers if gated else "",
         "offers_always": bool(gated and options.allow_always and plan.thread_id and not plan.approvers),
         "sealed": plan.sealed_for(record),
-        "repeat_key": repeats.keys(plan, request, user)[0] if plan.door is EntryPoint.MCP else None,
+        "repeat_key": repeats.key_for(plan, request, held=True),
         **versions.question_columns(checked.preview),
     }
     waits, history = gated, []

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from django.db import router, transaction
-from django.db.models import F, Q, Subquery
+from django.db.models import F, Q, QuerySet, Subquery
 from django.dispatch import Signal
 from django.utils import timezone, translation
 
@@ -18,10 +18,12 @@ from kizuna_tools import notifications, signals
 from kizuna_tools.calls.accounts import account_of, username_of
 from kizuna_tools.conf import conf
 from kizuna_tools.models import HistoryEntry, ToolCall
-from kizuna_tools.values.calls import Progress, State
+from kizuna_tools.values.calls import WAITING_STATES, Progress, State
 from kizuna_tools.values.history import WITHDRAWALS, Happening, Reason
 
 logger = logging.getLogger("kizuna_tools")
+
+_BATCH_SIZE = 500
 
 _ENDINGS: dict[Reason, tuple[State, Happening]] = {
     Reason.DECLINED: (State.DECLINED, Happening.DECLINED),
@@ -110,12 +112,23 @@ def finish_cancelled(record: ToolCall, **fields: Any) -> bool:
 def apply_deadline(record: ToolCall) -> ToolCall:
     """End a row that is past its deadline. Every reader does this, so nothing depends on `sweep`."""
     now = timezone.now()
+    if record.waiting and record.user_id is None and not record.external_id:
+        # The account was deleted in a way that sent no signal.
+        if end(record, Reason.ACCOUNT_DELETED):
+            return record
+        reload(record)
     if record.expires_at is None or record.expires_at > now:
         return record
     overdue = Q(revision=record.revision, expires_at__lte=now)
     if not _end(record, overdue, _why_overdue(record), (), HistoryEntry(at=record.expires_at), {}):
         reload(record)
     return record
+
+
+def on_account_deleted(instance: Any, **kwargs: Any) -> None:
+    """For `pre_delete` of the user model: nobody is left for a waiting call to run as."""
+    for record in ToolCall.objects.filter(user=instance.pk, state__in=WAITING_STATES):
+        end(record, Reason.ACCOUNT_DELETED)
 
 
 def amend(record: ToolCall, condition: Q, *history: HistoryEntry, **fields: Any) -> bool:
@@ -144,6 +157,15 @@ def extend(record: ToolCall, deadline: datetime) -> None:
 def forget(rows: Q, **emptied: Any) -> int:
     """Empty columns that have served their purpose."""
     return ToolCall.objects.filter(rows).update(**emptied)
+
+
+def delete(rows: QuerySet) -> int:
+    """Delete calls with their history, a batch at a time."""
+    deleted = 0
+    while ids := list(rows.values_list("pk", flat=True)[:_BATCH_SIZE]):
+        ToolCall.objects.filter(pk__in=ids).only("pk").delete()
+        deleted += len(ids)
+    return deleted
 
 
 def reload(record: ToolCall) -> ToolCall:

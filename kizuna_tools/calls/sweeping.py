@@ -42,10 +42,7 @@ def sweep() -> Swept:
     pruned = 0
     if conf.RETENTION is not None:
         cutoff = now - conf.RETENTION
-        old = ToolCall.objects.filter(created_at__lt=cutoff, ended_at__lt=cutoff)
-        while ids := list(old.values_list("pk", flat=True)[:_BATCH]):
-            ToolCall.objects.filter(pk__in=ids).delete()
-            pruned += len(ids)
+        pruned = states.delete(ToolCall.objects.filter(created_at__lt=cutoff, ended_at__lt=cutoff))
 
     swept.send_robust(ToolCall)
     return Swept(ended[State.EXPIRED], ended[State.UNKNOWN], wiped, pruned)

@@ -42,10 +42,5 @@ def withdraw_all(rows: Q, reason: Reason, through: EntryPoint | None = None) -> 
             cancel(record, through, reason)
 
 
-def on_account_deleted(instance: Any, **kwargs: Any) -> None:
-    """For `pre_delete` of the user model."""
-    withdraw_all(Q(user=instance.pk), Reason.ACCOUNT_DELETED)
-
-
 def _entry(record: ToolCall, event: Happening, through: EntryPoint | None) -> HistoryEntry:
     return states.entry_by_asker(record, event, through=through.value) if through else states.entry(event)

@@ -1,0 +1,99 @@
+"""Remove what a person said, sent and got, and keep the bare fact of each approval."""
+
+import json
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.dispatch import Signal
+
+from kizuna_tools.calls import states, withdrawals
+from kizuna_tools.models import HistoryEntry, ToolCall
+from kizuna_tools.values.calls import State
+from kizuna_tools.values.history import Happening, Reason
+
+erasing = Signal()
+"""Sent with `user` and `dry_run`, so that the layers above erase their rows too.
+
+A receiver returns how many it found of each kind, by the kind's name in the plural.
+"""
+
+_BATCH_SIZE = 500
+
+# All that came from the person, their model, their client or the view.
+_EMPTIED = {
+    **dict.fromkeys(("input", "edited_input", "preview", "card", "progress", "outcome", "repeat_key")),
+    **dict.fromkeys(("confirm", "note", "sealed", "sealed_outcome", "thread_id", "call_id", "version"), ""),
+    "always": False,
+}
+
+
+@dataclass(frozen=True)
+class Person:
+    """Without an account, their rows are found by the name that they kept."""
+
+    account: Any
+    username: str
+
+    @property
+    def rows(self) -> Q:
+        """Of calls and of history entries alike."""
+        return Q(user=self.account) if self.account else Q(user=None, username=self.username)
+
+    def is_known(self) -> bool:
+        return bool(self.account or (self.username and HistoryEntry.objects.filter(self.rows).exists()))
+
+    def running_calls(self) -> int:
+        return ToolCall.objects.filter(self.rows, state=State.RUNNING).count()
+
+
+def erase(person: Person, *, dry_run: bool) -> Counter[str]:
+    """How many there were of each kind."""
+    found: Counter[str] = Counter()
+    if person.account:
+        for _receiver, counts in erasing.send(ToolCall, user=person.account, dry_run=dry_run):
+            found.update(counts or {})
+    calls, entries = ToolCall.objects.filter(person.rows), HistoryEntry.objects.filter(person.rows)
+    approvals = calls.filter(gated=True).filter(Q(input__isnull=False) | Q(outcome__isnull=False))
+    noted = entries.exclude(note="").exclude(call__in=calls)
+    found["calls that needed no approval"] = calls.filter(gated=False).count()
+    found["approvals, of which the bare fact stays"] = approvals.count()
+    found["notes on other people’s calls"] = noted.count()
+    if not dry_run:
+        withdrawals.withdraw_all(person.rows, Reason.ERASED)
+        _erase_approvals(approvals)
+        for entry in list(noted.select_related("call")):
+            _erase_note(entry)
+        states.delete(calls.filter(gated=False))
+        # Names then come from the account, and go when it does.
+        entries.update(username="")
+        states.forget(person.rows & ~Q(state=State.RUNNING), username="", external_id="")
+    return found
+
+
+def _erase_approvals(approvals: QuerySet) -> None:
+    while batch := list(approvals.only("pk")[:_BATCH_SIZE]):
+        with transaction.atomic(states.database()):
+            # An approver's note may well quote what was asked.
+            HistoryEntry.objects.filter(call__in=batch).update(note="")
+            HistoryEntry.objects.bulk_create(
+                HistoryEntry(call=call, event=Happening.ERASED) for call in batch
+            )
+            states.forget(Q(pk__in=[call.pk for call in batch]), **_EMPTIED)
+
+
+def _erase_note(entry: HistoryEntry) -> None:
+    """A note is also on the call's row, and in what the asker's model was to read."""
+    call, outcome = entry.call, dict(entry.call.outcome or {})
+    if call.reason:
+        outcome = {"cancelled": outcome.get("cancelled", False)}
+    with suppress(KeyError, ValueError):
+        told = json.loads(outcome["content"])
+        if isinstance(told, dict) and told.pop("note", None):
+            outcome["content"] = json.dumps(told)
+    with transaction.atomic(states.database()):
+        states.forget(Q(pk=call.pk), note="", sealed_outcome="", outcome=call.outcome and outcome)
+        HistoryEntry.objects.filter(pk=entry.pk).update(note="")
