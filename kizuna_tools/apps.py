@@ -1,7 +1,9 @@
 from typing import Any
 
 from django.apps import AppConfig
+from django.conf import settings
 from django.core import checks
+from django.db.models.signals import pre_delete
 from django.utils.translation import gettext_lazy as _
 
 from kizuna_tools import threads
@@ -13,7 +15,10 @@ class KizunaToolsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from kizuna_tools.calls import states
+
         threads.setup()
+        pre_delete.connect(states.on_account_deleted, sender=settings.AUTH_USER_MODEL)
         checks.register(_check_project, self.name)
         checks.register(_check_deployment, self.name, deploy=True)
 
