@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from kizuna_tools import extras
-
 if TYPE_CHECKING:
     from kizuna_tools.assistant.assistant import Assistant
 
@@ -14,7 +12,6 @@ def __getattr__(name: str) -> Any:
     # Django imports this package before models can be loaded.
     if name != "Assistant":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    extras.require("anthropic", extra="anthropic")
     from kizuna_tools.assistant.assistant import Assistant
 
     return Assistant

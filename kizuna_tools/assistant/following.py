@@ -4,6 +4,7 @@ A turn in this process is read from memory, and any other from its rows. Between
 no thread and no database connection.
 """
 
+import time
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
@@ -12,17 +13,19 @@ from uuid import UUID
 from django.utils.translation import gettext as _
 
 from kizuna_tools import notifications, threads
-from kizuna_tools.assistant import log, seats
-from kizuna_tools.assistant.journal import open_here, topic
+from kizuna_tools.assistant import auth
 from kizuna_tools.assistant.models import Conversation, TurnState
-from kizuna_tools.assistant.waking import wake
+from kizuna_tools.assistant.runner import wake
+from kizuna_tools.assistant.store import events as stored
+from kizuna_tools.assistant.store import leases
 from kizuna_tools.calls.answers import Conflict
+from kizuna_tools.conf import conf
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import Result
 from kizuna_tools.values.events import LAST_EVENTS, Event, error_event, event_for
 from kizuna_tools.values.problems import Refusal
 
-# Rings from other processes can be lost, and nothing rings for a deadline.
+# Notifications from other processes can be lost, and a deadline sends none.
 _POLL_SECONDS = {"working": 0.5, "waiting": 3.0, "idle": 30.0}
 _FOR_REPLAY = ("prompt", "turn", "retract")
 
@@ -42,41 +45,44 @@ class Follower:
         self._patience = 0.0
         self._rested = False
         self._tool_events: list[Event] = []
+        self._answer_due = time.monotonic() + conf.RUN_TIMEOUT.total_seconds()
+        self._replay: list[Event] = []
+        # Then the turn has run on this very thread, so there is nothing to wait for.
+        while threads.is_pinned() and not (self._replay and self._replay[-1].name in LAST_EVENTS):
+            self._replay += self._from_rows(waits=False)
 
     async def events(self) -> AsyncIterator[Event]:
-        with notifications.subscribe(topic(self.conversation_id)) as subscription:
+        """They end with `done` or `error`."""
+        with notifications.subscribe(leases.topic(self.conversation_id)) as subscription:
             while True:
-                events = self._from_memory()
-                for event in await threads.off_loop(self._from_rows) if events is None else events:
+                if (events := self._replay or self._from_memory()) is None:
+                    # After a rest, the person's request is made again, which is no quick query.
+                    events = await threads.off_loop(self._from_rows, quick=not self._rested)
+                for event in events:
                     yield event
+                    if event.name in LAST_EVENTS:
+                        return
                 if self._patience:
                     await subscription.await_notification(self._patience)
 
-    def events_so_far(self) -> list[Event]:
-        """For a turn that ran on this very thread, so that there is nothing to wait for."""
-        events: list[Event] = []
-        while not (events and events[-1].name in LAST_EVENTS):
-            events += self._from_rows(waits=False)
-        return events
-
     def _from_memory(self) -> list[Event] | None:
-        journal = None if self._rested else open_here(self.conversation_id)
-        if (events := journal.since(self.seq) if journal else None) is None:
+        lease = None if self._rested else leases.held.get(self.conversation_id)
+        if (events := lease.events_after(self.seq) if lease else None) is None:
             return None
         self._patience = _POLL_SECONDS["idle"]
         return [*self._pass(events), *self._refusal()]
 
     def _from_rows(self, *, waits: bool = True) -> list[Event]:
-        answered = self.answer is None or self.answer.done()
+        answered = self.answer is None or self.answer.done() or time.monotonic() > self._answer_due
         resting = wake(self.conversation_id)
         if resting is None:
             current = Conversation.objects.filter(pk=self.conversation_id).first()
             if current is None:
                 return [self._error(_("This conversation has been deleted."), 404)]
             resting = None if waits else current
-        events, more = log.after(self.conversation_id, self.seq, upto=resting.seq if resting else None)
+        events, more = stored.after(self.conversation_id, self.seq, upto=resting.seq if resting else None)
         if self.stay_as and self._rested and (events or not resting):
-            if (status := seats.knock(self.stay_as).status_code) != 200:
+            if (status := auth.request_conversation(self.stay_as).status_code) != 200:
                 return [self._error(_("You are no longer signed in."), status if status >= 400 else 401)]
             self._rested = False
         if not (resting or more) and events and _ends_turn(events[-1]):
@@ -108,10 +114,12 @@ class Follower:
         error = self.answer.exception() if self.answer and self.answer.done() else None
         if isinstance(error, Refusal) and not isinstance(error, Conflict):
             yield replace(error_event(error.detail, error.status, error.problem), seq=self.seq)
+        elif error and not isinstance(error, Refusal):
+            yield self._error(_("Something went wrong with this answer."), 500)
 
     def _repeat(self) -> Iterator[Event]:
         """An answer that came too late is told where its call stands, unless the stream has said so."""
-        if self.answer and isinstance(conflict := self.answer.exception(), Conflict):
+        if self.answer and self.answer.done() and isinstance(conflict := self.answer.exception(), Conflict):
             event = event_for(conflict.result)
             told = ((seen.name, seen.data.get("id")) for seen in self._tool_events)
             if (event.name, event.data["id"]) not in told:

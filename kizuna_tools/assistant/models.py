@@ -2,11 +2,13 @@ from typing import Any
 from uuid import uuid4
 
 from django.conf import settings
-from django.db import models, router
+from django.core.files.storage import Storage, storages
+from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from kizuna_tools.calls.fields import JSONTextField
+from kizuna_tools.calls.fields import JSONTextField, LenientTextField
+from kizuna_tools.models import PrimaryQuerySet
 
 
 class TurnState(models.TextChoices):
@@ -20,22 +22,16 @@ class TurnState(models.TextChoices):
 OPEN_TURN = (TurnState.RUNNING, TurnState.WAITING)
 
 
-class PrimaryManager(models.Manager):
-    """Processes agree through these rows, so a replica's lag must not come between them."""
-
-    def get_queryset(self) -> Any:
-        return super().get_queryset().using(self._db or router.db_for_write(self.model))
-
-
 class ToolList(models.Model):
     """Tool definitions as the model was given them, shared by the conversations that began with them."""
 
     digest = models.CharField(primary_key=True, max_length=64)
     tools: Any = JSONTextField()
 
-    objects = PrimaryManager()
+    objects = PrimaryQuerySet.as_manager()
 
     class Meta:
+        base_manager_name = "objects"
         default_permissions = ()
 
     def __str__(self) -> str:
@@ -45,18 +41,39 @@ class ToolList(models.Model):
 class Conversation(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
     owner = models.ForeignKey(
-        settings.AUTH_USER_MODEL, models.CASCADE, related_name="kizuna_conversations", verbose_name=_("owner")
+        settings.AUTH_USER_MODEL,
+        models.CASCADE,
+        null=True,
+        related_name="kizuna_conversations",
+        verbose_name=_("owner"),
     )
+    external_id = models.CharField(max_length=255, blank=True, db_index=True)  # of an owner with no account
     assistant = models.CharField(_("assistant"), max_length=100)
+    tenant = models.CharField(_("tenant"), max_length=255, null=True, blank=True)  # noqa: DJ001
     title = models.CharField(_("title"), max_length=200, blank=True)
     created_at = models.DateTimeField(_("started"), default=timezone.now)
     updated_at = models.DateTimeField(_("last used"), default=timezone.now, db_index=True)
 
-    # What the model was told at the start. Thinking blocks are bound to it, so it never changes.
+    # What the model was told at the start. The prompt cache and thinking blocks are bound to it.
+    provider = models.CharField(_("provider"), max_length=100, default="anthropic")
     system: Any = JSONTextField(default=list)
     tool_list = models.ForeignKey(ToolList, models.PROTECT, null=True, related_name="+")
+    tools_searched = models.BooleanField(default=False)  # the list holds the search tools
+    tools_basis: Any = JSONTextField(default=list)  # what it was chosen by; a change makes a new list
 
-    # The latest turn. Only the holder of the lease changes it, apart from `stop_requested` and `credentials`.
+    # How much of the history the model reads. Each `_to` is the id of the last message that it covers.
+    summary: Any = JSONTextField(default=str)
+    summarized_to = models.PositiveBigIntegerField(default=0)
+    trimmed_to = models.PositiveBigIntegerField(default=0)
+    thinking_dropped_to = models.PositiveBigIntegerField(default=0)
+    context_tokens = models.PositiveBigIntegerField(default=0)  # of the last request and its reply
+
+    # Any request of the owner's may change these.
+    credentials = models.TextField(blank=True)
+    stop_requested = models.BooleanField(default=False)
+    page_context: Any = JSONTextField(null=True)
+
+    # The latest turn. Only the holder of the lease changes it.
     state = models.CharField(
         _("state"), max_length=10, choices=TurnState, default=TurnState.IDLE, db_index=True
     )
@@ -64,9 +81,8 @@ class Conversation(models.Model):
     calls: Any = JSONTextField(default=list)
     steps = models.PositiveIntegerField(default=0)
     prompt_id = models.CharField(max_length=64, blank=True)
-    credentials = models.TextField(blank=True)
-    stop_requested = models.BooleanField(default=False)
-    lease = models.UUIDField(null=True)
+    params: Any = JSONTextField(default=dict)  # the pinned path parameters
+    lease = models.UUIDField(null=True, db_index=True)
     lease_until = models.DateTimeField(null=True)
     seq = models.PositiveBigIntegerField(default=0)
 
@@ -75,9 +91,10 @@ class Conversation(models.Model):
     cache_read_tokens = models.PositiveBigIntegerField(_("tokens read from the cache"), default=0)
     cache_write_tokens = models.PositiveBigIntegerField(_("tokens written to the cache"), default=0)
 
-    objects = PrimaryManager()
+    objects = PrimaryQuerySet.as_manager()
 
     class Meta:
+        base_manager_name = "objects"
         verbose_name = _("conversation")
         verbose_name_plural = _("conversations")
         default_permissions = ("view", "delete")
@@ -96,16 +113,29 @@ class Conversation(models.Model):
 
 
 class Message(models.Model):
-    """One piece of the model's history, as the Messages API takes it. Never changed once it is stored."""
+    """One piece of the model's history, in the blocks of the Messages API. Its content never changes."""
+
+    class Kind(models.TextChoices):
+        SAID = ""
+        """A prompt, a reply or results."""
+        NUDGE = "nudge"
+        FILES = "files"
+        INSTRUCTIONS = "instructions"
+        PAGE = "page"
+        RECAP = "recap"
 
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="messages")
     role = models.CharField(max_length=10)
     content: Any = JSONTextField()
     seq = models.PositiveBigIntegerField(default=0, help_text="The last event that came before it.")
+    kind = models.CharField(max_length=20, choices=Kind, default=Kind.SAID, blank=True)
+    refused = models.BooleanField(default=False)
+    search_text = LenientTextField(blank=True)
 
-    objects = PrimaryManager()
+    objects = PrimaryQuerySet.as_manager()
 
     class Meta:
+        base_manager_name = "objects"
         default_permissions = ()
 
     def __str__(self) -> str:
@@ -119,9 +149,10 @@ class EventBatch(models.Model):
     last = models.PositiveBigIntegerField()
     events: Any = JSONTextField()
 
-    objects = PrimaryManager()
+    objects = PrimaryQuerySet.as_manager()
 
     class Meta:
+        base_manager_name = "objects"
         default_permissions = ()
         constraints = [models.UniqueConstraint(fields=["conversation", "last"], name="kizuna_events_once")]
 
@@ -132,14 +163,45 @@ class EventBatch(models.Model):
 class Sending(models.Model):
     """A message that counts toward a person's limit, even after its conversation is deleted."""
 
-    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, null=True, related_name="+")
+    external_id = models.CharField(max_length=255, blank=True, db_index=True)
     assistant = models.CharField(max_length=100)
     sent_at = models.DateTimeField(default=timezone.now)
 
-    objects = PrimaryManager()
+    objects = PrimaryQuerySet.as_manager()
 
     class Meta:
+        base_manager_name = "objects"
         default_permissions = ()
 
     def __str__(self) -> str:
         return f"sent at {self.sent_at}"
+
+
+def attachment_storage() -> Storage:
+    return storages["kizuna_tools" if "kizuna_tools" in storages.backends else "default"]
+
+
+def attachment_path(attachment: "Attachment", filename: str) -> str:
+    """Holds nothing that a client has seen or chosen, since a web server may serve the storage."""
+    return f"kizuna_tools/attachments/{uuid4().hex}"
+
+
+class Attachment(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="attachments")
+    file = models.FileField(upload_to=attachment_path, storage=attachment_storage)
+    name = LenientTextField()
+    content_type = models.CharField(max_length=255)
+    size = models.PositiveBigIntegerField()
+    sent = models.BooleanField(default=False)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        base_manager_name = "objects"
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.id)

@@ -49,7 +49,7 @@ class AssistantSchema(BaseAPISchema):
             name=snake_case(f"{self.view.assistant.name} {operation}"),
             responses=lambda register: self._responses(operation, register),
             request=_REQUESTS.get(operation),
-            query={"cursor": TEXT} if operation == "list_conversations" else {},
+            query={"cursor": TEXT, "search": TEXT} if operation == "list_conversations" else {},
             description=_DESCRIPTIONS[operation],
         )
 
@@ -73,7 +73,9 @@ class AssistantStreamSchema(StreamSchema, AssistantSchema):
         return [*super().get_override_parameters(), *([resumed] if self.method == "GET" else [])]
 
     def get_tools(self) -> tuple[Tool, ...]:
-        return tuple(self.view.assistant.toolset.tools)
+        # A function's choice is not known ahead, and naming every tool would say too much.
+        toolset = self.view.assistant.toolset
+        return () if callable(toolset) else tuple(toolset.tools)
 
     def get_stream_name(self) -> str:
         return str(self.view.assistant.name)
@@ -81,8 +83,14 @@ class AssistantStreamSchema(StreamSchema, AssistantSchema):
     def get_events(self, add: Register) -> dict[str, Schema]:
         state = {"state": add("KizunaTurnState", _STATE)}
         why = {name: _FAILURE[name] for name in ("message", "status")}
+        file = record({"id": TEXT, "name": TEXT, "contentType": TEXT, "size": INTEGER})
+        sent = {"id": TEXT, "attachments": {"type": "array", "items": add("KizunaAttachment", file)}}
         events = {
-            "prompt": record({"text": TEXT}, {"id": TEXT}, description="What the person sent."),
+            "prompt": record({"text": TEXT}, sent, description="What the person sent."),
+            "thinking": record({"text": TEXT}, description="The next piece of the model’s thinking."),
+            "notice": record(
+                {"code": TEXT, "message": TEXT}, description="What the turn is doing meanwhile."
+            ),
             "delta": record({"text": TEXT}, description="The next piece of the reply, in Markdown."),
             "retract": record({"after": INTEGER}, description="Take back the deltas numbered above this."),
             "turn": record(state, _FAILURE, description="The turn’s state has changed."),

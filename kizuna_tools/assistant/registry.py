@@ -1,6 +1,7 @@
 """Find an assistant's routes by its name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.urls import URLResolver, get_resolver, get_urlconf, reverse
@@ -8,22 +9,27 @@ from django.urls import URLResolver, get_resolver, get_urlconf, reverse
 APP_NAME = "kizuna_assistant"
 
 
-def base_url(name: str) -> str:
-    """Where the assistant's routes are included, with a slash at the end."""
-    found = dict(_included(get_resolver(get_urlconf()), ""))
+def base_url(name: str, kwargs: Mapping[str, Any] | None = None) -> str:
+    """Where the assistant's routes are included, with a slash at the end.
+
+    If that is under path parameters, their values are taken from `kwargs`, which may hold others too.
+    """
+    found = dict(_included(get_resolver(get_urlconf()), "", ""))
     if name not in found:
         known = ", ".join(sorted(found)) or "none"
         raise ImproperlyConfigured(
             f"No assistant named “{name}” is in the URLconf (found: {known}). "
             "Add path('assistant/', your_assistant.urls) to urlpatterns."
         )
-    return reverse(f"{found[name]}:conversations").removesuffix("conversations/")
+    namespace, route = found[name]
+    needed = {key: value for key, value in (kwargs or {}).items() if f"(?P<{key}>" in route}
+    return reverse(f"{namespace}:conversations", kwargs=needed).removesuffix("conversations/")
 
 
-def _included(resolver: URLResolver, prefix: str) -> Iterator[tuple[str, str]]:
-    """Each assistant's name, which is its namespace, and the namespaces that lead to it."""
-    for namespace, (_, child) in resolver.namespace_dict.items():
+def _included(resolver: URLResolver, prefix: str, route: str) -> Iterator[tuple[str, tuple[str, str]]]:
+    """Each assistant's name, which is its namespace, with the namespaces and the pattern that lead to it."""
+    for namespace, (pattern, child) in resolver.namespace_dict.items():
         if child.app_name == APP_NAME:
-            yield namespace, prefix + namespace
+            yield namespace, (prefix + namespace, route + pattern)
         else:
-            yield from _included(child, f"{prefix}{namespace}:")
+            yield from _included(child, f"{prefix}{namespace}:", route + pattern)

@@ -1,15 +1,19 @@
+import json
+from base64 import b64decode
 from typing import Any
 
+from django.core.files.uploadedfile import SimpleUploadedFile, UploadedFile
 from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from kizuna_tools.assistant import log
-from kizuna_tools.assistant.journal import open_here
+from kizuna_tools.assistant.attachments import MAX_PER_PROMPT
 from kizuna_tools.assistant.models import Conversation, TurnState
+from kizuna_tools.assistant.store import events, leases
 from kizuna_tools.calls.serializers import ToolAnswerSerializer
 
 _MAX_SEQ = 2**53
+_MAX_CONTEXT_CHARS = 16_000
 
 
 class ConversationSerializer(serializers.ModelSerializer):
@@ -24,11 +28,11 @@ class ConversationSerializer(serializers.ModelSerializer):
 
     @extend_schema_field({"type": "string", "enum": TurnState.values})
     def get_state(self, conversation: Conversation) -> str:
-        died = conversation.abandoned and not open_here(conversation.pk)
+        died = conversation.abandoned and conversation.pk not in leases.held
         return TurnState.FAILED if died and conversation.state == TurnState.RUNNING else conversation.state
 
     def get_seq(self, conversation: Conversation) -> int:
-        return log.latest(conversation)
+        return events.latest(conversation)
 
 
 class NewConversationSerializer(serializers.Serializer):
@@ -42,6 +46,39 @@ class ConversationTitleSerializer(serializers.Serializer):
     title = serializers.CharField(max_length=200, allow_blank=True)
 
 
+class SearchSerializer(serializers.Serializer):
+    search = serializers.CharField(max_length=200, allow_blank=True, default="")
+
+
+class UploadSerializer(serializers.Serializer):
+    file = serializers.FileField(max_length=255)
+
+
+class InlineFileSerializer(serializers.Serializer):
+    name = serializers.RegexField(r"[^./]\Z", max_length=255, default="file")
+    contentType = serializers.CharField(max_length=255, allow_blank=True, default="")
+    data = serializers.CharField()  # type: ignore[assignment]
+
+    def validate_data(self, data: str) -> bytes:
+        try:
+            return b64decode("".join(data.split()), validate=True)
+        except ValueError:
+            raise serializers.ValidationError(_("This is not base64.")) from None
+
+
+@extend_schema_field({"type": "string", "format": "uuid"})
+class AttachmentField(serializers.Field):
+    """The id of an upload, or the file itself: a part of a form, or an object with base64."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, dict) and "id" not in data:
+            file = InlineFileSerializer().run_validation(data)
+            data = SimpleUploadedFile(file["name"], file["data"], file["contentType"])
+        if isinstance(data, UploadedFile):
+            return UploadSerializer().fields["file"].run_validation(data)
+        return serializers.UUIDField().run_validation(data["id"] if isinstance(data, dict) else data)
+
+
 class EventsSerializer(serializers.Serializer):
     after = serializers.IntegerField(min_value=0, max_value=_MAX_SEQ, default=0)
     follow = serializers.BooleanField(default=False)
@@ -53,6 +90,20 @@ class MessageSerializer(serializers.Serializer):
     retry = serializers.BooleanField(required=False, allow_null=True)
     after = serializers.IntegerField(min_value=0, max_value=_MAX_SEQ, required=False, allow_null=True)
     promptId = serializers.CharField(max_length=64, required=False, allow_blank=True, allow_null=True)
+    attachments = serializers.ListField(
+        child=AttachmentField(), max_length=MAX_PER_PROMPT, required=False, allow_null=True
+    )
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        # As an attribute it would hide the serializer's own `context`.
+        context = serializers.JSONField(required=False, allow_null=True, help_text="About the page, as data.")
+        return {**super().get_fields(), "context": context}
+
+    def validate_context(self, context: Any) -> Any:
+        if (length := len(json.dumps(context, ensure_ascii=False))) > _MAX_CONTEXT_CHARS:
+            message = _("This has %(length)d characters as JSON, and the limit is %(limit)d.")
+            raise serializers.ValidationError(message % {"length": length, "limit": _MAX_CONTEXT_CHARS})
+        return context
 
     def validate_prompt(self, prompt: str | None) -> str | None:
         limit = self.context["view"].assistant.max_prompt_chars
@@ -62,6 +113,7 @@ class MessageSerializer(serializers.Serializer):
         return prompt
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        if sum(bool(attrs.get(name)) for name in ("prompt", "answer", "retry")) != 1:
+        prompts = attrs.get("prompt") or attrs.get("attachments")
+        if sum(map(bool, (prompts, attrs.get("answer"), attrs.get("retry")))) != 1:
             raise serializers.ValidationError(_("Send one of “prompt” (not empty), “answer” and “retry”."))
         return attrs

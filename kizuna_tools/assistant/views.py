@@ -1,37 +1,38 @@
-from typing import TYPE_CHECKING, Any
-from uuid import UUID
+import json
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+from uuid import NAMESPACE_URL, UUID, uuid5
 
 from django.core.handlers.asgi import ASGIRequest
 from django.db.models import QuerySet
+from django.http import FileResponse
 from django.utils.translation import gettext as _
 from rest_framework.pagination import CursorPagination
+from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from kizuna_tools import tenants, threads
 from kizuna_tools.api.base import BaseAPIView
-from kizuna_tools.assistant import errands, history, log, sending
+from kizuna_tools.assistant import actions, attachments, serializers
+from kizuna_tools.assistant.auth import Principal
+from kizuna_tools.assistant.base import BaseAssistant
+from kizuna_tools.assistant.exceptions import Full, LeaseLost
 from kizuna_tools.assistant.following import Follower
-from kizuna_tools.assistant.journal import Full, LeaseLost
+from kizuna_tools.assistant.history import History
 from kizuna_tools.assistant.models import Conversation, Message
 from kizuna_tools.assistant.openapi import AssistantSchema, AssistantStreamSchema
-from kizuna_tools.assistant.seats import Seat
-from kizuna_tools.assistant.serializers import (
-    ConversationSerializer,
-    ConversationTitleSerializer,
-    EventsSerializer,
-    MessageSerializer,
-    NewConversationSerializer,
-)
-from kizuna_tools.calls.records import storable
+from kizuna_tools.assistant.serializers import ConversationSerializer
+from kizuna_tools.assistant.store import events, messages
+from kizuna_tools.calls.accounts import account_of, external_id_of, identity_of
 from kizuna_tools.calls.serializers import answer_from
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.streams.feeds import Events, Feed
 from kizuna_tools.streams.responses import EventStreamResponse
 from kizuna_tools.streams.views import ToolStreamView
+from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.problems import Refusal
-
-if TYPE_CHECKING:
-    from kizuna_tools.assistant.assistant import Assistant
 
 
 class ConversationPagination(CursorPagination):
@@ -40,127 +41,205 @@ class ConversationPagination(CursorPagination):
 
 
 class AssistantView(BaseAPIView):
-    assistant: "Assistant" = None  # type: ignore[assignment]
+    assistant: BaseAssistant = None  # type: ignore[assignment]
+    route = ""
+    """Its pattern, under the path where the assistant is included."""
     operations: dict[str, str]
     """For each method, what the OpenAPI document and the generated clients call it."""
     schema: Any = AssistantSchema()
 
-    def get_owner(self) -> Any:
-        if (owner := storable(self.request.user)) is None:
-            raise Refusal(403, _("Only a person with an account here can have a conversation."))
-        return owner
+    def get_permissions(self) -> Any:
+        return [
+            *super().get_permissions(),
+            *(permission() for permission in self.assistant.permission_classes),
+        ]
+
+    def get_owner(self) -> dict[str, Any]:
+        """The fields that make a conversation this person's."""
+        if identity_of(user := self.request.user) is None:
+            raise Refusal(403, _("Only a signed-in person can have a conversation."))
+        return {
+            "owner": account_of(user),
+            "external_id": external_id_of(user),
+            "assistant": self.assistant.name,
+        }
 
     def get_queryset(self) -> QuerySet[Conversation]:
-        return Conversation.objects.filter(owner=self.get_owner(), assistant=self.assistant.name)
+        return Conversation.objects.filter(tenants.visible_to(self.request), **self.get_owner())
 
-    def get_conversation(self, id: UUID) -> Conversation:
-        if (conversation := self.get_queryset().filter(pk=id).first()) is None:
+    def get_conversation(self, id: UUID | None = None) -> Conversation:
+        if (conversation := self.get_queryset().filter(pk=id or self.kwargs["id"]).first()) is None:
             raise Refusal(404, _("No such conversation."))
         return conversation
+
+    def get_principal(self, conversation: Conversation) -> Principal:
+        base = self.request.path_info.rsplit("/", self.route.count("/") + 1)[0]
+        caller = replace(Caller.of(self.request), path=f"{base}/conversations/{conversation.pk}/")
+        self.request._request.page_context = conversation.page_context  # type: ignore[attr-defined]
+        return Principal(self.assistant, self.request, caller, conversation)
+
+    def new_fields(self) -> dict[str, Any]:
+        return {**self.get_owner(), "tenant": tenants.tenant_of(self.request)}
+
+    def validated(self, serializer_class: Any, data: Any) -> Any:
+        serializer = serializer_class(data=data, context={"request": self.request, "view": self})
+        serializer.is_valid(raise_exception=True)
+        return serializer.validated_data
 
 
 class ConversationListView(AssistantView):
     operations = {"GET": "list_conversations", "POST": "create_conversation"}
 
-    def get(self, request: Request) -> Response:
+    def get(self, request: Request, **kwargs: Any) -> Response:
+        words = self.validated(serializers.SearchSerializer, request.query_params)["search"].split()
+        found = messages.search(self.get_queryset(), words).defer(
+            "system", "calls", "summary", "page_context"
+        )
         paginator = ConversationPagination()
-        page = paginator.paginate_queryset(self.get_queryset().defer("system", "calls"), request)
+        page = paginator.paginate_queryset(found, request)
         return paginator.get_paginated_response(ConversationSerializer(page, many=True).data)
 
-    def post(self, request: Request) -> Response:
-        (serializer := NewConversationSerializer(data=request.data)).is_valid(raise_exception=True)
-        data = serializer.validated_data
+    def post(self, request: Request, **kwargs: Any) -> Response:
+        data = self.validated(serializers.NewConversationSerializer, request.data)
         earlier = self.get_conversation(data["continueFrom"]) if data.get("continueFrom") else None
         title = data["title"] or (earlier.title if earlier else "")
-        conversation = Conversation.objects.create(
-            owner=self.get_owner(), assistant=self.assistant.name, title=title
-        )
+        conversation = Conversation.objects.create(title=title, **self.new_fields())
         if earlier:
-            Message.objects.create(conversation=conversation, role="user", content=history.recap(earlier))
+            messages.new(conversation.pk, "user", History(earlier).recap(), Message.Kind.RECAP).save()
         return Response(ConversationSerializer(conversation).data, 201)
 
 
 class ConversationView(AssistantView):
     operations = {"GET": "get_conversation", "PUT": "rename_conversation", "DELETE": "delete_conversation"}
 
-    def get(self, request: Request, id: UUID) -> Response:
-        return Response(ConversationSerializer(self.get_conversation(id)).data)
+    def get(self, request: Request, **kwargs: Any) -> Response:
+        return Response(ConversationSerializer(self.get_conversation()).data)
 
     # Not PATCH, which the JVM's own HTTP client cannot send.
-    def put(self, request: Request, id: UUID) -> Response:
-        self.get_conversation(id)
-        (serializer := ConversationTitleSerializer(data=request.data)).is_valid(raise_exception=True)
+    def put(self, request: Request, **kwargs: Any) -> Response:
         # Saving the whole row would undo what a running turn has written since it was read.
-        self.get_queryset().filter(pk=id).update(**serializer.validated_data)
-        return self.get(request, id)
+        row = Conversation.objects.filter(pk=self.get_conversation().pk)
+        row.update(**self.validated(serializers.ConversationTitleSerializer, request.data))
+        return self.get(request)
 
-    def delete(self, request: Request, id: UUID) -> Response:
-        sending.delete(self.get_conversation(id))
+    def delete(self, request: Request, **kwargs: Any) -> Response:
+        actions.delete(self.get_conversation())
         return Response(status=204)
 
 
 class StopView(AssistantView):
     operations = {"POST": "stop"}
 
-    def post(self, request: Request, id: UUID) -> Response:
-        sending.stop(self.get_conversation(id))
-        return Response(ConversationSerializer(self.get_conversation(id)).data)
+    def post(self, request: Request, **kwargs: Any) -> Response:
+        actions.stop(self.get_conversation())
+        return Response(ConversationSerializer(self.get_conversation()).data)
 
 
-class FollowingView(AssistantView, ToolStreamView):
-    events = dict.fromkeys(("delta", "prompt", "turn", "retract"))
+class AttachmentListView(AssistantView):
+    schema = None
+    parser_classes = [MultiPartParser]
+
+    def post(self, request: Request, **kwargs: Any) -> Response:
+        conversation = self.get_conversation()
+        file = self.validated(serializers.UploadSerializer, request.data)["file"]
+        attachments.check([file], conversation, self.assistant.max_attachment_bytes)
+        return Response(attachments.to_json(attachments.store(file, conversation)), 201)
+
+
+class AttachmentView(AssistantView):
+    schema = None
+
+    def get(self, request: Request, attachment_id: UUID, **kwargs: Any) -> FileResponse:
+        found = attachments.find(attachment_id, self.get_conversation())
+        # Its type is the sender's word, so a browser must never run it as a page of this site.
+        headers = {"Content-Security-Policy": "sandbox", "X-Content-Type-Options": "nosniff"}
+        named = {"filename": found.name, "content_type": found.content_type, "headers": headers}
+        return FileResponse(found.file.open("rb"), as_attachment=True, **named)
+
+    def delete(self, request: Request, attachment_id: UUID, **kwargs: Any) -> Response:
+        if (found := attachments.find(attachment_id, self.get_conversation())).sent:
+            raise Refusal(409, _("This file has been sent. It goes when the conversation is deleted."))
+        found.delete()
+        return Response(status=204)
+
+
+class ConversationStreamView(AssistantView, ToolStreamView):
+    """What every protocol needs in order to send to a conversation and follow it."""
+
+    events = dict.fromkeys(("delta", "thinking", "notice", "prompt", "turn", "retract"))
+    needs_write_scope = True
     parser_classes = ToolStreamView.parser_classes
     versioning_class = ToolStreamView.versioning_class
     schema = AssistantStreamSchema()
 
-    def stream(self, data: Any, tools: BoundToolset) -> Events:
-        # Not a generator: a refusal has to come before the response, and the turn must not need a reader.
-        conversation = self.get_conversation(self.kwargs["id"])
-        follower = self.get_follower(data, conversation, Seat.of(self.assistant, self.request, conversation))
-        return follower.events_so_far() if errands.must_stay() else follower.events()
+    def get_thread(self, thread_id: str, *, create: bool = False) -> Conversation:
+        """The conversation that a client has named, which is another one for each person and tenant."""
+        fields, person = self.new_fields(), identity_of(self.request.user)
+        ids = [
+            uuid5(NAMESPACE_URL, json.dumps([self.assistant.name, person, tenant, thread_id]))
+            for tenant in (fields["tenant"], None)
+        ]
+        with suppress(ValueError):
+            ids.append(UUID(thread_id))  # one that began on the other routes
+        found = self.get_queryset().filter(pk__in=ids).first()
+        if found is None and create:
+            found, _created = Conversation.objects.get_or_create(pk=ids[0], defaults=fields)
+        return found or self.get_conversation(ids[0])
 
-    def get_follower(self, data: Any, conversation: Conversation, seat: Seat) -> Follower:
-        raise NotImplementedError
+    def validate_message(self, data: Any) -> Any:
+        return self.validated(serializers.MessageSerializer, data)
 
-
-class MessagesView(FollowingView):
-    operations = {"POST": "send"}
-    serializer_class = MessageSerializer
-
-    def get_follower(self, data: Any, conversation: Conversation, seat: Seat) -> Follower:
-        brief = data.get("after") is None
-        follower = Follower(
-            conversation.pk, log.latest(conversation) if brief else data["after"], brief=brief
-        )
+    def send(self, conversation: Conversation, data: Any) -> Follower:
+        """A refusal is raised before any response begins, and the turn needs no reader."""
+        if data.get("prompt") or data.get("attachments") or data.get("context") is not None:
+            conversation.page_context = data.get("context")
+        principal, future = self.get_principal(conversation), None
+        after = events.latest(conversation) if data.get("after") is None else data["after"]
         try:
+            if threads.is_stopping():
+                raise Full
             if answer := data.get("answer"):
-                record_id = answer["call"]["recordId"]
-                follower.answer = sending.answer(seat, conversation, record_id, answer_from(answer))
+                future = actions.answer(principal, answer["call"]["recordId"], answer_from(answer))
             elif data.get("retry"):
-                sending.retry(seat, conversation)
+                actions.retry(principal)
             else:
-                sending.prompt(seat, conversation, data["prompt"], data.get("promptId") or "")
+                files = data.get("attachments") or []
+                actions.prompt(principal, data.get("prompt") or "", data.get("promptId") or "", files)
         except Full:
             raise Refusal(503, _("The assistant is busy. Try again in a moment.")) from None
         except LeaseLost:
             self.get_conversation(conversation.pk)
             raise Refusal(409, _("The conversation changed while this was sent. Try again.")) from None
-        return follower
+        return Follower(conversation.pk, after, brief=data.get("after") is None, answer=future)
+
+    def follow(self, conversation: Conversation, after: int, *, stay: bool = False) -> Follower:
+        return Follower(
+            conversation.pk, after, stay_as=self.get_principal(conversation).caller if stay else None
+        )
 
 
-class EventsView(FollowingView):
+class MessagesView(ConversationStreamView):
+    operations = {"POST": "send"}
+    serializer_class = serializers.MessageSerializer
+
+    def stream(self, data: Any, tools: BoundToolset) -> Events:
+        return self.send(self.get_conversation(), data).events()
+
+
+class EventsView(ConversationStreamView):
     operations = {"GET": "events", "POST": "events"}
-    serializer_class = EventsSerializer
+    serializer_class = serializers.EventsSerializer
+    needs_write_scope = False
 
-    def get(self, request: Request, id: UUID) -> EventStreamResponse:
+    def get(self, request: Request, **kwargs: Any) -> EventStreamResponse:
         # A browser that reconnects by itself repeats the first URL.
         resumed = {"after": last} if (last := request.headers.get("Last-Event-ID")) else {}
         return self.respond(self.get_data({**request.query_params.dict(), **resumed}))
 
-    def get_follower(self, data: Any, conversation: Conversation, seat: Seat) -> Follower:
+    def stream(self, data: Any, tools: BoundToolset) -> Events:
         waits_cheaply = self._over_socket or isinstance(self.request._request, ASGIRequest)
-        stays = data["follow"] and waits_cheaply and not errands.must_stay()
-        return Follower(conversation.pk, data["after"], stay_as=seat.caller if stays else None)
+        stay = data["follow"] and waits_cheaply and not threads.is_pinned()
+        return self.follow(self.get_conversation(), data["after"], stay=stay).events()
 
     @property
     def _over_socket(self) -> bool:

@@ -1,9 +1,9 @@
-import threading
-
 import pytest
 
+from kizuna_tools.assistant.store import leases
 from kizuna_tools.assistant.testing import ScriptedModel
 from tests.assistant.chat import Chat
+from tests.support.programs import eventually
 
 
 @pytest.fixture
@@ -36,5 +36,4 @@ def gate(transactional_db, helper):
     ChoreViewSet.gate = gate = Gate()
     yield gate
     gate.open.set()
-    while turns := [thread for thread in threading.enumerate() if thread.name == "kizuna-turn"]:
-        turns[0].join()
+    eventually(lambda: not leases.held)

@@ -14,7 +14,7 @@ from tests.project.models import Effect
 API_ERRORS = {
     "api_error": "broken",
     "authentication_error": "misconfigured",
-    "billing_error": "misconfigured",
+    "billing_error": "no-credit",
     "invalid_request_error": "rejected",
     "not_found_error": "misconfigured",
     "overloaded_error": "overloaded",

@@ -91,26 +91,31 @@ def test_a_tool_that_left_the_toolset_is_still_described_but_no_longer_runs(chat
     assert model.requests[-1]["tools"] == model.requests[0]["tools"]
 
 
-def test_a_large_toolset_is_deferred_and_a_search_goes_back_unanswered(chat, model, helper):
+def test_a_large_toolset_is_searched_and_a_card_names_the_real_tool(chat, model, helper):
     helper.search_above = 3
-    call = tool_use("memos_list")
-    model.add(["Searching.", SEARCH, FOUND, "Found it.", call], "None.")
+    model.add(
+        tool_use("search_tools", {"query": "create a memo"}),
+        tool_use("describe_tool", {"name": "memos_create"}),
+        [
+            tool_use("call_tool", {"name": "memos_create", "input": {"body": {"text": "Hi"}}}),
+            tool_use("call_tool", {"name": "jobs_plain"}),
+        ],
+        "Saved.",
+    )
 
-    events = chat.say("List my memos")
+    found, described, card, outside = chat.say("Save it").rows
 
-    search, *others = model.requests[0]["tools"]
-    assert search == {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
-    assert {tool["defer_loading"] for tool in others} == {True}
-    assert "chores, memos" in model.requests[0]["system"][-1]["text"]
-    assert model.requests[1]["messages"][1]["content"] == [
-        text("Searching."),
-        SEARCH,
-        FOUND,
-        text("Found it."),
-        call,
+    assert [tool["name"] for tool in model.requests[0]["tools"]] == [
+        "call_tool",
+        "describe_tool",
+        "search_tools",
     ]
-    assert [result["tool_use_id"] for result in results(model.requests[1])] == [call["id"]]
-    assert (events.text, len(events.rows)) == ("Searching.\n\nFound it.None.", 1)
+    assert "chores, memos" in model.requests[0]["system"][-1]["text"]
+    assert found["output"]["tools"][0]["name"] == "memos_create"
+    assert "body" in described["output"]["inputSchema"]["properties"]
+    assert (card["name"], card["state"], outside["state"]) == ("memos.create", "needs-approval", "failed")
+    assert chat.answer(card, approved=True).text == "Saved."
+    assert [result.get("is_error") for result in results(model.requests[-1])] == [None, True]
 
 
 def test_a_paused_reply_is_sent_back_to_be_finished(chat, model):

@@ -181,10 +181,3 @@ def test_a_model_that_never_stops_calling_is_stopped_after_max_steps(chat, model
 def test_a_mistake_in_an_assistant_is_named_when_it_is_made(options, named):
     with pytest.raises(ImproperlyConfigured, match=named):
         Assistant(**{"name": "helper", "toolset": Toolset(), **options})
-
-
-def test_an_async_client_is_refused():
-    from anthropic import AsyncAnthropic
-
-    with pytest.raises(ImproperlyConfigured, match="sync client"):
-        Assistant(name="helper", client=AsyncAnthropic(api_key="sample", base_url="http://127.0.0.1"))

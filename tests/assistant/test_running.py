@@ -156,7 +156,12 @@ def test_deleting_a_conversation_ends_its_turn_and_its_followers(chat, model, pa
 
     assert alice.api.delete(chat.url).status_code == 204
 
-    assert Events(stream).end.get("status", 404) == 404
+    last = Events(stream)[-1]
+    assert (last.name, last.data) in [
+        ("done", {"state": "stopped"}),
+        ("error", {"message": "This conversation has been deleted.", "status": 404}),
+    ]
+    assert chat.api.get(f"{chat.url}events/").status_code == 404
     assert not Message.objects.exists()
 
 

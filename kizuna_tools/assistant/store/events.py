@@ -5,8 +5,8 @@ from uuid import UUID
 
 from django.db.models import Max
 
-from kizuna_tools.assistant.journal import open_here
 from kizuna_tools.assistant.models import Conversation, EventBatch
+from kizuna_tools.assistant.store import leases
 from kizuna_tools.values.events import Event
 
 _PAGE = 200
@@ -17,10 +17,19 @@ def latest(conversation: Conversation) -> int:
     """The number of the last event that this process can know of."""
     if not conversation.lease:
         return conversation.seq
-    if (journal := open_here(conversation.pk)) and journal.shared:
-        return journal.seq
+    if (lease := leases.held.get(conversation.pk)) and lease.shared:
+        return lease.seq
     stored = EventBatch.objects.filter(conversation=conversation).aggregate(last=Max("last"))
     return int(stored["last"] or 0)
+
+
+def turn_start(conversation: Conversation) -> int:
+    """The `after` that replays the latest turn, from its prompt on."""
+    rows = EventBatch.objects.filter(conversation=conversation).order_by("-last")
+    for batch in rows.filter(events__contains='"prompt"').values_list("events", flat=True).iterator(10):
+        if prompts := [seq for seq, name, _data in batch if name == "prompt"]:
+            return int(prompts[-1] - 1)
+    return 0
 
 
 def after(conversation_id: UUID, seq: int, *, upto: int | None = None) -> tuple[list[Event], bool]:
@@ -36,10 +45,11 @@ def after(conversation_id: UUID, seq: int, *, upto: int | None = None) -> tuple[
 
 
 def _joined(events: list[Event]) -> list[Event]:
-    """Deltas in a row as one, under the number of the last."""
+    """Pieces of text in a row as one, under the number of the last."""
     joined = []
-    for is_text, group in groupby(events, lambda event: event.name == "delta"):
+    for name, group in groupby(events, lambda event: event.name):
         run = list(group)
-        text = {"text": "".join(event.data["text"] for event in run)} if is_text else None
-        joined += [Event("delta", text, seq=run[-1].seq)] if text else run
+        if name in ("delta", "thinking"):
+            run = [Event(name, {"text": "".join(event.data["text"] for event in run)}, seq=run[-1].seq)]
+        joined += run
     return joined

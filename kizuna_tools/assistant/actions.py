@@ -1,0 +1,184 @@
+"""What the owner of a conversation can do to it: prompt, retry, answer, stop and delete."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q
+from django.utils.text import Truncator
+from django.utils.translation import gettext as _
+
+from kizuna_tools import notifications, threads
+from kizuna_tools.assistant import attachments, runner, throttling
+from kizuna_tools.assistant.auth import Principal
+from kizuna_tools.assistant.exceptions import LeaseLost
+from kizuna_tools.assistant.history import tagged
+from kizuna_tools.assistant.models import OPEN_TURN, Conversation, Message, TurnState
+from kizuna_tools.assistant.providers import text_block
+from kizuna_tools.assistant.runner import Turn
+from kizuna_tools.assistant.store import leases, messages
+from kizuna_tools.calls import records, states, withdrawals
+from kizuna_tools.values.calls import Answer, Result
+from kizuna_tools.values.context import EntryPoint
+from kizuna_tools.values.history import Reason
+from kizuna_tools.values.problems import Refusal
+
+logger = logging.getLogger("kizuna_tools")
+
+_TITLE_CHARS = 60
+_PATIENCE_SECONDS = 3
+_TALKED_PAST = "This call did not run: the person sent a new message instead of answering."
+_GO_ON = "Your last reply was cut short. Continue from where it ended."
+# Asked the very same thing, a model tends to fail in the very same way.
+_NUDGES = {
+    "cut-off": (
+        "Your last reply reached the length limit, and no call in it ran. Go on in smaller pieces. You are "
+        "in a new paragraph, so begin again any sentence or code block that was left unfinished."
+    ),
+    "empty": "Your last reply was empty. Please continue.",
+}
+
+
+def prompt(principal: Principal, text: str, prompt_id: str, files: Sequence[Any] = ()) -> None:
+    """A prompt that is sent again under its id starts nothing."""
+    conversation = principal.conversation
+    if prompt_id and prompt_id == conversation.prompt_id:
+        return
+    files = attachments.gather(files, conversation, principal.assistant.max_attachment_bytes)
+    try:
+        with _free_turn(principal) as turn:
+            if not (prompt_id and prompt_id == turn.conversation.prompt_id):
+                _prompt(turn, text, prompt_id, files)
+    except Refusal:
+        if not (prompt_id and Conversation.objects.filter(pk=conversation.pk, prompt_id=prompt_id).exists()):
+            raise
+
+
+def _prompt(turn: Turn, text: str, prompt_id: str, files: Sequence[attachments.File]) -> None:
+    conversation, lease, principal = turn.conversation, turn.lease, turn.get_principal()
+    throttling.count_message(principal.assistant, conversation)
+    attached = attachments.send(files, conversation)
+    if conversation.state in (TurnState.FAILED, TurnState.RUNNING):
+        _retract_what_broke_off(turn)
+    if conversation.failure.get("code") == "refused":
+        messages.mark_refused(conversation)
+    turn.calls.call_off(Reason.NOT_ANSWERED, _TALKED_PAST)
+    given = {"id": prompt_id, "attachments": [attachments.to_json(file) for file in attached]}
+    lease.emit("prompt", {"text": text, **{name: value for name, value in given.items() if value}})
+    names = ", ".join(file.name for file in attached)
+    lease.remember("user", [text_block(text) if text else tagged("note", f"The person sent {names}.")])
+    if attached:
+        lease.remember("user", attachments.blocks(attached), Message.Kind.FILES)
+    if not conversation.title:
+        title = Truncator(" ".join((text or names).split())).chars(_TITLE_CHARS)
+        lease.change(title=title[: 3 * _TITLE_CHARS])
+    turn.begin(prompt_id=prompt_id, page_context=principal.request.page_context)
+
+
+def retry(principal: Principal) -> None:
+    with _free_turn(principal) as turn:
+        conversation, code = turn.conversation, turn.conversation.failure.get("code")
+        if conversation.state in (TurnState.IDLE, TurnState.WAITING):
+            raise Refusal(409, _("There is nothing to retry."))
+        throttling.count_message(principal.assistant, conversation)
+        latest = _retract_what_broke_off(turn)
+        broke_off = latest.role == "assistant" and not turn.calls.owed
+        if broke_off and code == "cut-off":
+            in_code = messages.text_of(latest.content).count("```") % 2
+            turn.lease.emit("delta", {"text": "\n```\n\n" if in_code else "\n\n"})
+        if nudge := _NUDGES.get(code, _GO_ON if broke_off else ""):
+            turn.lease.remember("user", [tagged("note", nudge)], Message.Kind.NUDGE)
+        turn.begin(page_context=principal.request.page_context)
+
+
+def _retract_what_broke_off(turn: Turn) -> Message:
+    """Take back any text that the model will not remember, and return the last thing that it will."""
+    latest = messages.latest(turn.conversation)
+    if latest.role == "user":
+        turn.lease.emit("retract", {"after": latest.seq})
+    return latest
+
+
+def answer(principal: Principal, record_id: str, said: Answer) -> Future[Result]:
+    """The future raises `Refusal` if the call does not take this answer."""
+    pk, record = principal.conversation.pk, records.find(record_id)
+    if record is None or record.thread_id != str(pk):
+        raise Refusal(404, _("No such call."))
+    Conversation.objects.filter(pk=pk, state__in=OPEN_TURN).update(
+        credentials=principal.sealed(), page_context=principal.request.page_context
+    )
+    give = partial(principal.tools.answer, record.pk, said)
+    if lease := leases.take(pk):
+        with runner.starting(lease, principal) as turn:
+            if turn.calls.owed and (lease.inherited or turn.conversation.state == TurnState.FAILED):
+                turn.begin()
+            future = turn.calls.answer(str(record.pk), give) or threads.submit(give)
+    else:
+        # The turn is busy with another call. It learns of this answer as it would of one in admin.
+        future = threads.submit(give)
+    future.add_done_callback(partial(_answered, pk))
+    return future
+
+
+def _answered(conversation_id: UUID, future: Future[Result]) -> None:
+    if (error := future.exception()) and not isinstance(error, Refusal):
+        logger.error("An answer in conversation %s failed.", conversation_id, exc_info=error)
+    notifications.notify_local([leases.topic(conversation_id)])
+
+
+def stop(conversation: Conversation) -> None:
+    """Returns once the turn has ended, unless a write holds it up."""
+    row = Conversation.objects.filter(pk=conversation.pk)
+    if not row.filter(state__in=OPEN_TURN).update(stop_requested=True):
+        return
+    if lease := leases.held.get(conversation.pk):
+        lease.stop()
+    for _attempt in _patiently(conversation):
+        runner.wake(conversation.pk)
+        if not row.filter(stop_requested=True).exists():
+            return
+
+
+def delete(conversation: Conversation) -> None:
+    if not threads.in_transaction():  # as in admin, where the turn could not see that it is asked to stop
+        stop(conversation)
+    row = Conversation.objects.filter(pk=conversation.pk)
+    # A turn that is still going can write no more, and so leaves no row behind.
+    row.update(lease=None, lease_until=None, state=TurnState.STOPPED, calls=[], stop_requested=False)
+    withdrawals.withdraw_all(calls := Q(thread_id=str(conversation.pk)), Reason.WITHDRAWN, EntryPoint.CHAT)
+    states.forget(calls & Q(always=True), always=False)
+    row.delete()
+    notifications.notify(leases.topic(conversation.pk))
+
+
+@contextmanager
+def _free_turn(principal: Principal) -> Iterator[Turn]:
+    busy = Refusal(409, _("The assistant is still working on the last message. Wait for it, or stop it."))
+    row, lease = Conversation.objects.filter(pk=principal.conversation.pk), None
+    # The lease of a turn that is not running is held only for a moment.
+    for _attempt in _patiently(principal.conversation):
+        if (lease := leases.take(principal.conversation.pk)) or row.filter(state=TurnState.RUNNING).exists():
+            break
+        if not row.exists():
+            raise LeaseLost
+    if lease is None:
+        raise busy
+    with runner.starting(lease, principal) as turn:
+        if turn.conversation.state == TurnState.RUNNING and not lease.inherited:
+            raise busy
+        yield turn
+
+
+def _patiently(conversation: Conversation) -> Iterator[None]:
+    """Yields at once, and again whenever the conversation may have changed, for a few seconds."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    with notifications.subscribe(leases.topic(conversation.pk)) as subscription:
+        while time.monotonic() < deadline:
+            yield
+            threads.release_connections()
+            subscription.wait(0.1)

@@ -1,0 +1,217 @@
+"""The right to write to a conversation, and what is written under it.
+
+One process at a time holds a conversation's lease, and every write checks that it still does. Events are
+numbered and shown to this process's followers at once, and stored in batches.
+"""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from datetime import timedelta
+from typing import Any, TypeVar
+from uuid import UUID, uuid4
+
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+
+from kizuna_tools import notifications, threads
+from kizuna_tools.assistant.exceptions import Full, HandedOver, LeaseLost, Stopped
+from kizuna_tools.assistant.models import Conversation, EventBatch, Message, TurnState
+from kizuna_tools.assistant.providers import Block
+from kizuna_tools.assistant.store import messages
+from kizuna_tools.conf import conf
+from kizuna_tools.values.events import Event
+
+T = TypeVar("T")
+
+DURATION = timedelta(seconds=10)
+
+# A process that dies may have shown events that it never stored, so its successor skips their numbers.
+_SKIPPED_AFTER_A_DEATH = 10**8
+
+held: dict[UUID, "Lease"] = {}
+"""This process's leases, by conversation."""
+_lock = threading.Lock()
+
+
+def topic(conversation_id: UUID) -> str:
+    return f"thread:{conversation_id}"
+
+
+def take(conversation_id: UUID, *, even_if_full: bool = False) -> "Lease | None":
+    """None if somebody holds the lease, or the conversation is gone."""
+    lease, taken = Lease(conversation_id), False
+    with _lock:
+        if conversation_id in held:
+            return None
+        if len(held) >= conf.MAX_TURNS and not even_if_full:
+            raise Full
+        held[conversation_id] = lease
+    try:
+        taken = lease._claim()
+    finally:
+        if not taken:
+            lease.forget()
+    return lease if taken else None
+
+
+class Lease:
+    conversation: Conversation
+    inherited: bool
+    """Whether it was taken from a process that died."""
+
+    def __init__(self, conversation_id: UUID) -> None:
+        self.id, self.token = conversation_id, uuid4()
+        self.changed = notifications.Subscription()
+        """Wakes the turn to look at the flags below, and at the work that it waits for."""
+        self.stopping = self.handing_over = False
+        self.shared = False
+        """Whether followers may read its events."""
+        self._topics = [topic(conversation_id)]
+        self._adding, self._saving = threading.Lock(), threading.Lock()
+        self._events: list[Event] = []
+        self._messages: list[Message] = []
+        self._fields: dict[str, Any] = {}
+        self._first = self._saved = 0
+
+    def _claim(self) -> bool:
+        row, now = Conversation.objects.filter(pk=self.id), timezone.now()
+        ours = {"lease": self.token, "lease_until": now + DURATION}
+        self.inherited = not row.filter(lease=None).update(**ours)
+        skipped = F("seq") + _SKIPPED_AFTER_A_DEATH
+        if self.inherited and not row.filter(lease_until__lt=now).update(**ours, seq=skipped):
+            return False
+        if (conversation := row.first()) is None:
+            return False
+        self.conversation, self.stopping = conversation, conversation.stop_requested
+        self._first = self._saved = conversation.seq
+        return True
+
+    @property
+    def seq(self) -> int:
+        return self._first + len(self._events)
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self._events)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._fields)
+
+    def emit(self, name: str, data: Mapping[str, Any]) -> None:
+        """Touches no database, so it is quick and safe on the event loop or inside a view's transaction."""
+        with self._adding:
+            self._events.append(Event(name, data, seq=self.seq + 1))
+        notifications.notify_local(self._topics)
+
+    def remember(self, role: str, content: list[Block], kind: str = Message.Kind.SAID) -> None:
+        """Add to the model's history at the next `save`."""
+        self._messages.append(messages.new(self.id, role, content, kind, self.seq))
+
+    def change(self, **fields: Any) -> None:
+        """Change the conversation at the next `save`."""
+        self._fields.update(fields)
+        for name, value in fields.items():
+            setattr(self.conversation, name, value)
+
+    def events_after(self, seq: int) -> list[Event] | None:
+        """None if they have to be read from the database."""
+        events = self._events[max(seq - self._first, 0) :]
+        # Asked last, since the event that ends a turn must not be seen until the lease is given back.
+        return events if self.shared and seq >= self._first else None
+
+    def share(self) -> None:
+        self.shared = True
+        notifications.notify_local(self._topics)
+
+    def stop(self) -> None:
+        self.stopping = True
+        self.changed.notify()
+
+    def hand_over(self) -> None:
+        self.handing_over = True
+        self.changed.notify()
+
+    def check(self) -> None:
+        if self.stopping:
+            raise Stopped
+        if self.handing_over:
+            raise HandedOver
+
+    async def in_pool(self, work: Callable[[], T]) -> T:
+        """Run work that may have to queue behind slow views, without making Stop wait for its turn."""
+        future = threads.submit(work)
+        future.add_done_callback(lambda _future: self.changed.notify())
+        while not future.done():
+            if (self.stopping or self.handing_over) and future.cancel():
+                self.check()
+            await self.changed.await_notification(None)
+        return future.result()
+
+    def resume(self) -> None:
+        """Say that a turn that was waiting is running again."""
+        if self.conversation.state == TurnState.WAITING:
+            self.emit("turn", {"state": TurnState.RUNNING.value})
+            self.change(state=TurnState.RUNNING)
+
+    def save(self, **fields: Any) -> None:
+        """Store the new events, messages and fields, all or none."""
+        row = Conversation.objects.filter(pk=self.id, lease=self.token)
+        self.change(**fields)
+        with self._saving:
+            batch = self._unsaved()
+            seq = batch.last if batch else self._saved
+            # The write comes first: SQLite cannot wait for its lock in a transaction that has read.
+            with transaction.atomic(using=row.db):
+                if not row.update(seq=seq, **self._fields):
+                    raise LeaseLost
+                Message.objects.bulk_create(self._messages)
+                EventBatch.objects.bulk_create([batch] if batch else [])
+            self._messages, self._fields, self._saved = [], {}, seq
+        notifications.notify(*self._topics)
+
+    def release(self, last: Event | None, **fields: Any) -> None:
+        self.shared = False
+        if last:
+            self.emit(last.name, last.data)
+        self.save(**fields, lease=None, lease_until=None)
+        self.forget()
+
+    def forget(self) -> None:
+        """Stop renewing the lease. If it is still held, it runs out."""
+        self.shared = False
+        with _lock:
+            if held.get(self.id) is self:
+                del held[self.id]
+        notifications.notify_local(self._topics)
+
+    def _unsaved(self) -> EventBatch | None:
+        rows = [(event.seq, event.name, event.data) for event in self._events[self._saved - self._first :]]
+        return EventBatch(conversation_id=self.id, last=rows[-1][0], events=rows) if rows else None
+
+
+def renew(leases: list[Lease]) -> None:
+    """Extend these leases, store their new events and pass on Stop, in a few statements for them all."""
+    rows = Conversation.objects.filter(lease__in=[lease.token for lease in leases])
+    batches = {}
+    with ExitStack() as locks:
+        with transaction.atomic(using=rows.db):
+            # The update locks the rows, so no lease changes hands before the events are in.
+            rows.update(lease_until=timezone.now() + DURATION)
+            stopping = dict(rows.values_list("lease", "stop_requested"))
+            for lease in leases:
+                # One that is saving for itself is left to it.
+                if lease.token in stopping and lease._saving.acquire(blocking=False):
+                    locks.callback(lease._saving.release)
+                    if (batch := lease._unsaved()) and lease.shared:
+                        batches[lease] = batch
+            EventBatch.objects.bulk_create(batches.values())
+        for lease, batch in batches.items():
+            lease._saved = batch.last
+    for lease in leases:
+        if stopping.get(lease.token, True):
+            lease.stop()
+    # Followers in this process have had these events from memory.
+    notifications.notify_remote([topic(lease.id) for lease in batches])

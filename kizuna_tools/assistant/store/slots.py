@@ -1,0 +1,116 @@
+"""`Conversation.calls`: the calls that have not settled, and what the chat has shown of each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django.utils import timezone
+
+from kizuna_tools.assistant.models import Conversation, TurnState
+from kizuna_tools.assistant.providers import text_block
+from kizuna_tools.calls import content, records
+from kizuna_tools.models import ToolCall
+from kizuna_tools.values.calls import Result, State
+
+# A call's input is in the history alone, and its result goes there as it settles.
+_STORED = (
+    "id",
+    "key",
+    "started_at",
+    "in_hand",
+    "record_id",
+    "revision",
+    "state",
+    "detail",
+    "offers",
+    "reported",
+)
+# Release 0.1.0 kept results here until all were in.
+_READ = (*_STORED, "content", "cancelled")
+
+
+@dataclass(eq=False)
+class Slot:
+    id: str
+    key: str = ""
+    started_at: str | None = None
+    in_hand: bool = False
+    """The holder of the lease is carrying it out."""
+    record_id: str | None = None
+    revision: int | None = None
+    """Of its row, when that was last read."""
+    state: str | None = None
+    detail: Any = None
+    offers: list[Any] | None = None
+    """The version of its question, and what else a client may do about it."""
+    reported: bool = False
+    """The model has had a result for it. It is kept only while it runs on, for the chat to show its end."""
+    content: Any = ""
+    cancelled: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        return self.state is not None and not State(self.state).is_settled
+
+    def differs_from(self, result: Result) -> bool:
+        same_offers = self.offers is None or self.offers == _offers(result)
+        return (self.state, self.detail) != (result.state, _detail(result)) or not same_offers
+
+    def take(self, result: Result) -> None:
+        self.record_id, self.state, self.detail = result.record_id, result.state.value, _detail(result)
+        self.offers, self.content, self.cancelled = _offers(result), result.content, result.cancelled
+        if (file := content.file_in(result)) and file.is_picture:
+            source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+            self.content = [text_block(result.content), {"type": "image", "source": source}]
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _STORED}
+
+
+def read(conversation: Conversation) -> list[Slot]:
+    return [Slot(**{name: slot[name] for name in _READ if name in slot}) for slot in conversation.calls]
+
+
+def changes(slots: list[Slot]) -> Iterator[tuple[Slot, Result | None]]:
+    """The calls whose rows differ from what was shown, or are gone. Those that just wait cost one query."""
+    followed = [slot for slot in slots if slot.is_open and not slot.in_hand]
+    rows = ToolCall.objects.filter(pk__in=[slot.record_id for slot in followed])
+    waiting = rows.filter(waiting=True, expires_at__gt=timezone.now()).values_list("pk", "revision")
+    unchanged = {(str(pk), revision) for pk, revision in waiting}
+    for slot in followed:
+        if (slot.record_id, slot.revision) in unchanged:
+            continue
+        if (record := records.find(slot.record_id)) is None:
+            yield slot, None
+            continue
+        slot.revision = record.revision
+        if slot.differs_from(result := records.result_of(record)):
+            yield slot, result
+
+
+def are_due(conversation: Conversation) -> bool:
+    """Whether a conversation that nobody holds has something to show, or a turn to go on with."""
+    slots = read(conversation)
+    owed = [slot for slot in slots if not slot.reported]
+    handed_over = not (owed and all(slot.state for slot in owed)) and conversation.state == TurnState.RUNNING
+    return handed_over or any(changes(slots))
+
+
+def row_of(slot: Slot, conversation: Conversation) -> ToolCall | None:
+    if slot.record_id or not slot.started_at:
+        return records.find(slot.record_id)
+    rows = ToolCall.objects.filter(thread_id=str(conversation.pk))
+    return next((row for row in rows.filter(created_at__gte=slot.started_at) if row.call_id == slot.id), None)
+
+
+def _offers(result: Result) -> list[Any]:
+    return (
+        []
+        if result.state.is_settled
+        else [result.shown.version, result.shown.always, result.shown.cancellable]
+    )
+
+
+def _detail(result: Result) -> Any:
+    progress = result.shown.progress if result.state is State.RUNNING else None
+    return result.card.id if result.card else progress and vars(progress)
