@@ -22,6 +22,7 @@ from kizuna_tools import threads
 from kizuna_tools.api.openapi.schema import BaseAPISchema
 from kizuna_tools.api.permissions import HasWriteScope
 from kizuna_tools.conf import conf
+from kizuna_tools.targets.view import keep_tenant
 from kizuna_tools.values.problems import Refusal
 
 PROBLEM_JSON = "application/problem+json"
@@ -103,6 +104,7 @@ class BaseAPIView(APIView):
         if size.isdecimal() and int(size) > conf.MAX_INPUT_BYTES:
             raise Refusal(413, f"The request is {size} bytes, and the limit is {conf.MAX_INPUT_BYTES}.")
         super().initial(request, *args, **kwargs)
+        keep_tenant(request)
 
     def handle_exception(self, exc: Exception) -> Response:
         if isinstance(exc, Refusal):

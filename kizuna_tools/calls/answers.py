@@ -11,11 +11,11 @@ from django.utils.translation import gettext as _
 
 from kizuna_tools.calls import (
     access,
-    background,
     content,
     credentials,
     preflight,
     previews,
+    queues,
     records,
     running,
     scopes,
@@ -191,14 +191,14 @@ def _go_ahead(record: ToolCall, said: Answer, by: Requester, emit: Emit | None) 
         _await_credentials(record, history, columns)
         return None
 
-    queued = not is_card and background.goes_to_worker(plan)
+    queued = not is_card and queues.goes_to_worker(plan)
     started_at = None if queued else timezone.now()
     if not states.claim(record, *history, started_at=started_at, outcome=None, **columns):
         raise _Lost
     if emit:
         emit(call_event(access.result_for(by.request, record)))
     if queued:
-        return background.queue(record, plan)
+        return queues.enqueue(record, plan)
     return running.run(plan, record, emit if record.is_by(by.request.user) else None, step)
 
 

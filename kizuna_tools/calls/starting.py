@@ -12,9 +12,9 @@ from django.utils.translation import gettext as _
 
 from kizuna_tools.calls import (
     access,
-    background,
     outcomes,
     preflight,
+    queues,
     records,
     repeats,
     running,
@@ -108,7 +108,7 @@ def _plan(tool: Tool, call: Call, requester: Requester) -> Plan:
 
 def _hold(plan: Plan, requester: Requester) -> Result | tuple[Plan, ToolCall | None]:
     """The result of a call that has to wait for a person or a worker, or else what to run here and now."""
-    gated, queued = _needs_approval(plan, requester.request), background.goes_to_worker(plan)
+    gated, queued = _needs_approval(plan, requester.request), queues.goes_to_worker(plan)
     if not (gated or queued):
         return plan, _begin(plan, requester)
     try:
@@ -187,7 +187,7 @@ def _store(
         started_at = None if queued else timezone.now()
         states.begin(record, State.RUNNING, *history, started_at=started_at, **columns)
         if queued:
-            background.queue(record, plan)
+            queues.enqueue(record, plan)
     return record
 
 

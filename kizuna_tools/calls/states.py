@@ -262,4 +262,5 @@ def _send(record: ToolCall, due: list[Signal]) -> None:
 def _notify(record: ToolCall) -> None:
     # Nobody listens for a plain write: its result goes straight back to its caller.
     if record.gated or record.background or record.card or record.handler:
-        notifications.notify(f"call:{record.pk}", f"person:{record.user_id}", f"thread:{record.thread_id}")
+        person = record.user_id or record.external_id
+        notifications.notify(f"call:{record.pk}", f"person:{person}", f"thread:{record.thread_id}")

@@ -220,12 +220,12 @@ def test_credentials_that_now_belong_to_someone_else_run_nothing(alice, bob, dep
 
 
 @pytest.mark.parametrize("name", ["jobs.gated", "open.gated"])
-@pytest.mark.parametrize("gone", ["deactivated", "deleted"])
-def test_nothing_runs_for_a_person_who_is_gone(alice, deputy, name, gone):
+@pytest.mark.parametrize(("gone", "state"), [("deactivated", "approved"), ("deleted", "declined")])
+def test_nothing_runs_for_a_person_who_is_gone(alice, deputy, name, gone, state):
     record_id = ask(alice, name)
     alice.is_active = False
     alice.save() if gone == "deactivated" else alice.delete()
-    assert (answer(deputy, record_id).json()["state"], effects()) == ("approved", [])
+    assert (answer(deputy, record_id).json()["state"], effects()) == (state, [])
 
 
 def test_a_claim_inside_a_transaction_is_an_error(alice):
@@ -280,7 +280,7 @@ def test_signals_tell_each_step_once_and_cannot_break_it(alice, django_capture_o
     assert heard == [(signal, record_id) for signal in every]
 
 
-def test_the_test_helpers_refuse_what_a_door_would(alice, bob):
+def test_the_test_helpers_refuse_what_a_route_would(alice, bob):
     with pytest.raises(Refusal, match="No such call"):
         approve(call_tool("jobs.gated", user=alice), user=bob)
     with pytest.raises(AssertionError, match="not waiting"):
