@@ -180,6 +180,11 @@ class Settings:
         return str(_get("MODEL", "claude-sonnet-5-6"))
 
     @property
+    def MODEL_PRICES(self) -> Mapping[str, Mapping[str, float]]:
+        """US dollars for a million tokens, by model, in place of the price library's."""
+        return dict(_get("MODEL_PRICES", {}))
+
+    @property
     def MAX_TURNS(self) -> int:
         """How many assistant turns one process runs at once."""
         return int(_get("MAX_TURNS", 250))
