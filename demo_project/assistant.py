@@ -1,4 +1,4 @@
-"""The demo's assistant. With an API key it is Claude; without one, rules answer in its place."""
+"""The demo's assistant. The environment names its model. Without one, rules answer in its place."""
 
 import os
 from typing import Any
@@ -9,7 +9,9 @@ from demo_project import responder
 from kizuna_tools import Toolset
 from kizuna_tools.assistant import Assistant
 
-HAS_MODEL = bool(os.environ.get("ANTHROPIC_API_KEY"))
+# Such as "openai:…" or "ollama:…". Each provider reads its own key and address from the environment.
+MODEL = os.environ.get("DEMO_MODEL") or None
+HAS_MODEL = bool(MODEL or os.environ.get("ANTHROPIC_API_KEY"))
 
 
 def system(request: Any) -> str:
@@ -22,6 +24,10 @@ def system(request: Any) -> str:
     )
 
 
-stand_in: dict[str, Any] = {} if HAS_MODEL else {"client": responder.client(), "model": responder.NAME}
-
-helper = Assistant(name="helper", toolset=Toolset("*"), system=system, **stand_in)
+helper = Assistant(
+    name="helper",
+    toolset=Toolset("*"),
+    system=system,
+    model=MODEL if HAS_MODEL else responder.NAME,
+    client=None if HAS_MODEL else responder.client(),
+)

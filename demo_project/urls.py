@@ -24,6 +24,7 @@ urlpatterns = [
     # Pages
     path("", pages.home, name="home"),
     path("connect/", pages.connect, name="connect"),
+    path("connect/revoke/", pages.revoke_token, name="revoke-token"),
     path("restore/", pages.restore, name="restore"),
     path("dashboard/<str:ticket>/", pages.dashboard, name="dashboard-page"),
     path("accounts/login/", sign_in, name="login"),

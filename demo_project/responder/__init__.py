@@ -1,7 +1,7 @@
-"""Not a model: a few rules that answer in its place when there is no API key.
+"""Not a model: a few rules that answer in its place when none is set.
 
 They sit behind the real SDK, so the assistant's loop, the tool calls and the approvals are all real.
-A project that has a key needs nothing from this package.
+A project that has a model needs nothing from this package.
 """
 
 from typing import Any

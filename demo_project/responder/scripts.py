@@ -14,18 +14,30 @@ _CITY = re.compile(
     r".*\b(?:in|for|at)\s+(.+)|^weather\s+(.+)|^([\w ]+?)\s+(?:weather|forecast)$", re.I | re.S
 )
 _MONTHS = {"quarter": 3, "three": 3, "six": 6, "nine": 9, "twelve": 12, "year": 12}
+_HELP = (
+    "I’m a few fixed rules, not a model, so I only follow requests like these:\n\n"
+    "- **Notes:** “remember the demo is on Friday”, “show my notes”, “delete the note about Friday”\n"
+    "- **Refunds:** “refund 250 on order 1042”, which needs a manager\n"
+    "- **Receipts:** drop a file here, and say “file this receipt”\n"
+    "- **Look-ups:** “weather in Kyoto”, “track parcel KZ-1042”, “search my mail for invoice”\n"
+    "- **The workspace:** “chart our sign-ups”, “show the dashboard”, “export the workspace”\n\n"
+    "To talk to a model instead, start the demo with `ANTHROPIC_API_KEY` or `DEMO_MODEL` set."
+)
 
 
 def introduce() -> Script:
     yield from ()
-    return (
-        "I’m a few fixed rules, not a model, so I only follow requests like these:\n\n"
-        "- **Notes:** “remember the demo is on Friday”, “show my notes”, “delete the note about Friday”\n"
-        "- **Refunds:** “refund 250 on order 1042”, which needs a manager\n"
-        "- **Look-ups:** “weather in Kyoto”, “track parcel KZ-1042”, “search my mail for invoice”\n"
-        "- **The workspace:** “chart our sign-ups”, “show the dashboard”, “export the workspace”\n\n"
-        "Start the demo with `ANTHROPIC_API_KEY` set to talk to Claude instead."
-    )
+    return _HELP
+
+
+def not_understood() -> Script:
+    yield from ()
+    return f"I did not understand that, so I did nothing. {_HELP}"
+
+
+def cannot_read_files() -> Script:
+    yield from ()
+    return "I did not understand that. I’m not a model and cannot read files: try “file this receipt”."
 
 
 def thanks() -> Script:
@@ -57,8 +69,10 @@ def weather(text: str) -> Script:
 
 
 def chart(text: str) -> Script:
-    number = re.search(r"\b(\d{1,4}) months?", text, re.I)
-    months = int(number[1]) if number else next((n for word, n in _MONTHS.items() if word in text.lower()), 6)
+    period = re.search(r"\b(\w{1,6}) months?\b|\b(year|quarter)\b", text, re.I)
+    word = period[period.lastindex or 0].lower() if period else "six"
+    if (months := int(word) if word.isdecimal() else _MONTHS.get(word)) is None:
+        return "How many months? Try “chart sign-ups for the last 3 months”."
     data = yield Call("Here are your sign-ups.", "signups_chart", {"query": {"months": months}})
     if not data["months"]:
         return "There are no sign-ups yet."
@@ -72,19 +86,12 @@ def chart(text: str) -> Script:
 def refund(text: str) -> Script:
     reason, text = _REASON.search(text), _REASON.sub("", text)
     order, amounts = _ORDER.search(text), _AMOUNT.findall(_ORDER.sub("", text))
-    if len(amounts) != 1:
+    if len(amounts) != 1 or not order:
         return "How much, and on which order? Try “refund 40 on order 1041”."
     # A comma before three digits groups thousands, and any other is a decimal comma.
     amount = re.sub(r",(?=\d{3}\b)", "", amounts[0]).replace(",", ".")
-    body = {
-        "order": order[1] if order else "1042",
-        "amount": amount,
-        **({"reason": reason[1]} if reason else {}),
-    }
-    say = (
-        "I’ll put that refund through." if order else "You named no order, so I’ll use the sample order 1042."
-    )
-    made = yield Call(say, "refunds_create", {"body": body})
+    body = {"order": order[1], "amount": amount, **({"reason": reason[1]} if reason else {})}
+    made = yield Call("I’ll put that refund through.", "refunds_create", {"body": body})
     approval = f" It was approved by {plain(made['approved_by'])}." if made["approved_by"] else ""
     return f"Refunded **{made['amount']}** on order {plain(made['order'])}.{approval}"
 
@@ -93,6 +100,28 @@ def list_refunds() -> Script:
     refunds = yield Call("", "refunds_list")
     lines = [f"- **{made['amount']}** on order {plain(made['order'])}" for made in refunds]
     return "\n".join(["The workspace’s refunds:\n", *lines]) if lines else "There are no refunds yet."
+
+
+def file_receipts(attachments: tuple[str, ...], note: str) -> Script:
+    names = []
+    for reference in attachments:
+        body = {"file": reference, **({"note": note} if note else {})}
+        receipt = yield Call(
+            "I’ll file that as a receipt, once you say yes.", "receipts_create", {"body": body}
+        )
+        names.append(f"**{plain(receipt['name'])}** ({_counted(receipt['size'], 'byte')})")
+    return f"Filed {', '.join(names)}."
+
+
+def ask_for_receipt() -> Script:
+    yield from ()
+    return "Which receipt? Drop its file on the chat, or attach it with the paper clip."
+
+
+def list_receipts() -> Script:
+    receipts = yield Call("", "receipts_list")
+    lines = [f"- {plain(receipt['name'])}" for receipt in receipts]
+    return "\n".join(["Your receipts:\n", *lines]) if lines else "You have filed no receipts yet."
 
 
 def delete_workspace() -> Script:
@@ -145,6 +174,10 @@ def switch_theme(theme: str) -> Script:
         return "Light or dark? Try “switch to the dark theme”."
     page = yield Call("", "theme_switch", {"theme": theme.lower()})
     return f"Your browser has switched to the {plain(page['theme'])} theme."
+
+
+def leave_theme(theme: str) -> Script:
+    return switch_theme("light" if theme.lower() == "dark" else "dark")
 
 
 def track_parcel(number: str) -> Script:

@@ -4,10 +4,15 @@ import json
 import re
 from collections.abc import Generator
 from dataclasses import dataclass
+from itertools import takewhile
 from string import punctuation
 from typing import Any, Self
 
 from kizuna_tools.assistant.testing import tool_use
+
+# The assistant wraps in a tag whatever it adds to the person's words.
+_LIBRARY_TEXT = re.compile(r"<(?:attachment|instructions|note|page_context|summary)\b")
+_REFERENCE = re.compile(r"attachment:[0-9a-f-]{36}")
 
 
 @dataclass(frozen=True)
@@ -22,15 +27,32 @@ Script = Generator[Call, Any, str]
 
 
 @dataclass(frozen=True)
+class Prompt:
+    text: str
+    attachments: tuple[str, ...] = ()
+    """The references by which a tool is given these files."""
+
+
+@dataclass(frozen=True)
 class Turn:
-    prompt: str
+    prompt: Prompt
     results: list[dict[str, Any]]
 
     @classmethod
     def latest(cls, messages: list[dict[str, Any]]) -> Self:
-        blocks = [block for message in messages if message["role"] == "user" for block in message["content"]]
-        start = max(index for index, block in enumerate(blocks) if block["type"] == "text")
-        return cls(blocks[start]["text"], blocks[start + 1 :])
+        prompt, results = Prompt(""), []
+        for message in messages:
+            if message["role"] != "user":
+                continue
+            blocks = message["content"]
+            # A call that Stop closed has no outcome, so after Retry the script makes it again.
+            results += [
+                block for block in blocks if block["type"] == "tool_result" and not _was_stopped(block)
+            ]
+            texts = [block["text"] for block in blocks if block["type"] == "text"]
+            if any(_is_the_persons(text) for text in texts):
+                prompt, results = _last_prompt(texts), []
+        return cls(prompt, results)
 
     def next_step(self, script: Script) -> list[Any]:
         """Replay the script over the results so far, up to its next call or its end."""
@@ -42,7 +64,10 @@ class Turn:
                 if block.get("is_error") or isinstance(result, str):
                     return [_explain(result)]
                 remarks = _remarks(result)
-                call = script.send(result.get("body", result.get("content", result)))
+                body = result.get("body", result.get("content", result))
+                if body and isinstance(body, str):
+                    return [_not_data(body)]
+                call = script.send(body)
         except StopIteration as end:
             return [end.value + remarks]
         return [*filter(None, [call.say]), tool_use(call.name, call.input)]
@@ -51,6 +76,27 @@ class Turn:
 def plain(text: Any) -> str:
     """Markdown that shows exactly this text, on one line."""
     return re.sub(f"[{re.escape(punctuation)}]", r"\\\g<0>", " ".join(str(text).split()))
+
+
+def _is_the_persons(text: str) -> bool:
+    return not _LIBRARY_TEXT.match(text) or text.startswith("<attachment")
+
+
+def _last_prompt(texts: list[str]) -> Prompt:
+    """A message may also hold earlier prompts that got no reply. A prompt's files come before its text."""
+    *earlier, last = filter(_is_the_persons, texts)
+    typed = "" if _LIBRARY_TEXT.match(last) else last
+    files = takewhile(_LIBRARY_TEXT.match, reversed(earlier if typed else [*earlier, last]))
+    return Prompt(typed, tuple(found[0] for text in files if (found := _REFERENCE.search(text)))[::-1])
+
+
+def _was_stopped(result: dict[str, Any]) -> bool:
+    return str(result["content"]).startswith("The person stopped the turn")
+
+
+def _not_data(text: str) -> str:
+    kind = "a web page" if text.lstrip().startswith("<") else "plain text"
+    return f"That didn’t work. The tool answered with {kind}, where I expected data: “{plain(text[:80])}”"
 
 
 def _parsed(content: str) -> Any:

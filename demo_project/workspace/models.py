@@ -1,4 +1,6 @@
 from decimal import Decimal
+from pathlib import PurePath
+from uuid import uuid4
 
 from django.conf import settings
 from django.core.validators import MinValueValidator
@@ -75,6 +77,19 @@ class Refund(Item):
 
     def __str__(self) -> str:
         return f"{self.amount} ({self.order})"
+
+
+def receipt_path(receipt: "Receipt", name: str) -> str:
+    """In a folder of its own, a file keeps its name."""
+    return f"receipts/{uuid4().hex}/{name}"
+
+
+class Receipt(Item):
+    file = models.FileField(_("file"), upload_to=receipt_path, max_length=300)
+    note = models.CharField(_("note"), max_length=200, blank=True)
+
+    def __str__(self) -> str:
+        return PurePath(self.file.name or "").name
 
 
 class Export(Item):

@@ -29,11 +29,20 @@ def home(request: HttpRequest) -> HttpResponse:
 @never_cache
 def connect(request: Any) -> HttpResponse:
     context = {
+        "has_model": HAS_MODEL,
+        "page": {"title": "Connect", "about": "How to use the tools from an MCP client or the Tools API"},
         "token": Token.objects.get_or_create(user=request.user)[0].key,
         "mcp_url": request.build_absolute_uri(reverse("kizuna_tools_mcp:endpoint")),
         "run_url": request.build_absolute_uri(reverse("kizuna_tools:run", args=["notes_create"])),
     }
     return render(request, "demo/connect.html", context)
+
+
+@login_required
+@require_POST
+def revoke_token(request: Any) -> HttpResponse:
+    Token.objects.filter(user=request.user).delete()
+    return redirect(reverse("connect", query={"revoked": 1}, fragment="token"))
 
 
 @login_required
@@ -49,7 +58,7 @@ def dashboard(request: HttpRequest, ticket: str) -> HttpResponse:
         workspace = workspace_for(ticket)
     except (BadSignature, Workspace.DoesNotExist):
         return render(request, "demo/dashboard.html", status=404)
-    months = workspace.sign_ups.order_by("-month")[:6]
+    months = workspace.sign_ups.order_by("-month")
     context = {"workspace": workspace, "figures": figures_of(workspace), "months": months}
     return render(request, "demo/dashboard.html", context)
 
@@ -62,6 +71,7 @@ def _lists(user: Any) -> dict[str, Any]:
         "workspace": workspace,
         "notes": workspace.notes.filter(author=user)[:20],
         "bookmarks": workspace.bookmarks.filter(author=user)[:5],
+        "receipts": workspace.receipts.filter(author=user)[:5],
         "refunds": workspace.refunds.select_related("approved_by")[:5],
     }
 

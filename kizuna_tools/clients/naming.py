@@ -23,6 +23,7 @@ RESERVED_TYPES = frozenset(
     Misfit Model NSObject Nothing NullableCodec Number NumberFormatException Object Of Optional Outline
     Partial Pick Promise Protocol Record Response Result RowOf Self Sendable Sequence Set SpecificTool
     StreamEvent StreamItem String StringBuilder StringCodec Suppress Swift Task TextDecoder ToolCallRecord
+    ToolCallQuestion
     ToolCallState ToolEvent ToolInput ToolKey ToolOutput Tools Type TypeError UInt8 URI URL URLEncoder
     URLRequest URLResponse URLSearchParams URLSession URLSessionConfiguration URLSessionDataDelegate
     URLSessionDataTask URLSessionTask UTF8 Unit Unknown UnknownEvent Unrecognized Value Void Wrapped

@@ -13,10 +13,13 @@ _STATE_AFTER = {
     "tool_error": "failed",
 }
 _SETTLED = ("done", "failed")
+# These hold what the call's latest event said.
+_LATEST = ("output", "message", "confirm", "preview", "version", "card", "handler")
+_FLAGS = ("needsApprover", "approved", "allowAlways")
 
 
 def read_tool_calls(events: Iterable[Event | Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Rows of `id`, `name`, `input`, `output`, `message`, `recordId` and `state`, in order of first mention.
+    """One row for each call, in order of first mention, with all that it takes to draw and answer its card.
 
     Takes `Event`s, or frames from the wire: `{"event": …, "data": …}`. Other events are passed over.
     """
@@ -27,14 +30,14 @@ def read_tool_calls(events: Iterable[Event | Mapping[str, Any]]) -> list[dict[st
             continue
         row = _row_for(rows, name, data)
         if row is None:
-            row = dict.fromkeys(("id", "name", "input", "output", "message", "recordId", "state"))
-            row.update(id=data["id"], name=data["name"])
+            row = {"id": data["id"], "name": data["name"], "title": None, "input": None, "recordId": None}
             rows.append(row)
         elif row["state"] in _SETTLED and _STATE_AFTER[name] not in _SETTLED:
             continue
         row["state"] = "needs-approval" if data.get("needsApproval") else _STATE_AFTER[name]
-        row["message"] = data.get("message")
-        row["output"] = data.get("output")
+        row.update({key: data.get(key) for key in _LATEST})
+        row.update({key: bool(data.get(key)) for key in _FLAGS})
+        row["title"] = data.get("title", row["title"])
         row["recordId"] = data.get("recordId") or row["recordId"]
         if "input" in data:
             row["input"] = data["input"]

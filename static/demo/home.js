@@ -19,10 +19,14 @@ customElements.whenDefined("kizuna-chat").then(() => {
   chat.addEventListener("kizuna:tool-waiting", refreshLists);
   chat.addEventListener("kizuna:tool-result", refreshLists);
   chat.addEventListener("kizuna:tool-error", refreshLists);
+  chat.addEventListener("kizuna:conversation-deleted", refreshLists);
+
+  // Somebody else has signed in, in another tab. The chat follows by itself, and the rest of the page is theirs too.
+  chat.addEventListener("kizuna:person", () => location.reload());
 
   for (const button of document.querySelectorAll("[data-prompt]")) {
     button.addEventListener("click", () => {
-      chat.send(button.dataset.prompt);
+      chat.send(button.dataset.prompt, { warn: true });
       chat.scrollIntoView({ block: "nearest" });
     });
   }

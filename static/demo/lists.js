@@ -12,6 +12,6 @@ export async function refreshLists() {
     row.classList.toggle("new", !document.getElementById(row.id));
   }
   for (const part of page.querySelectorAll("[data-live]")) {
-    document.getElementById(part.id).replaceWith(part);
+    document.getElementById(part.id)?.replaceWith(part);
   }
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.clients.odd import SAMPLE
 from tests.support.programs import ROOT, need, succeed
-from tests.values.test_rows import CASES
+from tests.values.test_rows import CASES, EMPTY
 
 HOME = ROOT / ".cache/clients"
 PROGRAMS = Path(__file__).with_name("programs")
@@ -16,7 +16,7 @@ PROGRAMS = Path(__file__).with_name("programs")
 _ODD = {"id": "a", "name": "odd.class"}
 _NEW = {"id": "b", "name": "newer.tool"}
 _MISFIT = {"id": "c", "name": "odd.class"}
-_ROW = {"message": None, "recordId": None, "state": "done"}
+_ROW = {**EMPTY, "message": None, "recordId": None, "state": "done"}
 ODD_CASE = {
     "events": [
         {"event": "tool_call", "data": {**_ODD, "title": "", "input": {"body": SAMPLE}}},
@@ -26,7 +26,7 @@ ODD_CASE = {
         {"event": "tool_result", "data": {**_MISFIT, "output": {**SAMPLE, "nullable": "text"}}},
     ],
     "rows": [
-        {**_ODD, **_ROW, "input": {"body": SAMPLE}, "output": SAMPLE},
+        {**_ODD, **_ROW, "title": "", "input": {"body": SAMPLE}, "output": SAMPLE},
         {**_NEW, **_ROW, "input": None, "output": [1]},
         {**_MISFIT, **_ROW, "input": None, "output": {**SAMPLE, "nullable": "text"}},
     ],

@@ -37,6 +37,9 @@ class Chat:
     def answer(self, turn, **answer):
         return self._send({"answer": {"call": {"recordId": turn.waiting["recordId"]}, **answer}})
 
+    def retry(self):
+        return self._send({"retry": True})
+
     def _send(self, body):
         response = self.api.post(f"{self.path}messages/", json=body)
         assert response.status_code == 200, response.text

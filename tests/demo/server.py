@@ -21,6 +21,7 @@ PASSWORD = "sample-password"
 DEFAULTS = {
     "DJANGO_SETTINGS_MODULE": "demo_project.settings",
     "ANTHROPIC_API_KEY": "",
+    "DEMO_MODEL": "",
     "DATABASE_URL": "",
     "REDIS_URL": "",
     "PYTHONUNBUFFERED": "1",
@@ -31,7 +32,8 @@ class Demo(ExitStack):
     def __init__(self, folder, env=None):
         super().__init__()
         self.database, port = Path(folder) / "demo.sqlite3", free_port()
-        self.env = {**DEFAULTS, "DEMO_SQLITE": str(self.database), **(env or {})}
+        places = {"DEMO_SQLITE": str(self.database), "DEMO_MEDIA": str(Path(folder) / "media")}
+        self.env = {**DEFAULTS, **places, **(env or {})}
         command = [sys.executable, "manage.py", "runserver", "--noreload", f"127.0.0.1:{port}"]
         self.server = Program(command, log=Path(folder) / "demo.log", env=self.env, port=port)
         self.url, self.port = self.server.url, port

@@ -2,6 +2,8 @@
 
 import pytest
 
+from demo_project.responder.rules import rule_for
+from demo_project.responder.turns import Turn
 from tests.demo.chat import Chat
 
 pytestmark = pytest.mark.slow
@@ -40,6 +42,14 @@ def refund(amount, order, **more):
         ("chart sign-ups for the last 3 months", ("signups.chart", {"query": {"months": 3}})),
         ("where is parcel 1077?", ("parcels.track", {"number": "KZ-1077"})),
         ("dark mode please", ("theme.switch", {"theme": "dark"})),
+        ("Turn off dark mode", ("theme.switch", {"theme": "light"})),
+        ("switch from dark to light", ("theme.switch", {"theme": "light"})),
+        ("Track parcel ABC-1042", ("parcels.track", {"number": "ABC-1042"})),
+        ("Search my mail for invoice please", ("mail.search", {"query": {"text": "invoice"}})),
+        (
+            "Bookmark https://example.com/email/",
+            ("bookmarks.save", {"body": {"url": "https://example.com/email/", "title": ""}}),
+        ),
     ],
 )
 def test_a_request_in_a_persons_own_words_makes_the_right_call(chat, prompt, call):
@@ -50,6 +60,11 @@ def test_a_request_in_a_persons_own_words_makes_the_right_call(chat, prompt, cal
     ("prompt", "reply"),
     [
         ("Who won the cup?", "not a model"),
+        ("Don't export the workspace", "did not understand"),
+        ("Send an email to Bob", "did not understand"),
+        ("Delete my bookmarks", "did not understand"),
+        ("I hate dark mode", "did not understand"),
+        ("refund 40", "which order"),
         ("weather", "Which city?"),
         ("refund something", "How much"),
         ("refund -5 on order 1", "Ensure this value is greater than or equal to 0.01."),
@@ -94,6 +109,21 @@ def test_a_note_is_edited_found_changed_pinned_and_deleted(chat, demo):
 
     assert "Deleted “tea”" in chat.answer(chat.say("delete the note about tea"), approved=True).html
     assert notes() == []
+
+
+def test_retry_after_stop_makes_the_call_again(chat):
+    asked = chat.say("remember milk")
+    chat.api.post(f"{chat.path}stop/")
+
+    assert chat.retry().calls == asked.calls
+
+
+def test_a_target_that_answers_with_a_web_page_is_named_as_the_cause():
+    result = {"type": "tool_result", "content": '{"status": 200, "body": "<html>Sign in</html>"}'}
+    messages = [{"role": "user", "content": [block]} for block in ({"type": "text", "text": "KZ-1"}, result)]
+    turn = Turn.latest(messages)
+
+    assert "answered with a web page" in turn.next_step(rule_for(turn.prompt))[0]
 
 
 def test_skipping_the_mail_card_connects_nothing(chat):

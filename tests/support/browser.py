@@ -24,6 +24,22 @@ def chromium():
         browser.close()
 
 
+def give_files(target, how, files):
+    """Drop files on an element, or paste them into it. `files` maps each name to its type and bytes."""
+    target.evaluate(
+        """(target, [how, files]) => {
+            const data = new DataTransfer();
+            for (const [name, type, bytes] of files) {
+                data.items.add(new File([new Uint8Array(bytes)], name, {type}));
+            }
+            const options = {bubbles: true, cancelable: true, dataTransfer: data, clipboardData: data};
+            if (how === "paste") return target.dispatchEvent(new ClipboardEvent("paste", options));
+            for (const name of ["dragover", "drop"]) target.dispatchEvent(new DragEvent(name, options));
+        }""",
+        [how, [[name, kind, list(data)] for name, (kind, data) in files.items()]],
+    )
+
+
 def serious_findings(page):
     """What axe holds against a page's accessibility, less the minor findings."""
     return [

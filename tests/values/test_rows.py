@@ -5,8 +5,15 @@ import pytest
 
 from kizuna_tools import Event, read_tool_calls
 
-# Every language's `readToolCalls` is held to this one file.
-CASES = json.loads(Path(__file__).with_name("tool_call_rows.json").read_text(encoding="utf-8"))
+EMPTY = {
+    **dict.fromkeys(("title", "confirm", "preview", "version", "card", "handler")),
+    **dict.fromkeys(("needsApprover", "approved", "allowAlways"), False),
+}
+# Every language's `readToolCalls` is held to this one file. Its rows leave out what is as in `EMPTY`.
+CASES = [
+    {**case, "rows": [EMPTY | row for row in case["rows"]]}
+    for case in json.loads(Path(__file__).with_name("tool_call_rows.json").read_text(encoding="utf-8"))
+]
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 
 

@@ -32,7 +32,15 @@ def _as_text(text: str) -> str:
     return re.sub(f"[{re.escape(punctuation)}]", r"\\\g<0>", " ".join(text.split()))
 
 
-@expose("list", create=tool(key="bookmarks.save", title=_("Save a bookmark"), present=as_link))
+@expose(
+    list=tool(description="The person's bookmarks, newest first."),
+    create=tool(
+        key="bookmarks.save",
+        title=_("Save a bookmark"),
+        description="Save a web address to the person's bookmarks. The chat shows it as a link.",
+        present=as_link,
+    ),
+)
 class BookmarkViewSet(OwnItemViewSet, CreateModelMixin, ListModelMixin):
     queryset = Bookmark.objects.all()
     serializer_class = BookmarkSerializer

@@ -68,6 +68,7 @@ class ExportViewSet(OwnItemViewSet):
             if call:
                 call.progress(str(message), done / len(parts))
                 time.sleep(SECONDS_A_PART)
+                call.raise_if_cancelled()
             data[name] = serializer(rows, many=True).data
         export = Export.objects.create(workspace=workspace, author=author, data=data)
         return Response(self.get_serializer(export).data, status.HTTP_201_CREATED)
@@ -75,5 +76,6 @@ class ExportViewSet(OwnItemViewSet):
     @extend_schema(responses=OpenApiTypes.OBJECT)
     @action(detail=True)
     def download(self, request: Request, pk: str) -> JsonResponse:
+        """The export, as a JSON file."""
         export = self.get_object()
         return JsonResponse(export.data, headers={"Content-Disposition": f'attachment; filename="{export}"'})

@@ -47,7 +47,7 @@ def _manages(manager: Any, person: Any) -> bool:
 
 
 @expose(
-    "list",
+    list=tool(description="The workspace's refunds, newest first, with who asked and who approved."),
     create=tool(
         title=_("Refund an order"),
         description="Refund an order. A refund over 100 waits for a manager's approval.",

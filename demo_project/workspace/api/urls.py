@@ -7,6 +7,7 @@ from demo_project.workspace.api import (
     exports,
     mail,
     notes,
+    receipts,
     refunds,
     signups,
     weather,
@@ -21,6 +22,7 @@ router.register("bookmarks", bookmarks.BookmarkViewSet, basename="bookmarks")
 router.register("exports", exports.ExportViewSet, basename="exports")
 router.register("mail", mail.MailViewSet, basename="mail")
 router.register("notes", notes.NoteViewSet, basename="notes")
+router.register("receipts", receipts.ReceiptViewSet, basename="receipts")
 router.register("refunds", refunds.RefundViewSet, basename="refunds")
 router.register("signups", signups.SignUpViewSet, basename="signups")
 router.register("weather", weather.WeatherViewSet, basename="weather")

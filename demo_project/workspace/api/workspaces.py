@@ -19,7 +19,11 @@ class WorkspaceSerializer(serializers.ModelSerializer):
 
 @expose(
     list=tool(title=_("Find your workspace"), description="The workspace that the person belongs to."),
-    destroy=tool(needs_approval=True, confirm=_("Delete this workspace and everything in it?")),
+    destroy=tool(
+        description="Delete the workspace and everything in it. Only its owner may.",
+        needs_approval=True,
+        confirm=_("Delete this workspace and everything in it?"),
+    ),
 )
 class WorkspaceViewSet(DestroyModelMixin, ListModelMixin, GenericViewSet):
     queryset = Workspace.objects.all()

@@ -12,6 +12,7 @@ class Chat:
         self.prompts = self.log.locator(".prompt p")
         self.calls = self.log.locator(".call")
         self.card = self.log.locator(".card")
+        self.alert = page.get_by_role("alert")
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)

@@ -1,18 +1,23 @@
 from contextlib import ExitStack
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 from uuid import uuid4
 
 import pytest
 from playwright.sync_api import expect
 
+import kizuna_tools.assistant
 from kizuna_tools.assistant.testing import ScriptedModel
 from tests.assistant.widget.chat import Chat
+from tests.project import settings
 from tests.support.stack import Stack
 
 expect.set_options(timeout=20_000)
 
 
-class Switchboard:
+class Scripts:
     """Lets one address, which the servers know, lead to each test's own script."""
 
     def __init__(self):
@@ -22,35 +27,59 @@ class Switchboard:
     def add(self, *replies):
         self.replies.extend(replies)
 
+    def last_prompt(self):
+        """All that the model read with the latest prompt."""
+        return self.model.requests[-1]["messages"][-1]["content"]
+
     def last_result(self):
         """What the model read of the latest call."""
         return str(self.model.requests[-1]["messages"][-1]["content"][0]["content"])
 
 
 @pytest.fixture(scope="package")
-def switchboard():
-    return Switchboard()
+def scripts():
+    return Scripts()
 
 
 @pytest.fixture
-def model(switchboard):
-    switchboard.replies.clear()
-    switchboard.model.requests.clear()
-    switchboard.model.refused.clear()
-    switchboard.model.hung_up.clear()
-    yield switchboard
-    assert switchboard.model.refused == []
+def model(scripts):
+    scripts.replies.clear()
+    scripts.model.requests.clear()
+    scripts.model.refused.clear()
+    scripts.model.hung_up.clear()
+    yield scripts
+    assert scripts.model.refused == []
+
+
+class StaticFiles(SimpleHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
 
 
 @pytest.fixture(scope="package")
-def stack(switchboard, tmp_path_factory):
+def other_origin():
+    """A front end's own server, with a copy of the widget's files."""
+    folder = Path(kizuna_tools.assistant.__file__).with_name("static")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(StaticFiles, directory=folder)) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture(scope="package")
+def stack(scripts, other_origin, tmp_path_factory):
     with (
-        switchboard.model.serve() as url,
+        scripts.model.serve() as url,
         Stack(
             tmp_path_factory.mktemp("widget"),
-            env={"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "stand-in"},
+            env={"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "sample-key"},
             ROOT_URLCONF="tests.assistant.widget.urls",
             STATICFILES_DIRS=[str(Path(__file__).with_name("files"))],
+            MEDIA_ROOT=str(tmp_path_factory.mktemp("media")),
+            MIDDLEWARE=["corsheaders.middleware.CorsMiddleware", *settings.MIDDLEWARE],
+            CORS_ALLOWED_ORIGINS=[other_origin],
+            CORS_ALLOW_CREDENTIALS=True,
+            CSRF_TRUSTED_ORIGINS=[other_origin],
         ) as stack,
     ):
         yield stack

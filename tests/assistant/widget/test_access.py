@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from kizuna_tools.assistant.testing import Failure, tool_use
+from kizuna_tools.assistant.testing import Failure, thinking, tool_use
 from tests.support.browser import serious_findings
 
 pytestmark = pytest.mark.slow
@@ -23,7 +23,7 @@ def test_the_story_needs_only_a_keyboard(chat, model):
     expect(chat.box).to_be_focused()
     assert chat.prompts.inner_text() == "remember\nmilk"
 
-    for _ in ("Add a note", "Edit", "No", "Yes"):
+    for _ in ("Attach a file", "Add a note", "Edit", "Always allow", "No", "Yes"):
         keyboard.press("Shift+Tab")
     keyboard.press("Enter")
     chat.hears("Saved.")
@@ -71,7 +71,7 @@ def test_axe_finds_nothing_serious_and_nothing_overflows(device, model, scheme, 
     chat = device("notice=Sample data", **options)
     text = f"## Title\n\n[link](https://example.com) {'x' * 200}\n\n```\n{'y' * 200}\n```\n\n|a|\n|-|\n|b|"
     calls = [tool_use("notes_list"), tool_use("no_such_tool"), tool_use("mail_search"), SAVE]
-    model.add(["Half", Failure("overloaded_error")], [text, *calls])
+    model.add(["Half", Failure("overloaded_error")], [thinking("Hmm."), text, *calls])
     expect(chat.page.get_by_text("How can I help?")).to_be_visible()
     assert serious_findings(chat.page) == []
 
@@ -84,9 +84,17 @@ def test_axe_finds_nothing_serious_and_nothing_overflows(device, model, scheme, 
     chat.press("Edit")
     chat.press("Add a note")
     chat.calls.first.locator("summary").click()
+    chat.page.get_by_text("Thoughts").click()
+    chat.page.locator("[type=file]").set_input_files({"name": "n" * 200, "mimeType": "", "buffer": b"1"})
+    expect(chat.page.locator(".file")).to_be_visible()
+    chat.say("Yes")
+    expect(chat.button("Send anyway")).to_be_visible()
     assert serious_findings(chat.page) == []
     assert chat.page.locator(".scroller").evaluate("(box) => box.scrollWidth - box.clientWidth") == 0
 
     chat.press("Conversations")
+    chat.press("Rename “everything”")
+    assert serious_findings(chat.page) == []
+    chat.page.keyboard.press("Escape")
     chat.press("Delete “everything”")
     assert serious_findings(chat.page) == []

@@ -165,16 +165,91 @@ def test_a_card_that_expires_closes_by_itself(chat, model):
     expect(chat.card).to_have_count(0)
 
 
-def test_a_new_message_closes_the_card(chat, model):
+def test_a_typed_yes_is_warned_about_and_never_approves(chat, model):
     model.add(save("milk"), "As you wish.")
     chat.say("remember milk")
     expect(chat.card).to_be_visible()
 
-    chat.say("never mind")
+    chat.say("Yes")
+
+    expect(chat.alert).to_contain_text("Only its buttons can approve it")
+    expect(chat.box).to_have_value("Yes")
+    chat.press("Show the request")
+    expect(chat.calls.locator("summary")).to_be_focused()
+    chat.button("Send").dblclick()
+    expect(chat.alert).to_be_visible()
+    assert len(model.model.requests) == 1
+
+    chat.press("Send anyway")
 
     chat.hears("As you wish.")
     expect(chat.card).to_have_count(0)
     assert chat.notes() == []
+
+
+def test_an_edit_and_a_note_survive_a_reload_but_a_secret_is_not_stored(chat, model):
+    model.add(save("milk", password="sample-password"), "Saved.")
+    chat.say("remember milk")
+    chat.press("Edit")
+    chat.card.get_by_label("Text").fill("oat milk")
+    chat.card.get_by_label("Password").fill("sample-password")
+    chat.press("Add a note")
+    chat.page.get_by_role("textbox", name="Note").fill("No dairy")
+
+    chat.page.reload()
+
+    expect(chat.card.get_by_label("Text")).to_have_value("oat milk")
+    assert "sample-password" not in chat.page.evaluate("JSON.stringify(sessionStorage)")
+    chat.press("Yes")
+    expect(chat.card.get_by_label("Password")).to_be_focused()
+    chat.page.keyboard.type("sample-password")
+    chat.press("Yes")
+    chat.hears("Saved.")
+    assert chat.notes() == ["oat milk"]
+    assert "No dairy" in model.last_result()
+    assert "oat milk" not in chat.page.evaluate("JSON.stringify(sessionStorage)")
+
+
+def test_a_yes_to_a_card_that_is_out_of_date_asks_again(chat, model):
+    note = chat.post("/notes/", {"text": "milk"})
+
+    def change(text):
+        return tool_use("notes_partial_update", {"params": {"id": note["id"]}, "body": {"text": text}})
+
+    model.add([change("tea"), change("coffee")], "Changed twice.")
+    chat.say("change it twice")
+    expect(chat.card).to_have_count(2)
+    chat.button("Yes").first.click()
+    expect(chat.calls.first).to_contain_text("Done")
+
+    chat.press("Yes")
+
+    expect(chat.card).to_contain_text("This has changed since you were asked")
+    expect(chat.card.locator("del")).to_have_text("tea")
+    expect(chat.alert).to_have_count(0)
+    assert chat.notes() == ["tea"]
+    chat.press("Yes")
+    chat.hears("Changed twice.")
+    assert chat.notes() == ["coffee"]
+
+
+def test_always_allow_is_shown_until_it_is_revoked(chat, model):
+    model.add(save("milk"), "One.", save("eggs"), "Two.", save("tea"))
+    chat.say("remember milk")
+    chat.press("Always allow in this conversation")
+    chat.hears("One.")
+    chat.say("and eggs")
+    chat.hears("Two.")
+
+    chat.page.reload()
+    expect(chat.page.get_by_text("“Save a note” runs without asking")).to_be_visible()
+    chat.press("Ask me again")
+    expect(chat.button("Ask me again")).to_have_count(0)
+    chat.say("and tea")
+
+    expect(chat.card).to_be_visible()
+    assert chat.notes() == ["milk", "eggs"]
+    assert chat.page.evaluate("heard") == []
 
 
 @pytest.fixture
@@ -212,7 +287,12 @@ def test_a_call_approved_after_the_asker_signed_out_waits_for_them_to_run_it(cha
 
 @pytest.mark.usefixtures("awaiting_a_manager")
 def test_the_asker_can_withdraw(chat):
+    chat.say("thanks")
+    expect(chat.alert).to_contain_text("A new message withdraws it")
+
     chat.press("Withdraw")
 
     chat.hears("That is settled.")
+    expect(chat.calls.locator(".state")).to_have_text("Withdrawn")
+    expect(chat.alert).to_have_count(0)
     assert chat.notes() == ["milk"]

@@ -3,7 +3,8 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from kizuna_tools.assistant.testing import Failure, Pause
+from kizuna_tools.assistant.testing import Failure, Pause, thinking, tool_use
+from tests.support.programs import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +33,73 @@ def test_stop_works_from_another_tab_and_hangs_up_on_the_model(chat, second_tab,
     expect(chat.page.get_by_text("Stopped.")).to_be_visible()
     chat.hears("Well,")
     assert model.model.hung_up.wait(20)
+
+
+def test_stopped_stays_after_the_next_message_and_goes_on_retry(chat, model):
+    model.add([Pause(), "never said."], "Said after all.", ["Well, ", Pause(), "never said."], "Next.")
+    stopped = chat.page.get_by_text("Stopped.")
+    chat.say("One")
+    eventually(lambda: chat.page.evaluate("true") and model.model.requests)
+    chat.press("Stop")
+    chat.press("Retry")
+    chat.hears("Said after all.")
+    expect(stopped).to_have_count(0)
+
+    chat.say("Two")
+    expect(chat.replies.last).to_have_text("Well,")
+    chat.press("Stop")
+    chat.say("Three")
+    chat.hears("Next.")
+    chat.page.reload()
+
+    expect(chat.log.locator("> *")).to_contain_text(["Two", "Well,", "Stopped.", "Three", "Next."])
+    expect(stopped).to_have_count(1)
+
+
+def test_an_error_line_goes_with_the_next_success(chat, model):
+    model.add(tool_use("notes_create", {"body": {"text": "milk"}}), "Saved.")
+    chat.say("remember milk")
+    expect(chat.card).to_be_visible()
+    assert chat.page.evaluate("chat.send('long '.repeat(8000))") is False
+    expect(chat.alert).to_contain_text("characters")
+
+    chat.press("Yes")
+
+    chat.hears("Saved.")
+    expect(chat.alert).to_have_count(0)
+
+
+def test_thinking_is_folded(chat, model):
+    model.add([thinking("Two and **two**."), pause := Pause(), "Four."])
+    chat.say("Sum")
+    expect(chat.log.get_by_text("Thinking…")).to_be_visible()
+    pause.release()
+    chat.hears("Four.")
+    expect(chat.log).not_to_contain_text("Two and")
+
+    chat.log.get_by_text("Thoughts").click()
+
+    expect(chat.log.get_by_text("Two and two.")).to_be_visible()
+
+
+def test_conversations_can_be_renamed_and_searched(chat, model):
+    model.add("About the café.", "About parcels.")
+    chat.say("First")
+    chat.hears("About the café.")
+    chat.press("New conversation")
+    chat.say("Second")
+    chat.hears("About parcels.")
+    chat.press("Conversations")
+    titles, search = chat.page.locator(".entry .title"), chat.page.get_by_role("searchbox")
+
+    chat.press("Rename “Second”")
+    chat.page.keyboard.type("<b>R&D</b> 100%\n")
+    expect(chat.button("Rename “<b>R&D</b> 100%”")).to_be_focused()
+
+    for words, found in [("r&d", ["<b>R&D</b> 100%"]), ("café", ["First"]), ("zebra", [])]:
+        search.fill(words)
+        expect(titles).to_have_text(found)
+    expect(chat.page.get_by_text("No conversation matches")).to_be_visible()
 
 
 def test_a_reply_that_breaks_off_is_replaced_on_retry(chat, model):

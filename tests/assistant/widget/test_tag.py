@@ -1,5 +1,7 @@
 import json
 import re
+from datetime import date
+from html import unescape
 from pathlib import Path
 
 import pytest
@@ -51,6 +53,36 @@ def test_arguments_stay_text(render, option):
     assert "<b>" not in html
 
 
+@pytest.mark.parametrize("option", ["context", "params"])
+def test_json_arguments_stay_data(render, option):
+    html = render(
+        f'{{% kizuna_chat "helper" {option}=value %}}', value={"a": '"><b>&', "on": date(2026, 5, 1)}
+    )
+
+    [written] = re.findall(f' {option}="([^"<>]*)"', html)
+    assert json.loads(unescape(written)) == {"a": '"><b>&', "on": "2026-05-01"}
+
+
+@pytest.mark.parametrize(("asked", "given"), [("de-AT", "de"), ("JA", "ja"), ("", "en-us"), ('"><', "en-us")])
+def test_anybody_gets_the_markup_in_their_pages_language(client, asked, given):
+    response = client.get("/help/widget/", {"lang": asked})
+
+    with translation.override(given):
+        assert f">{translation.gettext('Yes')}</button>" in response.text
+    assert f'lang="{given}"' in response.text
+
+
+@pytest.mark.django_db
+def test_the_session_is_for_a_signed_in_person(client, admin_user):
+    assert client.get("/help/session/").status_code in (401, 403)
+    client.force_login(admin_user)
+
+    response = client.get("/help/session/")
+
+    assert response.json()["person"] == str(admin_user.pk)
+    assert "no-store" in response["Cache-Control"]
+
+
 def test_the_block_form_fills_slots_and_escapes_its_variables(render):
     html = render(
         '{% kizuna_chat_block "helper" %}<p slot="notice">{{ name }}</p>{% endkizuna_chat_block %}',
@@ -60,7 +92,7 @@ def test_the_block_form_fills_slots_and_escapes_its_variables(render):
     assert re.search(r'</template>\s*<p slot="notice">&lt;b&gt;</p>\s*</kizuna-chat>', html)
 
 
-@pytest.mark.parametrize("source", examples("widget.md", "django"), ids=["tag", "block"])
+@pytest.mark.parametrize("source", examples("widget.md", "django"))
 def test_the_manuals_templates_render(render, source):
     assert render(source).count("<kizuna-chat ") == 1
 
@@ -93,6 +125,7 @@ def test_the_active_language_sets_the_words_and_the_direction(render):
         ('"helpr"', ImproperlyConfigured, "helpr.*helper"),
         ('"helper" titel="Hi"', TemplateSyntaxError, "titel.*title"),
         ('"helper" theme="blue"', TemplateSyntaxError, "dark.*blue"),
+        ('"helper" params="spring"', TemplateSyntaxError, "params.*spring"),
     ],
 )
 def test_a_mistake_is_named(render, arguments, error, named):

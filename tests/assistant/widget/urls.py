@@ -1,6 +1,7 @@
 """A small site with the widget on a page, under as strict a policy as a site can have."""
 
 from datetime import timedelta
+from hashlib import sha256
 from pathlib import Path
 
 from django.contrib.auth import get_user_model, login, logout
@@ -10,9 +11,11 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.template import engines
 from django.urls import include, path
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.authtoken.models import Token
-from rest_framework.decorators import api_view
+from rest_framework.decorators import api_view, parser_classes
+from rest_framework.parsers import MultiPartParser
 from rest_framework.permissions import IsAuthenticated
 from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
@@ -57,7 +60,12 @@ class NoteSerializer(serializers.ModelSerializer):
 
 @expose(
     list=tool(title="List notes"),
-    create=tool(title="Save a note", needs_approval=True, confirm="Save “${input.body.text}” to your notes?"),
+    create=tool(
+        title="Save a note",
+        needs_approval=True,
+        confirm="Save “${input.body.text}” to your notes?",
+        allow_always=True,
+    ),
     partial_update=tool(title="Change a note", needs_approval=True, confirm="Change this note?"),
     destroy=tool(title="Delete a note", approvers="project.delete_note", confirm="Delete this note?"),
 )
@@ -132,6 +140,33 @@ def export(request):
     return Response({"rows": 1})
 
 
+@tool(key="export.slowly", title="Export everything", background=True)
+@api_view(["POST"])
+def export_until_cancelled(request):
+    call = tool_context(request)
+    call.progress("Packing everything", 0.25)
+    eventually(call.raise_if_cancelled)
+
+
+class ReceiptSerializer(serializers.Serializer):
+    file = serializers.FileField()
+
+
+@tool(key="show.receipt", title="File a receipt", needs_approval=True)
+@extend_schema(request=ReceiptSerializer)
+@api_view(["POST"])
+@parser_classes([MultiPartParser])
+def file_receipt(request):
+    file = request.data["file"]
+    return Response({"name": file.name, "sha256": sha256(file.read()).hexdigest()})
+
+
+@tool(key="show.event", title="Show an event")
+@api_view(["GET"])
+def show_event(request, event):
+    return Response({"event": event})
+
+
 class ThemeSerializer(serializers.Serializer):
     theme = serializers.CharField()
 
@@ -166,8 +201,14 @@ def issue_token(request):
 def page(request):
     template = engines["django"].from_string((FILES / "page.html").read_text(encoding="utf-8"))
     prompts = ["Remember the demo is on Friday", "Chart this week’s sign-ups", "Search my mail"]
-    html = template.render({"prompts": prompts}, request)
+    about = {"context": {"page": MARKUP}, "params": {"event": "spring"}} if "about" in request.GET else {}
+    html = template.render({"prompts": prompts, **about}, request)
     return HttpResponse(html, headers={"Content-Security-Policy": POLICY})
+
+
+def static_page(request):
+    """Django only hands this file over, with the policy."""
+    return HttpResponse((FILES / "static.html").read_bytes(), headers={"Content-Security-Policy": POLICY})
 
 
 router = SimpleRouter()
@@ -175,6 +216,7 @@ router.register("notes", NoteViewSet, basename="notes")
 
 urlpatterns = [
     path("", page),
+    path("static-page/", static_page),
     path("favicon.ico", lambda request: HttpResponse(status=204)),
     path("enter/<name>/", enter),
     path("token/", issue_token),
@@ -188,5 +230,8 @@ urlpatterns = [
     path("offer/", take_offer),
     # A transaction would lock SQLite against the write that this view waits for.
     path("export/", transaction.non_atomic_requests(export)),
+    path("export/all/", transaction.non_atomic_requests(export_until_cancelled)),
+    path("receipts/", file_receipt),
+    path("events/<event>/", show_event),
     *router.urls,
 ]

@@ -14,6 +14,15 @@ func plain(_ row: ToolCallRecord) -> JSONValue {
     var fields: [String: JSONValue] = ["id": row.id.json, "name": row.name.json, "state": row.state.rawValue.json]
     fields["recordId"] = row.recordId.json
     fields["message"] = row.message.json
+    fields["title"] = row.title.json
+    fields["confirm"] = row.confirm.json
+    fields["preview"] = row.preview.json
+    fields["version"] = row.version.json
+    fields["needsApprover"] = row.needsApprover.json
+    fields["approved"] = row.approved.json
+    fields["allowAlways"] = row.allowAlways.json
+    fields["card"] = row.card.json
+    fields["handler"] = row.handler.json
     fields["input"] = row.input?.rawValue ?? JSONValue.null
     fields["output"] = row.output?.rawValue ?? JSONValue.null
     return .object(fields)

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from demo_project.assistant import HAS_MODEL
+from demo_project.assistant import HAS_MODEL, MODEL
 from demo_project.workspace import samples
 
 
@@ -18,9 +18,12 @@ class Command(BaseCommand):
         self.stdout.write(f"Sample accounts, all with the password {samples.PASSWORD}")
         for account in samples.ACCOUNTS:
             self.stdout.write(f"  {account.username:<15}{account.purpose}")
-        if HAS_MODEL:
+        if MODEL:
+            self.stdout.write(f"\n{MODEL} answers in the chat.\n\n")
+        elif HAS_MODEL:
             self.stdout.write("\nClaude answers in the chat, with your ANTHROPIC_API_KEY.\n\n")
         else:
             self.stdout.write(
-                "\nRules answer in the chat, not a model. Set ANTHROPIC_API_KEY for Claude.\n\n"
+                "\nRules answer in the chat, not a model. Set ANTHROPIC_API_KEY for Claude,\n"
+                "or DEMO_MODEL for any other, such as DEMO_MODEL=ollama:qwen3.\n\n"
             )

@@ -18,6 +18,20 @@ data class ToolCallRecord(
     val input: ToolInput? = null,
     val output: ToolOutput? = null,
     val message: String? = null,
+    val title: String? = null,
+    /** This and the rest say what the call waits for, and are null or false while it does not. */
+    val confirm: String? = null,
+    val preview: ToolPreview? = null,
+    /** Names what the card shows. `approve` sends it, so that a yes covers nothing else. */
+    val version: String? = null,
+    /** Somebody other than the person who asked has to approve. */
+    val needsApprover: Boolean = false,
+    /** It has its yes, and waits for fresh credentials. */
+    val approved: Boolean = false,
+    /** The person may approve with `always`. */
+    val allowAlways: Boolean = false,
+    val card: ToolCard? = null,
+    val handler: String? = null,
 )
 
 /** One row for each call, in order of first mention. Other events are passed over. */
@@ -30,7 +44,13 @@ fun readToolCalls(events: Iterable<StreamEvent>): List<ToolCallRecord> {
         if (row == null) {
             rows.add(news)
         } else if (news.state.isSettled || !row.state.isSettled) {
-            rows[index] = news.copy(row.id, row.name, recordId = news.recordId ?: row.recordId, input = news.input ?: row.input)
+            rows[index] = news.copy(
+                id = row.id,
+                name = row.name,
+                recordId = news.recordId ?: row.recordId,
+                input = news.input ?: row.input,
+                title = news.title ?: row.title,
+            )
         }
     }
     return rows
@@ -39,10 +59,21 @@ fun readToolCalls(events: Iterable<StreamEvent>): List<ToolCallRecord> {
 private fun newsIn(event: ToolEvent): ToolCallRecord = when (event) {
     is ToolEvent.ToolCall -> with(event.data) {
         val state = if (needsApproval == true) ToolCallState.NEEDS_APPROVAL else ToolCallState.RUNNING
-        ToolCallRecord(id, name, state, recordId, input)
+        ToolCallRecord(
+            id, name, state, recordId, input,
+            title = title,
+            confirm = confirm,
+            preview = preview,
+            version = version,
+            needsApprover = needsApprover == true,
+            approved = approved == true,
+            allowAlways = allowAlways == true,
+        )
     }
     is ToolEvent.ToolProgress -> with(event.data) { ToolCallRecord(id, name, ToolCallState.RUNNING, recordId, message = message) }
-    is ToolEvent.ToolAction -> with(event.data) { ToolCallRecord(id, name, ToolCallState.ACTION_REQUIRED, recordId, input) }
+    is ToolEvent.ToolAction -> with(event.data) {
+        ToolCallRecord(id, name, ToolCallState.ACTION_REQUIRED, recordId, input, card = card, handler = handler)
+    }
     is ToolEvent.ToolResult -> with(event.data) { ToolCallRecord(id, name, ToolCallState.DONE, recordId, output = output) }
     is ToolEvent.ToolError -> with(event.data) { ToolCallRecord(id, name, ToolCallState.FAILED, recordId, message = message) }
 }

@@ -1,10 +1,13 @@
 extension ToolCallRecord {
-    /// Yes. `input` is the whole input, edited.
-    public func approve(note: String? = nil, input: ToolInput? = nil) throws -> ToolAnswer {
+    /// Yes, to the call as this row shows it. `input` is the whole input, edited.
+    /// With `always`, where the row has `allowAlways`, its tool no longer asks in this conversation.
+    public func approve(note: String? = nil, input: ToolInput? = nil, always: Bool = false) throws -> ToolAnswer {
         var answer = try blankAnswer()
         answer.approved = true
         answer.note = note
         answer.input = input?.rawValue
+        answer.version = self.version
+        answer.always = always ? true : nil
         return answer
     }
 
@@ -13,6 +16,7 @@ extension ToolCallRecord {
         var answer = try blankAnswer()
         answer.approved = false
         answer.note = note
+        answer.version = self.version
         return answer
     }
 

@@ -17,6 +17,20 @@ public struct ToolCallRecord: Codable, Equatable, Sendable {
     public var input: ToolInput? = nil
     public var output: ToolOutput? = nil
     public var message: String? = nil
+    public var title: String? = nil
+    /// This and the rest say what the call waits for, and are nil or false while it does not.
+    public var confirm: String? = nil
+    public var preview: ToolPreview? = nil
+    /// Names what the card shows. `approve` sends it, so that a yes covers nothing else.
+    public var version: String? = nil
+    /// Somebody other than the person who asked has to approve.
+    public var needsApprover: Bool = false
+    /// It has its yes, and waits for fresh credentials.
+    public var approved: Bool = false
+    /// The person may approve with `always`.
+    public var allowAlways: Bool = false
+    public var card: ToolCard? = nil
+    public var handler: String? = nil
 }
 
 /// One row for each call, in order of first mention. Other events are passed over.
@@ -36,6 +50,7 @@ public func readToolCalls<Event: StreamEvent>(_ events: [Event]) -> [ToolCallRec
         news.name = row.name
         news.recordId = news.recordId ?? row.recordId
         news.input = news.input ?? row.input
+        news.title = news.title ?? row.title
         rows[index] = news
     }
     return rows
@@ -45,11 +60,22 @@ private func newsIn(_ event: ToolEvent) -> ToolCallRecord? {
     switch event {
     case .toolCall(let data):
         let state: ToolCallState = data.needsApproval == true ? .needsApproval : .running
-        return ToolCallRecord(id: data.id, name: data.name, state: state, recordId: data.recordId, input: data.input)
+        var row = ToolCallRecord(id: data.id, name: data.name, state: state, recordId: data.recordId, input: data.input)
+        row.title = data.title
+        row.confirm = data.confirm
+        row.preview = data.preview
+        row.version = data.version
+        row.needsApprover = data.needsApprover == true
+        row.approved = data.approved == true
+        row.allowAlways = data.allowAlways == true
+        return row
     case .toolProgress(let data):
         return ToolCallRecord(id: data.id, name: data.name, state: .running, recordId: data.recordId, message: data.message)
     case .toolAction(let data):
-        return ToolCallRecord(id: data.id, name: data.name, state: .actionRequired, recordId: data.recordId, input: data.input)
+        var row = ToolCallRecord(id: data.id, name: data.name, state: .actionRequired, recordId: data.recordId, input: data.input)
+        row.card = data.card
+        row.handler = data.handler
+        return row
     case .toolResult(let data):
         return ToolCallRecord(id: data.id, name: data.name, state: .done, recordId: data.recordId, output: data.output)
     case .toolError(let data):

@@ -1,14 +1,20 @@
-/** Yes. `input` is the whole input, edited. */
-export function approve<Row extends { recordId?: string | null; input?: unknown }>(
+/**
+ * Yes, to the call as this row shows it. `input` is the whole input, edited.
+ * With `always`, where the row has `allowAlways`, its tool no longer asks in this conversation.
+ */
+export function approve<Row extends { recordId?: string | null; version?: string | null; input?: unknown }>(
   row: Row,
-  more: { note?: string; input?: Row["input"] } = {},
+  more: { note?: string; input?: Row["input"]; always?: boolean } = {},
 ): ToolAnswer {
-  return { call: answered(row), approved: true, ...more };
+  return { call: answered(row), approved: true, ...versionOf(row), ...more };
 }
 
 /** No. On a card, this skips it. */
-export function decline(row: { recordId?: string | null }, more: { note?: string } = {}): ToolAnswer {
-  return { call: answered(row), approved: false, ...more };
+export function decline(
+  row: { recordId?: string | null; version?: string | null },
+  more: { note?: string } = {},
+): ToolAnswer {
+  return { call: answered(row), approved: false, ...versionOf(row), ...more };
 }
 
 /** A press on a card's button. With `cardId`, it does not count for a card that has replaced that one. */
@@ -19,6 +25,10 @@ export function press(row: { recordId?: string | null }, button: string, more: {
 /** What a client handler returned. */
 export function reply(row: { recordId?: string | null }, output: unknown): ToolAnswer {
   return { call: answered(row), output: output ?? null };
+}
+
+function versionOf({ version }: { version?: string | null }): { version?: string } {
+  return version ? { version } : {};
 }
 
 function answered({ recordId }: { recordId?: string | null }): AnsweredCall {

@@ -1,6 +1,27 @@
 export type ToolCallState = "running" | "needs-approval" | "action-required" | "done" | "failed";
 
-type RowOf<Input, Output> = { id: string; message: string | null; recordId: string | null } & (
+/** What a call waits for. Each is null or false while it does not. */
+interface ToolCallQuestion {
+  confirm: string | null;
+  preview: ToolPreview | null;
+  /** Names what the card shows. `approve` sends it, so that a yes covers nothing else. */
+  version: string | null;
+  /** Somebody other than the person who asked has to approve. */
+  needsApprover: boolean;
+  /** It has its yes, and waits for fresh credentials. */
+  approved: boolean;
+  /** The person may approve with `always`. */
+  allowAlways: boolean;
+  card: ToolCard | null;
+  handler: string | null;
+}
+
+type RowOf<Input, Output> = ToolCallQuestion & {
+  id: string;
+  title: string | null;
+  message: string | null;
+  recordId: string | null;
+} & (
   | { state: "needs-approval"; input: Input; output: null }
   | { state: "done"; input: Input | null; output: Output }
   | { state: "running" | "action-required" | "failed"; input: Input | null; output: null }
@@ -20,10 +41,11 @@ const STATE_AFTER = new Map<string, ToolCallState>([
 ]);
 const SETTLED: ToolCallState[] = ["done", "failed"];
 
-interface Fields {
+interface Fields extends Partial<ToolCallQuestion> {
   id: string;
   name: string;
   rawName?: string;
+  title?: string | null;
   input?: unknown;
   output?: unknown;
   message?: string | null;
@@ -40,7 +62,7 @@ export function readToolCalls(events: Iterable<Frame>): ToolCallRecord[] {
     const data = frame.data as Fields;
     let row = rowFor(rows, frame.event, data);
     if (!row) {
-      row = { id: data.id, name: data.name, input: null, output: null, message: null, recordId: null, state };
+      row = { id: data.id, name: data.name, input: null, recordId: null, state };
       rows.push(row);
     } else if (SETTLED.includes(row.state) && !SETTLED.includes(state)) {
       continue;
@@ -54,6 +76,15 @@ export function readToolCalls(events: Iterable<Frame>): ToolCallRecord[] {
       delete row.rawName;
     }
     row.state = data.needsApproval ? "needs-approval" : state;
+    row.title = data.title ?? row.title ?? null;
+    row.confirm = data.confirm ?? null;
+    row.preview = data.preview ?? null;
+    row.version = data.version ?? null;
+    row.needsApprover = data.needsApprover ?? false;
+    row.approved = data.approved ?? false;
+    row.allowAlways = data.allowAlways ?? false;
+    row.card = data.card ?? null;
+    row.handler = data.handler ?? null;
     row.message = data.message ?? null;
     row.output = data.output ?? null;
     row.recordId = data.recordId || row.recordId || null;

@@ -4,7 +4,7 @@ import { approvalCard, forgetDraft } from "./approval.js";
 import { actionCard, handlerCard } from "./card.js";
 import { createEmbed } from "./embed.js";
 import { showMarkdown } from "./markdown.js";
-import { fill, readable } from "./templates.js";
+import { attempt, fill, readable } from "./templates.js";
 import { stateOf, titleOf } from "./transcript.js";
 
 /** @import { Conversation } from "./conversation.js" */
@@ -35,6 +35,8 @@ export class CallView {
   #drawn = {};
   /** @type {HTMLElement | null} A renderer's work, in the page's own DOM. */
   #slotted = null;
+  /** Cancel was pressed here. The call runs on until its view agrees to stop. */
+  #cancelling = false;
 
   /**
    * @param {Call} call
@@ -48,6 +50,7 @@ export class CallView {
     this.#parts = page.templates.clone("call");
     this.root = this.#parts.root;
     this.#parts.details.addEventListener("toggle", () => this.#showJson());
+    this.#parts.cancel.addEventListener("click", () => attempt(this.#parts, page.templates, () => this.#cancel()));
     // When a card closes, another moves under the pointer. A double click must not answer that one unread.
     this.#parts.body.addEventListener("click", dropRepeatedPress, { capture: true });
   }
@@ -58,7 +61,7 @@ export class CallView {
     const extension = latest.handler ? handlers.registered.get(latest.handler) : renderers.get(row.name);
     const drawn = this.#drawn;
     if (latest === drawn.latest && extension === drawn.extension) return;
-    this.#drawn = { latest, extension, asked: JSON.stringify(latest) };
+    this.#drawn = { latest, extension, asked: JSON.stringify({ ...latest, always: null, recordId: row.recordId }) };
     this.#showRow();
     this.#showJson();
     // A repeated event must not wipe a half-written note, or reload an embed.
@@ -70,6 +73,12 @@ export class CallView {
     this.root.remove();
   }
 
+  async #cancel() {
+    await this.#conversation.answer(this.#call.row, { cancel: true });
+    this.#cancelling = true;
+    this.#showRow();
+  }
+
   #showRow() {
     const { row, latest } = this.#call;
     const { root, icon, progress, message, ...parts } = this.#parts;
@@ -78,7 +87,10 @@ export class CallView {
     root.dataset.tool = row.name;
     icon.setAttribute("href", `#state-${state}`);
     parts.title.textContent = progress.ariaLabel = titleOf(row);
-    parts.state.textContent = this.#page.templates.say(state);
+    parts.state.textContent = this.#page.templates.say(this.#cancelling && state === "running" ? "cancelling" : state);
+    const cancellable = state === "running" && latest.cancellable && !this.#cancelling;
+    if (!cancellable && parts.cancelling.matches(":focus-within")) parts.summary.focus({ preventScroll: true });
+    parts.cancelling.hidden = !cancellable;
     fill(message, row.message);
     progress.hidden = !("fraction" in latest);
     if (Number.isFinite(latest.fraction)) progress.value = latest.fraction;

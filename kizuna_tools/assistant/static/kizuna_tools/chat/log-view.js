@@ -4,19 +4,21 @@ import { CallView } from "./call-view.js";
 import { copyButton } from "./copying.js";
 import { sentFile } from "./files.js";
 import { showMarkdown } from "./markdown.js";
-import { fill } from "./templates.js";
-import { textOf } from "./transcript.js";
+import { attempt, fill } from "./templates.js";
+import { textOf, titleOf } from "./transcript.js";
 
 /** @import { Page } from "./call-view.js" */
 /** @import { Conversation } from "./conversation.js" */
 /** @import { Parts, Templates } from "./templates.js" */
-/** @import { Item, Note, Prompt, Reply } from "./transcript.js" */
+/** @import { Call, Item, Note, Prompt, Reply } from "./transcript.js" */
 
 /** @typedef {{root: HTMLElement, update?: (unfinished: boolean) => void, remove?: () => void}} View */
 
 export class LogView {
   /** @type {Map<Item, View>} */
   #views = new Map();
+  /** @type {Map<Call, HTMLElement>} The calls that were answered with "always", while that holds. */
+  #allowed = new Map();
   #parts;
   #page;
 
@@ -43,6 +45,27 @@ export class LogView {
     working.hidden = !loaded || !busy || (showsProgress && !transcript.notice);
     fill(workingMessage, transcript.notice);
     this.#showEnding(conversation);
+    this.#showAllowed(conversation);
+  }
+
+  /** @param {Conversation} conversation */
+  #showAllowed(conversation) {
+    const { allowed, problem, box } = this.#parts;
+    const { templates } = this.#page;
+    const granted = conversation.loaded ? conversation.transcript.calls.filter(({ latest }) => latest.always) : [];
+    for (const [call, line] of this.#allowed) {
+      if (granted.includes(call)) continue;
+      if (line.matches(":focus-within")) box.focus();
+      line.remove();
+      this.#allowed.delete(call);
+    }
+    for (const call of granted.filter((each) => !this.#allowed.has(each))) {
+      const { root, text, revoke } = templates.clone("allowed");
+      fill(text, templates.say("alwaysAllowed", { title: titleOf(call.row) }));
+      const answer = () => conversation.answer(call.row, { always: false });
+      revoke.addEventListener("click", () => attempt({ root, problem }, templates, answer));
+      this.#allowed.set(call, allowed.appendChild(root));
+    }
   }
 
   /**

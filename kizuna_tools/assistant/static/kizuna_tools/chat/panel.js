@@ -74,7 +74,7 @@ export class Panel {
     const setting = (/** @type {string} */ name) => host.getAttribute(name) || host.dataset[name];
     const templates = new Templates(root);
     // A page that is restored from a copy, as Turbo does, still holds what its last element drew.
-    for (const list of root.querySelectorAll(".log, .files, .entries ul, .allowed ul")) list.replaceChildren();
+    for (const list of root.querySelectorAll(".log, .files, .entries ul, .allowed")) list.replaceChildren();
     for (const drawn of host.querySelectorAll(":scope > [slot^='result-']")) drawn.remove();
     const parts = (this.#parts = partsOf(root));
     this.#options = options;
@@ -333,6 +333,7 @@ export class Panel {
    * @param {Item | null} item
    */
   #news(frame, item) {
+    if (item?.kind === "call" && item.repeated) return;
     this.#announcer.hear(frame, item);
     // Such as another tab's message: the conversation has moved on from what went wrong here.
     if (frame.event === "prompt") fill(this.#parts.problem, "");

@@ -12,9 +12,11 @@ import { foldFrame } from "./rows.js";
  * @typedef {object} Call
  * @property {"call"} kind
  * @property {Row} row
+ * @property {string} [event] Its last event's name.
  * @property {any} latest Its last event's data.
  * @property {string} [cardId] The last card that it showed.
  * @property {boolean} [changed] What it asks is not what it first asked.
+ * @property {boolean} [repeated] Its last event gave its outcome again.
  *
  * @typedef {Prompt | Reply | Note | Call} Item
  * @typedef {{state: string, message?: string, code?: string, retry?: boolean}} Turn
@@ -115,6 +117,8 @@ export class Transcript {
     this.#calls.set(row, call);
     const { card, version } = frame.data;
     const changed = call.changed || Boolean(version && call.latest.version && version !== call.latest.version);
+    call.repeated = frame.event === call.event && ["done", "failed"].includes(row.state);
+    call.event = frame.event;
     return Object.assign(call, { cardId: card?.id ?? call.cardId, changed, latest: frame.data });
   }
 

@@ -1,0 +1,102 @@
+"""What goes with a message besides its text: files, and what the page knows."""
+
+import re
+from base64 import b64decode, b64encode
+from hashlib import sha256
+
+import pytest
+from playwright.sync_api import expect
+
+from kizuna_tools.assistant.testing import tool_use
+from tests.support.browser import give_files
+
+pytestmark = pytest.mark.slow
+
+PNG = b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
+
+
+def pick(chat, **files):
+    picked = [{"name": name, "mimeType": "text/plain", "buffer": data} for name, data in files.items()]
+    with chat.page.expect_file_chooser() as chooser:
+        chat.press("Attach a file")
+    chooser.value.set_files(picked)
+
+
+def test_a_dropped_picture_reaches_the_model_and_a_tool_and_can_be_downloaded(chat, model):
+    def file_it(request):
+        reference = re.search(r"attachment:[\w-]{36}", str(request["messages"]))[0]
+        return tool_use("show_receipt", {"body": {"file": reference}})
+
+    model.add(file_it, "Filed.")
+    expect(chat.page.get_by_text("How can I help?")).to_be_visible()
+
+    give_files(chat.page.locator(".scroller"), "drop", {"<b>領収書 #1.png": ("image/png", PNG)})
+    expect(chat.page.locator(".composer .file canvas")).to_be_visible()
+    chat.press("Send")
+
+    expect(chat.card).to_contain_text("<b>領収書 #1.png")
+    assert b64encode(PNG).decode() in str(model.last_prompt())
+    chat.page.reload()
+    chat.press("Yes")
+    chat.hears("Filed.")
+    assert sha256(PNG).hexdigest() in model.last_result()
+    expect(chat.log.locator(".file canvas")).to_be_visible()
+    with chat.page.expect_download() as download:
+        chat.press("Download “<b>領収書 #1.png”")
+    assert download.value.path().read_bytes() == PNG
+
+
+def test_files_are_picked_pasted_and_removed_and_one_past_a_limit_is_refused(chat, model):
+    model.add("Read.")
+    names = chat.page.locator(".file bdi")
+    expect(chat.page.get_by_text("How can I help?")).to_be_visible()
+
+    pick(chat, kept=b"Kept words", removed=b"Removed words", empty=b"", huge=b"x" * 5_000_001)
+    expect(chat.alert).to_have_text("“empty” is empty. “huge” is too large. A file may have up to 5 MB.")
+    give_files(chat.box, "paste", {"pasted": ("text/plain", b"Pasted words")})
+    chat.press("Remove “removed”")
+    expect(names).to_have_text(["kept", "pasted"])
+    chat.say("Read these")
+
+    chat.hears("Read.")
+    expect(chat.log.locator(".file bdi")).to_have_text(["kept", "pasted"])
+    assert re.findall(r"\w+ words", str(model.last_prompt())) == ["Kept words", "Pasted words"]
+
+    pick(chat, **{f"file{number}": b"x" for number in range(11)})
+    expect(chat.alert).to_have_text("“file10” was left out. A message may have up to 10 files.")
+
+
+def test_a_message_whose_upload_fails_goes_back_into_the_box_whole(chat, model):
+    model.add("Read.")
+    chat.page.route(
+        "**/attachments/", lambda route: route.fulfill(status=413, body="<h1>nginx</h1>"), times=1
+    )
+    expect(chat.page.get_by_text("How can I help?")).to_be_visible()
+    pick(chat, letter=b"Dear all")
+    expect(chat.page.locator(".file")).to_be_visible()
+
+    chat.say("Read it")
+
+    expect(chat.alert).to_contain_text("too large for the server")
+    expect(chat.box).to_have_value("Read it")
+    chat.press("Send")
+    chat.hears("Read.")
+    assert "Dear all" in str(model.last_prompt())
+
+
+def test_the_pages_context_and_parameters_come_from_the_tag_and_from_script(device, model):
+    chat = device("about=1")
+    model.add(tool_use("show_event"), "One.", tool_use("show_event"), "Two.")
+
+    chat.say("Which event?")
+    chat.hears("One.")
+    assert "onerror" in str(model.model.requests[0]["messages"])
+    assert "spring" in model.last_result()
+
+    chat.page.evaluate("chat.context = async () => ({open: 'Order 7'}); chat.params = {event: 'autumn'}")
+    chat.say("And now?")
+    chat.hears("Two.")
+    assert "Order 7" in str(model.model.requests[2]["messages"][-1])
+    assert "autumn" in model.last_result()
