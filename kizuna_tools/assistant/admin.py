@@ -6,6 +6,8 @@ from django.db.models import QuerySet, Sum
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
+from kizuna_tools import tenants
+from kizuna_tools.assistant import actions
 from kizuna_tools.assistant.models import Conversation
 
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -25,8 +27,11 @@ class ConversationAdmin(admin.ModelAdmin):
         (_("Usage"), {"fields": _TOKENS}),
     ]
 
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Conversation]:
+        return super().get_queryset(request).filter(tenants.visible_to(request))
+
     def get_search_fields(self, request: HttpRequest) -> list[str]:
-        return [f"owner__{get_user_model().USERNAME_FIELD}"]
+        return [f"owner__{get_user_model().USERNAME_FIELD}", "external_id"]
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         # Admin takes a filter on any column from the URL, which would let staff read one a guess at a time.
@@ -50,9 +55,7 @@ class ConversationAdmin(admin.ModelAdmin):
         return response
 
     def delete_model(self, request: HttpRequest, obj: Conversation) -> None:
-        from kizuna_tools.assistant import sending  # imports the SDK, which start-up need not wait for
-
-        sending.delete(obj)
+        actions.delete(obj)
 
     def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Conversation]) -> None:
         for conversation in queryset:

@@ -43,7 +43,7 @@ class ScriptedModel(BaseScriptedModel):
         return anthropic.AsyncAnthropic(http_client=http_client, **self.client_options(options))
 
     def arguments(self, model: Any) -> dict[str, Any]:
-        return {"client": self.client(), "model": getattr(model, "model_name", model)}
+        return {"client": self.async_client(), "model": getattr(model, "model_name", model)}
 
     def faults(self, request: Json) -> Iterator[str]:
         return _request(request)
