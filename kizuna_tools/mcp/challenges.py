@@ -29,13 +29,18 @@ def takes_oauth(authenticators: Iterable[Any]) -> bool:
 
 
 def _oauth_challenge(request: Request) -> str:
+    from oauth2_provider.scopes import get_scopes_backend
     from oauth2_provider.www_authenticate import build_bearer_challenge
 
     # The toolkit's own challenge names the whole site, and a token for that would open the REST API too.
-    path = escape_uri_path(f"{get_script_prefix()}{METADATA_PATH}{request.path_info.rstrip('/')}")
+    endpoint = "" if request.path_info == "/" else request.path_info
+    path = escape_uri_path(f"{get_script_prefix()}{METADATA_PATH}{endpoint}")
     # The description is translated, and a header has no room for most languages.
     error = (
         getattr(request, "oauth2_error", {}).get("error") if "HTTP_AUTHORIZATION" in request.META else None
     )
     url = request.build_absolute_uri(path)
-    return str(build_bearer_challenge(request, error and {"error": error}, resource_metadata_url=url))
+    # Each view asks for its own scopes, so the client is told of all that there are.
+    scope = " ".join(sorted(get_scopes_backend().get_available_scopes()))
+    given = {name: value for name, value in (("error", error), ("scope", scope)) if value}
+    return str(build_bearer_challenge(request, given, resource_metadata_url=url))

@@ -1,3 +1,4 @@
+import re
 from base64 import urlsafe_b64encode
 from datetime import timedelta
 from hashlib import sha256
@@ -7,10 +8,12 @@ import pytest
 from django.test import Client
 from django.urls import set_script_prefix
 from django.utils import timezone
+from oauth2_provider.cimd import SafeMetadataFetcher
 from oauth2_provider.models import AccessToken, Application
 
 from tests.mcp.wire import Wire, body, saying, status
 from tests.support.calls import answer, effects
+from tests.support.examples import example, execute
 
 pytestmark = pytest.mark.usefixtures("oauth", "db")
 
@@ -41,12 +44,12 @@ class App:
         (browser := Client()).force_login(person)
         return browser, browser.get("/oauth/authorize/", {k: v for k, v in query.items() if v is not None})
 
-    def authorize(self, person, **query):
+    def authorize(self, person, button="Authorize", **query):
         """What the redirect back to the app says."""
         browser, response = self.ask(person, **query)
         if response.status_code == 200:
             fields = {name: value for name, value in response.context["form"].initial.items() if value}
-            response = browser.post("/oauth/authorize/", {**fields, "allow": "Authorize"})
+            response = browser.post("/oauth/authorize/", {**fields, "allow": button})
         back = urlsplit(response["Location"])
         return {name: value for name, (value,) in parse_qs(back.query or back.fragment).items()}
 
@@ -83,16 +86,16 @@ def direct(path, headers):
     return Client().get(path, headers=headers).status_code
 
 
-@pytest.mark.parametrize(("path", "resource"), [("/mcp", "/mcp"), ("/mcp/", "/mcp"), ("/mcp/notes",) * 2])
-def test_the_challenge_leads_to_the_endpoint_s_metadata_and_on_to_registration(path, resource):
+@pytest.mark.parametrize("path", ["/mcp", "/mcp/", "/mcp/notes"])
+def test_the_challenge_leads_to_the_endpoint_s_metadata_and_on_to_registration(path):
     response = Wire(path=path).post("tools/list")
-    address = f"{SITE}/.well-known/oauth-protected-resource{resource}"
+    address = f"{SITE}/.well-known/oauth-protected-resource{path}"
     assert (response.status_code, response["WWW-Authenticate"]) == (
         401,
-        f'Bearer resource_metadata="{address}"',
+        f'Bearer scope="read write",resource_metadata="{address}"',
     )
     metadata = Client().get(address).json()
-    assert (metadata["resource"], metadata["authorization_servers"]) == (SITE + resource, [SITE])
+    assert (metadata["resource"], metadata["authorization_servers"]) == (SITE + path, [SITE])
     server = Client().get("/.well-known/oauth-authorization-server").json()
     assert server["registration_endpoint"] == f"{SITE}/oauth/register/"
     assert server["code_challenge_methods_supported"] == ["S256"]
@@ -103,7 +106,7 @@ def test_an_expired_token_is_told_so_in_any_language(alice):
     AccessToken.objects.update(expires=timezone.now())
     response = Wire(headers=headers).post("tools/list")
     assert response.status_code == 401
-    assert response["WWW-Authenticate"].startswith('Bearer error="invalid_token",resource_metadata="http')
+    assert response["WWW-Authenticate"].startswith('Bearer error="invalid_token",scope="read write",')
 
 
 @pytest.mark.parametrize("resource", [f"{SITE}/mcp", f"{SITE}/mcp/", f"{SITE}/", None])
@@ -249,3 +252,101 @@ def test_an_unregistered_callback_gets_a_page_and_no_redirect(alice):
     _, response = App().ask(alice, redirect_uri="https://other.example.com/back")
     assert response.status_code == 400
     assert "cannot be connected" in response.content.decode()
+
+
+DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
+CONNECTIONS = "/oauth/authorized_tokens/"
+
+
+def test_an_editor_that_lists_every_grant_it_knows_is_registered_for_the_code_flow(alice):
+    listed = Client().get("/.well-known/oauth-authorization-server").json()["grant_types_supported"]
+    uris = ["https://editor.example.com/redirect", "http://127.0.0.1/", "http://127.0.0.1:33418/"]
+    for grants in (listed, ["authorization_code", "refresh_token", DEVICE_GRANT]):
+        app = App(grant_types=grants, redirect_uris=uris, response_types=["code"], application_type="native")
+        assert app.registration["grant_types"] == ["authorization_code", "refresh_token"]
+        assert status(Wire(headers=bearer(app.tokens(alice)["access_token"])).call("notes_list")) == 200
+
+
+@pytest.mark.parametrize("body", ["", "[]", "{", '{"grant_types": "authorization_code"}'])
+def test_a_malformed_registration_is_refused(body):
+    response = Client().generic("POST", "/oauth/register/", body, "application/json")
+    assert (response.status_code, response.json()["error"]) == (400, "invalid_client_metadata")
+
+
+def test_every_answer_of_the_consent_page_names_the_issuer_once(alice):
+    app = App()
+    assert app.authorize(alice, button="", state="s") == {"error": "access_denied", "state": "s", "iss": SITE}
+    assert app.authorize(alice, scope="everything")["iss"] == app.authorize(alice)["iss"] == SITE
+
+
+def test_a_client_is_known_by_its_metadata_document(alice, settings, monkeypatch):
+    chosen = execute(example("mcp.md", "CIMD_ENABLED"), OAUTH2_PROVIDER=dict(settings.OAUTH2_PROVIDER))
+    settings.OAUTH2_PROVIDER = chosen["OAUTH2_PROVIDER"]
+    app = App()
+    app.id = "https://editor.example.com/client.json"
+    grants = ["authorization_code", "refresh_token", DEVICE_GRANT]
+    document = {**app.metadata, "client_id": app.id, "client_name": "Editor", "grant_types": grants}
+    # The toolkit fetches only from public addresses.
+    monkeypatch.setattr(SafeMetadataFetcher, "fetch", lambda self, url: (document, 300))
+
+    server = Client().get("/.well-known/oauth-authorization-server").json()
+    assert server["client_id_metadata_document_supported"]
+    assert "described by <strong>editor.example.com</strong>" in app.ask(alice)[1].content.decode()
+    headers = bearer(app.tokens(alice)["access_token"])
+    assert status(Wire(headers=headers).call("notes_list")) == 200
+    assert direct("/api/notes/", headers) == 401
+
+
+def browser_of(person):
+    (browser := Client()).force_login(person)
+    return browser
+
+
+def revoke_buttons(browser):
+    return re.findall(r'name="application" value="([^"]*)"', browser.get(CONNECTIONS).content.decode())
+
+
+def works(tokens):
+    return Wire(headers=bearer(tokens["access_token"])).post("tools/list").status_code == 200
+
+
+def test_revoke_ends_every_token_of_one_application_for_one_person(alice, bob, settings):
+    settings.OAUTH2_PROVIDER = {**settings.OAUTH2_PROVIDER, "REFRESH_TOKEN_GRACE_PERIOD_SECONDS": 60}
+    app, browser = App(), browser_of(alice)
+    first, second, bobs = app.tokens(alice), app.tokens(alice), app.tokens(bob)
+    code = app.authorize(alice)["code"]
+    (button,) = revoke_buttons(browser)
+    other = App().tokens(alice)
+    renewed = app.grant(grant_type="refresh_token", refresh_token=first["refresh_token"])
+
+    for _ in range(2):
+        assert browser.post(CONNECTIONS, {"application": button})["Location"] == CONNECTIONS
+    assert [works(each) for each in (second, renewed, bobs, other)] == [False, False, True, True]
+    for each in (first, second, renewed):
+        assert "error" in app.grant(grant_type="refresh_token", refresh_token=each["refresh_token"])
+    assert "error" in app.grant(
+        grant_type="authorization_code", code=code, redirect_uri=CALLBACK, code_verifier=VERIFIER
+    )
+    assert len(revoke_buttons(browser)) == 1
+
+
+def test_an_application_that_has_only_a_refresh_token_is_listed(alice):
+    App(client_name="<i>Idle</i>").tokens(alice)
+    AccessToken.objects.update(expires=timezone.now())
+    assert "&lt;i&gt;Idle" in browser_of(alice).get(CONNECTIONS).content.decode()
+
+
+def test_a_token_with_no_application_can_be_revoked(alice):
+    headers, browser = own_token(alice), browser_of(alice)
+    AccessToken.objects.update(application=None)
+    assert revoke_buttons(browser) == [""]
+    browser.post(CONNECTIONS, {"application": ""})
+    assert direct("/api/notes/", headers) == 401
+
+
+def test_the_toolkit_s_route_for_one_token_ends_its_application_s_others_too(alice):
+    app, browser = App(), browser_of(alice)
+    tokens = [app.tokens(alice), app.tokens(alice)]
+    address = f"{CONNECTIONS}{AccessToken.objects.filter(user=alice).first().pk}/delete/"
+    assert [browser.post(address).status_code for _ in range(2)] == [302, 302]
+    assert not any(map(works, tokens))

@@ -4,7 +4,8 @@ from django.urls import include, path
 from oauth2_provider import urls as toolkit
 from oauth2_provider import views
 
-from kizuna_tools.mcp.oauth.consent import ConsentView
+from kizuna_tools.mcp.oauth.connections import ConnectionsView, TokenDeleteView
+from kizuna_tools.mcp.oauth.views import ConsentView, RegistrationView, ResourceMetadataView
 
 # The toolkit reverses its routes in this namespace.
 app_name = "oauth2_provider"
@@ -13,8 +14,14 @@ _flow = [
     path("authorize/", ConsentView.as_view(), name="authorize"),
     path("token/", views.TokenView.as_view(), name="token"),
     path("revoke_token/", views.RevokeTokenView.as_view(), name="revoke-token"),
-    *toolkit.dcr_urlpatterns,
-    *(route for route in toolkit.management_urlpatterns if route.name.startswith("authorized-token")),
+    path("register/", RegistrationView.as_view(), name="dcr-register"),
+    *(route for route in toolkit.dcr_urlpatterns if route.name != "dcr-register"),
+    path("authorized_tokens/", ConnectionsView.as_view(), name="authorized-token-list"),
+    path("authorized_tokens/<slug:pk>/delete/", TokenDeleteView.as_view(), name="authorized-token-delete"),
 ]
 
-urlpatterns = [*toolkit.metadata_urlpatterns, path("oauth/", include(_flow))]
+urlpatterns = [
+    path(".well-known/oauth-protected-resource/<path:resource_path>", ResourceMetadataView.as_view()),
+    *toolkit.metadata_urlpatterns,
+    path("oauth/", include(_flow)),
+]

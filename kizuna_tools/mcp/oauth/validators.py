@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from oauth2_provider.cimd import SafeMetadataFetcher
 from oauth2_provider.oauth2_validators import OAuth2Validator
 
 from kizuna_tools.mcp.oauth.audiences import is_through_mcp
+
+_CODE_FLOW = ("authorization_code", "refresh_token")
 
 
 class Validator(OAuth2Validator):  # type: ignore[misc]
@@ -36,7 +39,7 @@ class Validator(OAuth2Validator):  # type: ignore[misc]
     def validate_grant_type(
         self, client_id: str, grant_type: str, client: Any, *args: Any, **kwargs: Any
     ) -> bool:
-        if _is_a_stranger(client) and grant_type not in ("authorization_code", "refresh_token"):
+        if _is_a_stranger(client) and grant_type not in _CODE_FLOW:
             return False
         return bool(super().validate_grant_type(client_id, grant_type, client, *args, **kwargs))
 
@@ -45,6 +48,26 @@ class Validator(OAuth2Validator):  # type: ignore[misc]
         if _is_a_stranger(client):
             return False
         return bool(super().validate_user(username, password, client, *args, **kwargs))
+
+
+class MetadataFetcher(SafeMetadataFetcher):  # type: ignore[misc]
+    """For the toolkit's `CIMD_METADATA_FETCHER` setting. It also takes a client that lists other grants."""
+
+    def fetch(self, client_id: str) -> tuple[Any, int]:
+        metadata, max_age = super().fetch(client_id)
+        return for_code_flow(metadata), max_age
+
+
+def for_code_flow(metadata: Any) -> Any:
+    """A client's metadata, less the grants that it lists beside the code flow.
+
+    Editors list every grant that they can use, and the toolkit refuses more than one. RFC 7591 lets a server
+    register less than it was asked for.
+    """
+    grants = metadata.get("grant_types") if isinstance(metadata, dict) else None
+    if not isinstance(grants, list) or "authorization_code" not in grants:
+        return metadata
+    return {**metadata, "grant_types": [grant for grant in grants if grant in _CODE_FLOW]}
 
 
 def _is_a_stranger(client: Any) -> bool:
