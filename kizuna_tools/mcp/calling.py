@@ -12,6 +12,9 @@ from kizuna_tools.mcp.protocol.messages import Message
 from kizuna_tools.values.calls import Answer, Call, Result, State
 from kizuna_tools.values.problems import Refusal
 
+# No question has this version, so it cannot count as the yes to a call that has just been asked again.
+_RESUME = Answer(approved=True, version="resume")
+
 
 class Exchange:
     """One request and its reply. Making it raises `ProtocolError` for a state that was tampered with."""
@@ -23,6 +26,7 @@ class Exchange:
         self.retry = questions.retry_in(message, tools.request.user)
         self.is_repeat = False
         """Whether the outcome is of a call that ended before this request came."""
+        self._has_changed = False
 
     def perform(self, emit: Emit | None = None) -> Result:
         result = (
@@ -30,17 +34,22 @@ class Exchange:
         )
         if result.state is State.APPROVED:
             # It has its yes, and lacks only the fresh credentials that this request brings.
-            result = self._answer(result.record_id, Answer(approved=True), emit)
+            result = self._answer(result.record_id, _RESUME, emit)
         return result
 
     def reply(self, result: Result, *, limit: int | None = None) -> bytes:
         """`limit` is the most bytes that the client can take."""
         if result.state is not State.NEEDS_APPROVAL:
             return results.reply(self.message, result, is_repeat=self.is_repeat, limit=limit)
-        request = self.tools.request
-        dismissed = self.retry and self.retry.dismissed
-        question = None if dismissed else questions.ask(self.message, result, request.user)
-        return question or results.reply(self.message, result, page=_page(request, result.record_id))
+        page = _page(self.tools.request, result.record_id)
+        may_ask = not (result.shown.needs_approver or (self.retry and self.retry.is_final))
+        question = self._question(result, page) if may_ask else None
+        return question or results.reply(self.message, result, page=page)
+
+    def _question(self, result: Result, page: str | None) -> bytes | None:
+        request, tool = self.tools.request, self.tools.find(result.shown.key)
+        form = questions.in_form(self.message, result, tool, request, changed=self._has_changed)
+        return form or (questions.on_page(self.message, result, page, request) if page else None)
 
     def _call(self, emit: Emit | None) -> Result:
         call = searching.resolve(self.tools, self.call) if self._search else self.call
@@ -59,7 +68,7 @@ class Exchange:
             result = self.tools.answer(record_id, answer, emit)
         except answers.Conflict as conflict:
             result = conflict.result
-            self.is_repeat = result.state.is_settled
+            self.is_repeat, self._has_changed = result.state.is_settled, conflict.is_stale
         except Refusal as refusal:
             return outcomes.refused(self.call, None, refusal)
         if result.state.is_settled:

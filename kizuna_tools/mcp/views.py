@@ -32,6 +32,7 @@ class MCPView(BaseAPIView):
     """Whether to list three tools that search, describe and call the others, in place of them all."""
 
     door = EntryPoint.MCP
+    needs_write_scope = False
     http_method_names = ["post"]
     parser_classes = [transport.Unparsed]
     schema = None

@@ -147,6 +147,8 @@ urlpatterns = [
     path("", include("kizuna_tools.mcp.oauth.urls")),
     path("mcp/notes", MCPView.as_view(toolset=Toolset("notes", instructions="Notes are private."))),
     path("mcp/paged", MCPView.as_view(page_size=7)),
+    path("mcp/search", MCPView.as_view(toolset=Toolset("*", hide_forbidden=True), search=True)),
+    path("mcp/search/notes", MCPView.as_view(toolset=Toolset("notes"), search=True)),
     path("mcp/mine", MCPView.as_view(toolset=Toolset("*", hide_forbidden=True))),
     path("login/", LoginView.as_view(template_name="admin/login.html")),
 ]

@@ -148,7 +148,7 @@ class TestInTheClient:
 
 
 class TestOnThePage:
-    @pytest.mark.parametrize("kind", [{}, {"version": LEGACY}, {"asks": {"elicitation": {"url": {}}}}])
+    @pytest.mark.parametrize("kind", [{}, {"version": LEGACY}])
     def test_a_client_that_cannot_ask_gets_the_page_s_address(self, alice, kind):
         result = Wire(alice, **kind).call(*JOB)
         address = f"http://testserver/tools/approvals/{ToolCall.objects.get().pk}/"
@@ -244,3 +244,51 @@ class TestOnThePage:
 def test_a_repeat_that_writes_a_whole_number_another_way_is_the_same_call(alice):
     first, again = (Wire(alice).call("jobs_gated", {"body": {"seconds": number}}) for number in (5, 5.0))
     assert body(first)["recordId"] == body(again)["recordId"]
+
+
+class TestWhenTheObjectChanges:
+    def test_a_yes_to_a_stale_question_asks_again_with_what_is_true_now(self, alice):
+        note = Note.objects.create(owner=alice, text="Tea")
+        client, call = Wire(alice, asks=True), ("notes_destroy", {"params": {"id": note.pk}})
+        first = client.call(*call)
+        assert "“Tea”?\n\nIt now holds:\nPinned: No" in message(first)
+        Note.objects.update(pinned=True)
+
+        second = client.call(*call, **saying("accept", first))
+        assert message(second).startswith("This call has changed since it was shown")
+        assert "Pinned: Yes" in message(second)
+        assert "requestState" in client.call(*call, **saying("accept", first))
+        assert Note.objects.exists()
+        assert status(client.call(*call, **saying("accept", second))) == 204
+
+
+class TestWhereTheClientOpensPages:
+    OPENS = {"elicitation": {"url": {}}}
+
+    @pytest.mark.parametrize("action", ["accept", "decline", "cancel"])
+    def test_no_answer_to_the_offer_is_an_answer_to_the_call(self, alice, action):
+        client = Wire(alice, asks=self.OPENS)
+        offer = client.call(*JOB)
+        (request,) = offer["inputRequests"].values()
+        waiting = body(client.call(*JOB, **saying(action, offer)))
+        assert (request["params"]["mode"], request["params"]["url"]) == ("url", waiting["approvalUrl"])
+        assert (waiting["state"], effects()) == ("needs-approval", [])
+
+    def test_the_retry_gets_the_outcome_of_a_yes_on_the_page(self, alice):
+        client = Wire(alice, asks=self.OPENS)
+        offer = client.call(*JOB)
+        answer(alice, ToolCall.objects.get().pk)
+        assert body(client.call(*JOB, **saying("accept", offer)))["ran"] == "job"
+        assert effects() == ["job"]
+
+    def test_the_form_comes_first_unless_the_page_is_forced(self, alice, settings):
+        def mode():
+            question = Wire(alice, asks={"elicitation": {"form": {}, "url": {}}}).call(*JOB)
+            return question["inputRequests"]["approval"]["params"].get("mode", "form")
+
+        assert mode() == "form"
+        settings.KIZUNA_TOOLS = {"MCP_FORCE_APPROVAL_PAGE": True}
+        assert mode() == "url"
+
+    def test_a_page_that_only_an_approver_can_answer_is_not_offered(self, alice):
+        assert "approvalUrl" in body(Wire(alice, asks=self.OPENS).call(*REFUND))

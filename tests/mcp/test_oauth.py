@@ -11,6 +11,8 @@ from django.utils import timezone
 from oauth2_provider.cimd import SafeMetadataFetcher
 from oauth2_provider.models import AccessToken, Application
 
+from kizuna_tools.models import ToolCall
+from kizuna_tools.values.history import Reason
 from tests.mcp.wire import Wire, body, saying, status
 from tests.support.calls import answer, effects
 from tests.support.examples import example, execute
@@ -176,8 +178,8 @@ def test_a_call_is_approved_in_the_client_or_elsewhere(alice):
         "as": "alice"
     }
     client.capabilities = {}
-    # Her API token replaces the OAuth token, and this view takes no other. So the call waits for the client.
-    assert answer(alice, body(client.call("scoped_gated"))["recordId"]).json()["state"] == "approved"
+    # This view does not take her API token, so the call runs with the token that it was asked with.
+    assert answer(alice, body(client.call("scoped_gated"))["recordId"]).json()["state"] == "done"
     assert body(client.call("scoped_gated")) == {"as": "alice"}
     assert effects() == ["approved", "approved"]
 
@@ -350,3 +352,32 @@ def test_the_toolkit_s_route_for_one_token_ends_its_application_s_others_too(ali
     address = f"{CONNECTIONS}{AccessToken.objects.filter(user=alice).first().pk}/delete/"
     assert [browser.post(address).status_code for _ in range(2)] == [302, 302]
     assert not any(map(works, tokens))
+
+
+@pytest.mark.parametrize("way", ["page", "client", "admin"])
+def test_the_waiting_calls_of_a_client_end_with_its_access(alice, way):
+    app, browser = App(), browser_of(alice)
+    tokens = app.tokens(alice)
+    ended = body(Wire(headers=bearer(tokens["access_token"])).call("scoped_gated"))["recordId"]
+    tokens = app.grant(grant_type="refresh_token", refresh_token=tokens["refresh_token"])
+    (button,) = revoke_buttons(browser)
+    kept = body(Wire(headers=signed_in(alice)).call("notes_create", {"body": {"text": "Tea"}}))["recordId"]
+    if way == "page":
+        browser.post(CONNECTIONS, {"application": button})
+    elif way == "client":
+        Client().post("/oauth/revoke_token/", {"client_id": app.id, "token": tokens["refresh_token"]})
+    else:
+        Application.objects.filter(client_id=app.id).delete()
+    assert answer(alice, ended).status_code == 409
+    assert ToolCall.objects.get(pk=ended).reason_text == Reason.CLIENT_REVOKED.label
+    assert ToolCall.objects.get(pk=kept).state == "needs-approval"
+
+
+def test_a_token_that_may_only_read_cannot_say_yes_in_the_client(alice):
+    call = "notes_create", {"body": {"text": "Tea"}}
+    reader, writer = (
+        Wire(headers=signed_in(alice, scope=each), asks=True) for each in ("read", "read write")
+    )
+    assert "approvalUrl" in body(reader.call(*call))
+    yes = saying("accept", writer.call(*call))
+    assert [status(client.call(*call, **yes)) for client in (reader, writer)] == [403, 201]

@@ -89,9 +89,15 @@ def file_in(result: Result) -> File | None:
             return None
     except (ValueError, KeyError, TypeError):
         return None  # `present=` has written something else for the model
-    picture = _picture_type(result.body)
-    media_type = picture or str(described.get("contentType") or "application/octet-stream")
+    picture = picture_type(b64decode(result.body["base64"][:16]))
+    said = str(described.get("contentType") or "")
+    media_type = picture or (said if said and said not in _PICTURES else "application/octet-stream")
     return File(media_type, described.get("filename"), result.body["base64"], bool(picture))
+
+
+def picture_type(data: bytes) -> str | None:
+    """By its first bytes, since a provider refuses a picture that is not what it is said to be."""
+    return next((name for name, signature in _PICTURES.items() if signature.match(data)), None)
 
 
 def _written(message: dict[str, Any], key: str, tool: Tool | None, fields: Sequence[str]) -> str:
@@ -182,15 +188,9 @@ def _described(file: Mapping[str, Any], tool: Tool | None) -> dict[str, Any]:
     )
     if offered and tool and tool.options.hide:
         # A spreadsheet or a PDF may hold the hidden fields.
-        offered = _picture_type(file) and not _hidden(tool).covers(("base64",))
+        offered = picture_type(b64decode(data[:16])) and not _hidden(tool).covers(("base64",))
     described = {name: value for name, value in file.items() if name != "base64"}
     return {**described, "note": _FILE_OFFERED if offered else _FILE_WITHHELD}
-
-
-def _picture_type(file: Mapping[str, Any]) -> str | None:
-    """By its first bytes, since a provider refuses a picture that is not what it is said to be."""
-    start = b64decode(file["base64"][:16])
-    return next((name for name, signature in _PICTURES.items() if signature.match(start)), None)
 
 
 def _encodable(text: str) -> str:

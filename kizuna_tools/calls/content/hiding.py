@@ -19,8 +19,8 @@ Path = tuple[str, ...]
 
 @lru_cache(maxsize=4096)
 def _plain(name: str) -> str:
-    """A renderer may spell `api_key` as `apiKey` or `api-key`."""
-    return name.replace("_", "").replace("-", "").casefold()
+    """A renderer may spell `api_key` as `apiKey` or `api-key`, and a card as `API key`."""
+    return name.replace("_", "").replace("-", "").replace(" ", "").casefold()
 
 
 class HiddenFields:

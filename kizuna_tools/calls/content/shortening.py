@@ -61,8 +61,10 @@ def _fit(value: Any, budget: int, path: Path, cuts: list[Cut]) -> Any:
     if within(value, max(budget, _SMALL)):
         return value
     if isinstance(value, str):
-        start = value[: max(budget, 1)]
-        kept = max(len(start) * budget // len(_dump(start)) - 3, 0)
+        kept = max(budget - 3, 0)
+        # An escaped character takes more room than one.
+        while kept and (size := len(_dump(value[:kept])) + 1) > budget:
+            kept = kept * budget // size
         cuts.append(Cut(path, kept, len(value), "characters"))
         return value[:kept] + "…"
     if len(path) > MAX_DEPTH or not isinstance(value, list | dict):

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from hashlib import sha256
 from typing import Any
 
 from django.contrib.auth.mixins import LoginRequiredMixin
 from django.db import router, transaction
+from django.db.models import Q
+from django.db.models.signals import post_delete
+from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
@@ -16,7 +20,9 @@ from django.views.generic import TemplateView
 from oauth2_provider import models, views
 from oauth2_provider.settings import oauth2_settings as toolkit
 
+from kizuna_tools.calls.withdrawals import withdraw_all
 from kizuna_tools.mcp.oauth.views import publisher_of
+from kizuna_tools.values.history import Reason
 
 _PAGE = "oauth2_provider:authorized-token-list"
 
@@ -56,6 +62,13 @@ def disconnect(user: Any, application: Any) -> None:
         ):
             model.objects.filter(user=user, application=application).delete()
         _access_tokens(user).filter(application=application).delete()
+    if application:
+        withdraw_all(Q(user=user.pk, client_id=str(application.pk)), Reason.CLIENT_REVOKED)
+
+
+@receiver(post_delete, sender=toolkit.APPLICATION_MODEL)
+def _on_application_deleted(instance: Any, **kwargs: Any) -> None:
+    withdraw_all(Q(client_id=str(instance.pk)), Reason.CLIENT_REVOKED)
 
 
 def _access_tokens(user: Any) -> Any:
@@ -77,6 +90,22 @@ class ConnectionsView(LoginRequiredMixin, TemplateView):
             if str(getattr(connection.application, "pk", "")) == request.POST.get("application"):
                 disconnect(request.user, connection.application)
         return redirect(_PAGE)
+
+
+class RevokeTokenView(views.RevokeTokenView):  # type: ignore[misc]
+    """A client that gives up its last token has disconnected itself."""
+
+    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        checksum = sha256(request.POST.get("token", "").encode(errors="replace")).hexdigest()
+        kinds = (models.get_access_token_model(), models.get_refresh_token_model())
+        found = (kind.objects.filter(token_checksum=checksum).first() for kind in kinds)
+        token = next(filter(None, found), None)
+        user, application = (token.user, token.application) if token else (None, None)
+        response: HttpResponse = super().post(request, *args, **kwargs)
+        is_revoked = response.status_code == 200 and user and application
+        if is_revoked and all(each.application != application for each in connections_of(user)):
+            disconnect(user, application)
+        return response
 
 
 class TokenDeleteView(views.AuthorizedTokenDeleteView):  # type: ignore[misc]

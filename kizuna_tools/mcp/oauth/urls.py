@@ -4,7 +4,7 @@ from django.urls import include, path
 from oauth2_provider import urls as toolkit
 from oauth2_provider import views
 
-from kizuna_tools.mcp.oauth.connections import ConnectionsView, TokenDeleteView
+from kizuna_tools.mcp.oauth.connections import ConnectionsView, RevokeTokenView, TokenDeleteView
 from kizuna_tools.mcp.oauth.views import ConsentView, RegistrationView, ResourceMetadataView
 
 # The toolkit reverses its routes in this namespace.
@@ -13,7 +13,7 @@ app_name = "oauth2_provider"
 _flow = [
     path("authorize/", ConsentView.as_view(), name="authorize"),
     path("token/", views.TokenView.as_view(), name="token"),
-    path("revoke_token/", views.RevokeTokenView.as_view(), name="revoke-token"),
+    path("revoke_token/", RevokeTokenView.as_view(), name="revoke-token"),
     path("register/", RegistrationView.as_view(), name="dcr-register"),
     *(route for route in toolkit.dcr_urlpatterns if route.name != "dcr-register"),
     path("authorized_tokens/", ConnectionsView.as_view(), name="authorized-token-list"),
