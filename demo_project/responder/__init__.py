@@ -16,8 +16,8 @@ NAME = "rules-not-a-model"
 SECONDS_A_WORD = 0.025
 
 
-def client() -> anthropic.Anthropic:
-    return ScriptedModel(responder=respond).client()
+def client() -> anthropic.AsyncAnthropic:
+    return ScriptedModel(responder=respond).async_client()
 
 
 def respond(request: dict[str, Any]) -> Reply:

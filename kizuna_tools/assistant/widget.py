@@ -11,6 +11,7 @@ from django.utils import translation
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from kizuna_tools.assistant.attachments import MAX_PER_PROMPT
 from kizuna_tools.assistant.views import AssistantView
 from kizuna_tools.conf import conf
 
@@ -52,6 +53,7 @@ class SessionView(AssistantView):
                 "person": str(request.user.pk),
                 "csrf": {csrf_header(): get_token(request._request)} if has_cookies else {},
                 "socketHeaders": list(conf.CREDENTIAL_HEADERS),
+                "attachments": {"bytes": self.assistant.max_attachment_bytes, "count": MAX_PER_PROMPT},
             }
         )
 

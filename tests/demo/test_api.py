@@ -51,6 +51,23 @@ def test_the_workspaces_manager_is_mailed_the_address_of_the_approval(demo):
     assert "Refund 250 on order <A&B>?" in mail
 
 
+def test_the_asker_is_mailed_when_an_approved_refund_waits_for_them(demo):
+    call = run(demo.api("member"), "refunds_create", body={"order": "7", "amount": 250})
+    demo.sql("UPDATE authtoken_token SET key = 'renewed' WHERE key = ?", demo.token("member"))
+
+    demo.api("manager").post(f"/tools/calls/{call['recordId']}/answer/", json={"approved": True})
+
+    eventually(lambda: demo.server.output().count(f"/tools/approvals/{call['recordId']}/") == 2)
+    mail = demo.server.output().rpartition("Subject:")[2]
+    assert "To: member@example.com\n" in mail
+    assert "manager has approved: Refund 250 on order 7?" in mail
+
+
+def test_each_tool_has_a_description_of_its_own(demo):
+    descriptions = [tool["description"] for tool in demo.api("member").get("/tools/").json()["tools"]]
+    assert len(set(descriptions)) == len(descriptions)
+
+
 def test_notes_are_private_to_their_author(demo):
     note = demo.api("member").post("/api/notes/", json={"text": "mine"}).json()
     assert run(demo.api("owner"), "notes_list")["body"] == []

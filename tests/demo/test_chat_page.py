@@ -8,7 +8,7 @@ import pytest
 
 from tests.demo.server import PASSWORD
 from tests.demo.tab import expect
-from tests.support.browser import serious_findings
+from tests.support.browser import give_files, serious_findings
 
 pytestmark = pytest.mark.slow
 
@@ -95,6 +95,8 @@ def test_the_dashboard_sizes_its_own_card(visit):
     frame.content_frame.get_by_text("Sign-ups by month").press("Enter")
     expect(frame.content_frame.get_by_role("table")).to_be_visible()
     assert fitted_height() > closed
+    expect(frame.content_frame.get_by_text("Sign-ups in 12 months")).to_be_visible()
+    expect(frame.content_frame.get_by_role("row")).to_have_count(12)
 
 
 def test_mail_is_connected_from_a_card_once(visit):
@@ -123,6 +125,42 @@ def test_an_export_shows_progress_and_then_its_link(visit):
     tab.hears("The export is ready")
     address = tab.log.get_by_role("link", name="Download the export").get_attribute("href")
     assert len(tab.page.request.get(address).json()["sign_ups"]) == 12
+
+    stranger = visit(path=address)
+    expect(stranger.page).to_have_url(re.compile("/accounts/login/"))
+    with stranger.page.expect_download():
+        stranger.page.get_by_role("button", name=re.compile("^member ")).click()
+
+
+def test_a_dropped_receipt_reaches_its_file_field_byte_for_byte_after_a_yes(demo, visit):
+    tab, receipt = visit("member"), b"%PDF-1.4\r\n" + bytes(range(256)) * 8
+    expect(tab.page.get_by_text("How can I help?")).to_be_visible()
+    give_files(tab.box, "drop", {"Café.pdf": ("application/pdf", receipt)})
+    expect(tab.page.locator(".file")).to_be_visible()
+    tab.say("File this receipt for lunch")
+    expect(tab.card).to_contain_text("Café.pdf")
+    assert demo.api("member").get("/api/receipts/").json() == []
+
+    tab.button("Yes").click()
+
+    tab.hears("Filed Café.pdf")
+    expect(tab.page.locator("#receipts li")).to_contain_text(["lunch"])
+    [filed] = demo.api("member").get("/api/receipts/").json()
+    assert demo.api("member").get(filed["url"]).content == receipt
+    assert demo.api("owner").get(filed["url"]).status_code == 404
+
+
+def test_the_count_follows_a_deleted_chat_and_an_offered_prompt_warns_first(visit):
+    tab = visit("member")
+    tab.say("remember milk")
+    expect(tab.page.locator("#waiting")).to_have_text("1")
+    tab.page.get_by_role("complementary").get_by_role("button", name="Show the dashboard").click()
+    expect(tab.button("Send anyway")).to_be_visible()
+
+    for name in ("Conversations", "Delete “remember milk”", "Delete"):
+        tab.button(name).click()
+
+    expect(tab.page.locator("#waiting")).to_have_text("")
 
 
 def test_the_owner_deletes_the_workspace_after_a_yes_and_restores_it(demo, visit):

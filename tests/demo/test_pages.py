@@ -60,6 +60,27 @@ def test_the_connect_pages_examples_work_as_shown(demo, visit):
     expect(page.locator("#notes li")).to_have_text(["Sent from a terminal"])
 
 
+def test_the_token_on_the_connect_page_can_be_revoked(demo, visit):
+    old, page = demo.api("member"), visit("member", "/connect/").page
+
+    page.get_by_role("button", name="Revoke this token").click()
+
+    expect(page.get_by_text("Your old token is revoked.")).to_be_visible()
+    expect(page.locator("#curl")).to_contain_text(demo.token("member"))
+    assert [api.get("/api/notes/").status_code for api in (old, demo.api("member"))] == [401, 200]
+
+
+def test_the_static_page_makes_a_gated_call(demo, visit):
+    tab = visit("member")
+    tab.page.goto("/static/demo/static-page.html")
+
+    tab.button("Remember the demo is on Friday").click()
+    tab.button("Yes").click()
+
+    tab.hears("Saved")
+    assert len(demo.api("member").get("/api/notes/").json()) == 1
+
+
 def test_the_api_docs_need_no_other_host(demo, visit):
     page, requests = visit().page, []
     page.on("request", lambda request: requests.append(request.url))

@@ -31,6 +31,7 @@ def kizuna_chat_block(context: template.Context, content: str, /, name: str, **o
     _check(options)
     prompts: Iterable[str] | None = options.get("prompts")
     request = getattr(context, "request", None)
+    match = getattr(request, "resolver_match", None)
     values = {
         "options": {option: options.get(option) or "" for option in (*TEXT_OPTIONS, *CHOICES)},
         "prompts": [prompts] if prompts and isinstance(prompts, str) else prompts,
@@ -41,7 +42,7 @@ def kizuna_chat_block(context: template.Context, content: str, /, name: str, **o
             if options.get(option)
         },
         "slots": mark_safe(content),
-        "url": base_url(name),
+        "url": base_url(name, match.kwargs if match else {}),
         "person": getattr(getattr(request, "user", None), "pk", None),
         "csrf_header": csrf_header(),
         "csrf_token": get_token(request) if request else context.get("csrf_token", ""),

@@ -22,7 +22,11 @@ class Scripts:
 
     def __init__(self):
         self.replies = []
-        self.model = ScriptedModel(responder=lambda request: self.replies.pop(0))
+        self.model = ScriptedModel(responder=self._respond)
+
+    def _respond(self, request):
+        reply = self.replies.pop(0)
+        return reply(request) if callable(reply) else reply
 
     def add(self, *replies):
         self.replies.extend(replies)

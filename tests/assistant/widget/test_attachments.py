@@ -62,7 +62,7 @@ def test_files_are_picked_pasted_and_removed_and_one_past_a_limit_is_refused(cha
 
     chat.hears("Read.")
     expect(chat.log.locator(".file bdi")).to_have_text(["kept", "pasted"])
-    assert re.findall(r"\w+ words", str(model.last_prompt())) == ["Kept words", "Pasted words"]
+    assert re.findall(r"[A-Z]\w+ words", str(model.last_prompt())) == ["Kept words", "Pasted words"]
 
     pick(chat, **{f"file{number}": b"x" for number in range(11)})
     expect(chat.alert).to_have_text("“file10” was left out. A message may have up to 10 files.")

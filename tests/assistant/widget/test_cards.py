@@ -45,7 +45,19 @@ def test_cancel_ends_the_turn(chat, model):
     chat.press("Cancel")
 
     expect(chat.page.get_by_text("Stopped.")).to_be_visible()
+    expect(chat.button("Retry")).to_be_hidden()
     assert len(model.model.requests) == 1
+
+
+def test_a_background_call_can_be_cancelled(chat, model):
+    model.add(tool_use("export_slowly"), "As you wish.")
+    chat.say("export")
+    expect(chat.calls).to_contain_text(["Packing everything"])
+
+    chat.press("Cancel")
+
+    expect(chat.calls.locator(".state")).to_have_text("Cancelled")
+    expect(chat.button("Cancel")).to_be_hidden()
 
 
 def test_a_handler_runs_once_in_the_tab_that_asked_and_not_on_replay(chat, second_tab, model):

@@ -63,9 +63,10 @@ def test_json_arguments_stay_data(render, option):
     assert json.loads(unescape(written)) == {"a": '"><b>&', "on": "2026-05-01"}
 
 
-@pytest.mark.parametrize(("asked", "given"), [("de-AT", "de"), ("JA", "ja"), ("", "en-us"), ('"><', "en-us")])
-def test_anybody_gets_the_markup_in_their_pages_language(client, asked, given):
-    response = client.get("/help/widget/", {"lang": asked})
+@pytest.mark.parametrize(("asked", "given"), [("de-AT", "de"), ("JA", "ja"), ("", "fr"), ('"><', "fr")])
+def test_anybody_gets_the_markup_in_their_pages_language_else_their_own(client, asked, given):
+    with translation.override("fr"):
+        response = client.get("/help/widget/", {"lang": asked}, headers={"Accept-Language": "fr"})
 
     with translation.override(given):
         assert f">{translation.gettext('Yes')}</button>" in response.text

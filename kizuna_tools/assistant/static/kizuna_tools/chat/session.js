@@ -72,7 +72,7 @@ export class Session {
     if (session) {
       this.#http.csrf = session.csrf;
       this.socketHeaders = session.socketHeaders;
-      this.limits = session.attachments ?? this.limits;
+      this.limits = session.attachments;
     }
     const person = session?.person ?? null;
     // Other tabs hear of a change to this value.
