@@ -13,9 +13,10 @@ from benchmarks.rig import Site, medians, ratio, sender
 from tests.support import services
 from tests.support.programs import free_port
 
-CHATS, DELTAS, GAP = 200, 150, 0.2
+CHATS, DELTAS, GAP = 200, 100, 0.2
 # Seconds over which the chats begin. It is no multiple of `GAP`, so their deltas do not come in step.
-RAMP = 15.03
+RAMP = 10.03
+ROUNDS = 3
 IDLE = 2000
 POOL = {"pool": {"min_size": 20}}
 
@@ -28,9 +29,9 @@ def measure():
         Site(postgres, ANTHROPIC_BASE_URL=f"http://127.0.0.1:{port}") as site,
     ):
         site.start("benchmarks.model", port, port=port)
-        for part in (side_by_side, long_conversation, idle, deltas):
+        for part in (side_by_side, long_conversation, idle, streaming, deltas):
             # Without a pool, every connection that is open is one that something holds.
-            server = site.daphne(DATABASE_OPTIONS={} if part is idle else POOL)
+            server = site.daphne(DATABASE_OPTIONS={} if part in (idle, streaming) else POOL)
             yield from part(Chats(site, server))
             server.kill()
 
@@ -41,6 +42,11 @@ class Chats:
 
     def stats(self):
         return json.loads(sender(self.server, "/stats/", {}, expect="kB")())
+
+    def connections(self):
+        return self.site.sql("SELECT count(*) - 1 FROM pg_stat_activity WHERE datname = current_database()")[
+            0
+        ][0]
 
     def new(self):
         create = sender(
@@ -116,8 +122,7 @@ def idle(chats):
             samples = []
             for _ in range(21):
                 await asyncio.sleep(0.5)
-                query = "SELECT count(*) - 1 FROM pg_stat_activity WHERE datname = current_database()"
-                samples.append((chats.site.sql(query)[0][0], chats.stats()))
+                samples.append((chats.connections(), chats.stats()))
             return before, samples
 
     before, samples = asyncio.run(hold())
@@ -132,6 +137,30 @@ def idle(chats):
     yield (
         "Their database connections; threads, and with one socket",
         f"{connections}; {threads}, {before['threads']}",
+    )
+
+
+def streaming(chats):
+    async def hold(count):
+        """The median threads and connections while this many chats stream."""
+        async with AsyncExitStack() as stack:
+            for path in [chats.new() for _ in range(count)]:
+                socket = await stack.enter_async_context(chats.socket())
+                await socket.send(
+                    json.dumps({"stream": 1, "path": f"{path}messages/", "body": {"prompt": "30 1"}})
+                )
+            await asyncio.sleep(4)
+            samples = []
+            for _ in range(11):
+                await asyncio.sleep(0.3)
+                samples.append((chats.stats()["threads"], chats.connections()))
+            assert chats.site.sql("SELECT count(lease) FROM kizuna_assistant_conversation")[0][0] >= count
+            return [median(side) for side in zip(*samples, strict=True)]
+
+    few, many = asyncio.run(hold(20)), asyncio.run(hold(CHATS))
+    yield (
+        "Threads and connections while 20 chats stream; while 200 more do",
+        f"{few[0]}, {few[1]}; {many[0]}, {many[1]}",
     )
 
 
@@ -157,7 +186,7 @@ def deltas(chats):
         writes = sum(start < moment < end for moment in chats.stats()["writes"])
         return quantiles(delays, n=20)[-1], len(delays), writes
 
-    rounds = [[asyncio.run(all_at_once(path)) for path in ("/relay/", "/")] for _ in range(3)]
-    relay, ours = (sorted(side)[1] for side in zip(*rounds, strict=True))
+    rounds = [[asyncio.run(all_at_once(path)) for path in ("/relay/", "/")] for _ in range(ROUNDS)]
+    relay, ours = (sorted(side)[ROUNDS // 2] for side in zip(*rounds, strict=True))
     yield ratio("A delta's delay at p95, 200 chats ÷ a bare Channels relay", ours[0], relay[0])
     yield "Write statements meanwhile", f"{ours[2]} for {ours[1]:,} deltas"

@@ -31,8 +31,8 @@ _HOW_TO_PASS = "To give it to a tool, pass exactly that reference as the value o
 
 def check(files: Sequence[UploadedFile], conversation: Conversation, max_bytes: int) -> None:
     for file in files:
-        if (file.size or 0) > max_bytes:
-            sizes = {"name": file.name, "size": filesizeformat(file.size), "limit": filesizeformat(max_bytes)}
+        if (size := file.size or 0) > max_bytes:
+            sizes = {"name": file.name, "size": filesizeformat(size), "limit": filesizeformat(max_bytes)}
             raise Refusal(413, _("“%(name)s” is %(size)s, and the limit is %(limit)s.") % sizes)
     if files and conversation.attachments.count() + len(files) > MAX_PER_CONVERSATION:
         detail = _("A conversation holds up to %(limit)d files. Start a new one.")
@@ -46,7 +46,7 @@ def store(file: UploadedFile, conversation: Conversation) -> Attachment:
     else:
         content_type = given[0].lower()
     attachment: Attachment = conversation.attachments.create(
-        file=file, name=name, content_type=content_type, size=file.size
+        file=file, name=name, content_type=content_type, size=file.size or 0
     )
     return attachment
 

@@ -86,7 +86,7 @@ class ToolCalls:
 
     async def finish(self) -> None:
         """Wait for the calls in hand, and meanwhile show what happens to the others."""
-        while self._slots and await threads.off_loop(self._catch_up, quick=True):
+        while bool(self._slots) and await threads.off_loop(self._catch_up, quick=True):
             await self._lease.changed.await_notification(_POLL_SECONDS)
 
     def answer(self, record_id: str, give: Callable[[Emit], Result]) -> Future[Result] | None:

@@ -1,18 +1,20 @@
 import unicodedata
+from collections.abc import Iterator
+from typing import Any
 
 from django.db import migrations
 
 BATCH = 500
 
 
-def in_batches(rows):
+def in_batches(rows: Any) -> Iterator[list[Any]]:
     batch = list(rows.order_by("pk")[:BATCH])
     while batch:
         yield batch
         batch = list(rows.filter(pk__gt=batch[-1].pk).order_by("pk")[:BATCH])
 
 
-def fill(apps, schema_editor):
+def fill(apps: Any, schema_editor: Any) -> None:
     conversations, messages, tool_lists = (
         apps.get_model("kizuna_assistant", name).objects.using(schema_editor.connection.alias)
         for name in ("Conversation", "Message", "ToolList")
