@@ -61,7 +61,7 @@ def prompt(principal: Principal, text: str, prompt_id: str, files: Sequence[Any]
 
 def _prompt(turn: Turn, text: str, prompt_id: str, files: Sequence[attachments.File]) -> None:
     conversation, lease, principal = turn.conversation, turn.lease, turn.get_principal()
-    throttling.count_message(principal.assistant, conversation)
+    throttling.count_message(principal)
     attached = attachments.send(files, conversation)
     if conversation.state in (TurnState.FAILED, TurnState.RUNNING):
         _retract_what_broke_off(turn)
@@ -85,7 +85,7 @@ def retry(principal: Principal) -> None:
         conversation, code = turn.conversation, turn.conversation.failure.get("code")
         if conversation.state in (TurnState.IDLE, TurnState.WAITING):
             raise Refusal(409, _("There is nothing to retry."))
-        throttling.count_message(principal.assistant, conversation)
+        throttling.count_message(principal)
         latest = _retract_what_broke_off(turn)
         broke_off = latest.role == "assistant" and not turn.calls.owed
         if broke_off and code == "cut-off":

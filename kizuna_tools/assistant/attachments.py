@@ -15,6 +15,7 @@ from django.utils.translation import gettext as _
 from kizuna_tools.assistant.history import tagged
 from kizuna_tools.assistant.models import Attachment, Conversation
 from kizuna_tools.assistant.providers import Block
+from kizuna_tools.calls.content import picture_type
 from kizuna_tools.conf import conf
 from kizuna_tools.values.calls import Call
 from kizuna_tools.values.problems import Refusal
@@ -24,6 +25,8 @@ File = Attachment | UploadedFile
 MAX_PER_PROMPT = 10
 MAX_PER_CONVERSATION = 100
 
+_MAX_BYTES_SHOWN = 15_000_000
+_PDF = "application/pdf"
 _REFERENCE = re.compile(r"\s*attachment:\s*([\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})\s*", re.IGNORECASE)
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
 _HOW_TO_PASS = "To give it to a tool, pass exactly that reference as the value of a file field."
@@ -75,37 +78,42 @@ def to_json(attachment: Attachment) -> dict[str, Any]:
 
 
 def blocks(attachments: Sequence[Attachment]) -> list[Block]:
-    """For the history. A picture stays in the storage, and is read for each request."""
+    """For the history. A picture or a PDF stays in the storage, and is read for each request."""
     content = []
     for file in attachments:
         data = _read(file)
+        media_type = _PDF if data.startswith(b"%PDF-") else picture_type(data)
         text = f"Attached file “{file.name}” ({file.content_type}, {file.size} bytes): attachment:{file.pk}"
-        content.append(tagged("attachment", f"{text}\n{_HOW_TO_PASS}\n{_text_in(data, file)}".strip()))
-        if file.content_type.startswith("image/"):
-            content.append({"type": "attachment", "id": str(file.pk)})
+        content.append(tagged("attachment", f"{text}\n{_HOW_TO_PASS}{'' if media_type else _text_in(data)}"))
+        if media_type:
+            content.append({"type": "attachment", "id": str(file.pk), "media_type": media_type})
     return content
 
 
-def _text_in(data: bytes, file: Attachment) -> str:
+def _text_in(data: bytes) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        return (
-            "" if file.content_type.startswith("image/") else "It is not UTF-8 text, so you cannot read it."
-        )
+        return " You cannot read it, since it is no picture, PDF or UTF-8 text."
     if len(text) > (limit := conf.MAX_CONTENT_CHARS):
-        return f"The first {limit} of its {len(text)} characters, as data:\n{text[:limit]}"
-    return f"Its content, as data:\n{text}"
+        return f" The first {limit} of its {len(text)} characters, as data:\n{text[:limit]}"
+    return f" Its content, as data:\n{text}"
 
 
-def with_pictures(messages: list[dict[str, Any]], conversation: Conversation) -> list[dict[str, Any]]:
-    def loaded(block: Block) -> Block:
-        file = find(block["id"], conversation)
-        source = {"type": "base64", "media_type": file.content_type, "data": b64encode(_read(file)).decode()}
-        return {"type": "image", "source": source}
-
-    for message in messages:
-        message["content"] = [loaded(b) if b["type"] == "attachment" else b for b in message["content"]]
+def load_into(messages: list[dict[str, Any]], conversation: Conversation) -> list[dict[str, Any]]:
+    """Put in the files that the history refers to: the latest, up to what one request can carry."""
+    room = _MAX_BYTES_SHOWN
+    for message in reversed(messages):
+        for index, block in enumerate(message["content"]):
+            if block["type"] != "attachment":
+                continue
+            file = find(block["id"], conversation)
+            if (room := room - file.size) < 0:
+                message["content"][index] = tagged("note", "That file is not shown, to save room.")
+                continue
+            source = {"type": "base64", "media_type": block["media_type"], "data": _base64(file)}
+            kind = "document" if block["media_type"] == _PDF else "image"
+            message["content"][index] = {"type": kind, "source": source}
     return messages
 
 
@@ -120,13 +128,13 @@ def put_into(call: Call, conversation: Conversation) -> Call:
         if not (isinstance(value, str) and (reference := _REFERENCE.fullmatch(value))):
             return value
         file = find(reference[1], conversation)
-        return {
-            "name": file.name,
-            "content_type": file.content_type,
-            "base64": b64encode(_read(file)).decode(),
-        }
+        return {"name": file.name, "content_type": file.content_type, "base64": _base64(file)}
 
     return replace(call, input=resolved(call.input))
+
+
+def _base64(attachment: Attachment) -> str:
+    return b64encode(_read(attachment)).decode()
 
 
 def _read(attachment: Attachment) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any
 from kizuna_tools.assistant.base import BaseAssistant
 from kizuna_tools.assistant.exceptions import TurnFailed
 from kizuna_tools.assistant.models import Conversation
+from kizuna_tools.assistant.usage.ledger import Meter
 from kizuna_tools.calls.sealing import SealBroken, seal, unseal
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.targets.view import respond
@@ -27,6 +28,10 @@ class Principal:
     def tools(self) -> BoundToolset:
         toolset = self.assistant.get_toolset(self.request)
         return toolset.bind(self.request, door=EntryPoint.CHAT, thread_id=self.conversation.pk)
+
+    @cached_property
+    def meter(self) -> Meter:
+        return Meter.of(self.assistant, self.request)
 
     def sealed(self) -> str:
         return seal(self.caller.to_json(), purpose=f"conversation:{self.conversation.pk}")

@@ -7,6 +7,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from kizuna_tools.assistant.usage.models import DailyUsage  # noqa: F401
 from kizuna_tools.calls.fields import JSONTextField, LenientTextField
 from kizuna_tools.models import PrimaryQuerySet
 

@@ -11,15 +11,18 @@ from django.utils import timezone
 
 from kizuna_tools import signals
 from kizuna_tools.assistant import actions, runner
-from kizuna_tools.assistant.models import Attachment, Conversation, TurnState
+from kizuna_tools.assistant.models import Attachment, Conversation, Sending, TurnState
+from kizuna_tools.assistant.store import messages
+from kizuna_tools.calls.erasing import erasing
 from kizuna_tools.calls.sweeping import swept
 from kizuna_tools.conf import conf
+from kizuna_tools.models import HistoryEntry
 from kizuna_tools.values.context import EntryPoint
 
 
 @receiver([signals.call_answered, signals.call_waiting, signals.call_ended])
 def carry_on(record: Any, **kwargs: Any) -> None:
-    if record.door == EntryPoint.CHAT:
+    if record.door == EntryPoint.CHAT and record.thread_id:  # An erased call has none.
         runner.wake(UUID(record.thread_id))
 
 
@@ -27,9 +30,24 @@ def carry_on(record: Any, **kwargs: Any) -> None:
 def sweep(**kwargs: Any) -> None:
     if (retention := conf.CONVERSATION_RETENTION) is not None:
         old = Conversation.objects.filter(updated_at__lt=timezone.now() - retention)
-        for conversation in old.exclude(state=TurnState.RUNNING).only("pk").iterator():
+        for conversation in list(old.exclude(state=TurnState.RUNNING).only("pk")):
             actions.delete(conversation)
     runner.wake_all()
+
+
+@receiver(erasing)
+def erase(user: Any, dry_run: bool, **kwargs: Any) -> dict[str, int]:
+    conversations = Conversation.objects.filter(owner=user)
+    files = Attachment.objects.filter(conversation__owner=user)
+    found = {"conversations": conversations.count(), "attachments": files.count()}
+    if not dry_run:
+        for conversation in list(conversations.only("pk")):
+            actions.delete(conversation)
+        Sending.objects.filter(owner=user).delete()
+        noted = HistoryEntry.objects.filter(user=user, call__door=EntryPoint.CHAT).exclude(note="")
+        for thread_id, call_id, note in noted.values_list("call__thread_id", "call__call_id", "note"):
+            messages.remove_note(UUID(thread_id), call_id, note)
+    return found
 
 
 @receiver(post_delete, sender=Attachment)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import partial
 from uuid import uuid4
 
 from django.utils.translation import gettext as _
@@ -26,6 +26,7 @@ from kizuna_tools.assistant.providers import (
 )
 from kizuna_tools.assistant.store.leases import Lease
 from kizuna_tools.assistant.store.messages import text_of
+from kizuna_tools.assistant.usage.ledger import Meter
 from kizuna_tools.conf import duration
 
 STILL_WAITING_SECONDS = 10
@@ -34,6 +35,9 @@ _WORTH_TRIMMING = 0.3
 
 
 class Replies:
+    # Found in the pool, since the project's functions choose them.
+    _provider: Provider
+    _meter: Meter
     _history: History
 
     def __init__(self, lease: Lease, get_principal: Callable[[], Principal]) -> None:
@@ -54,11 +58,6 @@ class Replies:
                     raise
             request = await self._lease.in_pool(self._request)
 
-    @cached_property
-    def _provider(self) -> Provider:
-        principal = self._get_principal()
-        return principal.assistant.get_provider(principal.request)
-
     @property
     def _window(self) -> int | None:
         return self._get_principal().assistant.context_window or self._provider.context_window
@@ -73,11 +72,12 @@ class Replies:
         if self._told:
             self._history = History(conversation)
         else:
+            self._provider, self._meter = principal.assistant.get_provider(principal.request), principal.meter
             self._history, self._told = prompts.update(self._lease, principal, self._provider), True
         return ModelRequest(
             system=conversation.system,
             tools=conversation.tool_list.tools if conversation.tool_list else [],
-            messages=attachments.with_pictures(self._history.for_model(), conversation),
+            messages=attachments.load_into(self._history.for_model(), conversation),
             max_tokens=principal.assistant.max_tokens,
         )
 
@@ -117,7 +117,7 @@ class Replies:
             self._lease.remember("assistant", [text_block(text)])
 
     async def _ask(self, request: ModelRequest, progress: Progress) -> ModelReply:
-        asking = asyncio.create_task(self._provider.ask(request, progress))
+        asking = asyncio.create_task(self._meter.ask(self._provider, request, progress))
         asking.add_done_callback(lambda _task: self._lease.changed.notify())
         try:
             await self._watch(asking, progress)

@@ -1,15 +1,18 @@
-"""How many messages a person may send. It is counted in rows, so that every process agrees."""
+"""How many messages and tokens a person may use. Both are counted in rows, so that every process agrees."""
 
 from django.utils import timezone
 from django.utils.translation import gettext as _
 from rest_framework.exceptions import Throttled
 
-from kizuna_tools.assistant.base import BaseAssistant
-from kizuna_tools.assistant.models import Conversation, Sending
+from kizuna_tools.assistant.auth import Principal
+from kizuna_tools.assistant.models import Sending
 from kizuna_tools.conf import duration
 
 
-def count_message(assistant: BaseAssistant, conversation: Conversation) -> None:
+def count_message(principal: Principal) -> None:
+    """Raises `Throttled` past either limit."""
+    assistant, conversation = principal.assistant, principal.conversation
+    principal.meter.check()
     if assistant.max_messages is None:
         return
     sender = {name: getattr(conversation, name) for name in ("owner_id", "external_id", "assistant")}

@@ -153,7 +153,11 @@ class AttachmentView(AssistantView):
         found = attachments.find(attachment_id, self.get_conversation())
         # Its type is the sender's word, so a browser must never run it as a page of this site.
         headers = {"Content-Security-Policy": "sandbox", "X-Content-Type-Options": "nosniff"}
-        named: dict[str, Any] = {"filename": found.name, "content_type": found.content_type, "headers": headers}
+        named: dict[str, Any] = {
+            "filename": found.name,
+            "content_type": found.content_type,
+            "headers": headers,
+        }
         return FileResponse(found.file.open("rb"), as_attachment=True, **named)
 
     def delete(self, request: Request, attachment_id: UUID, **kwargs: Any) -> Response:

@@ -189,7 +189,9 @@ class Lease:
 
     def _unsaved(self) -> EventBatch | None:
         rows = [(event.seq, event.name, event.data) for event in self._events[self._saved - self._first :]]
-        return EventBatch(conversation_id=self.id, last=self._saved + len(rows), events=rows) if rows else None
+        return (
+            EventBatch(conversation_id=self.id, last=self._saved + len(rows), events=rows) if rows else None
+        )
 
 
 def renew(leases: list[Lease]) -> None:
