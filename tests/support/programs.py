@@ -72,6 +72,9 @@ class Program:
             eventually(lambda: self.process.poll() is not None or listening(self.port), timeout=90)
         assert self.process.poll() is None, self.output()
 
+    def connect(self):
+        return socket.create_connection(("127.0.0.1", self.port))
+
     def output(self):
         return self.log.read_text(errors="replace")
 

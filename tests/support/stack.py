@@ -40,9 +40,6 @@ class Stack(ExitStack):
             url = f"redis://127.0.0.1:{redis.port}/0"
             layer = {"BACKEND": "channels_redis.core.RedisChannelLayer", "CONFIG": {"hosts": [url]}}
             self.settings = {"CELERY_BROKER_URL": url, "CHANNEL_LAYERS": {"default": layer}, **settings}
-        self.migrate()
-
-    def migrate(self):
         self.manage("migrate", "--verbosity=0", "--skip-checks")
 
     def environment(self, **settings):
