@@ -12,6 +12,7 @@ from django.utils import translation
 from django.utils.functional import Promise
 from django.utils.translation import gettext as _
 
+from kizuna_tools import tracing
 from kizuna_tools.targets import local
 from kizuna_tools.targets.components import Component
 from kizuna_tools.targets.http import HttpTarget
@@ -44,7 +45,7 @@ class AppTarget(HttpTarget):
         name = self.component
         if name is not None and not (isinstance(name, str) and name and "/" not in name and "${" not in name):
             raise ValueError("An AppTarget's component is a literal name. Its address goes in `path=`.")
-        # `reverse_lazy()` cannot be read until the URLconf has loaded, so a stand-in is checked until then.
+        # `reverse_lazy()` cannot be read until the URLconf has loaded, so another path is checked until then.
         self._request_template("/" if isinstance(self.path, Promise) else self.path)
 
     def __repr__(self) -> str:
@@ -97,10 +98,14 @@ class AppTarget(HttpTarget):
         if not getattr(invocation.user, "is_authenticated", False):
             raise Refusal(403, _("Only a signed-in person can use %(name)s.") % {"name": name})
         # Most frameworks decode `%2F` before they route, so a slash in a value could reach another endpoint.
-        prepared = self.request_template.fill(invocation.input, slashes=False)
+        prepared = self.request_template.fill(invocation.input, slashes=False).with_key(
+            invocation.idempotency_key
+        )
         context = write_context(invocation.context)
         token = write_token(invocation.user, context, component=component.name, key=component.key)
         identity = {"authorization": f"Bearer {token}".encode(), CONTEXT_HEADER.lower(): context.encode()}
+        if traceparent := tracing.traceparent():
+            identity["traceparent"] = traceparent.encode()
         prepared = replace(
             prepared, headers={**prepared.headers, **identity}, secrets=(*prepared.secrets, token)
         )

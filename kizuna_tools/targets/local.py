@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from django.http.request import HttpHeaders
-from django.urls import URLResolver, get_resolver, get_script_prefix
+from django.urls import URLResolver, get_resolver, get_script_prefix, get_urlconf
 from django.utils import translation
 from django.utils.translation import gettext as _
 from rest_framework.views import APIView
@@ -26,7 +26,7 @@ _Found = tuple[Callable[..., Any], tuple[Any, ...]]
 """A view function, and the patterns that lead to it."""
 
 # Stands for a reference while the view is looked for. A literal path cannot hold it.
-_BLANK = "\0"
+_PLACEHOLDER = "\0"
 _GROUP_START = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|(\((?:\?P<\w+>|(?!\?)))")
 
 
@@ -58,7 +58,7 @@ def call(request_template: RequestTemplate, invocation: Invocation) -> Reply:
     if found is None:
         raise Refusal(404, _("Not found: no view is routed at “%(path)s”.") % {"path": request_template.path})
     callback, patterns = found
-    prepared = request_template.fill(invocation.input, slashes=False)
+    prepared = request_template.fill(invocation.input, slashes=False).with_key(invocation.idempotency_key)
     path = without_prefix(unquote(prepared.path), caller.script_name)
     # `send` compares views, and one view may have several URLs: `5.json` would choose a format.
     if _locate(path) != found:
@@ -90,7 +90,7 @@ def _masked(reply: Reply, mask: Mask) -> Reply:
             for button in card.buttons
         )
         card = replace(card, title=mask(card.title), description=mask(card.description), buttons=buttons)
-    return replace(reply, body=mask(reply.body), rich=rich, card=card)
+    return replace(reply, body=mask(reply.body), rich=rich, card=card, headers=mask(dict(reply.headers)))
 
 
 def without_prefix(path: str, script_prefix: str) -> str:
@@ -101,13 +101,13 @@ def without_prefix(path: str, script_prefix: str) -> str:
 
 def _find(template: str, script_prefix: str) -> _Found | None:
     """The first view whose URL takes a parameter wherever the template has a reference."""
-    shape = "".join(unquote(piece) if isinstance(piece, str) else _BLANK for piece in pieces(template))
+    shape = "".join(unquote(piece) if isinstance(piece, str) else _PLACEHOLDER for piece in pieces(template))
     return _locate(without_prefix(shape, script_prefix))
 
 
 def _locate(path: str) -> _Found | None:
     with translation.override(translation.get_language_from_path(path) or translation.get_language()):
-        return _search(get_resolver().url_patterns, path[1:])
+        return _search(get_resolver(get_urlconf()).url_patterns, path[1:])
 
 
 def _search(entries: Iterable[Any], rest: str) -> _Found | None:
@@ -123,7 +123,7 @@ def _search(entries: Iterable[Any], rest: str) -> _Found | None:
 
 @lru_cache(maxsize=20_000)
 def _widened(regex: str) -> re.Pattern[str]:
-    """The same pattern, whose groups also take any part of a segment that has a blank."""
+    """The same pattern, whose groups also take any part of a segment that has a placeholder."""
     return re.compile(_GROUP_START.sub(lambda m: m[0] + (r"[^/]*\x00[^/]*|" if m[1] else ""), regex))
 
 

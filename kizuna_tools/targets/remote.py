@@ -3,6 +3,7 @@
 import logging
 import ssl
 from collections.abc import Mapping
+from dataclasses import replace
 from socket import gaierror
 from typing import Any
 
@@ -13,7 +14,7 @@ from rest_framework.permissions import SAFE_METHODS
 from kizuna_tools.conf import conf
 from kizuna_tools.targets.masking import Mask
 from kizuna_tools.targets.outgoing import Exchange, TooLarge
-from kizuna_tools.targets.replies import read_body
+from kizuna_tools.targets.replies import model_headers, read_body
 from kizuna_tools.targets.request_templates import PreparedRequest
 from kizuna_tools.values.problems import Refusal, problem
 from kizuna_tools.values.targets import Reply
@@ -63,7 +64,13 @@ def fetch(base: str, prepared: PreparedRequest, name: str) -> Reply:
         "%s to %s was answered with %d.",
         *(prepared.method, name, response.status_code),
     )
-    return _reply(response.status_code, body, name, writes)
+    reply = _reply(response.status_code, body, name, writes)
+    # A redirect is not followed, so the model is not pointed at it either.
+    return (
+        reply
+        if response.is_redirect
+        else replace(reply, headers=prepared.mask(model_headers(response.headers)))
+    )
 
 
 def _request(base: str, prepared: PreparedRequest) -> httpx2.Request:

@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, unquote, urlencode
 
 from django.utils.http import parse_header_parameters
@@ -55,6 +55,12 @@ class PreparedRequest:
     @property
     def mask(self) -> Mask:
         return Mask(self.secrets)
+
+    def with_key(self, idempotency_key: str | None) -> Self:
+        """A write carries its call's key, unless the target sets one."""
+        if idempotency_key is None or self.method in SAFE_METHODS:
+            return self
+        return replace(self, headers={"idempotency-key": idempotency_key.encode(), **self.headers})
 
 
 @dataclass(frozen=True)

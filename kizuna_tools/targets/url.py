@@ -50,5 +50,7 @@ class UrlTarget(HttpTarget):
         return self.request_template.problems()
 
     def run(self, invocation: Invocation) -> Reply:
-        prepared = self.request_template.fill(invocation.input, slashes=True)
+        prepared = self.request_template.fill(invocation.input, slashes=True).with_key(
+            invocation.idempotency_key
+        )
         return fetch(self._origin, prepared, urlsplit(self._origin).netloc)

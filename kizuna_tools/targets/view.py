@@ -1,4 +1,4 @@
-"""The one way in: a real request, made in this process, through the project's middleware."""
+"""How a call reaches a view: a real request, made in this process, through the project's middleware."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -20,7 +20,7 @@ from django.http.request import HttpHeaders
 from django.urls import ResolverMatch, set_script_prefix, set_urlconf
 from django.utils import translation
 
-from kizuna_tools import threads
+from kizuna_tools import threads, tracing
 from kizuna_tools.conf import conf
 from kizuna_tools.targets.replies import read_response
 from kizuna_tools.targets.routes import Parts, Route, not_found
@@ -36,7 +36,7 @@ Prepare = Callable[[HttpRequest], None]
 
 
 @dataclass
-class _Aim:
+class _Destination:
     """The view that a request is meant for. It reaches no other."""
 
     accepts: Accepts
@@ -50,7 +50,7 @@ class _Aim:
 
 class _Handler(BaseHandler):
     def _get_response(self, request: Any) -> Any:
-        if (work := request._kizuna_aim.work) is None:
+        if (work := request._kizuna_destination.work) is None:
             return super()._get_response(request)  # type: ignore[misc]
         if hasattr(request, "urlconf"):
             set_urlconf(request.urlconf)
@@ -58,17 +58,21 @@ class _Handler(BaseHandler):
         return HttpResponse(status=204, headers={"Cache-Control": "no-store"})
 
     def resolve_request(self, request: HttpRequest) -> ResolverMatch:
-        # The aim is checked here and not beforehand, since middleware may choose the URLconf.
-        aim: _Aim = request._kizuna_aim  # type: ignore[attr-defined]
-        if aim.unrouted and aim.callback:
-            request.resolver_match = ResolverMatch(aim.callback, (), {})
+        # The destination is checked here and not beforehand, since middleware may choose the URLconf.
+        destination: _Destination = request._kizuna_destination  # type: ignore[attr-defined]
+        if destination.unrouted and destination.callback:
+            request.resolver_match = ResolverMatch(destination.callback, (), {})
             return request.resolver_match
-        aim.missed = True
+        destination.missed = True
         match = super().resolve_request(request)
-        if not aim.accepts(match.func):
+        if not destination.accepts(match.func):
             raise Http404
-        aim.missed = False
-        return match if aim.callback is None else ResolverMatch(aim.callback, match.args, match.kwargs)
+        destination.missed = False
+        return (
+            match
+            if destination.callback is None
+            else ResolverMatch(destination.callback, match.args, match.kwargs)
+        )
 
     def make_view_atomic(self, view: Any) -> Any:
         # On a 4xx, DRF marks whatever transaction is open for rollback. For a view that has opted out of
@@ -100,9 +104,9 @@ def _forget_handler(**kwargs: Any) -> None:
 
 def respond(request: HttpRequest, *, only: Accepts = lambda view: True) -> HttpResponseBase:
     """Django's response to a request. Raises `Refusal` unless it leads to a view that `only` accepts."""
-    aim = _Aim(only)
-    response = threads.isolated(partial(_respond, request, aim))
-    if aim.missed:
+    destination = _Destination(only)
+    response = _isolated(partial(_respond, request, destination))
+    if destination.missed:
         raise Refusal(404, f"Nothing of this kind is served at {request.path[:200]}")
     return response
 
@@ -121,10 +125,10 @@ def send(
     `callback` serves it in place of the route's own function. `prepare` sees it before the middleware does.
     """
     unrouted = not route.patterns
-    aim = _Aim(
+    destination = _Destination(
         lambda view: view is route.callback, callback or (route.callback if unrouted else None), unrouted
     )
-    return threads.isolated(partial(_send, route, aim, parts, caller, context, prepare))
+    return _isolated(partial(_send, route, destination, parts, caller, context, prepare))
 
 
 def _within_middleware(caller: Caller, work: Callable[[HttpRequest], T]) -> T:
@@ -144,7 +148,8 @@ def _within_middleware(caller: Caller, work: Callable[[HttpRequest], T]) -> T:
 
     # The query names the request in logs, and keeps a cached copy of the page from answering it.
     request = caller.request("GET", caller.path, "kizuna-tools=middleware")
-    response = threads.on_request_thread(partial(_respond, request, _Aim(lambda view: False, work=serve)))
+    destination = _Destination(lambda view: False, work=serve)
+    response = threads.on_request_thread(tracing.in_current_trace(partial(_respond, request, destination)))
     if not outcome.done():
         raise Refusal(403, f"The site’s middleware answered {response.status_code} for {request.path[:200]}")
     return outcome.result()
@@ -185,9 +190,14 @@ def _answer(question: Callable[[], str]) -> str | None:
         return None
 
 
+def _isolated(serve: Callable[[], T]) -> T:
+    # Middleware's variables stay behind, and the current span is in one of them.
+    return threads.isolated(tracing.in_current_trace(serve))
+
+
 def _send(
     route: Route,
-    aim: _Aim,
+    destination: _Destination,
     parts: Parts,
     caller: Caller,
     context: ToolContext | None,
@@ -195,7 +205,7 @@ def _send(
 ) -> Reply:
     if caller.language and caller.language != translation.get_language():
         translation.activate(caller.language)
-    path = caller.path if aim.unrouted else route.path(parts.params)
+    path = caller.path if destination.unrouted else route.path(parts.params)
     request: Any = caller.request(route.method, path, parts.query, parts.body, parts.content_type)
     request.META.update(HttpHeaders.to_wsgi_names(parts.headers))
     if parts.disposition:
@@ -204,9 +214,9 @@ def _send(
     current_context.set(context)
     if prepare:
         prepare(request)
-    with nullcontext() if route.is_safe or aim.callback else _queueing_for_sqlite():
-        response = _respond(request, aim)
-    if aim.missed:
+    with nullcontext() if route.is_safe or destination.callback else _queueing_for_sqlite():
+        response = _respond(request, destination)
+    if destination.missed:
         raise not_found(parts.params)
     return replace(read_response(response, request), user=_authenticated(response))
 
@@ -230,8 +240,10 @@ def _queueing_for_sqlite() -> Iterator[None]:
         connection.transaction_mode = before
 
 
-def _respond(request: Any, aim: _Aim) -> HttpResponseBase:
-    request._kizuna_aim = aim
+def _respond(request: Any, destination: _Destination) -> HttpResponseBase:
+    request._kizuna_destination = destination
+    if traceparent := tracing.traceparent():
+        request.META["HTTP_TRACEPARENT"] = traceparent
     set_script_prefix(request.META["SCRIPT_NAME"] or "/")
     return _handler().get_response(request)
 

@@ -45,6 +45,7 @@ class Invocation:
     caller: Caller
     user: Any
     context: ToolContext
+    idempotency_key: str | None = None
 
 
 class Target(ABC):

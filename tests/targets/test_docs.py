@@ -14,13 +14,13 @@ from kizuna_tools.services import component_key
 from tests.support import examples
 from tests.support.declared import declarations  # noqa: F401
 from tests.support.examples import example, execute
-from tests.targets import door_urls
+from tests.targets import entry_urls
 from tests.targets.conftest import SERVICE_KEY, run
-from tests.targets.test_doors import answer, stream
+from tests.targets.test_entry_points import answer, stream
 
 
 def route(settings, *patterns):
-    examples.route(settings, *patterns, *door_urls.urlpatterns)
+    examples.route(settings, *patterns, *entry_urls.urlpatterns)
 
 
 @pytest.mark.usefixtures("declarations")
@@ -62,9 +62,9 @@ def test_the_rich_result_and_the_card(alice, settings, monkeypatch):
         settings,
         path("signups/", execute(example("cards.md", "def signups"))["signups"]),
         path("search/", execute(example("cards.md", "def search"))["search"]),
-        path("mail/connect/", door_urls.urls.Folders.as_view({"post": "tree"})),
+        path("mail/connect/", entry_urls.urls.Folders.as_view({"post": "tree"})),
     )
-    monkeypatch.setattr(door_urls.ThreadView, "toolset", door_urls.Toolset("reports", "mail"))
+    monkeypatch.setattr(entry_urls.ThreadView, "toolset", entry_urls.Toolset("reports", "mail"))
     result = stream(alice, {"call": {"name": "reports_signups"}})["tool_result"]
     assert result["embedUrl"] == "http://testserver/charts/signups/"
     shown = stream(alice, {"call": {"name": "mail_search"}})

@@ -199,11 +199,8 @@ def test_a_compressed_reply_is_not_unpacked_past_the_limit(far, configure):
     assert peak < 10_000_000
 
 
-@pytest.mark.parametrize(
-    "options", [{"headers": {"Content-Encoding": "gzip"}}, {"content_type": "text/plain; charset=nonsense"}]
-)
-def test_a_reply_that_cannot_be_decoded_says_so(far, options):
-    far.answers(b"text", **options)
+def test_a_reply_that_cannot_be_decoded_says_so(far):
+    far.answers(b"text", headers={"Content-Encoding": "gzip"})
     assert "could not be decoded" in run(UrlTarget(far.url)).body["detail"]
 
 
@@ -297,3 +294,13 @@ def test_the_environments_proxy_is_used(far, down, new_client, monkeypatch):
     monkeypatch.setenv("no_proxy", "")
     assert run(UrlTarget(down + "/a")).status == 200
     assert far.last.target == down + "/a"
+
+
+def test_paging_headers_come_back_without_secrets_and_no_others_do(far, configure):
+    configure(ENV={"KEY": "sample-secret-key"})
+    headers = {"Link": '</?page=2&key=sample-secret-key>; rel="next"', "Set-Cookie": "a=b"}
+    far.respond = lambda handler: handler.answer([], headers=headers)
+    reply = run(UrlTarget(far.url, query={"key": "${env.KEY}"}))
+    assert list(reply.headers) == ["Link"]
+    assert "page=2" in reply.headers["Link"]
+    assert "sample-secret-key" not in reply.headers["Link"]

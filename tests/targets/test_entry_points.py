@@ -19,7 +19,7 @@ from tests.support.programs import eventually
 from tests.targets.conftest import SECRET, SERVICE_KEY
 
 pytestmark = [
-    pytest.mark.urls("tests.targets.door_urls"),
+    pytest.mark.urls("tests.targets.entry_urls"),
     pytest.mark.django_db(transaction=True),
     pytest.mark.usefixtures("declarations"),
 ]
