@@ -73,7 +73,7 @@ def test_a_session_needs_its_csrf_token_and_with_it_can_write(alice):
     assert run(browser, "jobs.plain", headers={"X-CSRFToken": "c" * 32}).json()["state"] == "done"
 
 
-def test_a_door_spends_no_default_throttle(alice, monkeypatch):
+def test_a_route_spends_no_default_throttle(alice, monkeypatch):
     spent = []
 
     class Counting(BaseThrottle):
@@ -85,7 +85,7 @@ def test_a_door_spends_no_default_throttle(alice, monkeypatch):
     assert spent == ["NoteViewSet"]
 
 
-def test_doors_can_have_their_own_authentication_classes(alice, settings):
+def test_the_routes_can_have_their_own_authentication_classes(alice, settings):
     settings.KIZUNA_TOOLS = {
         "AUTHENTICATION_CLASSES": ["rest_framework.authentication.SessionAuthentication"]
     }

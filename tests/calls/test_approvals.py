@@ -18,11 +18,6 @@ from tests.support.calls import answer, ask, effects, run
 
 
 @pytest.fixture
-def manager(person):
-    return person("manager", permissions=["project.change_effect"])
-
-
-@pytest.fixture
 def deputy(person):
     return person("deputy", permissions=["kizuna_tools.answer_toolcall"])
 

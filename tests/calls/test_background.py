@@ -1,16 +1,22 @@
 """What goes to the broker. `tests/reliability` runs the workers."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 from celery import Celery, current_app
 from django.db import transaction
+from django.utils import timezone
 from redis import Redis
 
 from kizuna_tools import tasks
+from kizuna_tools.calls import heartbeat, queues
 from kizuna_tools.models import ToolCall
 from kizuna_tools.testing import call_tool
-from tests.support.calls import ask, effects, run
+from tests.project.models import Note
+from tests.support.calls import answer, ask, detail, effects, history, run
+from tests.support.programs import eventually
 
 
 @pytest.fixture
@@ -58,3 +64,72 @@ def test_a_token_revoked_in_the_queue_holds_the_call_for_fresh_credentials(broke
     assert said.json()["state"] == "running"
     tasks.run_call(record_id)
     assert (ToolCall.objects.get().state, effects()) == ("done", ["job"])
+
+
+def test_a_queued_call_that_is_cancelled_never_runs(broker, alice):
+    queued = run(alice.api, "jobs.export").json()
+    assert queued["cancellable"]
+    assert answer(alice, queued["recordId"], None, cancel=True).json()["state"] == "declined"
+    tasks.run_call(queued["recordId"])
+    assert (history(alice, queued["recordId"])[1:], effects()) == ([("cancelled", "alice")], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "state", "last"), [("willing", "declined", "cancelled"), ("stubborn", "done", "ran")]
+)
+def test_a_running_call_stops_if_its_view_agrees(
+    broker, alice, lifecycle_site, monkeypatch, name, state, last
+):
+    monkeypatch.setattr(heartbeat, "INTERVAL", timedelta(seconds=0.02))
+    record_id = ask(alice, "chores.export", {"name": name, "seconds": 60})
+    with ThreadPoolExecutor(1) as worker:
+        ended = worker.submit(tasks.run_call, record_id)
+        eventually(effects)
+        assert answer(alice, record_id, None, cancel=True).status_code in (200, 202)
+        ended.result()
+    call = detail(alice, record_id)
+    assert (call["state"], [entry["event"] for entry in call["history"]]) == (
+        state,
+        ["asked", "cancel-requested", last],
+    )
+
+
+def test_only_the_asker_cancels_and_only_what_is_in_the_background(broker, alice, person):
+    deputy = person("deputy", permissions=["kizuna_tools.answer_toolcall"])
+    answer(deputy, record_id := ask(alice, "jobs.gated_export"))
+    assert answer(deputy, record_id, None, cancel=True).status_code == 409
+    ToolCall.objects.update(background=False)
+    assert answer(alice, record_id, None, cancel=True).status_code == 409
+
+
+def test_a_silent_view_outlives_the_lease_while_its_process_beats(broker, alice, lifecycle_site, monkeypatch):
+    monkeypatch.setattr(heartbeat, "INTERVAL", timedelta(seconds=0.02))
+    monkeypatch.setattr(heartbeat, "LEASE", timedelta(seconds=4))
+    record_id = ask(alice, "chores.export", {"name": "willing", "seconds": 60})
+    with ThreadPoolExecutor(1) as worker:
+        worker.submit(tasks.run_call, record_id)
+        eventually(effects)
+        first = ToolCall.objects.get().expires_at
+        assert first <= timezone.now() + heartbeat.LEASE
+        eventually(lambda: ToolCall.objects.get().expires_at > first)
+        answer(alice, record_id, None, cancel=True)
+
+
+def test_a_yes_does_not_cover_a_change_while_the_call_is_queued(broker, alice, manager, lifecycle_site):
+    note = Note.objects.create(owner=alice, text="Milk")
+    input = {"params": {"id": note.pk}, "body": {"text": "Tea"}}
+    shown = alice.api.post("/tools/run/board.update/", input).json()
+    assert answer(manager, shown["recordId"], version=shown["version"]).json()["state"] == "running"
+    Note.objects.update(text="The will")
+    tasks.run_call(shown["recordId"])
+    assert (detail(manager, shown["recordId"])["state"], Note.objects.get().text) == (
+        "needs-approval",
+        "The will",
+    )
+
+
+def test_the_immediate_tasks_back_end_is_no_queue(alice, settings):
+    settings.TASKS = {
+        "default": {"BACKEND": f"{queues.tasks_framework().__name__}.backends.immediate.ImmediateBackend"}
+    }
+    assert (run(alice.api, "jobs.export").json()["state"], effects()) == ("done", ["job"])

@@ -35,3 +35,15 @@ def names(events):
 
 def effects():
     return list(Effect.objects.order_by("pk").values_list("name", flat=True))
+
+
+def detail(person, record_id, **options):
+    return person.api.get(f"/tools/calls/{record_id}/", **options).json()
+
+
+def history(person, record_id):
+    return [(entry["event"], entry["by"]) for entry in detail(person, record_id)["history"]]
+
+
+def listed(person, path="/tools/calls/", **options):
+    return [row["recordId"] for row in person.api.get(path, **options).json()["results"]]
