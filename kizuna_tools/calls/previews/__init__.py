@@ -15,6 +15,7 @@ from kizuna_tools.calls.arguments import prepare
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.previews.building import Builder, plain_lines, uninspected
 from kizuna_tools.calls.previews.checking import MAX_LINES, Inspection, body_of, inspect, observe
+from kizuna_tools.calls.previews.inputs import Walker
 from kizuna_tools.calls.previews.written import written_by
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool
@@ -29,6 +30,8 @@ from kizuna_tools.values.problems import Refusal
 __all__ = ["Inspection", "build", "for_reader", "from_input", "observe"]
 
 logger = logging.getLogger("kizuna_tools")
+
+_PARTS = ("params", "query", "headers", "body")
 
 
 def build(plan: Plan, inspection: Inspection | None = None) -> Preview:
@@ -83,9 +86,9 @@ def _card(plan: Plan, caller: Caller, inspection: Inspection | None, *, is_waiti
 
 
 def _plain(tool: Tool | None, title: str, input: Any) -> Preview:
-    is_split = isinstance(input, dict) and input.keys() <= {"params", "query", "headers", "body"}
-    parts = input.values() if is_split and not (tool and tool.declared) else [input or {}]
-    lines = _bounded(line for part in parts for line in plain_lines(part))
+    is_split = isinstance(input, dict) and input.keys() <= {*_PARTS, "fields"} and not (tool and tool.declared)
+    parts = [input[part] for part in _PARTS if part in input] if is_split else [input or {}]
+    lines = _bounded(line for part in parts for line in plain_lines(part, Walker()))
     return Preview("", lines, (), _question(tool, title, input, ""), _digest(input, []))
 
 

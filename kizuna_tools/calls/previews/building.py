@@ -54,8 +54,8 @@ class Builder:
             self.covered.append(written.stored)
             yield from written.lines
             return
-        if not self._plan.tool.declared:
-            yield from plain_lines(self._plan.shown_input.get("query", {}))
+        for part in () if self._plan.tool.declared else ("query", "headers"):
+            yield from plain_lines(self._plan.shown_input.get(part, {}), Walker(self._plan, part))
         for item in self._inspection.items:
             yield from self._item_lines(item)
         if self._is_waiting:
@@ -233,9 +233,9 @@ class Builder:
             yield Change(joined(heading, f"{kind} ({count})"), listed)
 
 
-def plain_lines(value: Any) -> Iterator[Change]:
+def plain_lines(value: Any, walker: Walker) -> Iterator[Change]:
     """Input with no view to explain it."""
-    entries = (entry for entry in Walker().entries(value) if not entry.is_heading)
+    entries = (entry for entry in walker.entries(value) if not entry.is_heading)
     for entry in entries:
         currency = currency_of(str(entry.path[-1][0]), [entry.siblings]) if entry.path else ""
         yield Change(entry.label, text_of(entry.value, None, currency))
@@ -243,7 +243,7 @@ def plain_lines(value: Any) -> Iterator[Change]:
 
 def uninspected(plan: Plan) -> Inspection:
     """For a reader whose request does not reach the tool's view."""
-    return Inspection([Item(list(islice(Walker().entries(body_of(plan)), MAX_LINES + 1)))])
+    return Inspection([Item(list(islice(Walker(plan).entries(body_of(plan)), MAX_LINES + 1)))])
 
 
 def _pairs(value: Value) -> list[tuple[Model | None, Any]]:

@@ -98,7 +98,7 @@ def observe(plan: Plan, view: Any, request: Any) -> Inspection:
     instance = instance if isinstance(instance, Model) else None
     model = None if tool.declared else model_of(tool.route)
     serializer = _attempt(partial(_serializer, plan, view, instance))
-    walker = Walker(getattr(plan, "undeclared", ()), validates=tool.options.validate_first, model=model)
+    walker = Walker(plan, model=model)
     is_bulk = bool(isinstance(body, list) and body and model and lookup_of(tool.route) not in view.kwargs)
     if is_bulk:
         items = list(_bulk_items(plan, view, walker, getattr(serializer, "child", serializer)))

@@ -1,7 +1,7 @@
 """Match a call's input with the view's serializer: each value's label, and the objects that it stands for."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +13,7 @@ from rest_framework import serializers
 from rest_framework.fields import Field
 
 from kizuna_tools.calls.arguments.files import is_upload
+from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.previews.formats import joined, label_of, name_in
 from kizuna_tools.calls.previews.objects import model_field
 from kizuna_tools.calls.previews.reading import rolled_back
@@ -54,9 +55,12 @@ class Entry:
 class Walker:
     """With a serializer, use it inside the reader's request, since relations look at that."""
 
-    def __init__(self, undeclared: Any = (), *, validates: bool = False, model: Any = None) -> None:
-        """Without `validates`, no validation code of the project's own is run. `model` is the view's."""
-        self._undeclared, self._validates, self._model = undeclared, validates, model
+    def __init__(self, plan: Plan | None = None, part: str = "body", model: Any = None) -> None:
+        """`part` is the part of the plan's input to be walked, and `model` is the view's."""
+        self._model = model
+        self._validates = bool(plan and plan.tool.options.validate_first)
+        self._undeclared = _paths_in(part, plan.arguments.undeclared if plan else ())
+        self._read_only = _paths_in(part, plan.arguments.read_only if plan else ())
         self._lookups = 0
 
     def entries(
@@ -84,10 +88,11 @@ class Walker:
     def _label(self, name: str, path: Path) -> str:
         known = path[-1][1]
         label = label_of(name, known if known is not None and known.field_name else None)
-        if ".".join(str(step) for step, _known in path if not isinstance(step, int)) in self._undeclared:
+        steps = _letters("".join(step for step, _known in path if isinstance(step, str)))
+        if steps in self._undeclared:
             return _("%(label)s (undeclared)") % {"label": label}
-        if known is not None and known.read_only and name not in _KEYS:
-            return _("%(label)s (read-only)") % {"label": label}
+        if steps in self._read_only:
+            return _("%(label)s (read-only, so ignored)") % {"label": label}
         return label
 
     def _objects(self, value: Any, known: Any, path: Path) -> tuple[tuple[Model | None, ...], bool]:
@@ -178,6 +183,11 @@ def _field_named(known: Any, name: str) -> Field | None:
     if name in fields:
         return fields[name]
     return next((each for key, each in fields.items() if _letters(key) == _letters(name)), None)
+
+
+def _paths_in(part: str, paths: Iterable[str]) -> set[str]:
+    """From paths such as `body.lines[0].note`. The input of a declared tool is all body."""
+    return {_letters(re.sub(rf"^{part}\b|\[\d+\]", "", path)) for path in paths}
 
 
 def _letters(name: str) -> str:
