@@ -2,7 +2,7 @@
 
 from django.contrib import admin
 
-from kizuna_tools.admin.sections import ApprovalAdmin, ToolCallAdmin, ToolInventoryAdmin
+from kizuna_tools.admin.options import ApprovalAdmin, ToolCallAdmin, ToolInventoryAdmin
 from kizuna_tools.models import Approval, ToolCall, ToolInventory
 
 __all__ = ["ApprovalAdmin", "ToolCallAdmin", "ToolInventoryAdmin", "register"]

@@ -1,125 +1,152 @@
-"""The search box and the filters above a list of calls."""
+"""The filters beside a list of calls. None of them reads the whole table for its choices."""
 
-import operator
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator
 from datetime import date, datetime, time
-from functools import cached_property, reduce
 from typing import Any
-from uuid import UUID
 
 from django import forms
+from django.contrib.admin import SimpleListFilter
+from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.auth import get_user_model
-from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db.models import Q, QuerySet
 from django.forms.utils import from_current_timezone
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from kizuna_tools.catalog.registry import get_catalog
-from kizuna_tools.models import ENTRY_POINTS, STATES
-from kizuna_tools.pages.lists import MAX_SEARCHED, Section, Source
-from kizuna_tools.pages.rows import in_state, stored_as
-from kizuna_tools.values.calls import State
+from kizuna_tools.models import STATES, ToolCall
+from kizuna_tools.values.calls import WAITING_STATES, State
+from kizuna_tools.values.history import WITHDRAWALS
 
-ANY = ("", _("All"))
-
-# Never the outcome, which only the person who asked may learn, even a guess at a time.
-_SEARCHED = ("confirm", "title", "key", "input", "edited_input", "note", "thread_id")
+RECENT_APPROVALS = 250
+MAX_LINKS = 8
 
 
-class FilterForm(forms.Form):
-    """A filter that is not valid shows its error, and filters nothing."""
+class ShowFilter(SimpleListFilter):
+    """The queue shows what waits, until it is searched or filtered."""
 
-    q = forms.CharField(label=_("Search"), required=False, max_length=200, widget=forms.SearchInput)
+    title = _("age")
+    parameter_name = "show"
 
-    def __init__(self, data: Any) -> None:
-        super().__init__(data, label_suffix="")
+    def __init__(self, request: Any, *args: Any) -> None:
+        super().__init__(request, *args)
+        is_narrowed = any(value for name, value in request.GET.items() if name not in ("p", "o", "e", "all"))
+        self._default = "recent" if is_narrowed else "waiting"
 
-    @cached_property
-    def given(self) -> dict[str, Any]:
-        self.is_valid()
-        return {name: value for name, value in self.cleaned_data.items() if value}
+    def value(self) -> str:
+        return super().value() or self._default
+
+    def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("waiting", _("Waiting")), ("recent", _("Waiting and recent")), ("all", _("All"))]
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        _all, *choices = super().choices(changelist)
+        yield from choices
+
+    def queryset(self, request: Any, queryset: QuerySet) -> QuerySet:
+        from kizuna_tools.pages import queue
+
+        if self.value() == "all":
+            return queryset
+        return queryset.filter(
+            queue.recent(request, RECENT_APPROVALS) if self.value() == "recent" else queue.waiting()
+        )
 
 
-class DayField(forms.DateField):
+class StateFilter(SimpleListFilter):
+    """By the state that a row is shown in: an overdue call has expired, whether or not it has been swept."""
+
+    title = _("state")
+    parameter_name = "state"
+
+    def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, Any]]:
+        return [*STATES, ("withdrawn", _("Withdrawn"))]
+
+    def queryset(self, request: Any, queryset: QuerySet) -> QuerySet:
+        state, now = self.value(), timezone.now()
+        if not state:
+            return queryset
+        if state in (State.DECLINED, "withdrawn"):
+            withdrawn = Q(reason_code__in=WITHDRAWALS)
+            return queryset.filter(withdrawn if state == "withdrawn" else ~withdrawn, state=State.DECLINED)
+        if state not in set(State):
+            raise IncorrectLookupParameters(state)
+        if not State(state).is_settled:
+            return queryset.filter(state=state, expires_at__gt=now)
+        lapsing = {
+            State.UNKNOWN: Q(state=State.RUNNING, started_at__isnull=False),
+            State.EXPIRED: Q(state=State.RUNNING, started_at=None) | Q(state__in=WAITING_STATES),
+        }
+        overdue = lapsing.get(State(state), Q(pk__in=[])) & Q(expires_at__lte=now)
+        # With nothing overdue, the state's index alone gives the rows in order.
+        return queryset.filter(
+            Q(state=state) | overdue if ToolCall.objects.filter(overdue).exists() else Q(state=state)
+        )
+
+
+class InputFilter(SimpleListFilter):
+    """A filter with a box to type in, since it has too many values to list."""
+
+    template = "kizuna_tools/admin/input_filter.html"
+    parameter_name: str
+    field: forms.Field = forms.CharField(max_length=255)
+    input_type = "search"
+    column = ""
+    """Its most recent values are offered as links."""
+
+    def has_output(self) -> bool:
+        return True
+
+    def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
+        values = model_admin.get_recent(request).values_list(self.column, flat=True) if self.column else ()
+        return [
+            (value, value) for value in sorted([*dict.fromkeys(map(str, filter(None, values)))][:MAX_LINKS])
+        ]
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        self.other_parameters = [pair for pair in changelist.params.items() if pair[0] != self.parameter_name]
+        return super().choices(changelist)
+
+    def queryset(self, request: Any, queryset: QuerySet) -> QuerySet:
+        try:
+            return (
+                queryset.filter(self.condition(self.field.clean(self.value()))) if self.value() else queryset
+            )
+        except (forms.ValidationError, ValueError) as error:
+            raise IncorrectLookupParameters(error) from None
+
+    def condition(self, value: Any) -> Q:
+        return Q((self.column, value))
+
+
+class ToolFilter(InputFilter):
+    title = _("tool")
+    parameter_name = "tool"
+    column = "key"
+
+
+class AnsweredByFilter(InputFilter):
+    title = _("answered by")
+    parameter_name = "answered_by"
+    column = f"answered_by__{get_user_model().USERNAME_FIELD}"
+
+
+class SinceFilter(InputFilter):
+    title = _("asked on or after")
+    parameter_name = "since"
+    input_type = "date"
     # A day at either end of the calendar has no equal in UTC.
-    default_validators = [MinValueValidator(date(1970, 1, 2)), MaxValueValidator(date(2999, 12, 31))]
+    field = forms.DateField(
+        validators=[MinValueValidator(date(1970, 1, 2)), MaxValueValidator(date(2999, 12, 31))]
+    )
 
-    def __init__(self, label: Any) -> None:
-        super().__init__(label=label, required=False, widget=forms.DateInput({"type": "date"}))
-
-
-class CallFilters(FilterForm):
-    state = forms.ChoiceField(label=_("State"), required=False, choices=[ANY, *STATES])
-    tool = forms.CharField(label=_("Tool"), required=False, max_length=255)
-    door = forms.ChoiceField(label=_("Asked through"), required=False, choices=[ANY, *ENTRY_POINTS])
-    since = DayField(_("From"))
-    until = DayField(_("To"))
-
-    def __init__(self, data: Any, keys: Iterable[str]) -> None:
-        super().__init__(data)
-        self.fields["q"].widget.attrs["placeholder"] = _("Words, a username or an id")
-        self._reach = None if data.get("all") else MAX_SEARCHED
-        # A tool that has been removed still has its history.
-        keys = sorted({*keys, self.given.get("tool", "")} - {""})
-        self.fields["tool"].widget = forms.Select(choices=[ANY, *((key, key) for key in keys)])
-
-    def choose_from(self, records: QuerySet) -> Section:
-        """Walk the index of the filter that is likely to leave the fewest, and try the rest on its rows."""
-        records, conditions = records.filter(self._on_any_index), dict(self._conditions)
-        if name := next((name for name in ("user", "named", "tool") if name in conditions), None):
-            choices = [conditions.pop(name)]
-        elif "state" in conditions:
-            choices = [Q(state=state) for state in stored_as(State(self.given["state"]))]
-        else:
-            choices = [conditions.pop("door", Q())]
-        return [self._with(Source(records.filter(choice)), conditions.values()) for choice in choices]
-
-    def narrow(self, source: Source) -> Source:
-        source = replace(source, records=source.records.filter(self._on_any_index))
-        return self._with(source, self._conditions.values())
-
-    def _with(self, source: Source, conditions: Iterable[Q]) -> Source:
-        if not (condition := Q(*conditions)):
-            return source
-        return replace(source, condition=condition & (source.condition or Q()), reach=self._reach)
-
-    @cached_property
-    def _id(self) -> UUID | None:
-        with suppress(KeyError, ValueError):
-            return UUID(self.given["q"])
-        return None
-
-    @cached_property
-    def _on_any_index(self) -> Q:
-        found = Q(pk=self._id) if self._id else Q()
-        for name, lookup, edge in (("since", "gte", time.min), ("until", "lte", time.max)):
-            if day := self.given.get(name):
-                found &= Q((f"created_at__{lookup}", from_current_timezone(datetime.combine(day, edge))))
-        return found
-
-    @cached_property
-    def _conditions(self) -> dict[str, Q]:
-        given = self.given
-        found = _search(given["q"]) if "q" in given and not self._id else {}
-        if "tool" in given:
-            found["tool"] = Q(key=given["tool"])
-        if "state" in given:
-            found["state"] = in_state(State(given["state"]))
-        if "door" in given:
-            found["door"] = Q(door=given["door"])
-        return found
+    def condition(self, value: date) -> Q:
+        return Q(created_at__gte=from_current_timezone(datetime.combine(value, time.min)))
 
 
-def _search(text: str) -> dict[str, Q]:
-    """A tool's key or a username has an index. Any other text is looked for word by word."""
-    if tool := get_catalog().find(text):
-        return {"named": Q(key=tool.key)}
-    users = get_user_model()
-    with suppress(ObjectDoesNotExist, ValidationError, ValueError):
-        return {"user": Q(user=users._default_manager.get(**{users.USERNAME_FIELD: text}))}
-    columns = (*_SEARCHED, f"user__{users.USERNAME_FIELD}", f"answered_by__{users.USERNAME_FIELD}")
-    words = (reduce(operator.or_, (Q((f"{c}__icontains", word)) for c in columns)) for word in text.split())
-    return {"words": Q(*words)}
+class UntilFilter(SinceFilter):
+    title = _("asked on or before")
+    parameter_name = "until"
+
+    def condition(self, value: date) -> Q:
+        return Q(created_at__lte=from_current_timezone(datetime.combine(value, time.max)))

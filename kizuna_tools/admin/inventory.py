@@ -1,6 +1,7 @@
 """The inventory: every tool, what guards it, and a way to try it."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from django import forms
@@ -9,20 +10,19 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from kizuna_tools.admin.filters import ANY, FilterForm
-from kizuna_tools.admin.frame import AdminPage
+from kizuna_tools import tenants
+from kizuna_tools.admin.forms import TryForm
 from kizuna_tools.admin.profiles import Profile, route_of, view_of
-from kizuna_tools.admin.trying import TryForm
 from kizuna_tools.admin.usage import usage_of
+from kizuna_tools.admin.views import AdminView
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.models import STATES, Approval, ToolCall
-from kizuna_tools.pages.lists import Page, Source
-from kizuna_tools.pages.rows import Row
-from kizuna_tools.pages.sheets import Outcome
+from kizuna_tools.pages.context import Outcome, Row, for_lists
 from kizuna_tools.values.calls import Result, State
 
 RECENT_CALLS = 5
+ANY = ("", gettext_lazy("All"))
 
 _Traits = dict[str, tuple[Any, Callable[[Tool], Any]]]
 _KINDS: _Traits = {
@@ -47,18 +47,27 @@ def _choice(label: Any, traits: _Traits) -> forms.ChoiceField:
     return forms.ChoiceField(label=label, required=False, choices=choices)
 
 
-class ToolFilters(FilterForm):
+class ToolFilters(forms.Form):
     """None of these builds a schema, so they stay quick among a thousand tools."""
 
+    q = forms.CharField(
+        label=gettext_lazy("Search"), required=False, max_length=200, widget=forms.SearchInput
+    )
     group = _choice(gettext_lazy("Group"), {})
     kind = _choice(gettext_lazy("Kind"), _KINDS)
     approval = _choice(gettext_lazy("Approval"), _APPROVALS)
 
     def __init__(self, data: Any, tools: Sequence[Tool]) -> None:
-        super().__init__(data)
+        super().__init__(data, label_suffix="")
         self.fields["q"].widget.attrs["placeholder"] = _("A name, a title, a path or a view")
         groups: Any = self.fields["group"]
         groups.choices = [ANY, *((group, group) for group in sorted({tool.group for tool in tools}))]
+
+    @cached_property
+    def given(self) -> dict[str, Any]:
+        """A filter that is not valid shows its error, and filters nothing."""
+        self.is_valid()
+        return {name: value for name, value in self.cleaned_data.items() if value}
 
     def passes(self, tool: Tool) -> bool:
         given = self.given
@@ -75,26 +84,30 @@ def _mentions(tool: Tool, words: str) -> bool:
     return all(word in text for word in words.casefold().split())
 
 
-class ToolsPage(AdminPage):
+class BaseToolView(AdminView):
     def profiles(self, tools: Sequence[Tool]) -> list[Profile]:
-        history = self.open_section(ToolCall)
-        records = history.get_queryset(self.request) if history else ToolCall.objects.all()
+        history = self.admin_of(ToolCall)
+        records = (
+            history.get_queryset(self.request)
+            if history
+            else ToolCall.objects.filter(tenants.visible_to(self.request))
+        )
         usage = usage_of([tool.key for tool in tools], records)
         return [Profile(tool, self.request, used) for tool, used in zip(tools, usage, strict=True)]
 
 
-class InventoryView(ToolsPage):
+class InventoryView(BaseToolView):
     def get(self, request: HttpRequest) -> HttpResponse:
         self.require_permission()
         tools = get_catalog().tools
         filters = ToolFilters(request.GET, tools)
         found = list(filter(filters.passes, tools))
-        page = Paginator(found, self.section.list_per_page).get_page(request.GET.get("page"))
+        page = Paginator(found, self.model_admin.list_per_page).get_page(request.GET.get("page"))
         context: dict[str, Any] = {"filters": filters, "page": page, "profiles": self.profiles(list(page))}
         return self.render("inventory", _("Inventory"), history_url=self.link(ToolCall), **context)
 
 
-class ToolView(ToolsPage):
+class ToolView(BaseToolView):
     def get(self, request: HttpRequest, object_id: str) -> HttpResponse:
         self.require_permission()
         if (tool := get_catalog().find(object_id)) is None:
@@ -108,9 +121,9 @@ class ToolView(ToolsPage):
         if result:
             standing = {"state": result.state, "label": dict(STATES)[result.state], "status": result.status}
             context["tried"] = {**standing, "outcome": Outcome.of(result)}
-        if history := self.open_section(ToolCall):
-            source = Source(history.get_queryset(request).filter(key=tool.key))
-            records = Page.of([[source]], "", RECENT_CALLS).records
+        if history := self.admin_of(ToolCall):
+            calls = for_lists(history.get_queryset(request).filter(key=tool.key), request.user)
+            records = calls.order_by("-created_at", "-pk")[:RECENT_CALLS]
             context |= {"rows": [Row.of(r, request.user) for r in records], "history_url": self.url(ToolCall)}
         return self.render("tool", tool.title, 400 if form.errors else 200, **context)
 
@@ -121,5 +134,5 @@ class ToolView(ToolsPage):
         if result.record_id is None or result.state is State.FAILED:
             return ""
         pages = (Approval, ToolCall) if result.state.is_waiting else (ToolCall, Approval)
-        model = next(filter(self.section.admin_site.is_registered, pages), None)
+        model = next(filter(self.model_admin.admin_site.is_registered, pages), None)
         return self.url(model, result.record_id) if model else ""

@@ -17,12 +17,12 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from kizuna_tools.admin.usage import Usage
-from kizuna_tools.calls.access import ANSWER_PERMISSION
 from kizuna_tools.catalog.checks.schemas import MAX_DEFINITION_BYTES
 from kizuna_tools.catalog.schemas.inputs import Input
 from kizuna_tools.catalog.schemas.outputs import Output
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
+from kizuna_tools.models import ANSWER_PERMISSION
 from kizuna_tools.pages.text import as_json
 from kizuna_tools.targets.app import AppTarget
 from kizuna_tools.targets.client import ClientTarget

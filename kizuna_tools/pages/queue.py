@@ -1,33 +1,58 @@
-"""One person's approvals, those that wait first. `Row.section` names the three parts."""
+"""One person's approvals, for the list of them on the pages and in admin."""
 
 from typing import Any
 
-from django.db.models import Q, QuerySet, Value
+from django.db.models import Case, Q, QuerySet, Value, When
 from django.utils import timezone
 
-from kizuna_tools.calls import access, records
-from kizuna_tools.models import ToolCall
-from kizuna_tools.pages.lists import Section, Source
+from kizuna_tools import tenants
+from kizuna_tools.calls import access
+from kizuna_tools.calls.accounts import account_of
+from kizuna_tools.models import Approval, ToolCall
 from kizuna_tools.values.calls import WAITING_STATES, State
 
 
-def waiting_for(request: Any) -> QuerySet:
-    # The states lead the database to the calls that wait, and away from all that this person ever asked.
-    return access.answerable(request).filter(state__in=(State.NEEDS_APPROVAL, State.APPROVED))
+def approvals_of(request: Any) -> access.Selection:
+    """The gated calls that this person asked, answered or may answer. It is worked out once for a request."""
+    if "_kizuna_approvals" not in vars(request):
+        rows = Approval.objects.filter(gated=True).order_by("expires_at", "pk")
+        request._kizuna_approvals = access.visible(request, rows)
+    selection: access.Selection = request._kizuna_approvals
+    return selection
 
 
-def queue_of(request: Any) -> list[Section]:
-    """What waits for this person, what they asked or approved that waits for another, and the rest."""
-    if (user := records.storable(request.user)) is None:
-        return []
-    calls = ToolCall.objects.latest_state()
-    waits = Q(state__in=WAITING_STATES, expires_at__gt=timezone.now())
-    involved = Q(user=user) | Q(answered_by=user)
-    for_them = Q(user=user) & (Q(state=State.NEEDS_APPROVAL, approvers="") | Q(state=State.APPROVED))
+def waiting() -> Q:
+    # In a subquery the state's index is the only choice. The person's would lead to all that they ever asked.
+    rows = ToolCall.objects.filter(state__in=WAITING_STATES, expires_at__gt=timezone.now())
+    return Q(pk__in=rows.values("pk"))
+
+
+def recent(request: Any, count: int) -> Q:
+    """Whatever waits, and the last `count` approvals that this person asked for and that they answered."""
     # For a bare `True` Django writes no comparison, and SQLite then passes over the index.
-    gated = calls.filter(gated=Value(True))
-    return [
-        [Source(waiting_for(request).using(calls.db), is_few=True)],
-        [Source(calls.filter(waits), Q(gated=True) & involved & ~for_them, is_few=True)],
-        [Source(gated.filter(user=user), ~waits), Source(gated.filter(answered_by=user), ~waits)],
-    ]
+    rows = ToolCall.objects.filter(tenants.visible_to(request), gated=Value(True)).order_by(
+        "-created_at", "-pk"
+    )
+    account = account_of(request.user)
+    own = [access.asked_by(request.user), *([Q(answered_by=account)] if account else [])]
+    return waiting() | Q(
+        pk__in=[pk for each in own for pk in rows.filter(each).values_list("pk", flat=True)[:count]]
+    )
+
+
+def most_urgent_first(request: Any, rows: QuerySet) -> QuerySet:
+    """What waits for this person and then what waits for another, soonest to expire first. Then the rest."""
+    waits = Q(waiting=True, expires_at__gt=timezone.now())
+    section = Case(When(waits & _is_their_turn(request), then=0), When(waits, then=1), default=2)
+    return rows.order_by(section, Case(When(waits, then="expires_at")), "-created_at", "-pk")
+
+
+def count_for_viewer(request: Any) -> int:
+    """How many calls wait for this person's answer."""
+    count: int = approvals_of(request).rows.filter(waiting(), _is_their_turn(request)).count()
+    return count
+
+
+def _is_their_turn(request: Any) -> Q:
+    own = access.asked_by(request.user)
+    return (Q(state=State.NEEDS_APPROVAL) & (Q(approvers="") | ~own)) | (Q(state=State.APPROVED) & own)

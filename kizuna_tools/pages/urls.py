@@ -5,4 +5,5 @@ from kizuna_tools.pages import views
 urlpatterns = [
     path("", views.approvals, name="approvals"),
     path("<str:record_id>/", views.approval, name="approval"),
+    path("<str:record_id>/history.csv", views.history, name="approval-history"),
 ]

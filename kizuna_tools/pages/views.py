@@ -1,7 +1,11 @@
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
-from django.contrib.auth.decorators import login_required
+from django.conf import settings
+from django.contrib.auth.decorators import login_not_required, login_required
+from django.contrib.auth.views import redirect_to_login
+from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 from django.views.decorators.cache import never_cache
@@ -12,42 +16,93 @@ from django.views.decorators.http import require_http_methods, require_safe
 
 from kizuna_tools.api.base import non_atomic
 from kizuna_tools.calls import access
-from kizuna_tools.pages.answering import AnswerForm
-from kizuna_tools.pages.lists import Page
-from kizuna_tools.pages.queue import queue_of
-from kizuna_tools.pages.rows import Row
-from kizuna_tools.pages.sheets import Sheet
+from kizuna_tools.calls.serializers import MAX_NOTE_CHARS
+from kizuna_tools.models import ToolCall
+from kizuna_tools.pages import queue
+from kizuna_tools.pages.context import Detail, Row, for_lists
+from kizuna_tools.pages.export import history_csv
+from kizuna_tools.pages.forms import UNSENT_ANSWER, AnswerForm
+from kizuna_tools.pages.pagination import reach_for
+from kizuna_tools.pages.text import readable
 from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.problems import Refusal
 
 PAGE_SIZE = 25
+MAX_ALWAYS_LISTED = 50
+
+View = Callable[..., HttpResponse]
 
 
-def _page(view: Callable[..., HttpResponse]) -> Any:
-    """What a page needs, whichever middleware the project has."""
-    view = sensitive_post_parameters()(login_required(csrf_protect(view)))
-    return non_atomic(never_cache(xframe_options_deny(view)))
+def form_view(view: View, login_url: Any = None) -> Any:
+    """What a page with a form needs, whichever middleware the project has. `view` checks who is signed in."""
+
+    @wraps(view)
+    def tell_if_signed_out(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        if request.method == "POST" and not request.user.is_authenticated:
+            return _signed_out(request, login_url or settings.LOGIN_URL)
+        return view(request, *args, **kwargs)
+
+    guarded = sensitive_post_parameters()(csrf_protect(tell_if_signed_out))
+    return login_not_required(non_atomic(never_cache(guarded)))
+
+
+def _signed_out(request: HttpRequest, login_url: Any) -> HttpResponse:
+    """A redirect to sign in would lose the note, and leave the person thinking that they had answered."""
+    note = readable(request.POST.get("note", "")[: 2 * MAX_NOTE_CHARS])
+    if "answer" in request.POST:
+        request.session[UNSENT_ANSWER] = {"path": request.path, "note": note}
+    context = {"note": note, "login_url": redirect_to_login(request.get_full_path(), login_url).url}
+    return render(request, "kizuna_tools/approvals/signed_out.html", context, status=403)
+
+
+def _page(view: View) -> Any:
+    @wraps(view)
+    def or_missing(request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        try:
+            return view(request, **kwargs)
+        except Refusal as refusal:
+            return _render(request, "missing", status=refusal.status)
+
+    return xframe_options_deny(form_view(login_required(or_missing)))
+
+
+def _render(request: HttpRequest, name: str, status: int = 200, **context: Any) -> HttpResponse:
+    context["username"] = request.user.get_username()
+    return render(request, f"kizuna_tools/approvals/{name}.html", context, status=status)
 
 
 @_page
 @require_safe
 def approvals(request: HttpRequest, **kwargs: Any) -> HttpResponse:
-    page = Page.of(queue_of(request), request.GET.get("after", ""), PAGE_SIZE)
-    rows = [Row.of(record, request.user) for record in page.records]
-    context = {"rows": rows, "page": page, "username": request.user.get_username()}
-    return render(request, "kizuna_tools/approvals/list.html", context)
+    number, selection = request.GET.get("page", "1"), queue.approvals_of(request)
+    records = selection.rows.filter(queue.recent(request, reach_for(number, PAGE_SIZE)))
+    page = Paginator(queue.most_urgent_first(request, for_lists(records, request.user)), PAGE_SIZE).get_page(
+        number
+    )
+    always = for_lists(access.always_allowed(request), request.user).order_by("-created_at")
+    return _render(
+        request,
+        "list",
+        page=page,
+        rows=[Row.of(record, request.user) for record in page],
+        waiting_count=queue.count_for_viewer(request),
+        is_incomplete=selection.undecided is not None,
+        always=[Row.of(record, request.user) for record in always[:MAX_ALWAYS_LISTED]],
+    )
 
 
 @_page
 @require_http_methods(["GET", "HEAD", "POST"])
 def approval(request: HttpRequest, record_id: str, **kwargs: Any) -> HttpResponse:
-    context: dict[str, Any] = {"username": request.user.get_username()}
-    try:
-        record = access.find(request, record_id)
-    except Refusal as refusal:
-        return render(request, "kizuna_tools/approvals/missing.html", context, status=refusal.status)
+    record = access.find(request, record_id)
     form = AnswerForm(request, record)
     if form.submit(EntryPoint.PAGE):
         return HttpResponseRedirect(request.get_full_path())
-    context |= {"call": Sheet.shown_to(request, record), "form": form}
-    return render(request, "kizuna_tools/approvals/detail.html", context, status=form.status)
+    call = Detail.shown_to(request, record, EntryPoint.PAGE)
+    return _render(request, "detail", form.status, call=call, form=form, csv_url="history.csv")
+
+
+@_page
+@require_safe
+def history(request: HttpRequest, record_id: str, **kwargs: Any) -> HttpResponse:
+    return history_csv(ToolCall.objects.filter(pk=access.find(request, record_id).pk))

@@ -1,3 +1,6 @@
+import re
+
+import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import path
 from drf_spectacular.utils import extend_schema, inline_serializer
@@ -102,3 +105,16 @@ def test_trying_an_upload(admin, settings):
     route(settings, path("upload/", upload), *urls.urlpatterns)
     response = admin.submit(page("upload"), **{"input.body.file": SimpleUploadedFile("a.txt", b"the bytes")})
     assert "Got the bytes" in admin.get(response.url).text
+
+
+@pytest.mark.parametrize("key", ["jobs.plain", "jobs.gated"])
+def test_a_form_that_is_sent_twice_makes_one_call(admin, key):
+    def submission():
+        return re.search(r'name="submission" value="(\w+)"', admin.get(page(key)).text)[1]
+
+    fields = {"submission": submission(), "input.body.name": "refund"}
+    first, second = (admin.submit(page(key), **fields) for _ in range(2))
+    assert (first.url, ToolCall.objects.count()) == (second.url, 1)
+    assert effects() == ["refund"] * (key == "jobs.plain")
+    admin.submit(page(key), **fields | {"submission": submission()})
+    assert ToolCall.objects.count() == 2

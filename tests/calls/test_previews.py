@@ -95,7 +95,7 @@ def everything_shown(person, call):
     User.objects.filter(pk=person.pk).update(is_staff=True)
     browser, id = Visitor(person), call["recordId"]
     urls = ["/tools/calls/", f"/tools/calls/{id}/", "/tools/approvals/", f"/tools/approvals/{id}/"]
-    urls += [f"{ADMIN}approval/", f"{ADMIN}approval/{id}/change/", f"{ADMIN}toolcall/{id}/change/"]
+    urls += [f"{ADMIN}approval/?show=all", f"{ADMIN}approval/{id}/change/", f"{ADMIN}toolcall/{id}/change/"]
     responses = [browser.get(url, headers={"Accept": "application/json, */*"}) for url in urls]
     assert all(id in response.text or id in url for url, response in zip(urls, responses, strict=True))
     assert {response.status_code for response in responses} == {200}

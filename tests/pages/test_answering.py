@@ -1,13 +1,21 @@
 """One call's page, which admin and the approval pages share."""
 
+import csv
+import re
 from datetime import timedelta
+from urllib.parse import urljoin
 
 import pytest
 from django.contrib.auth import get_user_model
+from django.contrib.sessions.models import Session
 from django.utils import timezone
+from django.utils.html import strip_tags
+from rest_framework.authentication import TokenAuthentication
+from rest_framework.authtoken.models import Token
 
 from kizuna_tools.models import ToolCall
 from tests.project.models import Note
+from tests.project.views import JobViewSet, NoteViewSet
 from tests.support.calls import answer, ask, effects
 from tests.support.forms import ADMIN, Visitor
 
@@ -116,11 +124,11 @@ def test_an_approver_approves_unedited_and_sees_no_body(alice, manager, visit, p
 
 def test_the_asker_may_withdraw_and_a_late_approver_is_told_who_was_first(alice, manager, visit, page):
     record_id = ask(alice, "jobs.refund", {"amount": 500})
-    assert "Withdraw" in visit(alice).get(page(record_id)).text
+    assert ">Withdraw<" in visit(alice).get(page(record_id)).text
     answer(alice, record_id, approved=False)
     late = visit(manager).submit(page(record_id), answer="approve")
     assert (late.status_code, effects()) == (409, [])
-    assert "alice answered this call first" in late.text
+    assert "alice withdrew this call" in late.text
 
 
 def test_an_overdue_call_cannot_be_approved(alice, visit, page):
@@ -138,3 +146,130 @@ def test_to_anyone_else_the_call_does_not_exist(alice, bob, visit, page, client)
     assert visit(bob).get(page("not-an-id")).status_code == 404
     assert client.get(url).url.startswith("/admin/login/")
     assert effects() == []
+
+
+def words(response):
+    return " ".join(strip_tags(response.text).split())
+
+
+def version_in(response):
+    return re.search(r'name="version" value="(\w+)"', response.text)[1]
+
+
+@pytest.mark.parametrize("by_another", [False, True])
+def test_a_yes_to_what_has_since_changed_asks_again(alice, person, visit, page, by_another, monkeypatch):
+    monkeypatch.setattr(NoteViewSet, "get_queryset", lambda self: Note.objects.all())
+    note = Note.objects.create(owner=alice, text="Milk")
+    url = page(alice.api.post("/tools/run/notes.destroy/", {"params": {"id": note.pk}}).json()["recordId"])
+    browser = visit(person("lead", permissions=["kizuna_tools.answer_toolcall"]) if by_another else alice)
+    seen = version_in(browser.get(url))
+    Note.objects.update(text="Passport number")
+    again = browser.submit(url, answer="approve", version=seen, note="Go on")
+    assert (again.status_code, Note.objects.count()) == (409, 1)
+    for part in ("has changed since it was shown", "Passport number", "Go on"):
+        assert part in again.text
+    browser.submit(url, answer="approve", version=version_in(again))
+    assert not Note.objects.exists()
+
+
+def test_a_declined_call_says_so_once(alice, visit, page):
+    url, browser = page(ask(alice)), visit(alice)
+    browser.submit(url, answer="decline")
+    assert words(browser.get(url)).count("so nothing ran") == 1
+    assert "Declined. Declined" not in words(browser.get(url))
+
+
+def ask_and_sign_out(person):
+    browser = Visitor(person)
+    options = {"content_type": "application/json", "headers": {"X-CSRFToken": "c" * 32}}
+    call = browser.post("/tools/run/jobs.refund/", {"body": {"amount": 500}}, **options).json()
+    browser.logout()
+    return call["recordId"]
+
+
+def test_an_approval_that_is_withdrawn_shows_each_step_with_who_took_it(alice, manager, visit, page):
+    url = page(ask_and_sign_out(alice))
+    visit(manager).submit(url, answer="approve", note="Fine")
+    visit(alice).submit(url, answer="decline", note="=Changed my mind")
+    shown = words(visit(manager).get(url))
+    assert re.search("Asked by alice.*Approved by manager.*Fine.*Withdrawn by alice", shown)
+    assert "Declined" not in shown
+
+    link = re.search(r'href="([^"]*csv)"', visit(manager).get(url).text)[1]
+    lines = csv.DictReader(visit(manager).get(urljoin(url, link)).content.decode("utf-8-sig").splitlines())
+    assert [(line["event"], line["by"], line["note"]) for line in lines] == [
+        ("asked", "alice", ""),
+        ("approved", "manager", "Fine"),
+        ("withdrawn", "alice", "'=Changed my mind"),
+    ]
+
+
+def test_the_asker_runs_an_approved_call_after_signing_in_again(alice, manager, visit, page):
+    url = page(ask_and_sign_out(alice))
+    visit(manager).submit(url, answer="approve")
+    assert "Run it now" not in visit(manager).get(url).text
+    browser = visit(alice)
+    assert "Run it now" in browser.get(url).text
+    browser.submit(url, answer="approve", version=version_in(browser.get(url)))
+    assert effects() == ["job"]
+
+
+def test_an_approved_call_that_a_session_cannot_run_says_so(alice, manager, visit, page, monkeypatch):
+    monkeypatch.setattr(JobViewSet, "authentication_classes", [TokenAuthentication])
+    url = page(ask(alice, "jobs.refund", {"amount": 500}))
+    Token.objects.filter(user=alice).delete()
+    visit(manager).submit(url, answer="approve")
+    assert "does not accept a browser’s session" in visit(alice).submit(url, answer="approve").text
+    assert (ToolCall.objects.get().state, effects()) == ("approved", [])
+
+
+def test_an_answer_after_the_session_ended_says_so_and_keeps_its_note(alice, visit, page):
+    url, browser = page(ask(alice)), visit(alice)
+    Session.objects.all().delete()
+    told = browser.submit(url, answer="approve", note="<b>Only once</b>")
+    assert (told.status_code, effects()) == (403, [])
+    assert "Your answer was not taken" in told.text
+    assert "&lt;b&gt;Only once" in told.text
+    assert f"/admin/login/?next={url}" in told.text
+
+    browser.login(username="alice", password="sample-password")
+    back = browser.get(url).text
+    assert "your answer was not taken" in back
+    assert "&lt;b&gt;Only once&lt;/b&gt;</textarea>" in back
+    assert "not taken" not in browser.get(url).text
+
+
+def test_only_the_asker_reads_why_a_call_failed(alice, manager, visit, page):
+    url = page(ask(alice, "jobs.refund", {"amount": 500}))
+    get_user_model().objects.filter(pk=alice.pk).update(last_name="Banned")
+    visit(manager).submit(url, answer="approve")
+    assert "Status 403: You do not have permission" in words(visit(alice).get(url))
+    assert "You do not have permission" not in visit(manager).get(url).text
+
+
+def test_always_allow_is_given_listed_and_revoked(alice, visit, page, door):
+    record_id = ask(alice)
+    url, browser = page(record_id), visit(alice)
+    assert "Always allow" not in browser.get(url).text
+    ToolCall.objects.update(offers_always=True, thread_id="chat")
+    browser.submit(url, answer="always")
+    assert effects() == ["job"]
+    assert [row.id for row in browser.get("/tools/approvals/").context["always"]] == [record_id]
+    assert ">Revoke<" in browser.get(url).text
+    assert [browser.submit(url, answer="revoke").status_code for _ in range(2)] == [302, 302]
+    assert "No longer always allowed by alice" in words(browser.get(url))
+    assert browser.get("/tools/approvals/").context["always"] == []
+
+
+def test_a_queued_call_is_cancelled_from_its_page(alice, visit, page):
+    url, browser = page(ask(alice, "jobs.gated_export")), visit(alice)
+    ToolCall.objects.update(state="running", waiting=False)
+    assert "Cancel this call" in browser.get(url).text
+    browser.submit(url, answer="cancel")
+    assert (ToolCall.objects.get().reason_code, effects()) == ("cancelled", [])
+
+
+def test_digits_that_a_float_would_lose_survive_an_edit(alice, visit, page):
+    url = page(ask(alice, body={"amount": 0}))
+    visit(alice).submit(url, answer="approve", **{"input-0": "1.000000000000000000001"})
+    assert ToolCall.objects.get().edited_input == {"body": {"amount": "1.000000000000000000001"}}

@@ -18,15 +18,20 @@ def test_what_waits_for_this_person_comes_first_and_nobody_elses_is_listed(alice
     assert listed(Visitor(alice).get(LIST)) == [waiting, with_manager, answered]
 
 
-def test_paging_gives_every_call_once(alice):
+def test_paging_gives_every_call_once_the_most_urgent_first_and_keeps_the_place(alice):
     asked = [ask(alice) for _ in range(30)]
-    for record_id in asked[:8]:
+    for record_id in asked[:3]:
         answer(alice, record_id, approved=False)
     browser = Visitor(alice)
-    first = browser.get(LIST)
-    second = browser.get(LIST, {"after": first.context["page"].next})
-    assert listed(first) + listed(second) == asked[::-1]
-    assert listed(browser.get(LIST, {"after": "not a cursor"})) == listed(first)
+    first, second = browser.get(LIST), browser.get(LIST, {"page": 2})
+    assert listed(first) + listed(second) == asked[3:] + asked[2::-1]
+    assert "27 calls are waiting for your answer." in first.text
+    assert 'rel="prev" href="?page=1"' in second.text
+    assert listed(browser.get(LIST, {"page": "not a number"})) == listed(first)
+
+    assert f'href="{asked[-1]}/?page=2"' in second.text
+    after = browser.get(browser.submit(f"{LIST}{asked[-1]}/?page=2", answer="decline").url)
+    assert 'href="../?page=2"' in after.text
 
 
 def test_the_pages_have_no_script_and_cannot_be_framed(alice):

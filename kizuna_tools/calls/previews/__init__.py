@@ -86,7 +86,9 @@ def _card(plan: Plan, caller: Caller, inspection: Inspection | None, *, is_waiti
 
 
 def _plain(tool: Tool | None, title: str, input: Any) -> Preview:
-    is_split = isinstance(input, dict) and input.keys() <= {*_PARTS, "fields"} and not (tool and tool.declared)
+    is_split = (
+        isinstance(input, dict) and input.keys() <= {*_PARTS, "fields"} and not (tool and tool.declared)
+    )
     parts = [input[part] for part in _PARTS if part in input] if is_split else [input or {}]
     lines = _bounded(line for part in parts for line in plain_lines(part, Walker()))
     return Preview("", lines, (), _question(tool, title, input, ""), _digest(input, []))

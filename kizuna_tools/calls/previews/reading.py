@@ -10,8 +10,11 @@ from typing import Any
 from uuid import uuid4
 
 from asgiref.sync import async_to_sync
+from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import Model
+from django.http import Http404
+from rest_framework.exceptions import APIException
 from rest_framework.views import APIView
 from rest_framework.viewsets import ViewSet
 
@@ -118,7 +121,8 @@ class Reader:
     def _handle(self, route: Route, wanted: Collection[str], only: Any, view: Any, request: Any) -> Any:
         if only is not None:
             _narrow(view, only)
-        with rolled_back():
+        # A refusal is an answer here, and not a fault for the project's log.
+        with suppress(APIException, Http404, PermissionDenied), rolled_back():
             response = getattr(type(view), route.action)(view, request, *view.args, **view.kwargs)
             response = async_to_sync(_awaited)(response) if isawaitable(response) else response
             if hasattr(response, "data") and response.is_rendered:
@@ -129,6 +133,7 @@ class Reader:
             data = response.data if hasattr(response, "data") else read_response(response, request).body
             rows = _rows(data) if only is not None else _row(data, view)
             return [Readable.of(*row, wanted, self.secrets) for row in rows]
+        return []
 
 
 _CACHED = object()

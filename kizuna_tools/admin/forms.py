@@ -3,30 +3,33 @@
 from copy import copy
 from itertools import islice
 from typing import Any
+from uuid import uuid4
 
 from django import forms
 from django.utils.translation import gettext as _
 from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 
-from kizuna_tools.admin.blanks import JSONInput, blanks_in
 from kizuna_tools.admin.profiles import Profile
 from kizuna_tools.calls.redaction import Secrets
 from kizuna_tools.calls.toolset import Toolset
-from kizuna_tools.pages.editing import MAX_FIELDS, parse_json
+from kizuna_tools.pages.inputs import MAX_FIELDS, InputForm, JSONInput, blank_fields, parse_json
 from kizuna_tools.values.calls import Result
 from kizuna_tools.values.context import EntryPoint
 
 
-class TryForm(forms.Form):
+class TryForm(InputForm):
+    submission = forms.RegexField(r"^\w{1,64}$", widget=forms.HiddenInput, required=False)
+    """The call's id. One form that is sent twice makes one call."""
+
     def __init__(self, request: Any, profile: Profile) -> None:
         data, files = (request.POST, request.FILES) if request.method == "POST" else (None, None)
         super().__init__(data, files, label_suffix="")
         self._request, self._profile, tool = request, profile, profile.tool
+        self.next_submission = f"admin_{uuid4().hex}"
         secrets = Secrets(tool.options.redact)
-        blanks = blanks_in(tool.input(request).schema, has_parts=tool.target is None)
-        self._blanks = {f"input.{'.'.join(blank.path)}": blank for blank in islice(blanks, MAX_FIELDS)}
-        self.fields.update((name, blank.field(secrets)) for name, blank in self._blanks.items())
+        fields = blank_fields(tool.input(request).schema, secrets, has_parts=tool.target is None)
+        self.fields.update((f"input.{'.'.join(field.path)}", field) for field in islice(fields, MAX_FIELDS))
         self.fields["json"] = forms.CharField(
             label=_("The whole input, as JSON"), required=False, widget=JSONInput(secrets, "", rows=6)
         )
@@ -38,16 +41,13 @@ class TryForm(forms.Form):
                 widget=forms.PasswordInput({"autocomplete": "new-password"}),
             )
 
-    @property
-    def input_fields(self) -> list[forms.BoundField]:
-        return [self[name] for name in self._blanks]
-
     def submit(self) -> Result | None:
         """Make the call that was posted, if any."""
         if not self.is_valid():
             return None
         tools = Toolset("*").bind(self._request, door=EntryPoint.ADMIN)
-        return tools.call({"name": self._profile.tool.key, "input": self.cleaned_data["input"]})
+        data = self.cleaned_data
+        return tools.call({"id": data["submission"], "name": self._profile.tool.key, "input": data["json"]})
 
     def clean_authorization(self) -> None:
         """The call is recorded as this person's, so the header has to be theirs."""
@@ -64,19 +64,8 @@ class TryForm(forms.Form):
             raise forms.ValidationError(_("This header does not sign you in. It has to be your own."))
         self._request = request
 
-    def clean(self) -> dict[str, Any]:
-        given = {name: value for name, value in self.cleaned_data.items() if value}
-        if "json" in given and len(given) > 1:
+    def clean_json(self) -> Any:
+        text = self.cleaned_data["json"]
+        if text and self.is_edited:
             raise forms.ValidationError(_("Fill in the fields or write the JSON, not both."))
-        input: Any = {}
-        for name, value in given.items():
-            try:
-                if name == "json":
-                    input = parse_json(value)
-                else:
-                    *part, last = self._blanks[name].path
-                    holder = input.setdefault(part[0], {}) if part else input
-                    holder[last] = self._blanks[name].read(value)
-            except forms.ValidationError as error:
-                self.add_error(name, error)
-        return {"input": input}
+        return parse_json(text) if text else self.input_over({})

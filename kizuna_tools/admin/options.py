@@ -1,0 +1,300 @@
+"""The three entries in admin's index.
+
+Admin imports this module while the apps are still loading. Whatever imports DRF's views, and with them the
+project's authentication and permission classes, is therefore imported on first use.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.contrib.admin.views.main import ALL_VAR, PAGE_VAR, ChangeList
+from django.core.exceptions import ValidationError
+from django.db.models import Case, QuerySet, When
+from django.db.models.functions import Now
+from django.forms import CheckboxInput
+from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
+from django.urls import URLPattern, path, reverse_lazy
+from django.utils.text import capfirst
+from django.utils.translation import gettext_lazy as _
+from django.views.generic import RedirectView
+
+from kizuna_tools import tenants
+from kizuna_tools.admin import filters, search
+from kizuna_tools.pages.pagination import BoundedPaginator, reach_for
+from kizuna_tools.values.problems import Refusal
+
+
+class ReadOnlyAdmin(admin.ModelAdmin):
+    """Its pages run outside any transaction, where a call can be claimed. Django's change form does not."""
+
+    def get_urls(self) -> list[URLPattern]:
+        from kizuna_tools.pages.views import form_view
+
+        site, prefix = self.admin_site, f"{self.opts.app_label}_{self.opts.model_name}"
+        login_url = reverse_lazy("admin:login", current_app=site.name)
+        urls = [
+            path(route, form_view(site.admin_view(view), login_url), name=f"{prefix}_{name}")
+            for name, (route, view) in self.get_views().items()
+        ]
+        short = RedirectView.as_view(pattern_name=f"{site.name}:{prefix}_change")
+        return [*urls, path("<str:object_id>/", site.admin_view(short))]
+
+    def get_views(self) -> dict[str, tuple[str, Any]]:
+        """Each URL's name, route and view."""
+        return {
+            "changelist": ("", self.changelist_view),
+            "change": ("<path:object_id>/change/", self.change_view),
+        }
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def _serve(self, view: str, request: HttpRequest, extra_context: Any, **kwargs: Any) -> Any:
+        module, name = view.split(".")
+        page = getattr(import_module(f"kizuna_tools.admin.{module}"), name)
+        return page.as_view(model_admin=self, extra_context=extra_context)(request, **kwargs)
+
+
+class CallList(ChangeList):
+    def get_results(self, request: Any) -> None:
+        from kizuna_tools.pages.context import Row, for_lists
+
+        super().get_results(request)
+        self.result_list = for_lists(self.result_list, request.user)
+        for record in self.result_list:
+            record.row = Row.of(record, request.user)
+
+
+class BaseCallAdmin(ReadOnlyAdmin):
+    change_list_template = "kizuna_tools/admin/change_list.html"
+    list_per_page = 25
+    list_select_related = ("user", "answered_by")
+    paginator: Any = BoundedPaginator
+    show_facets = admin.ShowFacets.NEVER
+    show_full_result_count = False
+    # Never the outcome, which only the person who asked may learn.
+    search_fields: Any = (
+        *("question", "title", "key", "called_as", "input__has_text", "edited_input__has_text", "note"),
+        *("^id", "thread_id", "username", search.ASKER, search.ANSWERER),
+    )
+    search_help_text = _(
+        "Words in a call’s input or note, a username, a tool, a thread or the start of an id."
+    )
+
+    class Media:
+        js = ["kizuna_tools/changelist.js"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        from kizuna_tools.calls import access
+
+        rows = super().get_queryset(request).filter(tenants.visible_to(request))
+        return rows.alias(question=search.readable_question(access.asked_by(request.user)))
+
+    def get_recent(self, request: HttpRequest) -> QuerySet:
+        """The calls from which filters take their choices."""
+        return self.get_queryset(request).order_by("-created_at", "-pk")[:200]
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return CallList
+
+    def get_paginator(
+        self, request: HttpRequest, queryset: QuerySet, per_page: int, *args: Any, **kwargs: Any
+    ) -> Any:
+        if issubclass(self.paginator, BoundedPaginator):
+            return self.paginator(queryset, per_page, *args, reach=self._reach(request), **kwargs)
+        return super().get_paginator(request, queryset, per_page, *args, **kwargs)
+
+    def get_actions(self, request: HttpRequest, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        # A site's own actions, such as an export of every column, know nothing of who may read which.
+        site_wide = {name for name, _action in self.admin_site.actions}.difference(self.actions or ())
+        actions = super().get_actions(request, *args, **kwargs)
+        return {name: action for name, action in actions.items() if name not in site_wide}
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
+        # Admin takes a filter on any column from the URL, which would let staff read one a guess at a time.
+        entries = (
+            each[0] if isinstance(each, list | tuple) else each for each in self.get_list_filter(request)
+        )
+        offered = [str(getattr(each, "parameter_name", each)) for each in (*entries, self.date_hierarchy)]
+        is_offered = any(f"{lookup}__".startswith(f"{name}__") for name in offered)
+        return is_offered and super().lookup_allowed(lookup, value, request)
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        title = capfirst(self.opts.verbose_name_plural)
+        return super().changelist_view(request, {"title": title, **(extra_context or {})})
+
+    def response_action(self, request: HttpRequest, queryset: QuerySet) -> Any:
+        try:
+            return super().response_action(request, queryset)
+        except ValidationError as error:  # a selected id is no UUID
+            self.message_user(request, " ".join(error.messages), messages.ERROR)
+            return None
+
+    @admin.action(description=_("Export the history of the selected calls as CSV"))
+    def export_history(self, request: HttpRequest, queryset: QuerySet) -> HttpResponse | None:
+        from kizuna_tools.pages.export import history_csv
+
+        try:
+            return history_csv(queryset)
+        except Refusal as refusal:
+            self.message_user(request, refusal.detail, messages.ERROR)
+            return None
+
+    # Columns
+
+    def action_checkbox(self, obj: Any) -> str:
+        # Django's own is labelled with `str(obj)`.
+        checkbox = CheckboxInput(
+            {"class": "action-select", "aria-label": obj.row.question}, lambda value: False
+        )
+        return checkbox.render(ACTION_CHECKBOX_NAME, str(obj.pk))
+
+    @admin.display(description=_("call"))
+    def call(self, obj: Any) -> str:
+        return _cell("call", obj)
+
+    @admin.display(description=_("asked by"))
+    def asked_by(self, obj: Any) -> str:
+        return _cell("asked_by", obj)
+
+    @admin.display(description=_("asked at"), ordering="created_at")
+    def asked_at(self, obj: Any) -> str:
+        return _cell("asked_at", obj)
+
+    @admin.display(description=_("answered by"))
+    def answerer(self, obj: Any) -> str:
+        return str(obj.row.answered_by)
+
+    @admin.display(description=_("expires"), ordering="expires_at")
+    def expires(self, obj: Any) -> str:
+        return str(obj.row.expires.relative) if obj.row.expires else ""
+
+    @admin.display(description=_("state"), ordering="state")
+    def standing(self, obj: Any) -> str:
+        return _cell("standing", obj)
+
+    def _reach(self, request: HttpRequest) -> int:
+        return max(reach_for(request.GET.get(PAGE_VAR), self.list_per_page), self.list_max_show_all)
+
+
+class ApprovalAdmin(BaseCallAdmin):
+    """Open to all whom the site lets in, since each call's own rule says who sees it."""
+
+    actions: Any = ("decline", "export_history")
+    list_display: Any = ("call", "asked_by", "asked_at", "expires", "standing")
+    list_filter: Any = (
+        filters.ShowFilter,
+        filters.StateFilter,
+        filters.ToolFilter,
+        filters.AnsweredByFilter,
+        "door",
+    )
+    ordering: Any = (
+        Case(When(waiting=True, expires_at__gt=Now(), then="expires_at")).asc(nulls_last=True),
+        "-created_at",
+    )
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.admin_site.has_permission(request)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        from kizuna_tools.calls import access, records
+        from kizuna_tools.pages import queue
+
+        rows = super().get_queryset(request)
+        if object_id := request.resolver_match and request.resolver_match.kwargs.get("object_id"):
+            # A call that somebody else has answered has left an approver's queue, but its page still opens.
+            record = records.find(object_id)
+            return rows.filter(pk=record.pk) if record and access.rights(request, record).see else rows.none()
+        return rows & queue.approvals_of(request).rows.order_by()
+
+    def get_recent(self, request: HttpRequest) -> QuerySet:
+        from kizuna_tools.pages import queue
+
+        return self.get_queryset(request).filter(queue.recent(request, 50)).order_by("-created_at")[:200]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        from kizuna_tools.pages import queue
+
+        context = {"is_queue": True, "is_incomplete": queue.approvals_of(request).undecided is not None}
+        context |= {"waiting_count": queue.count_for_viewer(request), **(extra_context or {})}
+        return super().changelist_view(request, context)
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> Any:
+        return self._serve("views.ApprovalView", request, extra_context, object_id=object_id)
+
+    @admin.action(description=_("Decline the selected calls"))
+    def decline(self, request: HttpRequest, queryset: QuerySet) -> Any:
+        return self._serve("views.DeclineView", request, None, queryset=queryset)
+
+
+class ToolCallAdmin(BaseCallAdmin):
+    """Everyone's calls, for holders of `view_toolcall`. Override `get_queryset` to show them fewer."""
+
+    actions: Any = ("export_history",)
+    list_display: Any = ("call", "asked_by", "asked_at", "answerer", "standing")
+    list_filter: Any = (
+        *(filters.StateFilter, filters.ToolFilter, filters.AnsweredByFilter, "door"),
+        *(filters.SinceFilter, filters.UntilFilter),
+    )
+    ordering: Any = ("-created_at",)
+    search_limit: int | None = 2000
+    """How many of the newest calls a search looks through for words, unless the person asks for all."""
+
+    def get_views(self) -> dict[str, tuple[str, Any]]:
+        return {"export": ("history.csv", self.export_view), **super().get_views()}
+
+    def get_search_results(self, request: Any, queryset: QuerySet, search_term: str) -> tuple[QuerySet, bool]:
+        from kizuna_tools.catalog.registry import get_catalog
+
+        term = tool.key if (tool := get_catalog().find(search_term.strip())) else search_term.strip()
+        if not (term and self.search_limit) or request.method == "POST" or ALL_VAR in request.GET:
+            return super().get_search_results(request, queryset, term)
+        newest = window = queryset.order_by("-created_at", "-pk")
+        if edge := newest.values_list("created_at", flat=True)[self.search_limit :].first():
+            window, request.kizuna_searched = newest.filter(created_at__gte=edge), self.search_limit
+        found, _duplicates = super().get_search_results(request, window, term)
+        indexed = map(newest.filter, search.indexed_matches(term, self.get_search_fields(request)))
+        reach = self._reach(request) + 1
+        keys = {pk for rows in (found, *indexed) for pk in rows.values_list("pk", flat=True)[:reach]}
+        return queryset.filter(pk__in=keys), False
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> Any:
+        return self._serve("views.CallView", request, extra_context, object_id=object_id)
+
+    def export_view(self, request: HttpRequest) -> Any:
+        return self._serve("views.ExportView", request, None)
+
+
+class ToolInventoryAdmin(ReadOnlyAdmin):
+    """Every tool, for holders of `view_toolinventory`. Tools have no table, so it has a list of its own."""
+
+    list_per_page = 50
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        return self._serve("inventory.InventoryView", request, extra_context)
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> Any:
+        return self._serve("inventory.ToolView", request, extra_context, object_id=object_id)
+
+
+def _cell(column: str, obj: Any) -> str:
+    return render_to_string("kizuna_tools/admin/cell.html", {"column": column, "call": obj.row})

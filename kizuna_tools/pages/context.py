@@ -1,0 +1,265 @@
+"""A call as one person may see it. Templates are given these and never a record, which has sealed columns."""
+
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any, Self
+
+from django.db.models import Case, Q, QuerySet, When
+from django.utils import timezone
+from django.utils.text import Truncator
+from django.utils.translation import gettext as _
+
+from kizuna_tools.calls import access, answers, previews
+from kizuna_tools.calls.fields import JSONTextField
+from kizuna_tools.calls.starting import Requester
+from kizuna_tools.models import STATES, HistoryEntry, ToolCall
+from kizuna_tools.pages.text import Moment, as_json, elapsed, moment, readable
+from kizuna_tools.values.calls import Progress, Result, State
+from kizuna_tools.values.context import EntryPoint
+from kizuna_tools.values.history import Happening
+from kizuna_tools.values.previews import Change, Preview
+
+MAX_BODY_CHARS = 100_000
+_MAX_SUMMARY_LINES = 5
+
+
+def for_lists(records: QuerySet, viewer: Any) -> QuerySet:
+    """The records with what a `Row` reads of them. An outcome may be large, and is only its asker's."""
+    own_failure = When(Q(state=State.FAILED) & access.asked_by(viewer), then="outcome")
+    records = records.annotate(own_failure=Case(own_failure, output_field=JSONTextField()))
+    return records.select_related("user", "answered_by").defer("sealed", "sealed_outcome", "outcome", "card")
+
+
+def state_now(record: ToolCall) -> State:
+    """The state that `states.apply_deadline` would give, without a write for each row of a list."""
+    if record.expires_at is None or record.expires_at > timezone.now():
+        return State(record.state)
+    return State.UNKNOWN if record.state == State.RUNNING and record.started_at else State.EXPIRED
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of a list. Making one takes no query."""
+
+    id: str
+    question: str
+    summary: str
+    """The start of the input, which tells one call of a tool from the next."""
+    title: str
+    key: str
+    state: State
+    state_label: str
+    is_withdrawn: bool
+    status: int | None
+    cause: str
+    """Why it failed, if the viewer may know."""
+    is_own: bool
+    waits_for_viewer: bool
+    """Meaningful only for a call in the viewer's queue."""
+    asked_by: str
+    asked_through: str
+    asked: Moment
+    answered_by: str
+    answered: Moment | None
+    expires: Moment | None
+    took: str
+
+    @classmethod
+    def of(cls, record: ToolCall, viewer: Any) -> Self:
+        state, is_own = state_now(record), record.is_by(viewer)
+        card = previews.from_input(record)
+        # The stored card has the names that the asker could read.
+        if is_own and record.preview:
+            card = Preview.from_json(record.preview)
+        question = (record.confirm or record.title) if is_own or not record.preview else card.question
+        lines = (f"{line.label}: {line.value}".lstrip(": ") for line in card.fields[:_MAX_SUMMARY_LINES])
+        failure = getattr(record, "own_failure", None) or {}
+        return cls(
+            id=str(record.pk),
+            question=readable(question),
+            summary=_brief(" · ".join(_brief(line, 60) for line in lines), 160),
+            title=record.title,
+            key=record.key,
+            state=state,
+            state_label=_("Withdrawn") if record.is_withdrawn else str(dict(STATES)[state]),
+            is_withdrawn=record.is_withdrawn,
+            status=record.status,
+            cause=_brief(record.reason_text or failure.get("message", ""), 160) * (state is State.FAILED),
+            is_own=is_own,
+            waits_for_viewer=(state is State.NEEDS_APPROVAL and not (is_own and record.approvers))
+            or (state is State.APPROVED and is_own),
+            asked_by=record.requested_by or (_("a deleted account") if record.gated else _("no account")),
+            asked_through=record.get_door_display(),
+            asked=Moment(record.created_at),
+            answered_by=_answerer(record),
+            answered=moment(record.answered_at),
+            expires=moment(record.expires_at if state.is_waiting else None),
+            took=elapsed(record.started_at, record.ended_at if state is not State.UNKNOWN else None),
+        )
+
+    @property
+    def section(self) -> str:
+        if self.waits_for_viewer:
+            return _("Waiting for you")
+        return _("Still waiting") if self.state.is_waiting else _("Earlier")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came back, less its secrets."""
+
+    message: str
+    body: str
+    is_cut: bool
+
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        output = result.shown.output
+        body = "" if output is None else readable(output) if isinstance(output, str) else as_json(output)
+        return cls(_brief(result.shown.message, 1000), body[:MAX_BODY_CHARS], len(body) > MAX_BODY_CHARS)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One entry of a call's history."""
+
+    event: str
+    label: str
+    by: str
+    through: str
+    at: Moment
+    note: str
+    reason: str
+    status: int | None
+
+    @classmethod
+    def of(cls, entry: HistoryEntry, record: ToolCall) -> Self:
+        return cls(
+            event=entry.event,
+            label=str(entry),
+            by=readable(entry.by or ""),
+            through=entry.get_through_display(),
+            at=Moment(entry.at),
+            note=readable(entry.note),
+            # The page begins with why the call ended.
+            reason="" if entry.reason_code == record.reason_code else entry.reason_text,
+            status=entry.status,
+        )
+
+
+@dataclass(frozen=True)
+class Detail(Row):
+    """One call in full, with a card that is up to date."""
+
+    rights: access.Rights
+    needs_approver: bool
+    standing: str
+    """What the state means for this person."""
+    has_reason: bool
+    """Whether `standing` says how the call ended, so that the state's label would repeat it."""
+    progress: Progress | None
+    version: str
+    subject: str
+    fields: tuple[Change, ...]
+    details: tuple[Change, ...]
+    input: str
+    edited_input: str
+    thread_id: str
+    history: list[Step]
+    outcome: Outcome | None
+    """Only for the person who asked."""
+
+    @classmethod
+    def shown_to(cls, request: Any, record: ToolCall, door: EntryPoint) -> Self:
+        result = answers.review(record, Requester(request, door))
+        row, rights, shown = Row.of(record, request.user), access.rights(request, record), result.shown
+        preview = shown.preview or previews.from_input(record)
+        has_outcome = row.is_own and row.state in (State.DONE, State.FAILED) and not record.reason
+        outcome = Outcome.of(result) if has_outcome else None
+        return cls(
+            **vars(row) | {"question": readable(shown.confirm or record.title)},
+            rights=rights,
+            needs_approver=bool(record.approvers),
+            standing=readable(record.reason_text) or _standing(record, row, rights, outcome),
+            has_reason=bool(record.reason),
+            progress=shown.progress and Progress(readable(shown.progress.message), shown.progress.fraction),
+            version=shown.version or "",
+            subject=readable(preview.subject),
+            fields=tuple(map(_readable_change, preview.fields)),
+            details=tuple(map(_readable_change, preview.details)),
+            input=as_json(record.input),
+            edited_input="" if record.edited_input is None else as_json(record.edited_input),
+            thread_id=record.thread_id,
+            history=[Step.of(entry, record) for entry in record.history.select_related("user")],
+            outcome=outcome,
+        )
+
+    @property
+    def is_update(self) -> bool:
+        return any(field.old is not None for field in self.fields)
+
+    @property
+    def can_approve(self) -> bool:
+        return self.rights.approve and self.state is State.NEEDS_APPROVAL
+
+    @property
+    def can_run(self) -> bool:
+        return self.rights.approve and self.state is State.APPROVED
+
+    @property
+    def refusal(self) -> Step | None:
+        """The step that declined or withdrew the call."""
+        return next(
+            (step for step in self.history if step.event in (Happening.DECLINED, Happening.WITHDRAWN)), None
+        )
+
+
+def _answerer(record: ToolCall) -> str:
+    if record.answered_by:
+        return str(record.answered_by.get_username())
+    return _("a deleted account") if record.answered_at else ""
+
+
+def _brief(text: str, length: int) -> str:
+    return Truncator(readable(text[: 2 * length])).chars(length)
+
+
+def _readable_change(change: Change) -> Change:
+    old = None if change.old is None else readable(change.old)
+    return Change(readable(change.label), readable(change.value), old)
+
+
+def _standing(record: ToolCall, row: Row, rights: access.Rights, outcome: Outcome | None) -> str:
+    explanations = {
+        State.NEEDS_APPROVAL: _unanswered(row, rights),
+        State.APPROVED: _(
+            "Nothing has run, because the sign-in that it was asked with no longer works. "
+            "%(name)s can run it, and needs no second approval."
+        ),
+        State.ACTION_REQUIRED: _("The tool has a question, which %(name)s answers in the chat."),
+        State.RUNNING: _running(record),
+        State.DONE: _("It ran and succeeded, with status %(status)s."),
+        State.FAILED: _("Status %(status)s: %(cause)s")
+        if outcome
+        else _("It failed, with status %(status)s. Only %(name)s, who asked, can see the reply."),
+        State.UNKNOWN: _("It may have run. Check before asking for it again."),
+    }
+    phrase = next((each.phrase for each in HTTPStatus if each == row.status), "")
+    words = {"name": row.asked_by, "status": row.status, "cause": (outcome and outcome.message) or phrase}
+    return explanations.get(row.state, "") % words
+
+
+def _unanswered(row: Row, rights: access.Rights) -> str:
+    if rights.approve and row.is_own:
+        return _("Nothing has run yet. If you approve, it runs once, as you.")
+    if rights.approve:
+        return _("Nothing has run yet. If you approve, it runs once, as %(name)s.")
+    if row.is_own:
+        return _("Nothing has run yet. Someone else has to approve it.")
+    return _("Nothing has run yet.")
+
+
+def _running(record: ToolCall) -> str:
+    if record.cancel_requested:
+        return _("It has been asked to stop, and will if the tool can.")
+    return _("It is running now.") if record.started_at else _("It is queued for a worker.")
