@@ -13,6 +13,7 @@ from rest_framework.response import Response
 
 from kizuna_tools.assistant.attachments import MAX_PER_PROMPT
 from kizuna_tools.assistant.views import AssistantView
+from kizuna_tools.calls.accounts import identity_of
 from kizuna_tools.conf import conf
 
 
@@ -50,7 +51,7 @@ class SessionView(AssistantView):
         has_cookies = request.auth is None
         return Response(
             {
-                "person": str(request.user.pk),
+                "person": identity_of(request.user),
                 "csrf": {csrf_header(): get_token(request._request)} if has_cookies else {},
                 "socketHeaders": list(conf.CREDENTIAL_HEADERS),
                 "attachments": {"bytes": self.assistant.max_attachment_bytes, "count": MAX_PER_PROMPT},

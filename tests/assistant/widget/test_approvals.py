@@ -224,7 +224,7 @@ def test_a_yes_to_a_card_that_is_out_of_date_asks_again(chat, model):
 
     chat.press("Yes")
 
-    expect(chat.card).to_contain_text("This has changed since you were asked")
+    expect(chat.card.get_by_text("This has changed since you were asked")).to_be_visible()
     expect(chat.card.locator("del")).to_have_text("tea")
     expect(chat.alert).to_have_count(0)
     assert chat.notes() == ["tea"]
