@@ -1,0 +1,314 @@
+"""AG-UI, which `@ag-ui/client` and CopilotKit speak."""
+
+import json
+from collections.abc import Iterator, Mapping
+from itertools import takewhile
+from typing import Any
+
+from django.utils.translation import gettext as _
+from rest_framework import serializers
+from rest_framework.utils.encoders import JSONEncoder
+
+from kizuna_tools.assistant.models import TurnState
+from kizuna_tools.assistant.protocols.translator import Call, Chunks, Json, Stage, Text, Translator, Turn
+from kizuna_tools.assistant.protocols.views import (
+    MAX_THREAD_ID_CHARS,
+    ObjectsField,
+    Prompt,
+    ProtocolView,
+    Reply,
+    Thread,
+    file_from,
+)
+from kizuna_tools.calls.toolset import BoundToolset
+from kizuna_tools.streams.feeds import Events
+from kizuna_tools.values.events import Event
+
+_APPROVAL_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "approved": {"type": "boolean"},
+        "note": {"type": "string"},
+        "editedArgs": {"type": "object"},
+        "always": {"type": "boolean"},
+    },
+    "required": ["approved"],
+}
+
+_dump = JSONEncoder(ensure_ascii=False).encode
+
+
+class AGUITranslator(Translator):
+    """A run goes as far as the turn can. A call that waits for the person is an interrupt."""
+
+    run: Json = {}
+    is_out_of_step = False
+    """The client's messages may differ from the server's, so it is due a snapshot."""
+    _started = False
+
+    def translate(self, event: Event) -> Iterator[Json]:
+        if not self._started:
+            self._started = True
+            yield {"type": "RUN_STARTED", **self.run, "metadata": {"conversationId": self.conversation_id}}
+            yield from self._snapshot()
+        yield from super().translate(event)
+
+    def before_part(self, *, continues: bool) -> Chunks:
+        return self._snapshot()
+
+    def begin_text(self, text: Text) -> Chunks:
+        if text.is_thinking:
+            yield {"type": "REASONING_START", "messageId": text.id}
+        yield {"type": f"{_kind(text)}_START", "messageId": text.id, "role": _role(text)}
+
+    def add_text(self, text: Text, piece: str) -> Chunks:
+        return [{"type": f"{_kind(text)}_CONTENT", "messageId": text.id, "delta": piece}]
+
+    def end_text(self, text: Text) -> Chunks:
+        yield {"type": f"{_kind(text)}_END", "messageId": text.id}
+        if text.is_thinking:
+            yield {"type": "REASONING_END", "messageId": text.id}
+
+    def retract(self) -> Chunks:
+        self.is_out_of_step = True  # A snapshot now would lack the prompt that may come next.
+        return []
+
+    def begin_call(self, call: Call) -> Chunks:
+        id = {"toolCallId": call.id}
+        parent = {"parentMessageId": _parent_id(self.turn, call), "metadata": {"title": call.title}}
+        yield {"type": "TOOL_CALL_START", **id, "toolCallName": call.name, **parent}
+        yield {"type": "TOOL_CALL_ARGS", **id, "delta": _dump(call.input)}
+        yield {"type": "TOOL_CALL_END", **id}
+
+    def change_call(self, call: Call, was: Stage) -> Chunks:
+        if call.is_settled:
+            result = _result(self.turn, call)
+            yield {"type": "TOOL_CALL_RESULT", "messageId": result.pop("id"), **result}
+
+    def note(self, name: str, data: Mapping[str, Any]) -> Chunks:
+        return [{"type": "CUSTOM", "name": name, "value": data}]
+
+    def finish(self, event: Event) -> Chunks:
+        yield from self._snapshot()
+        if event.name == "error":
+            code = str(event.data.get("code") or event.data["status"])
+            yield {"type": "RUN_ERROR", "message": event.data["message"], "code": code}
+        else:
+            yield {"type": "RUN_FINISHED", **self.run, "outcome": self._outcome(event.data.get("state"))}
+
+    def messages(self) -> list[Json]:
+        return [message for turn in self.turns[1:] for message in self._messages_of(turn)]
+
+    def _snapshot(self) -> Chunks:
+        if self.is_out_of_step:
+            self.is_out_of_step = False
+            yield {"type": "MESSAGES_SNAPSHOT", "messages": self.messages()}
+
+    def _outcome(self, state: str | None) -> Json:
+        calls = self.turn.calls
+        if interrupts := [_interrupt(call) for call in calls if call.stage in (Stage.APPROVAL, Stage.CARD)]:
+            return {"type": "interrupt", "interrupts": interrupts}
+        if state == TurnState.STOPPED:
+            return {"type": "cancelled"}
+        pending = [call.id for call in calls if call.stage is Stage.HANDLER]
+        return {"type": "success", **({"pendingToolCallIds": pending} if pending else {})}
+
+    def _messages_of(self, turn: Turn) -> Iterator[Json]:
+        messages = {turn.id: {"id": turn.id, "role": "user", "content": self._content(turn.prompt)}}
+        for part in turn.parts:
+            if isinstance(part, Text):
+                messages[part.id] = {"id": part.id, "role": _role(part), "content": "".join(part.pieces)}
+                continue
+            id, function = _parent_id(turn, part), {"name": part.name, "arguments": _dump(part.input)}
+            calls = messages.setdefault(id, {"id": id, "role": "assistant"}).setdefault("toolCalls", [])
+            calls.append({"id": part.id, "type": "function", "function": function})
+            if part.is_settled:
+                result = _result(turn, part)
+                messages[result["id"]] = result
+        return iter(messages.values())
+
+    def _content(self, prompt: Mapping[str, Any]) -> Any:
+        files = [
+            {
+                "type": "image" if file["contentType"].startswith("image/") else "document",
+                "source": {
+                    "type": "url",
+                    "value": self.attachment_url(file),
+                    "mimeType": file["contentType"],
+                },
+                "metadata": {"filename": file["name"]},
+            }
+            for file in prompt.get("attachments", [])
+        ]
+        return [{"type": "text", "text": prompt["text"]}, *files] if files else prompt["text"]
+
+
+def _kind(text: Text) -> str:
+    return "REASONING_MESSAGE" if text.is_thinking else "TEXT_MESSAGE"
+
+
+def _role(text: Text) -> str:
+    return "reasoning" if text.is_thinking else "assistant"
+
+
+def _parent_id(turn: Turn, call: Call) -> str:
+    """Calls in a row belong to the text before them, or else to a message of their own."""
+    first = turn.parts.index(call)
+    while first and isinstance(turn.parts[first - 1], Call):
+        first -= 1
+    before = turn.parts[first - 1] if first else None
+    return before.id if isinstance(before, Text) and not before.is_thinking else f"calls-{turn.seq}-{first}"
+
+
+def _result(turn: Turn, call: Call) -> Json:
+    failure = {"error": call.data.get("message"), **call.pick("state", "status")}
+    return {
+        "id": f"result-{turn.seq}-{call.id}",
+        "role": "tool",
+        "toolCallId": call.id,
+        "content": _dump(call.data["output"] if call.stage is Stage.DONE else failure),
+        "metadata": call.pick("embedUrl", "markdown", "state"),
+    }
+
+
+def _interrupt(call: Call) -> Json:
+    named = {"id": call.question_id, "toolCallId": call.id}
+    if call.stage is Stage.APPROVAL:
+        asked = {"message": call.data.get("confirm") or call.title, "metadata": call.approval_card}
+        return {**named, "reason": "tool_call", **asked, "responseSchema": _APPROVAL_SCHEMA}
+    card = call.data["card"]
+    button = {"enum": [button["id"] for button in card["buttons"]]}
+    schema = {"type": "object", "properties": {"button": button}, "required": ["button"]}
+    asked = {"message": card["title"], "metadata": {"card": card}}
+    return {**named, "reason": "input_required", **asked, "responseSchema": schema}
+
+
+class ResumeEntrySerializer(serializers.Serializer):
+    interruptId = serializers.CharField()
+    status = serializers.ChoiceField(["resolved", "cancelled"])
+    payload = serializers.JSONField(default=None, allow_null=True)
+
+
+class ContextSerializer(serializers.Serializer):
+    description = serializers.CharField(allow_blank=True)
+    value = serializers.JSONField()
+
+
+class RunInputSerializer(serializers.Serializer):
+    threadId = serializers.CharField(max_length=MAX_THREAD_ID_CHARS, trim_whitespace=False)
+    runId = serializers.CharField(max_length=MAX_THREAD_ID_CHARS, default="run", trim_whitespace=False)
+    messages = ObjectsField(default=list)
+    resume = ResumeEntrySerializer(many=True, default=list, allow_null=True)
+    forwardedProps = serializers.DictField(default=dict, allow_null=True)
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        # As an attribute it would hide the serializer's own `context`.
+        return {
+            **super().get_fields(),
+            "context": ContextSerializer(many=True, default=list, allow_null=True),
+        }
+
+
+class RunView(ProtocolView):
+    serializer_class = RunInputSerializer
+    translator: AGUITranslator
+
+    def make_translator(self, *names: str) -> AGUITranslator:
+        return AGUITranslator(*names)
+
+    def prepare(self, thread: Thread, after: int, *, new_turn: bool) -> None:
+        super().prepare(thread, after, new_turn=new_turn)
+        self.translator.run = self._run
+        self.translator.is_out_of_step = after < thread.seq or self._is_reload
+
+    def stream(self, data: Any, tools: BoundToolset) -> Events:
+        self._run, self._is_reload = {"threadId": data["threadId"], "runId": data["runId"]}, False
+        thread, page = self.open_thread(data["threadId"], whole=True), _page(data)
+        if (data["forwardedProps"] or {}).get("retry") is True:
+            return self.retry(thread, page)
+        entries, messages = data["resume"] or [], data["messages"]
+        prompt = _prompt(thread, messages[-1]) if messages and messages[-1].get("role") == "user" else None
+        replies = [*map(_reply, entries), *_handler_results(thread, messages)]
+        # To go on with a new message, a client has to cancel the interrupts that it knows of.
+        resolved = (thread.call_for(_reply(entry)) for entry in entries if entry["status"] == "resolved")
+        answers_first = any(call and not call.is_settled for call in resolved)
+        if prompt and not answers_first and not (replies and thread.has(prompt)):
+            return self.prompt(thread, prompt, page)
+        if replies:
+            return self.answer(thread, replies, page)
+        self._is_reload = True
+        if thread.conversation:
+            return self.replay(thread, thread.seq)
+        self.prepare(thread, 0, new_turn=False)
+        return [Event("done")]
+
+
+def _page(data: Json) -> Json:
+    """The protocol's own `context` is a list of described values. Any JSON fits in `forwardedProps`."""
+    page = {
+        name: value for name, value in (data["forwardedProps"] or {}).items() if name in ("context", "params")
+    }
+    if described := {entry["description"]: entry["value"] for entry in data["context"] or []}:
+        if len(described) < len(data["context"]):
+            described = {"context": data["context"]}
+        given = page.get("context", {})
+        page["context"] = {**described, **(given if isinstance(given, dict) else {"page": given})}
+    return page
+
+
+def _prompt(thread: Thread, message: Json) -> Prompt:
+    content = message.get("content")
+    parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    texts, files = [], []
+    for part in parts:
+        match part:
+            case {"type": "text", "text": str(text)}:
+                texts.append(text)
+            case {"source": {"type": str(), "value": str()}}:
+                files.append(part)
+            case _:
+                raise serializers.ValidationError({"messages": [_("A message holds text and files only.")]})
+    prompt = Prompt(str(message.get("id") or ""), "\n\n".join(texts))
+    if not thread.has(prompt):  # Or its files are in the history already.
+        prompt.attachments.extend(map(_file, files))
+    return prompt
+
+
+def _file(part: Json) -> Any:
+    source, metadata = part["source"], part.get("metadata")
+    prefix = f"data:{source.get('mimeType', '')};base64," if source["type"] == "data" else ""
+    return file_from(
+        prefix + source["value"], metadata.get("filename") if isinstance(metadata, dict) else None
+    )
+
+
+def _reply(entry: Json) -> Reply:
+    match entry:
+        case {"status": "cancelled"} | {"payload": False}:
+            answer: Json = {"approved": False}
+        case {"payload": True}:
+            answer = {"approved": True}
+        case {"payload": {"approved": bool()} | {"button": str()} | {"cancel": True} as payload}:
+            answer = {"input": payload.get("editedArgs"), **payload}
+        case _:
+            detail = _("A payload needs “approved”: true or false, or a “button”.")
+            raise serializers.ValidationError({"resume": [detail]})
+    return Reply(entry["interruptId"], answer)
+
+
+def _handler_results(thread: Thread, messages: list[Json]) -> Iterator[Reply]:
+    waiting = {call.id: call for call in thread.waiting(Stage.HANDLER)}
+    for message in takewhile(lambda message: message.get("role") == "tool", reversed(messages)):
+        if call := waiting.pop(str(message.get("toolCallId")), None):
+            failed = message.get("error") is not None
+            yield Reply(
+                call.question_id, {"error": message["error"]} if failed else {"output": _output(message)}
+            )
+
+
+def _output(message: Json) -> Any:
+    """A tool's message can only hold text, so a handler's JSON arrives encoded."""
+    try:
+        return json.loads(message["content"], parse_constant=int)
+    except (KeyError, RecursionError, TypeError, ValueError):
+        return message.get("content")
