@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.db.models import Model
+from django.db.utils import load_backend
 
 Schemas = Mapping[str, tuple[Any, bool]]
 """For each database that has a schema for each tenant, the arguments of its `set_tenant`."""
@@ -61,12 +63,19 @@ def pool_size() -> int | None:
 
 def current_schemas() -> Schemas:
     """Back ends with a schema for each tenant keep it on the connection, which no other thread sees."""
+    if not any(_has_schemas(options["ENGINE"]) for options in connections.settings.values()):
+        return {}
     opened: list[Any] = connections.all(initialized_only=True)
     return {
         connection.alias: (connection.tenant, connection.include_public_schema)
         for connection in opened
         if hasattr(connection, "set_tenant")
     }
+
+
+@cache
+def _has_schemas(engine: str) -> bool:
+    return hasattr(load_backend(engine).DatabaseWrapper, "set_tenant")
 
 
 def database_key(model: type[Model]) -> Hashable:

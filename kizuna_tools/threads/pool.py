@@ -6,18 +6,19 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from contextvars import Context, ContextVar
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import Any, TypeVar
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
+from django.conf import settings
 from django.core.handlers.base import BaseHandler
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from kizuna_tools.conf import conf
 from kizuna_tools.threads import database, shutdown
 from kizuna_tools.threads.executor import Executor, Job, perform
-from kizuna_tools.threads.state import RequestState, in_request, like_a_request, running_loop
+from kizuna_tools.threads.state import RequestState, in_request, is_carried, like_a_request, running_loop
 
 T = TypeVar("T")
 
@@ -158,12 +159,24 @@ def isolated(serve: Callable[[], T]) -> T:
     before the middleware ran, and another thread. That thread borrows this one's database connections, and
     with them any transaction. Workers do this too, so that no person's thread-locals are left on them.
     """
-    if in_request() or holds_worker():
+    if (in_request() or holds_worker()) and _may_use_thread_locals():
         return on_request_thread(serve)
-    return RequestState.before_middleware().run(serve)
+    if in_request() or is_carried():
+        return RequestState.before_middleware().run(serve)
+    schemas = database.current_schemas()
+    try:
+        return copy_context().run(serve)
+    finally:
+        database.enter_schemas(schemas)
+
+
+def _may_use_thread_locals() -> bool:
+    """Django's own middleware does not, which saves the change of thread."""
+    return not all(path.startswith("django.") for path in settings.MIDDLEWARE)
 
 
 def on_request_thread(serve: Callable[[], T]) -> T:
+    """`isolated`, always on another thread."""
     state = RequestState.before_middleware()
     if running_loop():
         state.loop = None  # it is blocked until `serve` returns
@@ -185,7 +198,7 @@ def _serve(serve: Callable[[], T], state: RequestState, lent: set[Any], for_work
     state.restore_loop()
     # The request signals would close the connections, so those are borrowed in between.
     with like_a_request(BaseHandler):
-        connections.close_all()
+        connections.close_all()  # any that a receiver opened
         for connection in lent:
             connections[connection.alias] = connection
         try:

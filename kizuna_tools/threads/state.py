@@ -59,6 +59,11 @@ def in_request() -> bool:
     return _serving.context is not None
 
 
+def is_carried() -> bool:
+    """Whether this code has the variables of a request that another thread served."""
+    return _before_middleware.get(None) is not None
+
+
 @contextmanager
 def like_a_request(sender: Any = None) -> Iterator[None]:
     """Send the request signals, on which projects clear their per-thread state."""
