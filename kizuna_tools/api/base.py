@@ -82,7 +82,7 @@ class BaseAPIView(APIView):
     def get_permissions(self) -> list[Any]:
         paths = conf.PERMISSION_CLASSES
         if paths is None:
-            return [*super().get_permissions(), HasWriteScope()]
+            return [*super().get_permissions(), *([HasWriteScope()] if self.needs_write_scope else [])]
         is_default = self.permission_classes is BaseAPIView.permission_classes
         return [
             *(import_string(path)() for path in paths),

@@ -12,7 +12,10 @@ class HasWriteScope(BasePermission):
     This holds by default. List it in `PERMISSION_CLASSES` to keep it beside classes of your own.
     """
 
+    @property
+    def message(self) -> str:
+        return scopes.missing_scope_message()
+
     def has_permission(self, request: Request, view: Any) -> bool:
-        self.message = scopes.missing_scope_message()
         needed = request.method not in SAFE_METHODS and getattr(view, "needs_write_scope", True)
         return not needed or scopes.has_write_scope(request)

@@ -5,6 +5,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from kizuna_tools.api.base import BaseAPIView
+from kizuna_tools.api.openapi import endpoints
 from kizuna_tools.api.pagination import Page
 from kizuna_tools.api.shapes import definition_json, history_json, record_json, result_json
 from kizuna_tools.calls import access, answers, states
@@ -36,6 +37,8 @@ def _status(result: Result) -> int:
 class ToolListView(BaseAPIView):
     """The tools on offer, with their schemas."""
 
+    openapi_endpoint = endpoints.TOOL_LIST
+
     def get(self, request: Request, **kwargs: Any) -> Response:
         return Response(
             {"tools": [definition_json(definition) for definition in _bound(request).definitions]}
@@ -45,6 +48,7 @@ class ToolListView(BaseAPIView):
 class RunView(BaseAPIView):
     """Call a tool, with its input as the body."""
 
+    openapi_endpoint = endpoints.RUN
     needs_write_scope = False
 
     def post(self, request: Request, name: str, **kwargs: Any) -> Response:
@@ -56,6 +60,8 @@ class RunView(BaseAPIView):
 
 class CallListView(BaseAPIView):
     """The person's calls and those that they may answer, newest first. `?state=` narrows them."""
+
+    openapi_endpoint = endpoints.CALL_LIST
 
     def get(self, request: Request, **kwargs: Any) -> Response:
         rows = ToolCall.objects.all()
@@ -74,6 +80,8 @@ class CallListView(BaseAPIView):
 class CallView(BaseAPIView):
     """Where one call stands, with its history."""
 
+    openapi_endpoint = endpoints.CALL
+
     def get(self, request: Request, record_id: str, **kwargs: Any) -> Response:
         record = access.find(request, record_id)
         return Response(_in_full(answers.review(record, Requester(request, EntryPoint.API)), record))
@@ -81,6 +89,8 @@ class CallView(BaseAPIView):
 
 class AnswerView(BaseAPIView):
     """Answer a waiting call. After a yes, the response holds its outcome."""
+
+    openapi_endpoint = endpoints.ANSWER
 
     def post(self, request: Request, record_id: str, **kwargs: Any) -> Response:
         record = access.find(request, record_id)

@@ -85,12 +85,6 @@ def answer(record: ToolCall, said: Answer, by: Requester, emit: Emit | None = No
     return access.result_for(by.request, record, result or records.result_of(record))
 
 
-def withdraw(record_id: Any, reason: str = "") -> Result:
-    return withdrawals.withdraw(
-        record_id, next((r for r in Reason if str(r.label) == reason), Reason.WITHDRAWN)
-    )
-
-
 def _as_seen_by(by: Requester, record: ToolCall) -> Result:
     if record.preview is None or record.is_by(by.request.user):
         return access.result_for(by.request, record, records.result_of(record))
@@ -167,13 +161,19 @@ def _decline(record: ToolCall, said: Answer, by: Requester, *, withdraws: bool) 
 
 
 def _go_ahead(record: ToolCall, said: Answer, by: Requester, emit: Emit | None) -> Result | None:
-    history, columns = _yes(record, said, by)
     try:
-        stored = Plan.of(record)
+        plan = Plan.of(record)
     except CannotRun as error:
+        history, columns = _yes(record, said, by)
         if not states.end(record, error.reason, *history, status=error.status, **columns):
             raise _Lost from None
         return None
+    work = partial(_claim_and_run, record, plan, said, by, emit)
+    return running.traced(plan.tool, plan.call, work, link=plan.trace)
+
+
+def _claim_and_run(record: ToolCall, stored: Plan, said: Answer, by: Requester, emit: Emit | None) -> Result:
+    history, columns = _yes(record, said, by)
     is_card = record.state == State.ACTION_REQUIRED
     step = _card_step(record, stored, said, by) if is_card else running.call_tool
 
@@ -189,7 +189,7 @@ def _go_ahead(record: ToolCall, said: Answer, by: Requester, emit: Emit | None) 
     columns["sealed"] = plan.sealed_for(record)
     if working is None:
         _await_credentials(record, history, columns)
-        return None
+        return records.result_of(record)
 
     queued = not is_card and queues.goes_to_worker(plan)
     started_at = None if queued else timezone.now()

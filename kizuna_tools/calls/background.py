@@ -9,9 +9,10 @@ from kizuna_tools import threads
 from kizuna_tools.calls import credentials, records, running, states, versions
 from kizuna_tools.calls.plans import CannotRun, Plan
 from kizuna_tools.calls.sealing import SealBroken, unseal
+from kizuna_tools.models import ToolCall
 from kizuna_tools.targets.view import state_of
 from kizuna_tools.values.caller import Caller
-from kizuna_tools.values.calls import State
+from kizuna_tools.values.calls import Result, State
 from kizuna_tools.values.history import Happening, Reason
 from kizuna_tools.values.problems import Refusal
 
@@ -45,13 +46,16 @@ def _run(record_id: str) -> None:
         states.end(record, error.reason, status=error.status)
         return
     with translation.override(stored.caller.language):
-        plan = credentials.first_working(stored, record, [stored.caller]) or credentials.renewed(
-            stored, record
-        )
-        if plan is None:
-            held = states.entry(Happening.HELD, reason_code=Reason.CREDENTIALS_LAPSED.value)
-            states.move(record, State.APPROVED, held, lasts=stored.tool.options.expires_in)
-        elif plan.holds_to_version and versions.ask_again_if_changed(record, plan):
-            return
-        elif states.claim(record, started_at=timezone.now()):
-            running.run(plan, record, None)
+        running.traced(stored.tool, stored.call, partial(_claim_and_run, record, stored), parent=stored.trace)
+
+
+def _claim_and_run(record: ToolCall, stored: Plan) -> Result:
+    plan = credentials.first_working(stored, record, [stored.caller]) or credentials.renewed(stored, record)
+    if plan is None:
+        held = states.entry(Happening.HELD, reason_code=Reason.CREDENTIALS_LAPSED.value)
+        states.move(record, State.APPROVED, held, lasts=stored.tool.options.expires_in)
+        return records.result_of(record)
+    is_covered = not (plan.holds_to_version and versions.ask_again_if_changed(record, plan))
+    if is_covered and states.claim(record, started_at=timezone.now()):
+        return running.run(plan, record, None)
+    return records.result_of(record)

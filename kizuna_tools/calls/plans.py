@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+from kizuna_tools import tracing
 from kizuna_tools.calls.arguments import Arguments
 from kizuna_tools.calls.redaction import Secrets
 from kizuna_tools.calls.sealing import SealBroken, seal, unseal
@@ -42,6 +43,8 @@ class Plan:
     card: Card | None = field(default=None, repr=False)
     holds_to_version: bool = False
     """Whether its yes named a version, and so stops counting if that changes before the call runs."""
+    trace: str | None = None
+    """The span in which it was last stored."""
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -82,6 +85,7 @@ class Plan:
             "identity": self.identity,
             "card": self.card and dump_card(self.card),
             "holds_to_version": self.holds_to_version,
+            "trace": tracing.traceparent(),
         }
         return seal(data, purpose=f"plan:{record.pk}")
 
@@ -105,6 +109,7 @@ class Plan:
             identity=data["identity"],
             card=data["card"] and load_card(data["card"]),
             holds_to_version=data.get("holds_to_version", False),
+            trace=data.get("trace"),
         )
         if tool.fingerprint != data["fingerprint"] or (record.gated and plan.approvers != record.approvers):
             raise CannotRun(409, Reason.TOOL_CHANGED)

@@ -11,19 +11,20 @@ from typing import Any
 from django.db import InterfaceError, OperationalError, transaction
 from django.utils.translation import gettext as _
 
-from kizuna_tools import threads
+from kizuna_tools import threads, tracing
 from kizuna_tools.calls import outcomes, records, states
 from kizuna_tools.calls.accounts import is_person
 from kizuna_tools.calls.heartbeat import Heartbeat
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.progress import Emit, Reporter
+from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall
 from kizuna_tools.targets.declared import validated_input
 from kizuna_tools.targets.probe import probe
 from kizuna_tools.targets.replies import server_error
 from kizuna_tools.targets.view import send
-from kizuna_tools.values.calls import Result
+from kizuna_tools.values.calls import Call, Result, State
 from kizuna_tools.values.cards import Button
 from kizuna_tools.values.context import ToolContext, current_context
 from kizuna_tools.values.problems import Refusal, problem
@@ -36,6 +37,25 @@ Step = Callable[[Plan, ToolContext], Reply]
 _RETRY_SECONDS = (0.1, 1, 5)
 
 
+def traced(tool: Tool, call: Call, work: Callable[[], Result], **relations: str | None) -> Result:
+    """Do `work` in an `execute_tool` span, whose `parent` or `link` may be a plan's `trace`."""
+    attributes = {
+        "gen_ai.tool.name": tool.name,
+        "gen_ai.tool.call.id": call.id,
+        "gen_ai.tool.type": "function",
+    }
+    with tracing.span("execute_tool", tool.name, attributes, **relations) as span:
+        result = work()
+        if span.is_recording():
+            standing = {"kizuna.call.state": result.state.value, "kizuna.call.record_id": result.record_id}
+            tracing.describe(span, standing)
+            tracing.add_content(span, "gen_ai.tool.call.arguments", lambda: result.shown.input)
+            tracing.add_content(span, "gen_ai.tool.call.result", lambda: result.shown.output)
+            if result.state in (State.FAILED, State.UNKNOWN):
+                tracing.fail(span, str(result.status or result.state))
+        return result
+
+
 def call_tool(plan: Plan, context: ToolContext) -> Reply:
     route, parts = plan.tool.route, plan.arguments.parts
     if plan.tool.target is None:
@@ -43,7 +63,9 @@ def call_tool(plan: Plan, context: ToolContext) -> Reply:
     findings = probe(route, parts, plan.caller, context, inspect=validated_input, throttles=True)
     if findings.refusal or findings.seen is None:
         return findings.refusal or server_error()
-    return _run_target(plan.tool.target, Invocation(findings.seen, plan.caller, findings.user, context))
+    key = parts.headers.get("Idempotency-Key")
+    invocation = Invocation(findings.seen, plan.caller, findings.user, context, idempotency_key=key)
+    return _run_target(plan.tool.target, invocation)
 
 
 def press(button: Button, plan: Plan, context: ToolContext) -> Reply:

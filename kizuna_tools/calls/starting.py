@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -39,6 +39,9 @@ from kizuna_tools.values.targets import Reply
 
 logger = logging.getLogger("kizuna_tools")
 
+Held = Result | tuple[Plan, ToolCall | None]
+"""The result of a call that has to wait for a person or a worker, or else what to run here and now."""
+
 
 @dataclass(frozen=True)
 class Requester:
@@ -62,19 +65,20 @@ class Requester:
 
 
 def start(call: Call, find: Callable[[str], Tool], requester: Requester, emit: Emit | None = None) -> Result:
-    tool = None
     try:
         tool = find(call.name)
+    except Refusal as refusal:
+        return _told(outcomes.refused(call, None, refusal), emit)
+    return running.traced(tool, call, partial(_start, tool, call, requester, emit))
+
+
+def _start(tool: Tool, call: Call, requester: Requester, emit: Emit | None) -> Result:
+    try:
         plan = _plan(tool, call, requester)
     except Refusal as refusal:
         return _told(outcomes.refused(call, tool, refusal), emit)
-    try:
-        held = repeats.earlier(plan, requester.request) or _hold(plan, requester)
-    except IntegrityError:
-        # The same call came twice at once, and the other one made the row.
-        if (first := repeats.earlier(plan, requester.request)) is None:
-            raise
-        held = first
+    may_need_row = tool.writes or tool.options.needs_approval or tool.options.background or conf.RECORD_READS
+    held = _hold_once(plan, requester) if may_need_row else (plan, None)
     if isinstance(held, Result):
         return _told(held, emit)
     plan, record = held
@@ -106,8 +110,17 @@ def _plan(tool: Tool, call: Call, requester: Requester) -> Plan:
     return Plan(tool, call, arguments, requester.caller, requester.door, requester.thread_id, depth)
 
 
-def _hold(plan: Plan, requester: Requester) -> Result | tuple[Plan, ToolCall | None]:
-    """The result of a call that has to wait for a person or a worker, or else what to run here and now."""
+def _hold_once(plan: Plan, requester: Requester) -> Held:
+    try:
+        return repeats.earlier(plan, requester.request) or _hold(plan, requester)
+    except IntegrityError:
+        # The same call came twice at once, and the other one made the row.
+        if first := repeats.earlier(plan, requester.request):
+            return first
+        raise
+
+
+def _hold(plan: Plan, requester: Requester) -> Held:
     gated, queued = _needs_approval(plan, requester.request), queues.goes_to_worker(plan)
     if not (gated or queued):
         return plan, _begin(plan, requester)

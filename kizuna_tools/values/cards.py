@@ -2,11 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 from uuid import uuid4
-
-if TYPE_CHECKING:
-    from kizuna_tools.values.targets import Target
 
 
 @dataclass(frozen=True)
@@ -17,7 +14,8 @@ class Button:
     label: str
     variant: str = "default"
     input: Any = None
-    target: "Target | None" = None
+    target: Any = None
+    """A `Target`. That type is not named here, since its replies hold cards."""
 
     def __post_init__(self) -> None:
         # A primary key is a natural id, and a press comes back as text.

@@ -1,4 +1,5 @@
 import pytest
+from drf_spectacular.generators import SchemaGenerator
 from rest_framework.test import APIClient
 from rest_framework.throttling import BaseThrottle
 from rest_framework.views import APIView
@@ -99,3 +100,17 @@ def test_calls_are_listed_newest_first_in_a_fixed_number_of_queries(alice, djang
         assert [row["recordId"] for row in alice.api.get("/tools/calls/").json()["results"]] == ids[::-1]
     assert [row["recordId"] for row in alice.api.get("/tools/calls/?state=done").json()["results"]] == ids[:1]
     assert alice.api.get("/tools/calls/?state=finished").status_code == 400
+
+
+def test_the_samples_in_the_openapi_document_work(alice):
+    paths = SchemaGenerator().get_schema(public=True)["paths"]
+
+    def samples(path):
+        examples = paths[path]["post"]["requestBody"]["content"]["application/json"]["examples"]
+        return [example["value"] for example in examples.values()]
+
+    [input] = samples("/tools/run/{name}/")
+    assert alice.api.post("/tools/run/notes_list/", input).json()["state"] == "done"
+    answers = samples("/tools/calls/{record_id}/answer/")
+    states = [alice.api.post(f"/tools/calls/{ask(alice)}/answer/", said).json()["state"] for said in answers]
+    assert states == ["done", "declined", "declined"]

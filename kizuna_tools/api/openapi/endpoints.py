@@ -1,12 +1,11 @@
 """The operations of the Tools API, as `api.shapes` writes them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiResponse
+from drf_spectacular.utils import OpenApiExample, OpenApiResponse
 
 from kizuna_tools.api.openapi.components import (
     BOOLEAN,
@@ -43,10 +42,7 @@ class Endpoint:
     query: dict[str, Schema] = field(default_factory=dict)
     description: str = ""
     """In place of the view's docstring."""
-
-
-def endpoint_for(view: Any) -> Endpoint | None:
-    return next((endpoint for base, endpoint in _endpoints().items() if isinstance(view, base)), None)
+    examples: Sequence[OpenApiExample] = ()
 
 
 def card(register: Register) -> Schema:
@@ -72,21 +68,6 @@ def problem(register: Register, status: int, description: str) -> dict[Any, Any]
     fields = {"type": TEXT, "title": TEXT, "status": INTEGER, "detail": TEXT}
     schema = register("KizunaProblem", record(fields, description="RFC 9457 Problem Details."))
     return {(status, "application/problem+json"): OpenApiResponse(schema, description)}
-
-
-@cache
-def _endpoints() -> dict[type, Endpoint]:
-    # The views import this package for their schema class.
-    from kizuna_tools.api import views
-
-    filters = {"state": array(_STATE), "cursor": TEXT}
-    return {
-        views.ToolListView: Endpoint("list_tools", _tools),
-        views.RunView: Endpoint(RUN_TOOL, _run, OpenApiTypes.OBJECT),
-        views.CallListView: Endpoint("list_calls", _calls, query=filters),
-        views.CallView: Endpoint("get_call", _one),
-        views.AnswerView: Endpoint("answer_call", _answer, AnswerSerializer),
-    }
 
 
 def _tools(register: Register) -> dict[Any, Any]:
@@ -169,3 +150,28 @@ def _call(register: Register) -> Schema:
         "detail": noted(TEXT, "Why an answer was not taken."),
     }
     return register("KizunaCallStatus", record(always, sometimes, description="Where a call stands."))
+
+
+def _example(name: str, value: Any, description: str) -> OpenApiExample:
+    return OpenApiExample(name, value, description=description, request_only=True)
+
+
+TOOL_LIST = Endpoint("list_tools", _tools)
+RUN = Endpoint(
+    RUN_TOOL,
+    _run,
+    OpenApiTypes.OBJECT,
+    examples=[_example("No input", {}, "Any other input follows the tool’s `inputSchema`.")],
+)
+CALL_LIST = Endpoint("list_calls", _calls, query={"state": array(_STATE), "cursor": TEXT})
+CALL = Endpoint("get_call", _one)
+ANSWER = Endpoint(
+    "answer_call",
+    _answer,
+    AnswerSerializer,
+    examples=[
+        _example("Approve", {"approved": True}, "Add the call’s `version`, to approve only what was shown."),
+        _example("Decline", {"approved": False, "note": "Not now."}, "The model reads the note."),
+        _example("Cancel", {"cancel": True}, "Closes a card, or stops a background call."),
+    ],
+)

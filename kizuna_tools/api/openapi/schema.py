@@ -12,8 +12,8 @@ from drf_spectacular.utils import OpenApiParameter
 from rest_framework.schemas.inspectors import DefaultSchema
 from rest_framework.views import APIView
 
-from kizuna_tools.api.openapi import endpoints
 from kizuna_tools.api.openapi.components import Schema, register, shielded
+from kizuna_tools.api.openapi.endpoints import Endpoint
 from kizuna_tools.catalog.names import snake_case
 from kizuna_tools.catalog.registry import get_catalog
 
@@ -22,7 +22,7 @@ OPERATION_NAME = "x-kizuna-operation"
 
 
 class BaseAPISchema(AutoSchema):
-    """Describes the Tools API. Any other door has what its `@extend_schema` says, or else plain JSON."""
+    """Describes the Tools API. Any other view has what its `@extend_schema` says, or else plain JSON."""
 
     view: Any
     _guessed = False
@@ -40,8 +40,8 @@ class BaseAPISchema(AutoSchema):
             operation[OPERATION_NAME] = self.get_client_name()
         return operation
 
-    def get_endpoint(self) -> endpoints.Endpoint | None:
-        return endpoints.endpoint_for(self.view)
+    def get_endpoint(self) -> Endpoint | None:
+        return getattr(self.view, "openapi_endpoint", None)
 
     def get_client_name(self) -> str:
         """From the URL's name, which unlike an operation id does not depend on the other endpoints."""
@@ -78,6 +78,10 @@ class BaseAPISchema(AutoSchema):
         endpoint = self.get_endpoint()
         query = endpoint.query if endpoint else {}
         return [OpenApiParameter(name, dict(schema)) for name, schema in query.items()]
+
+    def get_examples(self) -> list[Any]:
+        endpoint = self.get_endpoint()
+        return list(endpoint.examples) if endpoint else []
 
     def get_request_serializer(self) -> Any:
         if endpoint := self.get_endpoint():
