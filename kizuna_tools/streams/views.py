@@ -10,7 +10,7 @@ from rest_framework.views import APIView
 from kizuna_tools.api.base import BaseAPIView, BoundedJSONParser
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.streams import limits
-from kizuna_tools.streams.checking import Framer
+from kizuna_tools.streams.checking import Frame, Framer
 from kizuna_tools.streams.feeds import Events, Feed
 from kizuna_tools.streams.openapi import StreamSchema
 from kizuna_tools.streams.pushes import Listener
@@ -63,7 +63,13 @@ class ToolStreamView(BaseAPIView):
         if self._only_listens(feed):
             limits.release(tools.hung_up)
         listener = Listener.of(self.request) if hasattr(self.request, "_kizuna_socket") else None
-        return EventStreamResponse(feed, listener, asgi=isinstance(self.request._request, ASGIRequest))
+        return EventStreamResponse(
+            feed, listener, self.render_frame, asgi=isinstance(self.request._request, ASGIRequest)
+        )
+
+    def render_frame(self, frame: Frame) -> str:
+        """A frame as server-sent events. It is called in order, on whichever thread sends the response."""
+        return frame.as_server_sent()
 
     def _only_listens(self, feed: Feed) -> bool:
         """Such a stream holds no thread, so an idle chat does not count as load."""
