@@ -45,9 +45,6 @@ class PrimaryQuerySet(models.QuerySet):
     def db(self) -> str:
         return self._db or router.db_for_write(self.model, **self._hints)  # type: ignore[attr-defined]
 
-    def latest_state(self) -> "PrimaryQuerySet":
-        return self.all()
-
 
 class ToolCall(models.Model):
     """A call that waited, wrote or ran in the background. Only `calls.states` changes one.

@@ -4,13 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from kizuna_tools import tenants
 from kizuna_tools.calls import approvers, previews, records
 from kizuna_tools.calls.accounts import account_of, external_id_of
-from kizuna_tools.models import ANSWER_PERMISSION as ANSWER_PERMISSION
 from kizuna_tools.models import ToolCall
 from kizuna_tools.values.calls import Result, State
 from kizuna_tools.values.previews import Preview
@@ -69,21 +67,6 @@ def asked_by(user: Any) -> Q:
     if account := account_of(user):
         return Q(user=account)
     return Q(external_id=external_id) if (external_id := external_id_of(user)) else Q(pk__in=[])
-
-
-def waiting_for(request: Any, among: QuerySet | None = None) -> Selection:
-    """The calls that wait for this person's yes or no, soonest to expire first."""
-    rows = _in_tenant(request, among).filter(
-        state__in=(State.NEEDS_APPROVAL, State.APPROVED), expires_at__gt=timezone.now()
-    )
-    rows = rows.order_by("expires_at", "pk")
-    own = asked_by(request.user) & (Q(approvers="") | Q(state=State.APPROVED))
-    others, undecided = approvers.answerable(request, rows)
-    return Selection(rows.filter(own | others), undecided)
-
-
-def answerable(request: Any) -> QuerySet:
-    return waiting_for(request).rows
 
 
 def visible(request: Any, among: QuerySet) -> Selection:

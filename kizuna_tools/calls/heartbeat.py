@@ -7,13 +7,14 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Self
 
-from django.db import DatabaseError
+from django.db import DatabaseError, connections
 from django.utils import timezone
 
 from kizuna_tools import threads
 from kizuna_tools.calls import states
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall
+from kizuna_tools.targets.routes import Route
 from kizuna_tools.values.calls import Progress
 from kizuna_tools.values.context import Cancellation, ToolContext
 
@@ -30,15 +31,18 @@ class Heartbeat:
     It does nothing for any other call, or inside the caller's transaction.
     """
 
-    def __init__(self, record: ToolCall) -> None:
-        self.record = record
+    def __init__(self, record: ToolCall, route: Route) -> None:
+        self.record, self._route = record, route
         self.cancellation = Cancellation()
         self._last_progress = timezone.now()
         self._deadline = self._last_progress
+        self._lease = LEASE
         self._task: Future[None] | None = None
 
     def __enter__(self) -> Self:
         if self.record.background and not threads.in_transaction():
+            if _locks_the_database(self._route):
+                self._lease = conf.RUN_TIMEOUT
             self._beat()
             self._task = threads.start(self._keep_beating(), daemon=True)
         return self
@@ -64,12 +68,21 @@ class Heartbeat:
 
     def _beat(self) -> None:
         # A view that hangs is given up after `RUN_TIMEOUT`, although its process lives.
-        deadline = min(timezone.now() + LEASE, self._last_progress + conf.RUN_TIMEOUT)
+        deadline = min(timezone.now() + self._lease, self._last_progress + conf.RUN_TIMEOUT)
         try:
             if ToolCall.objects.filter(pk=self.record.pk, cancel_requested=True).exists():
                 self.cancellation.requested = True
-            if deadline - self._deadline > min(LEASE, conf.RUN_TIMEOUT) / 8:
+            if deadline - self._deadline > min(self._lease, conf.RUN_TIMEOUT) / 8:
                 states.extend(self.record, deadline)
                 self._deadline = deadline
         except DatabaseError as error:
             logger.warning("The heartbeat of call %s was not stored: %s", self.record.pk, error)
+
+
+def _locks_the_database(route: Route) -> bool:
+    """Whether the view's transaction may hold SQLite's only write lock, and so keep every beat out."""
+    connection = connections[states.database()]
+    is_atomic = connection.settings_dict["ATOMIC_REQUESTS"] and connection.alias not in getattr(
+        route.callback, "_non_atomic_requests", ()
+    )
+    return connection.vendor == "sqlite" and is_atomic

@@ -40,6 +40,8 @@ class Plan:
     depth: int = 1
     identity: str | None = None
     """The primary key of the person whom the view authenticated when the call was checked."""
+    view_tenant: str | None = None
+    """The tenant that the view's request was in then."""
     card: Card | None = field(default=None, repr=False)
     holds_to_version: bool = False
     """Whether its yes named a version, and so stops counting if that changes before the call runs."""
@@ -83,6 +85,7 @@ class Plan:
             "caller": self.caller.to_json(),
             "depth": self.depth,
             "identity": self.identity,
+            "view_tenant": self.view_tenant,
             "card": self.card and dump_card(self.card),
             "holds_to_version": self.holds_to_version,
             "trace": tracing.traceparent(),
@@ -107,6 +110,7 @@ class Plan:
             thread_id=record.thread_id or None,
             depth=data["depth"],
             identity=data["identity"],
+            view_tenant=data.get("view_tenant"),
             card=data["card"] and load_card(data["card"]),
             holds_to_version=data.get("holds_to_version", False),
             trace=data.get("trace"),

@@ -21,8 +21,6 @@ from kizuna_tools.values.problems import Refusal, problem
 
 _CONTENT = {Reason.SKIPPED: content.SKIPPED, Reason.CANCELLED: content.CANCELLED}
 
-storable = account_of
-
 
 def new_record(plan: Plan, request: Any, user: Any) -> ToolCall:
     """An unsaved row for a call."""

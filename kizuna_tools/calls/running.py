@@ -91,7 +91,7 @@ def _run_target(target: Target, invocation: Invocation) -> Reply:
 
 def run(plan: Plan, record: ToolCall, emit: Emit | None, step: Step = call_tool) -> Result:
     """Run a call whose row this process holds in the state `running`."""
-    with Heartbeat(record) as heartbeat:
+    with Heartbeat(record, plan.tool.route) as heartbeat:
         # Within the caller's transaction, a savepoint keeps a view's database error from breaking the rest.
         with transaction.atomic(states.database()) if threads.in_transaction() else nullcontext():
             reply = reply_to(plan, emit, step, heartbeat)

@@ -6,7 +6,8 @@ from datetime import timedelta
 
 import pytest
 from celery import Celery, current_app
-from django.db import transaction
+from django.db import connection, transaction
+from django.db.models.signals import pre_save
 from django.utils import timezone
 from redis import Redis
 
@@ -133,3 +134,24 @@ def test_the_immediate_tasks_back_end_is_no_queue(alice, settings):
         "default": {"BACKEND": f"{queues.tasks_framework().__name__}.backends.immediate.ImmediateBackend"}
     }
     assert (run(alice.api, "jobs.export").json()["state"], effects()) == ("done", ["job"])
+
+
+@pytest.mark.parametrize(("name", "is_short"), [("chores.export", True), ("board.update", False)])
+def test_a_view_that_holds_sqlites_lock_is_not_expected_to_beat(
+    broker, alice, lifecycle_site, name, is_short
+):
+    note, leases = Note.objects.create(owner=alice), []
+    inputs = {
+        "chores.export": {"body": {"name": "job", "seconds": 0}},
+        "board.update": {"params": {"id": note.pk}, "body": {"text": "Tea"}},
+    }
+    record_id = alice.api.post(f"/tools/run/{name}/", inputs[name]).json()["recordId"]
+    ToolCall.objects.update(state="running", waiting=False)
+
+    def look(**kwargs):
+        leases.append(ToolCall.objects.get().expires_at - timezone.now())
+
+    pre_save.connect(look)
+    tasks.run_call(record_id)
+    pre_save.disconnect(look)
+    assert (leases[0] <= heartbeat.LEASE) == (is_short or connection.vendor != "sqlite")
