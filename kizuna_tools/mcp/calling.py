@@ -40,7 +40,10 @@ class Exchange:
     def reply(self, result: Result, *, limit: int | None = None) -> bytes:
         """`limit` is the most bytes that the client can take."""
         if result.state is not State.NEEDS_APPROVAL:
-            return results.reply(self.message, result, is_repeat=self.is_repeat, limit=limit)
+            agent = self.tools.request.META.get("HTTP_USER_AGENT", "")
+            return results.reply(
+                self.message, result, is_repeat=self.is_repeat, limit=limit, user_agent=agent
+            )
         page = _page(self.tools.request, result.record_id)
         may_ask = not (result.shown.needs_approver or (self.retry and self.retry.is_final))
         question = self._question(result, page) if may_ask else None

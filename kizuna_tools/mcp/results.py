@@ -33,6 +33,9 @@ _STALE = (
 _REPEAT = "That is how this same call ended when it was made earlier. Nothing ran just now."
 _NOT_ATTACHED = "The file is too large for a reply that follows progress, so it is not attached."
 
+# Codex shows its model no picture of a result that also has `structuredContent`.
+_DROPS_PICTURES = "codex-mcp-client/"
+
 _RICH = {"type": "object", "properties": {"content": {}}}
 _BESIDE_CONTENT = {"editedInput", "note", "headers", "undeclared", "fieldsNotFound", "truncated"}
 
@@ -74,6 +77,7 @@ def reply(
     page: str | None = None,
     is_repeat: bool = False,
     limit: int | None = None,
+    user_agent: str = "",
 ) -> bytes:
     """`page` is the address at which a waiting call can be answered."""
     text = result.content if result.state.is_settled else _next_step(result, page)
@@ -85,6 +89,8 @@ def reply(
     if notes:
         structured = b'%b,"notice":%b}' % (structured[:-1], replies.encode(" ".join(notes)))
     blocks = [{"type": "text", "text": each} for each in (text, *notes)] + ([_block(file)] if file else [])
+    if file and file.is_picture and user_agent.startswith(_DROPS_PICTURES):
+        return replies.reply(message, {"content": blocks, "isError": result.is_error})
     return replies.call_result(message, blocks, structured, is_error=result.is_error)
 
 
@@ -133,4 +139,7 @@ def _block(file: File) -> dict[str, Any]:
         kind = "image" if file.is_picture else "audio"
         return {"type": kind, "mimeType": file.media_type, "data": file.base64}
     uri = f"attachment:///{quote(str(file.filename or 'file'), safe='', errors='replace')}"
-    return {"type": "resource", "resource": {"uri": uri, "mimeType": file.media_type, "blob": file.base64}}
+    resource = {"uri": uri, "mimeType": file.media_type, "blob": file.base64}
+    # Of all other files, models read only PDF.
+    audience = {} if file.media_type == "application/pdf" else {"annotations": {"audience": ["user"]}}
+    return {"type": "resource", "resource": resource, **audience}

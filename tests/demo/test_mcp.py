@@ -47,8 +47,13 @@ def test_discovery_registration_consent_and_an_approved_call(demo, visit, mode):
         client = threads.submit(asyncio.run, save_a_note(f"{demo.url}/mcp", mode, addresses))
         tab = visit("member", addresses.get(timeout=30))
         expect(tab.page.get_by_role("heading", level=1)).to_contain_text("Sample client")
-        tab.button("Connect").click()
+        posts = []
+        tab.page.on("request", lambda request: request.method == "POST" and posts.append(request.url))
+        # A double click whose second half comes while the first is still on its way.
+        tab.button("Connect").evaluate("button => { button.click(); setTimeout(() => button.click(), 5); }")
+        tab.page.wait_for_url(lambda url: not url.startswith(demo.url))
         result, authorization = client.result()
+    assert len(posts) == 1
 
     waiting = result.structured_content["body"]
     refused = [
@@ -62,3 +67,17 @@ def test_discovery_registration_consent_and_an_approved_call(demo, visit, mode):
         tab.button("Approve").click()
         expect(tab.page.get_by_text("It ran and succeeded")).to_be_visible()
     assert [note["text"] for note in demo.api("member").get("/api/notes/").json()] == ["From MCP"]
+
+    tab.page.goto("/oauth/authorized_tokens/")
+    expect(tab.page.get_by_role("heading", name="Sample client")).to_be_visible()
+    tab.button("Revoke").click()
+    expect(tab.page.get_by_text("None is connected")).to_be_visible()
+    assert demo.api().post("/mcp", headers={"Authorization": authorization}).status_code == 401
+
+
+def test_cancel_tells_the_client_that_access_was_denied(demo, visit):
+    addresses = Queue()
+    with ThreadPoolExecutor() as threads:
+        client = threads.submit(asyncio.run, save_a_note(f"{demo.url}/mcp", "auto", addresses))
+        visit("member", addresses.get(timeout=30)).button("Cancel").click()
+        assert "access_denied" in repr(client.exception())

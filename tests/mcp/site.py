@@ -1,5 +1,6 @@
 """The test project with MCP endpoints, OAuth, and tools whose output is awkward to carry."""
 
+from base64 import b64decode
 from pathlib import Path
 
 from django.contrib.auth.views import LoginView
@@ -23,6 +24,10 @@ from tests.project import urls as project
 from tests.project.models import Effect
 from tests.project.views import NoteSerializer, post, read
 from tests.support.programs import eventually
+
+PICTURE = b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 
 
 class PostSerializer(serializers.Serializer):
@@ -90,13 +95,19 @@ class OddViewSet(ViewSet):
         Effect.objects.create(name=request.data["name"])
         return Response({"released": True})
 
+    @post()
+    def silent(self, request):
+        """Waits for a file to appear, and reports nothing."""
+        eventually(Path(request.data["name"]).exists)
+        return Response({"released": True})
+
     @post(background=True)
     def held_in_background(self, request):
         return self.held(request)
 
     @read()
     def picture(self, request):
-        return HttpResponse(b"\x89PNG", content_type="image/png")
+        return HttpResponse(PICTURE, content_type="image/png")
 
     @read()
     def report(self, request):

@@ -3,6 +3,7 @@ from base64 import b64decode
 
 import pytest
 
+from tests.mcp.site import PICTURE
 from tests.mcp.wire import LEGACY, MODERN, VERSIONS, Wire, body, saying, status, text
 from tests.project.models import Note
 from tests.support.calls import effects
@@ -46,10 +47,17 @@ def test_a_rich_result_gives_its_content(alice):
 
 def test_files_come_as_content_that_a_client_can_show(alice):
     _, image = Wire(alice).call("odd_picture")["content"]
-    assert (image["type"], image["mimeType"], b64decode(image["data"])) == ("image", "image/png", b"\x89PNG")
+    assert (image["type"], image["mimeType"], b64decode(image["data"])) == ("image", "image/png", PICTURE)
     _, report = Wire(alice).call("odd_report")["content"]
     assert report["resource"]["uri"] == "attachment:///a%20b.pdf"
     assert b64decode(report["resource"]["blob"]) == b"%PDF"
+
+
+def test_codex_gets_a_picture_in_the_one_form_that_it_shows_its_model(alice):
+    client = Wire(alice, headers={"User-Agent": "codex-mcp-client/0.177.3"})
+    result = client.call("odd_picture")
+    assert ("structuredContent" in result, result["content"][1]["type"]) == (False, "image")
+    assert status(client.call("odd_report")) == 200
 
 
 def test_the_view_knows_the_entry_point_and_gets_none_of_its_headers(alice):
@@ -105,3 +113,15 @@ def test_calls_that_are_approved_in_the_client_match_http(person):
         return status(result), body(result)
 
     assert differences(through_mcp, person, group="gated") == {}
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_silent_call_is_kept_alive(person, monkeypatch, tmp_path):
+    monkeypatch.setattr("kizuna_tools.mcp.progress.KEEP_ALIVE_SECONDS", 0.02)
+    gate = tmp_path / "gate"
+    call = {"name": "odd_silent", "arguments": {"body": {"name": str(gate)}}, "_meta": {"progressToken": 1}}
+    chunks = iter(Wire(person("alice")).post("tools/call", **call).streaming_content)
+    events = (json.loads(chunk.partition(b"data: ")[2]) for chunk in chunks)
+    assert [next(events)["params"]["progress"] for _ in range(3)] == [0, 1, 2]
+    gate.touch()
+    assert body(list(events)[-1]["result"]) == {"released": True}

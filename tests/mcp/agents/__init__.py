@@ -1,0 +1,1 @@
+"""Claude Code, Codex and Gemini CLI as MCP clients, with a scripted model on loopback."""
