@@ -5,6 +5,7 @@ from django.urls import URLPattern, path
 
 from kizuna_tools.assistant import views, widget
 from kizuna_tools.assistant.base import BaseAssistant
+from kizuna_tools.assistant.protocols.urls import ROUTES
 from kizuna_tools.assistant.registry import APP_NAME
 
 _ROUTES: list[tuple[str, type[views.AssistantView], str]] = [
@@ -17,6 +18,7 @@ _ROUTES: list[tuple[str, type[views.AssistantView], str]] = [
     ("conversations/<uuid:id>/attachments/<uuid:attachment_id>/", views.AttachmentView, "attachment"),
     ("widget/", widget.MarkupView, "widget"),
     ("session/", widget.SessionView, "session"),
+    *ROUTES,
 ]
 
 

@@ -42,7 +42,7 @@ class Follower:
     """The stream's own answer, which it does not end before."""
 
     def __post_init__(self) -> None:
-        self._patience = 0.0
+        self._patience: float | None = 0
         self._rested = False
         self._tool_events: list[Event] = []
         self._answer_due = time.monotonic() + conf.RUN_TIMEOUT.total_seconds()
@@ -62,14 +62,14 @@ class Follower:
                     yield event
                     if event.name in LAST_EVENTS:
                         return
-                if self._patience:
+                if self._patience != 0:
                     await subscription.await_notification(self._patience)
 
     def _from_memory(self) -> list[Event] | None:
         lease = None if self._rested else leases.held.get(self.conversation_id)
         if (events := lease.events_after(self.seq) if lease else None) is None:
             return None
-        self._patience = _POLL_SECONDS["idle"]
+        self._patience = None  # A lease in this process tells of every change, and of its end.
         return [*self._pass(events), *self._refusal()]
 
     def _from_rows(self, *, waits: bool = True) -> list[Event]:

@@ -82,6 +82,7 @@ class Conversation(models.Model):
     calls: Any = JSONTextField(default=list)
     steps = models.PositiveIntegerField(default=0)
     prompt_id = models.CharField(max_length=64, blank=True)
+    trace = models.CharField(max_length=64, blank=True)  # for the rest of the turn, wherever that runs
     params: Any = JSONTextField(default=dict)  # the pinned path parameters
     lease = models.UUIDField(null=True, db_index=True)
     lease_until = models.DateTimeField(null=True)

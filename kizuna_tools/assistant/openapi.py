@@ -4,7 +4,7 @@ from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter
 
-from kizuna_tools.api.openapi.components import BOOLEAN, INTEGER, TEXT, Schema, choice, noted, record
+from kizuna_tools.api.openapi.components import BOOLEAN, INTEGER, TEXT, Schema, array, choice, noted, record
 from kizuna_tools.api.openapi.endpoints import Endpoint, Register, page, problem
 from kizuna_tools.api.openapi.schema import BaseAPISchema
 from kizuna_tools.assistant.models import TurnState
@@ -25,6 +25,7 @@ _DESCRIPTIONS = {
     "rename_conversation": "Give a conversation another title.",
     "delete_conversation": "Stop its turn, withdraw its waiting calls and delete it.",
     "stop": "Stop the turn.",
+    "upload_attachment": "Store a file, to send with a prompt by its id.",
     "send": "Send a prompt, answer a waiting call, or retry.",
     "events": "Replay the events after a number, then follow a running turn.",
 }
@@ -32,7 +33,9 @@ _REQUESTS = {
     "create_conversation": NewConversationSerializer,
     "rename_conversation": ConversationTitleSerializer,
     "send": MessageSerializer,
+    "upload_attachment": {"multipart/form-data": record({"file": {"type": "string", "format": "binary"}})},
 }
+_ATTACHMENT = record({"id": TEXT, "name": TEXT, "contentType": TEXT, "size": INTEGER})
 _STATE = choice(*TurnState.values)
 _FAILURE = {
     "message": TEXT,
@@ -59,6 +62,8 @@ class AssistantSchema(BaseAPISchema):
             return {200: register("KizunaConversationPage", page(conversation.ref))}
         if operation == "create_conversation":
             return {201: ConversationSerializer}
+        if operation == "upload_attachment":
+            return {201: register("KizunaAttachment", _ATTACHMENT), **problem(register, 413, "Too large.")}
         found = {204: None} if operation == "delete_conversation" else {200: ConversationSerializer}
         return {**found, **problem(register, 404, "There is no such conversation.")}
 
@@ -83,8 +88,7 @@ class AssistantStreamSchema(StreamSchema, AssistantSchema):
     def get_events(self, add: Register) -> dict[str, Schema]:
         state = {"state": add("KizunaTurnState", _STATE)}
         why = {name: _FAILURE[name] for name in ("message", "status")}
-        file = record({"id": TEXT, "name": TEXT, "contentType": TEXT, "size": INTEGER})
-        sent = {"id": TEXT, "attachments": {"type": "array", "items": add("KizunaAttachment", file)}}
+        sent = {"id": TEXT, "attachments": array(add("KizunaAttachment", _ATTACHMENT))}
         events = {
             "prompt": record({"text": TEXT}, sent, description="What the person sent."),
             "thinking": record({"text": TEXT}, description="The next piece of the model’s thinking."),

@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from typing import Any
 from uuid import uuid4
 
 from django.utils.translation import gettext as _
 
+from kizuna_tools import tracing
 from kizuna_tools.assistant import attachments, prompts
 from kizuna_tools.assistant.auth import Principal
 from kizuna_tools.assistant.exceptions import HandedOver, Stopped, TurnFailed
@@ -117,7 +119,7 @@ class Replies:
             self._lease.remember("assistant", [text_block(text)])
 
     async def _ask(self, request: ModelRequest, progress: Progress) -> ModelReply:
-        asking = asyncio.create_task(self._meter.ask(self._provider, request, progress))
+        asking = asyncio.create_task(self._traced(request, progress))
         asking.add_done_callback(lambda _task: self._lease.changed.notify())
         try:
             await self._watch(asking, progress)
@@ -131,6 +133,26 @@ class Replies:
                 name: getattr(self._conversation, name) + n for name, n in asdict(progress.usage).items()
             }
             self._lease.change(provider=self._provider.name, **spent)
+
+    async def _traced(self, request: ModelRequest, progress: Progress) -> ModelReply:
+        provider = self._provider
+        attributes = {
+            "gen_ai.provider.name": provider.name,
+            "gen_ai.request.model": provider.model,
+            "gen_ai.request.max_tokens": request.max_tokens,
+            "gen_ai.conversation.id": str(self._lease.id),
+        }
+        with tracing.span("chat", provider.model, attributes) as span:
+            tracing.add_content(span, "gen_ai.input.messages", lambda: [_said(**request.messages[-1])])
+            try:
+                reply = await self._meter.ask(provider, request, progress)
+            finally:
+                total, written = progress.usage.total, progress.usage.output_tokens
+                usage = {"gen_ai.usage.input_tokens": total - written, "gen_ai.usage.output_tokens": written}
+                tracing.describe(span, usage)
+            tracing.describe(span, {"gen_ai.response.finish_reasons": [reply.stop_reason.value]})
+            tracing.add_content(span, "gen_ai.output.messages", lambda: [_said("assistant", reply.content)])
+            return reply
 
     async def _watch(self, asking: asyncio.Task[ModelReply], progress: Progress) -> None:
         """Wait for the reply's end, unless the turn is stopped or the model stays silent."""
@@ -183,3 +205,8 @@ class Replies:
 
     def _notice(self, code: str, message: str) -> None:
         self._lease.emit("notice", {"code": code, "message": message})
+
+
+def _said(role: str, content: list[Block]) -> dict[str, Any]:
+    """Text alone. Calls and results are on their own spans, with their secrets hidden."""
+    return {"role": role, "parts": [{"type": "text", "content": text_of(content)}]}

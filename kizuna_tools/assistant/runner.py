@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -11,7 +12,7 @@ from uuid import UUID
 
 from django.utils import timezone, translation
 
-from kizuna_tools import threads
+from kizuna_tools import threads, tracing
 from kizuna_tools.assistant import auth, loop
 from kizuna_tools.assistant.auth import Principal
 from kizuna_tools.assistant.exceptions import Full, HandedOver, LeaseLost, Stopped, TurnFailed
@@ -59,8 +60,17 @@ class Turn:
 
     async def run(self) -> None:
         """Go as far as is possible now, and give the lease back."""
+        name, parent = self.conversation.assistant, None if self._principal else self.conversation.trace
+        attributes = {"gen_ai.agent.name": name, "gen_ai.conversation.id": str(self.lease.id)}
         try:
-            await threads.off_loop(partial(self._rest, *await self._outcome()), quick=True)
+            with tracing.span("invoke_agent", name, attributes, parent=parent) as span:
+                trace = parent or tracing.traceparent() or ""
+                state, failure = await self._outcome()
+                tracing.describe(span, {"gen_ai.provider.name": self.conversation.provider})
+                if failure:
+                    tracing.fail(span, failure["code"])
+            self.lease.change(trace=trace)
+            await threads.off_loop(partial(self._rest, state, failure), quick=True)
         except LeaseLost:
             logger.info("The turn of conversation %s was deleted or taken over.", self.lease.id)
         finally:
@@ -181,14 +191,22 @@ def _keep_renewing(lease: Lease, state: threads.RequestState) -> None:
 
 async def _renew(key: Hashable) -> None:
     """One task does this for many turns, so that a turn needs no connection while the model streams."""
+    cost = 0.0
     while True:
-        await asyncio.sleep(_RENEW_SECONDS)
+        # Deltas wait while a thread has the GIL, so a busy process spends only a hundredth of its time here.
+        await asyncio.sleep(min(max(100 * cost, _RENEW_SECONDS), 4 * _RENEW_SECONDS))
         with _lock:
             _renewed[key] = {lease for lease in _renewed[key] if leases.held.get(lease.id) is lease}
             if not (due := list(_renewed[key])):
                 del _renewed[key]
                 return
         try:
-            await threads.off_loop(partial(leases.renew, due), quick=True)
+            cost = await threads.off_loop(partial(_timed_renewal, due), quick=True)
         except Exception:
             logger.warning("The running turns could not be saved, and will be tried again.", exc_info=True)
+
+
+def _timed_renewal(due: list[Lease]) -> float:
+    began = time.thread_time()
+    leases.renew(due)
+    return time.thread_time() - began

@@ -223,8 +223,9 @@ class ToolCalls:
 
     def _end(self, slot: Slot, state: State, message: str, told: str) -> None:
         """Settle a call that has no row to say how it ended."""
-        slot.state, slot.content = state.value, told
-        if slot.started_at:
+        shown = slot.started_at and (slot.state is None or slot.is_open)
+        slot.state, slot.content, slot.offers = state.value, told, None
+        if shown:
             data = {"id": slot.id, "name": slot.key, "message": message, "status": None, "state": state.value}
             self._lease.emit("tool_error", data)
 
@@ -234,7 +235,7 @@ class ToolCalls:
             self._lease.remember("user", [_result_block(slot) for slot in due])
         for slot in due:
             slot.reported = True
-        self._slots = [slot for slot in self._slots if slot.is_open or not slot.reported]
+        self._slots = [slot for slot in self._slots if slot.is_followed or not slot.reported]
         if (stored := [slot.to_json() for slot in self._slots]) != self._lease.conversation.calls:
             self._lease.change(calls=stored)
 

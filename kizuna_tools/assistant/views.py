@@ -136,7 +136,7 @@ class StopView(AssistantView):
 
 
 class AttachmentListView(AssistantView):
-    schema = None
+    operations = {"POST": "upload_attachment"}
     parser_classes = [MultiPartParser]
 
     def post(self, request: Request, **kwargs: Any) -> Response:

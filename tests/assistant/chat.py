@@ -1,12 +1,17 @@
 """A conversation as a client has it."""
 
 import json
+from base64 import b64decode
 from types import ModuleType
 
 from django.urls import path
 
 from kizuna_tools import Event, read_tool_calls
 from kizuna_tools.assistant.testing import tool_use
+
+PNG = b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 
 
 def save(words="the demo is on Friday", **options):

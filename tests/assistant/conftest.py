@@ -1,7 +1,7 @@
 import pytest
 
 from kizuna_tools.assistant.store import leases
-from kizuna_tools.assistant.testing import ScriptedModel
+from kizuna_tools.assistant.testing import Pause, ScriptedModel
 from tests.assistant.chat import Chat
 from tests.support.programs import eventually
 
@@ -24,13 +24,27 @@ def model(helper):
 
 
 @pytest.fixture
-def chat(model, alice):
+def chat(gate, model, alice):
+    """Outside any transaction, so that its turns run as they do on a server."""
     return Chat(alice.api)
 
 
 @pytest.fixture
+def pause():
+    yield (pause := Pause())
+    pause.release()
+
+
+@pytest.fixture
+def media(settings, tmp_path):
+    """Lists the files in the storage."""
+    settings.MEDIA_ROOT = tmp_path
+    return lambda: [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+@pytest.fixture
 def gate(transactional_db, helper):
-    """For tests in which turns run on threads of their own. It waits for those at the end."""
+    """Holds the views that pass through it. At the end it lets them go, and waits for every turn."""
     from tests.assistant.urls import ChoreViewSet, Gate
 
     ChoreViewSet.gate = gate = Gate()

@@ -6,9 +6,10 @@ from typing import get_args
 import pytest
 from anthropic.types import StopReason
 
+from kizuna_tools.assistant import replies
 from kizuna_tools.assistant.testing import Failure, Reply, text, thinking, tool_use
 from kizuna_tools.models import ToolCall
-from tests.assistant.chat import Chat, save, write
+from tests.assistant.chat import Chat, Events, results, save, until, write
 from tests.project.models import Effect
 
 API_ERRORS = {
@@ -69,7 +70,7 @@ def test_max_tokens_in_the_middle_of_a_calls_input_gives_no_card_and_retry_says_
     model.add(Reply("Saving.", cut, stop_reason="max_tokens"), "Shorter.")
 
     assert chat.say("Save").names == ["delta", "error"]
-    chat.retry()
+    assert chat.retry().text == "\n\nShorter."
 
     _prompt, said, nudge = model.requests[-1]["messages"]
     assert said["content"] == [text("Saving.")]
@@ -164,3 +165,44 @@ def test_a_new_prompt_takes_back_the_half_reply_that_the_model_will_not_remember
     chat.say("A")
     [retraction] = [event for event in chat.replay() if event.name == "retract"]
     assert retraction.data["after"] < half.seq
+
+
+def test_a_reply_that_is_cut_off_in_a_code_block_goes_on_outside_it(chat, model):
+    model.add(Reply("```python\nprint(", stop_reason="max_tokens"), "Again:")
+    chat.say("Code")
+    chat.retry()
+
+    assert chat.replay().text == "```python\nprint(\n```\n\nAgain:"
+
+
+def test_a_prompt_that_the_model_refused_is_sent_again_by_retry_but_not_with_the_next(chat, model):
+    refusal = Reply(stop_reason="refusal")
+    model.add("Hello.", refusal, refusal, "Fine.")
+    chat.say("Hi")
+
+    assert chat.say("Forbidden").end["code"] == chat.retry().end["code"] == "refused"
+    chat.say("Harmless")
+
+    assert ["Forbidden" in str(request) for request in model.requests] == [False, True, True, False]
+    assert "Forbidden" in str(chat.replay())
+
+
+def test_a_result_that_the_model_refused_is_left_out_too(chat, model):
+    model.add(write(), Reply(stop_reason="refusal"), "Fine.")
+    chat.say("Go")
+
+    assert chat.say("Other").text == "Fine."
+    assert results(model.requests[-1])[0]["content"] == "[This result is left out.]"
+
+
+def test_a_silent_model_is_announced_and_then_given_up(chat, model, helper, pause, monkeypatch):
+    monkeypatch.setattr(replies, "STILL_WAITING_SECONDS", 0.05)
+    helper.timeout = 1
+    model.add(Reply(pause, "Late."), "Prompt.")
+
+    notice = until(stream := chat.open(prompt="Hi"), "notice")[-1]
+
+    assert (notice.data["code"], Events(stream).end["code"]) == ("still-waiting", "timeout")
+    assert model.hung_up.wait(20)
+    helper.timeout = 60
+    assert chat.retry().text == "Prompt."

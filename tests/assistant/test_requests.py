@@ -1,10 +1,13 @@
-"""What the model is sent: the briefing, cache marks, tool search and options."""
+"""What the model is sent: system text, cache marks, tool search and options."""
 
 import json
+from itertools import pairwise
+
+import pytest
 
 from kizuna_tools import Toolset
 from kizuna_tools.assistant.models import Conversation, ToolList
-from kizuna_tools.assistant.testing import Failure, Reply, text, thinking, tool_use
+from kizuna_tools.assistant.testing import Failure, Reply, ScriptedModel, text, thinking, tool_use
 from tests.assistant.chat import Chat, results
 
 MARK = {"type": "ephemeral"}
@@ -22,6 +25,12 @@ FOUND = {
         "tool_references": [{"type": "tool_reference", "tool_name": "memos_list"}],
     },
 }
+
+
+@pytest.fixture
+def chat(model, alice):
+    """In the test's transaction, which is quicker, and is how a project's own tests run a turn."""
+    return Chat(alice.api)
 
 
 def test_the_tools_the_system_text_and_the_history_each_end_in_a_cache_mark(chat, model):
@@ -69,6 +78,37 @@ def test_the_system_text_and_the_model_can_depend_on_the_person(model, helper, a
     asked = [(r["system"][0]["text"], r["model"], r["thinking"]["type"]) for r in model.requests]
     assert asked == [(f"You help {name}.", f"model-for-{name}", "adaptive") for name in ("alice", "bob")]
     assert ToolList.objects.count() == 1
+
+
+def test_a_changed_system_text_is_told_once_at_the_historys_end(chat, model, helper):
+    days = iter(["Monday", "Monday", "Friday", "Friday"])
+    helper.system = lambda request: f"Today is {next(days)}."
+    model.add(*[[thinking("Hm."), "Yes."]] * 4)
+
+    for _ in range(4):
+        chat.say("What day is it?")
+
+    sent = [json.dumps([r["tools"], r["system"], r["messages"]])[:-2] for r in model.requests]
+    assert [request.count("Today is Friday.") for request in sent] == [0, 0, 1, 1]
+    assert all(later.startswith(earlier) for earlier, later in pairwise(sent))
+
+
+def test_the_toolset_and_the_client_can_depend_on_the_request(chat, model, helper, alice, bob):
+    for_bob = ScriptedModel("For Bob.")
+    helper.client = lambda request: (for_bob if request.user == bob else model).client()
+    helper.toolset = lambda request: Toolset("chores" if request.user.is_staff else "memos")
+    model.add([thinking("Hm."), tool_use("chores_deep")], "Not yours.", "Now it is.")
+
+    assert (Chat(bob.api).say("Hi").text, chat.say("Go").rows[0]["state"]) == ("For Bob.", "failed")
+    alice.is_staff = True
+    alice.save()
+    assert chat.say("And now?").text == "Now it is."
+
+    assert [request["tools"][0]["name"].split("_")[0] for request in model.requests] == [
+        "memos",
+        "memos",
+        "chores",
+    ]
 
 
 def test_an_assistant_with_no_tools_and_no_text_sends_neither(chat, model, helper, settings):

@@ -5,13 +5,15 @@ from datetime import timedelta
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
-from rest_framework.authentication import SessionAuthentication
+from rest_framework.authentication import BaseAuthentication, SessionAuthentication
 from rest_framework.permissions import IsAdminUser
 from rest_framework.test import APIClient
 
 from kizuna_tools import Toolset
 from kizuna_tools.assistant import Assistant
 from kizuna_tools.assistant.models import Conversation, EventBatch, Message, Sending
+from kizuna_tools.assistant.registry import base_url
+from kizuna_tools.assistant.testing import ScriptedModel
 from kizuna_tools.models import ToolCall
 from tests.assistant.chat import Chat, Events, parse, route, save
 from tests.project.models import Note
@@ -24,6 +26,12 @@ ROUTES = [
     ("get", "events/"),
     ("post", "stop/"),
 ]
+
+
+@pytest.fixture
+def chat(model, alice):
+    """In the test's transaction, which is quicker, and is how a project's own tests run a turn."""
+    return Chat(alice.api)
 
 
 def statuses(api, url):
@@ -181,3 +189,57 @@ def test_a_model_that_never_stops_calling_is_stopped_after_max_steps(chat, model
 def test_a_mistake_in_an_assistant_is_named_when_it_is_made(options, named):
     with pytest.raises(ImproperlyConfigured, match=named):
         Assistant(**{"name": "helper", "toolset": Toolset(), **options})
+
+
+def test_search_finds_words_in_titles_and_in_what_was_said_in_any_case(chat, model, alice, bob):
+    model.add("Die STRASSE ist 破損.", "Hello.", "Müller.")
+    chat.say("Where does MÜLLER live?")
+    Chat(alice.api, title="100% done").say("Hi")
+    Chat(bob.api).say("Müller")
+
+    def found(words):
+        page = alice.api.get("/assistant/conversations/", {"search": words}).json()
+        return [row["title"][:5] for row in page["results"]]
+
+    assert [found(words) for words in ("müller", " straße  破損 ", "%", "müller hello", "")] == [
+        ["Where"],
+        ["Where"],
+        ["100% "],
+        [],
+        ["100% ", "Where"],
+    ]
+    assert alice.api.get("/assistant/conversations/", {"search": "a\0"}).status_code == 400
+
+
+def test_under_a_tenants_path_a_conversation_exists_in_that_tenant_alone(gate, alice, settings):
+    earlier = Chat(alice.api, "/acme/assistant/")
+    settings.KIZUNA_TOOLS = {"TENANT": lambda request: request.path.split("/")[1]}
+    chat = Chat(alice.api, "/acme/assistant/")
+
+    assert statuses(alice.api, chat.url.replace("acme", "globex")) == {404}
+    listed = alice.api.get("/globex/assistant/conversations/").json()["results"]
+    assert [row["id"] for row in listed] == [earlier.id]
+    assert base_url("teams", {"team": "acme", "event": "spring"}) == "/acme/assistant/"
+
+
+class ClaimsUser:
+    is_authenticated = is_active = True
+
+    def __init__(self, pk):
+        self.pk = pk
+
+
+class ClaimsAuthentication(BaseAuthentication):
+    def authenticate(self, request):
+        return ClaimsUser(request.headers["Authorization"]), None
+
+
+def test_people_who_have_no_account_have_conversations_and_limits_of_their_own(gate, settings):
+    helper = Assistant(name="a", authentication_classes=[ClaimsAuthentication], max_messages=1)
+    route(settings, helper)
+    ann, ben = (APIClient(headers={"Authorization": name}) for name in ("ann", "ben"))
+
+    with ScriptedModel("For Ann.", "For Ben.").standing_in(helper):
+        assert ((chat := Chat(ann)).say("Hi").text, Chat(ben).say("Hi").text) == ("For Ann.", "For Ben.")
+
+    assert (statuses(ben, chat.url), chat.post(prompt="More").status_code) == ({404}, 429)

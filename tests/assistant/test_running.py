@@ -1,4 +1,4 @@
-"""Turns on threads of their own, as a server runs them."""
+"""Turns beside other requests, and beside each other."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -10,19 +10,13 @@ from django.db.backends.utils import CursorWrapper
 from rest_framework.test import APIClient
 
 from kizuna_tools.assistant.models import Message
-from kizuna_tools.assistant.testing import Pause, Reply, text, tool_use
+from kizuna_tools.assistant.testing import Reply, text, tool_use
 from kizuna_tools.models import ToolCall
 from tests.assistant.chat import Chat, Events, parse, results, save, until, write
 from tests.project.models import Effect
 from tests.support.programs import eventually
 
 pytestmark = pytest.mark.usefixtures("gate")
-
-
-@pytest.fixture
-def pause():
-    yield (pause := Pause())
-    pause.release()
 
 
 def test_a_turn_outlives_its_connection_and_what_was_missed_replays_once(chat, model, pause):
@@ -204,3 +198,34 @@ def test_deltas_are_not_written_one_by_one(chat, model, monkeypatch):
     assert chat.say("Talk").text == "word " * 900
 
     assert 0 < sum(sql.startswith(("INSERT", "UPDATE")) for sql in statements) < 45
+
+
+def test_stop_gets_through_a_full_pool_and_drops_the_reads_that_are_queued(chat, model, gate, bob, settings):
+    settings.KIZUNA_TOOLS = {"MAX_WORKERS": 2}
+    model.add([tool_use("chores_held_read") for _ in range(8)])
+    stream = chat.open(prompt="Read")
+    assert [gate.entered.acquire(timeout=20) for _ in range(2)] == [True, True]
+    (queued := Chat(bob.api)).post(prompt="Hi")
+
+    assert queued.stop()["state"] == chat.stop()["state"] == "stopped"
+
+    assert [row["state"] for row in Events(stream).rows] == ["failed", "failed"]
+    gate.open.set()
+    model.add("Right.")
+    assert chat.say("Never mind").text == "Right."
+    assert (len(results(model.requests[-1])), gate.entered.acquire(timeout=0)) == (8, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "state"), [("held_write", "unknown"), ("held_approved", "unknown"), ("held_read", "failed")]
+)
+def test_a_call_that_hangs_is_given_up_and_the_chat_goes_on(chat, model, settings, name, state):
+    settings.KIZUNA_TOOLS = {"RUN_TIMEOUT": 0.9}
+    model.add(tool_use(f"chores_{name}"), "No answer.")
+
+    events = chat.say("Go")
+    if name == "held_approved":
+        events = chat.answer(events.rows[0], approved=True)
+
+    assert (events.text, events.end) == ("No answer.", {"state": "idle"})
+    assert (events[events.names.index("tool_error")].data["state"], len(chat.replay().rows)) == (state, 1)

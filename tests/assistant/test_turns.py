@@ -1,15 +1,19 @@
-"""The loop, inside a test's transaction, as a user's own `TestCase` would run it."""
+"""The loop: replies, calls, cards and replay."""
 
 import json
+from base64 import b64decode
 from datetime import timedelta
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from kizuna_tools.assistant.models import Conversation
+from kizuna_tools.assistant.models import Conversation, EventBatch, Message
 from kizuna_tools.assistant.testing import Reply, text, thinking, tool_use
+from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.models import ToolCall
-from tests.assistant.chat import Chat, results, save
+from tests.assistant.chat import PNG, Chat, results, save
 from tests.project.models import Effect, Note
 
 
@@ -271,3 +275,109 @@ def test_finished_calls_do_not_run_again_on_retry(chat, model, helper):
 
     assert chat.retry().text == "Done."
     assert Effect.objects.filter(name="end 0").count() == 1
+
+
+def test_a_whole_turn_runs_inside_a_tests_own_transaction(model, alice):
+    chat = Chat(alice.api)
+    model.add([tool_use("memos_list"), save()], "Saved.")
+
+    assert chat.answer(chat.say("Save").rows[1], approved=True).text == "Saved."
+    assert (connection.in_atomic_block, Note.objects.count()) == (True, 1)
+
+
+def test_thinking_and_text_between_calls_stream_and_replay(chat, model):
+    model.add([thinking("Look first."), "Looking.", tool_use("memos_list")], [thinking("Empty."), "None."])
+
+    events = chat.say("List", after=0)
+
+    kinds = list(dict.fromkeys(events.names[2:]))
+    assert kinds == ["thinking", "delta", "tool_call", "tool_result", "done"]
+    assert "".join(event.data["text"] for event in events if event.name == "thinking") == "Look first.Empty."
+    assert chat.replay() == events
+
+
+def test_each_answer_costs_the_same_however_many_cards_wait(model, alice):
+    def queries_of_an_answer(cards):
+        model.add([save(str(n)) for n in range(cards)])
+        rows = (chat := Chat(alice.api)).say("Save").rows
+        with CaptureQueriesContext(connection) as queries:
+            assert chat.answer(rows[1], approved=True).end == {"state": "waiting"}
+        return len(queries)
+
+    assert queries_of_an_answer(20) == queries_of_an_answer(3)
+
+
+def test_a_waiting_calls_secret_is_in_the_history_alone(chat, model):
+    model.add(tool_use("chores_held_approved", {"body": {"password": "hunter2"}}))
+
+    assert chat.say("Go").end == {"state": "waiting"}
+
+    found = [
+        "hunter2" in str(list(rows.objects.values()))
+        for rows in (Message, Conversation, EventBatch, ToolCall)
+    ]
+    assert found == [True, False, False, False]
+
+
+def test_two_calls_under_one_id_each_run_with_their_own_input(chat, model):
+    model.add([save("one", id="same"), save("two", id="same")])
+
+    assert [row["input"]["body"]["text"] for row in chat.say("Save").rows] == ["one", "two"]
+
+
+def test_the_model_sees_a_picture_that_a_tool_returns(chat, model):
+    model.add(tool_use("chores_chart"), "A dot.")
+
+    assert chat.say("Chart?").text == "A dot."
+    assert b64decode(results(model.requests[-1])[0]["content"][1]["source"]["data"]) == PNG
+
+
+def test_half_a_surrogate_pair_and_a_very_deep_result_do_not_end_the_chat(chat, model):
+    model.add(["Odd \ud83d.", tool_use("chores_deep")], "Deep.", "Still here.")
+
+    events = chat.say("Go")
+
+    assert (len(events.rows), events.end) == (1, {"state": "idle"})
+    assert (chat.say("And?").text, chat.replay().names[-1]) == ("Still here.", "done")
+
+
+def test_an_answer_that_raises_is_logged_and_shown_and_its_card_stays(chat, model, monkeypatch, caplog):
+    model.add(save(), "Saved.")
+    row = chat.say("Save").rows[0]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(BoundToolset, "answer", lambda *arguments: 1 / 0)
+        failed = chat.answer(row, approved=True)
+
+    assert (failed.names, failed.end["status"], "state" in failed.end) == (["error"], 500, False)
+    assert "ZeroDivisionError" in caplog.text
+    assert chat.answer(row, approved=True).text == "Saved."
+
+
+def test_a_yes_to_a_card_that_is_out_of_date_stores_the_new_question(chat, model, alice):
+    note = Note.objects.create(owner=alice, text="old")
+    model.add(tool_use("memos_destroy", {"params": {"id": note.pk}}), "Gone.")
+    card = chat.say("Delete").rows[0]
+    Note.objects.update(text="new")
+
+    url = f"/tools/calls/{card['recordId']}/answer/"
+    assert alice.api.post(url, {"approved": True, "version": card["version"]}).status_code == 409
+
+    [fresh] = chat.replay().rows
+    assert fresh["version"] != card["version"]
+    assert chat.answer(fresh, approved=True, version=fresh["version"]).text == "Gone."
+
+
+def test_always_shows_in_the_chat_until_it_is_revoked(chat, model):
+    model.add(save(), save("unasked"), "Saved.", save("asked"))
+    card = chat.say("Save").rows[0]
+    assert chat.answer(card, approved=True, always=True).text == "Saved."
+
+    assert chat.answer(card, always=False).names == ["tool_result", "done"]
+
+    shown = [e.data for e in chat.replay() if e.name == "tool_result" and e.data["id"] == card["id"]]
+    assert [(data["recordId"], data.get("always")) for data in shown] == [
+        (card["recordId"], True),
+        (card["recordId"], None),
+    ]
+    assert chat.say("Again").end == {"state": "waiting"}

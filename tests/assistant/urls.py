@@ -2,9 +2,12 @@
 
 import threading
 import time
+from hashlib import sha256
 
 from django.contrib import admin
+from django.http import HttpResponse
 from django.urls import include, path
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, viewsets
 from rest_framework.decorators import action
 from rest_framework.permissions import IsAuthenticated
@@ -13,6 +16,7 @@ from rest_framework.routers import SimpleRouter
 
 from kizuna_tools import ActionRequired, Button, ClientTarget, Toolset, declare, expose, tool, tool_context
 from kizuna_tools.assistant import Assistant
+from tests.assistant.chat import PNG
 from tests.project.models import Effect, Note
 
 
@@ -34,7 +38,13 @@ class NoteSerializer(serializers.ModelSerializer):
         fields = ["id", "text"]
 
 
-@expose("list", "partial_update", create=tool(needs_approval=True), destroy=tool(needs_approval=True))
+@expose(
+    "list",
+    "retrieve",
+    "partial_update",
+    create=tool(needs_approval=True, allow_always=True),
+    destroy=tool(needs_approval=True),
+)
 class NoteViewSet(viewsets.ModelViewSet):
     serializer_class = NoteSerializer
     permission_classes = [IsAuthenticated]
@@ -45,6 +55,10 @@ class NoteViewSet(viewsets.ModelViewSet):
 
     def perform_create(self, serializer):
         serializer.save(owner=self.request.user)
+
+
+class FileSerializer(serializers.Serializer):
+    file = serializers.FileField()
 
 
 class ChoreViewSet(viewsets.ViewSet):
@@ -92,6 +106,23 @@ class ChoreViewSet(viewsets.ViewSet):
         time.sleep(float(pk))
         return Response({"file": "export.csv"})
 
+    @tool(needs_approval=True)
+    @extend_schema(request=FileSerializer)
+    @action(detail=False, methods=["post"])
+    def keep(self, request):
+        file = request.data["file"]
+        return Response({"name": file.name, "sha256": sha256(file.read()).hexdigest()})
+
+    @tool
+    @action(detail=False)
+    def chart(self, request):
+        return HttpResponse(PNG, content_type="image/png")
+
+    @tool
+    @action(detail=False)
+    def deep(self, request):
+        return HttpResponse('{"a":' * 600 + "1" + "}" * 600, content_type="application/json")
+
     @tool
     @action(detail=False)
     def connect(self, request):
@@ -114,11 +145,13 @@ helper = Assistant(
     name="helper", toolset=Toolset("memos", "chores", instructions="Memos are short."), system="Be brief."
 )
 other = Assistant(name="other")
+teams = Assistant(name="teams", toolset=Toolset("memos"))
 
 urlpatterns = [
     path("api/", include(router.urls)),
     path("assistant/", helper.urls),
     path("shop/", include(([path("chat/", other.urls)], "shop"))),
+    path("<slug:team>/assistant/", teams.urls),
     path("tools/", include("kizuna_tools.urls")),
     path("admin/", admin.site.urls),
 ]

@@ -19,7 +19,7 @@ _STORED = (
     "started_at",
     "in_hand",
     "record_id",
-    "revision",
+    "seen_at",
     "state",
     "detail",
     "offers",
@@ -37,20 +37,25 @@ class Slot:
     in_hand: bool = False
     """The holder of the lease is carrying it out."""
     record_id: str | None = None
-    revision: int | None = None
-    """Of its row, when that was last read."""
+    seen_at: str | None = None
+    """The `updated_at` of its row, when that was last read."""
     state: str | None = None
     detail: Any = None
-    offers: list[Any] | None = None
+    offers: dict[str, Any] | None = None
     """The version of its question, and what else a client may do about it."""
     reported: bool = False
-    """The model has had a result for it. It is kept only while it runs on, for the chat to show its end."""
+    """The model has had a result for it. It is kept only while `is_followed`."""
     content: Any = ""
     cancelled: bool = False
 
     @property
     def is_open(self) -> bool:
         return self.state is not None and not State(self.state).is_settled
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether the chat may yet have to show a change: its end, or that its "always" is revoked."""
+        return self.is_open or bool(self.offers and self.offers["always"])
 
     def differs_from(self, result: Result) -> bool:
         same_offers = self.offers is None or self.offers == _offers(result)
@@ -72,18 +77,18 @@ def read(conversation: Conversation) -> list[Slot]:
 
 
 def changes(slots: list[Slot]) -> Iterator[tuple[Slot, Result | None]]:
-    """The calls whose rows differ from what was shown, or are gone. Those that just wait cost one query."""
-    followed = [slot for slot in slots if slot.is_open and not slot.in_hand]
+    """The calls whose rows differ from what was shown, or are gone. The others cost one query in all."""
+    followed = [slot for slot in slots if slot.is_followed and not slot.in_hand]
     rows = ToolCall.objects.filter(pk__in=[slot.record_id for slot in followed])
-    waiting = rows.filter(waiting=True, expires_at__gt=timezone.now()).values_list("pk", "revision")
-    unchanged = {(str(pk), revision) for pk, revision in waiting}
+    in_time = rows.exclude(expires_at__lte=timezone.now()).values_list("pk", "updated_at")
+    unchanged = {(str(pk), updated_at.isoformat()) for pk, updated_at in in_time}
     for slot in followed:
-        if (slot.record_id, slot.revision) in unchanged:
+        if (slot.record_id, slot.seen_at) in unchanged:
             continue
         if (record := records.find(slot.record_id)) is None:
             yield slot, None
             continue
-        slot.revision = record.revision
+        slot.seen_at = record.updated_at.isoformat()
         if slot.differs_from(result := records.result_of(record)):
             yield slot, result
 
@@ -103,12 +108,8 @@ def row_of(slot: Slot, conversation: Conversation) -> ToolCall | None:
     return next((row for row in rows.filter(created_at__gte=slot.started_at) if row.call_id == slot.id), None)
 
 
-def _offers(result: Result) -> list[Any]:
-    return (
-        []
-        if result.state.is_settled
-        else [result.shown.version, result.shown.always, result.shown.cancellable]
-    )
+def _offers(result: Result) -> dict[str, Any]:
+    return {name: getattr(result.shown, name) for name in ("version", "always", "cancellable")}
 
 
 def _detail(result: Result) -> Any:
