@@ -35,7 +35,7 @@ export function approvalCard({ row, changed }, templates, answer) {
   for (const part of parts.root.querySelectorAll("[data-stages]")) {
     if (!part.dataset.stages.split(" ").includes(stage)) part.remove();
   }
-  parts.changed.hidden = !changed || stage !== "asking";
+  if (!changed || stage !== "asking") parts.changed.remove();
   if (!canEdit(input)) parts.edit.remove();
   if (!row.allowAlways) parts.always.remove();
 
@@ -103,13 +103,14 @@ function draftKey({ recordId }) {
  */
 function showLines({ changes, holds, details, showAll }, { fields = [], details: held = [] }, templates) {
   changes.hidden = !fields.length;
+  if (!held.length) holds.remove();
   changes.append(...fields.map((each) => line(each, templates)));
   details.append(...held.map((each) => line(each, templates)));
   const lines = [...changes.children, ...details.children];
   /** @param {number} count */
   function show(count) {
     lines.forEach((each, index) => (each.hidden = index >= count));
-    holds.hidden = !held.length || fields.length >= count;
+    holds.hidden = fields.length >= count;
     showAll.hidden = count >= lines.length;
   }
   // A button in place of a line or two would hide them for nothing.

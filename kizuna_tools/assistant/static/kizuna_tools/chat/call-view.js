@@ -88,7 +88,7 @@ export class CallView {
     icon.setAttribute("href", `#state-${state}`);
     parts.title.textContent = progress.ariaLabel = titleOf(row);
     parts.state.textContent = this.#page.templates.say(this.#cancelling && state === "running" ? "cancelling" : state);
-    const cancellable = state === "running" && latest.cancellable && !this.#cancelling;
+    const cancellable = state === "running" && this.#call.cancellable && !this.#cancelling;
     if (!cancellable && parts.cancelling.matches(":focus-within")) parts.summary.focus({ preventScroll: true });
     parts.cancelling.hidden = !cancellable;
     fill(message, row.message);

@@ -16,6 +16,7 @@ import { foldFrame } from "./rows.js";
  * @property {any} latest Its last event's data.
  * @property {string} [cardId] The last card that it showed.
  * @property {boolean} [changed] What it asks is not what it first asked.
+ * @property {boolean} [cancellable]
  * @property {boolean} [repeated] Its last event gave its outcome again.
  *
  * @typedef {Prompt | Reply | Note | Call} Item
@@ -118,6 +119,8 @@ export class Transcript {
     const { card, version } = frame.data;
     const changed = call.changed || Boolean(version && call.latest.version && version !== call.latest.version);
     call.repeated = frame.event === call.event && ["done", "failed"].includes(row.state);
+    // A report of progress need not repeat this.
+    call.cancellable = frame.data.cancellable ?? (frame.event === "tool_progress" && call.cancellable);
     call.event = frame.event;
     return Object.assign(call, { cardId: card?.id ?? call.cardId, changed, latest: frame.data });
   }
