@@ -106,6 +106,8 @@ class Result:
     handler: str | None = None
     cancelled: bool = False
     """The person pressed Cancel on a card, so the model should not be asked to go on."""
+    _user: Any = field(default=None, repr=False, compare=False)
+    """Whom the view authenticated, if it has just run."""
 
     @cached_property
     def shown(self) -> Presentation:
