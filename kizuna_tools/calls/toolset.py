@@ -1,26 +1,36 @@
 """A choice of tools, and that choice bound to one person's request."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property, partial
 from typing import Any, ClassVar
 from weakref import WeakSet
 
+from django.conf import settings
+from django.urls import get_urlconf
 from django.utils.translation import gettext as _
 
 from kizuna_tools.calls import access, answers, records
+from kizuna_tools.calls.arguments import pinned_for
 from kizuna_tools.calls.progress import Emit
 from kizuna_tools.calls.runs import Run
 from kizuna_tools.calls.serializers import ToolAnswerSerializer, answer_from
 from kizuna_tools.calls.starting import Requester, start
 from kizuna_tools.calls.visibility import permitted
-from kizuna_tools.catalog.registry import get_catalog
+from kizuna_tools.catalog.registry import Catalog, get_catalog
+from kizuna_tools.catalog.schemas.views import Audience
+from kizuna_tools.catalog.search import Summary, search
 from kizuna_tools.catalog.tools import Definition, Tool
+from kizuna_tools.targets.view import state_of
 from kizuna_tools.values.calls import Answer, Call, Result
 from kizuna_tools.values.context import EntryPoint, Source
 from kizuna_tools.values.events import event_for
 from kizuna_tools.values.problems import Refusal, message_in
+
+Params = Mapping[str, Any]
 
 
 class Toolset:
@@ -28,14 +38,27 @@ class Toolset:
 
     `hide_forbidden` leaves out of `definitions` the tools whose permission classes refuse the person.
     `instructions` is text for the model about these tools.
+    `params` pins path parameters, which the model can then neither see nor set. It is a mapping,
+    or a function of the request that returns one.
     """
 
     instances: ClassVar[WeakSet["Toolset"]] = WeakSet()
 
-    def __init__(self, *selectors: str, hide_forbidden: bool = False, instructions: str = "") -> None:
+    def __init__(
+        self,
+        *selectors: str,
+        hide_forbidden: bool = False,
+        instructions: str = "",
+        params: Params | Callable[[Any], Params | None] | None = None,
+    ) -> None:
         if not all(isinstance(selector, str) for selector in selectors):
             raise TypeError('Toolset takes groups and keys as separate strings: Toolset("notes", "a.b").')
+        if not (params is None or callable(params) or isinstance(params, Mapping)):
+            raise TypeError(
+                "Toolset(): “params” must be a mapping, or a function of the request that gives one."
+            )
         self.selectors = selectors
+        self.params = params
         self.hide_forbidden = hide_forbidden
         self.instructions = instructions
         self._chosen = frozenset(selectors)
@@ -46,7 +69,10 @@ class Toolset:
 
     @property
     def tools(self) -> tuple[Tool, ...]:
-        tools = get_catalog().tools
+        return self.tools_in(get_catalog())
+
+    def tools_in(self, catalog: Catalog) -> tuple[Tool, ...]:
+        tools = catalog.tools
         return tools if "*" in self._chosen else tuple(filter(self.includes, tools))
 
     def includes(self, tool: Tool) -> bool:
@@ -59,19 +85,46 @@ class Toolset:
         return not self._chosen.isdisjoint(("*", key, key.rpartition(".")[0]))
 
     def bind(
-        self, request: Any, *, door: EntryPoint = EntryPoint.PYTHON, thread_id: Any = None
+        self,
+        request: Any,
+        *,
+        door: EntryPoint = EntryPoint.PYTHON,
+        thread_id: Any = None,
+        params: Params | None = None,
+        pinned: Params | None = None,
     ) -> "BoundToolset":
-        return BoundToolset(self, Requester(request, door, None if thread_id is None else str(thread_id)))
+        """`params` pins more path parameters, under the toolset's own.
+
+        `pinned` replaces both with the `params` of an earlier binding, for work that outlasts its request.
+        """
+        requester = Requester(request, door, None if thread_id is None else str(thread_id))
+        return BoundToolset(self, requester, params or {}, pinned)
 
 
 class BoundToolset:
     """A toolset as one person may use it. It reaches its own tools and no others."""
 
-    def __init__(self, toolset: Toolset, requester: Requester) -> None:
+    def __init__(
+        self,
+        toolset: Toolset,
+        requester: Requester,
+        extra: Params | None = None,
+        pinned: Params | None = None,
+    ) -> None:
         self.toolset = toolset
         self.request = requester.request
         self.instructions = toolset.instructions
-        self._requester = requester
+        self._requester, self._extra, self._pinned = requester, extra or {}, pinned
+
+    @cached_property
+    def params(self) -> dict[str, str]:
+        """The path parameters that are pinned."""
+        if self._pinned is not None:
+            return dict(self._pinned)
+        own = self.toolset.params
+        own = (own(self.request) if callable(own) else own) or {}
+        given = (*self._extra.items(), *own.items())
+        return {name: str(value) for name, value in given if value not in (None, "")}
 
     @cached_property
     def hung_up(self) -> threading.Event:
@@ -80,16 +133,36 @@ class BoundToolset:
 
     @cached_property
     def offered(self) -> list[Tool]:
-        tools = [tool for tool in self.toolset.tools if self._can_run_here(tool)]
-        return permitted(tools, self.request) if self.toolset.hide_forbidden else tools
+        tools = [tool for tool in self.toolset.tools_in(self._catalog) if self._can_run_here(tool)]
+        if not self.toolset.hide_forbidden:
+            return tools
+        return permitted({tool: self._audience_for(tool) for tool in tools}, self.request)
 
     @cached_property
     def definitions(self) -> list[Definition]:
-        return [tool.definition(self.request) for tool in self.offered]
+        return [self.definition(tool) for tool in self.offered]
+
+    def definition(self, tool: Tool) -> Definition:
+        pinned = self._audience_for(tool).params
+        return tool.definition(
+            self._audience.at({**tool.params_in(self.request), **pinned}), frozenset(pinned)
+        )
+
+    @cached_property
+    def cache_key(self) -> tuple[Any, ...]:
+        """Bindings with equal keys have equal definitions of each tool that `is_stable`, in one language."""
+        return *self._audience.site, *sorted(self.params)
+
+    def is_stable(self, tool: Tool) -> bool:
+        return tool.is_shared(self._audience)
+
+    def search(self, text: str, limit: int = 10) -> list[Summary]:
+        """The tools that best match some words, best first."""
+        return search(self.offered, text, limit)
 
     def find(self, name: str) -> Tool:
         """By key or by name. Raises `Refusal`, which reads the same for a tool outside the toolset."""
-        tool = get_catalog().find(name)
+        tool = get_catalog(getattr(self.request, "urlconf", None)).find(name) or self._catalog.find(name)
         if tool and self.toolset.includes(tool) and self._can_run_here(tool):
             return tool
         name = name[:200]
@@ -117,7 +190,8 @@ class BoundToolset:
 
     def perform(self, call: Any, emit: Emit | None = None) -> Result:
         """Make a call on this thread, handing its events to `emit`."""
-        return start(Call.of(call), self.find, self._requester, emit)
+        requester = replace(self._requester, pinned=self.params) if self.params else self._requester
+        return start(Call.of(call), self.find, requester, emit)
 
     def answer(self, record_id: Any, said: Answer, emit: Emit | None = None) -> Result:
         """Answer a call on this thread. Raises `Conflict` if it is already answered."""
@@ -144,6 +218,22 @@ class BoundToolset:
     def _reread(self, result: Result) -> Result:
         record = access.find(self.request, result.record_id)
         return access.result_for(self.request, record, records.result_of(record))
+
+    @cached_property
+    def _catalog(self) -> Catalog:
+        urlconf = getattr(self.request, "urlconf", None)
+        if urlconf is None and getattr(self.request, "resolver_match", None) is None:
+            # The request was made by hand, so middleware has not chosen its URLconf yet.
+            with suppress(Refusal):
+                urlconf = state_of(self._requester.caller).run(get_urlconf)
+        return get_catalog(urlconf or settings.ROOT_URLCONF)
+
+    @cached_property
+    def _audience(self) -> Audience:
+        return Audience(self.request)
+
+    def _audience_for(self, tool: Tool) -> Audience:
+        return self._audience.at(pinned_for(tool, self.params))
 
     def _can_run_here(self, tool: Tool) -> bool:
         return not (tool.target and tool.target.needs_thread) or self._requester.door.source is Source.THREAD

@@ -1,114 +1,127 @@
 """Which tools a person's permissions rule out, whatever the input.
 
 This only tidies a list. Every call is still checked by its view, so when in doubt a tool stays.
+
+Permission classes are first watched on a copy of the person's request. If they turn out to need a path or
+something that middleware attaches, and the path is known, they are watched again within a real request.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from copy import copy
+from dataclasses import dataclass, field
 from inspect import iscoroutine
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
+from django.http import QueryDict
+from django.urls import ResolverMatch
 from rest_framework import exceptions
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
+from kizuna_tools.catalog.observation import Lookups, WatchedDict, watch_attributes, watch_query
+from kizuna_tools.catalog.schemas.views import Audience
 from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.targets.probe import rehearse
 
-# What only the call itself can tell.
-_UNKNOWN = frozenset(
-    (
-        *("data", "query_params", "body", "stream", "GET", "POST", "FILES", "content_type"),
-        *("path", "path_info", "get_full_path", "build_absolute_uri", "resolver_match", "parser_context"),
-        *("version", "_kizuna_context"),
-    )
-)
+_OF_THE_INPUT = frozenset(("data", "body", "stream", "POST", "FILES", "content_type", "_kizuna_context"))
+_OF_THE_PATH = frozenset(("path", "path_info", "get_full_path", "build_absolute_uri", "version"))
+_ABSENT = object()
 
 
-class _Doubt(BaseException):
-    """Not an `Exception`, so that a permission's own `except` cannot turn it into a no."""
+@dataclass
+class _Verdict:
+    """What a view's permission classes said, and all that they looked at to say it."""
+
+    allows: bool | None = None
+    """None if they failed."""
+    request: set[str] = field(default_factory=set)
+    view: dict[str, Any] = field(default_factory=dict)
+    path: Lookups = field(default_factory=Lookups)
+    query: Lookups = field(default_factory=Lookups)
+    lacked: bool = False
+    """Whether they looked for something that the request did not have."""
+
+    @property
+    def needs_input(self) -> bool:
+        return bool(self.query.names or self.query.whole or self.request & _OF_THE_INPUT)
+
+    def needs_path(self, unknown: Iterable[str]) -> bool:
+        read_all = self.path.whole or self.request & _OF_THE_PATH
+        return any(read_all or name in self.path for name in unknown)
 
 
-class _Request(Request):
-    def __init__(self, request: Any) -> None:
-        super().__init__(request)
-        self.is_made = True
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in _UNKNOWN and "is_made" in vars(self):
-            raise _Doubt
-        return super().__getattribute__(name)
-
-
-class _Unknown:
-    """Stands for a URL's arguments."""
-
-    def _doubt(self, *args: Any) -> Any:
-        raise _Doubt
-
-    __getattr__ = __getitem__ = __contains__ = __iter__ = __len__ = _doubt
-
-
-class _Watched:
-    """A view that notes whether a permission looked at it."""
-
-    def __init__(self, view: Any, looks: list[str]) -> None:
-        object.__setattr__(self, "seen", (view, looks))
+class _WatchedView:
+    def __init__(self, view: Any, seen: dict[str, Any]) -> None:
+        object.__setattr__(self, "watching", (view, seen))
 
     def __getattribute__(self, name: str) -> Any:
-        view, looks = object.__getattribute__(self, "seen")
-        looks.append(name)
+        view, seen = object.__getattribute__(self, "watching")
+        if name not in ("request", "kwargs"):
+            seen[name] = _ABSENT
+            seen[name] = getattr(view, name)
         return getattr(view, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(object.__getattribute__(self, "watching")[0], name, value)
 
-def permitted(tools: Iterable[Tool], request: Any) -> list[Tool]:
+
+def permitted(audiences: Mapping[Tool, Audience], request: Any) -> list[Tool]:
     """The tools that the caller may be able to use. No handler or throttle runs."""
     judge = _Judge(request)
-    return [tool for tool in tools if judge.allows(tool)]
+    return [tool for tool, audience in audiences.items() if judge.allows(tool, audience)]
 
 
 class _Judge:
-    """Remembers who the caller is and what each permission said, so that many tools cost no more queries."""
+    """Remembers who the caller is and what was said to them, so that many tools cost few queries."""
 
     def __init__(self, outer: Any) -> None:
         self.outer = outer
         self.identities: dict[tuple[type, ...], tuple[Any, Any, Any]] = {}
-        self.verdicts: dict[Any, bool] = {}
+        self.settled: dict[Any, list[tuple[dict[str, Any], bool]]] = {}
 
-    def allows(self, tool: Tool) -> bool:
+    def allows(self, tool: Tool, audience: Audience) -> bool:
         route = tool.route
         if route.view.check_permissions is not APIView.check_permissions:
             return True
         try:
-            view = route.instantiate()
-            view.args = view.kwargs = _Unknown()
-            view.format_kwarg, view.headers = None, {}
-            if route.actions:
-                view.action = route.action
-            request: Any = _Request(self._plain(route.method))
-            view.request = request
-            identity = self._identity(view.get_authenticators())
-            request.user, request.auth, request._authenticator = identity
-            return all(
-                self._verdict(each, view, (route.method, id(identity))) for each in view.get_permissions()
-            )
-        except (_Doubt, Exception):
+            view, verdict = self._view(tool, audience), _Verdict()
+            _watch(view, view.request, verdict)
+            rules = tuple(map(_essence, view.get_permissions()))
+        except Exception:
             return True
+        if verdict.needs_input:
+            return True
+        situation = rules, route.method, tuple(map(type, view.get_authenticators())), *route.parameters
+        earlier = self.settled.setdefault(situation, [])
+        for seen, allows in earlier:
+            if all(_is_same(getattr(view, name, _ABSENT), value) for name, value in seen.items()):
+                return allows
 
-    def _verdict(self, permission: Any, view: Any, situation: tuple[Any, ...]) -> bool:
-        key = (_essence(permission), *situation)
-        if key in self.verdicts:
-            return self.verdicts[key]
-        looks: list[str] = []
-        try:
-            verdict = permission.has_permission(view.request, _Watched(view, looks))
-        except (exceptions.PermissionDenied, exceptions.NotAuthenticated, PermissionDenied):
-            verdict = False
-        if iscoroutine(verdict):
-            verdict.close()
-        if not looks:
-            self.verdicts[key] = bool(verdict)
-        return bool(verdict)
+        unknown = route.parameters.keys() - audience.params.keys()
+        _ask(view, verdict)
+        is_unsure = verdict.allows is None or verdict.lacked or verdict.request & _OF_THE_PATH
+        if is_unsure and not (verdict.needs_input or verdict.needs_path(unknown)):
+            verdict = _within_request(tool, audience) or _Verdict(view=verdict.view)
+        allows = verdict.allows is not False or verdict.needs_input or verdict.needs_path(unknown)
+        if not verdict.request & {*_OF_THE_PATH, "url_name"}:
+            earlier.append((verdict.view, allows))
+        return allows
+
+    def _view(self, tool: Tool, audience: Audience) -> Any:
+        route, view = tool.route, tool.route.instantiate()
+        view.args, view.kwargs = (), {name: audience.params.get(name, "0") for name in route.parameters}
+        view.format_kwarg, view.headers = None, {}
+        if route.actions:
+            view.action = route.action
+        plain = self._plain(route.method)
+        *namespaces, name = (route.name or "").split(":")
+        plain.resolver_match = ResolverMatch(route.callback, (), {}, name, namespaces=list(namespaces))
+        request: Any = Request(plain, parser_context={"view": view})
+        view.request = request
+        request.user, request.auth, request._authenticator = self._identity(view.get_authenticators())
+        return view
 
     def _identity(self, authenticators: list[Any]) -> tuple[Any, Any, Any]:
         """The user, the token and the authenticator that a view with these authenticators would find."""
@@ -126,8 +139,70 @@ class _Judge:
 
     def _plain(self, method: str) -> Any:
         plain = copy(getattr(self.outer, "_request", self.outer))
-        plain.method = method
+        plain.method, plain.GET = method, QueryDict()
+        plain.META = {**plain.META, "CONTENT_LENGTH": "0"}
         return plain
+
+
+def _within_request(tool: Tool, audience: Audience) -> _Verdict | None:
+    verdicts: list[_Verdict] = []
+
+    def before_view(view: Any, request: Any) -> None:
+        def check_permissions(request: Request) -> None:
+            verdicts.append(verdict := _Verdict())
+            _watch(view, request, verdict)
+            _ask(view, verdict)
+            # The rest of the view's `initial` is of no interest.
+            raise exceptions.PermissionDenied
+
+        view.check_permissions = check_permissions
+
+    rehearse(tool.route, audience.params, {}, audience.caller, before_view=before_view)
+    return next(iter(verdicts), None)
+
+
+def _watch(view: Any, request: Any, verdict: _Verdict) -> None:
+    plain = request._request
+    view.kwargs = WatchedDict(view.kwargs, verdict.path)
+    request.parser_context["kwargs"] = plain.resolver_match.kwargs = view.kwargs
+    watch_query(plain, verdict.query)
+
+    def note(name: str) -> None:
+        verdict.request.add(name)
+        places = (object.__getattribute__(each, "__dict__") for each in (request, plain))
+        is_there = (
+            any(name in each for each in places) or hasattr(Request, name) or hasattr(type(plain), name)
+        )
+        verdict.lacked |= not is_there
+
+    for each in (plain, request):
+        watch_attributes(each, note)
+    watch_attributes(plain.resolver_match, _note_name(verdict))
+
+
+def _note_name(verdict: _Verdict) -> Any:
+    """A rule that goes by the URL's name says nothing about another URL."""
+    return lambda name: name != "kwargs" and verdict.request.add("url_name")
+
+
+def _ask(view: Any, verdict: _Verdict) -> None:
+    with suppress(Exception):
+        try:
+            watched = _WatchedView(view, verdict.view)
+            verdict.allows = all(_says(each, view.request, watched) for each in view.get_permissions())
+        except (exceptions.PermissionDenied, exceptions.NotAuthenticated, PermissionDenied):
+            verdict.allows = False
+
+
+def _says(permission: Any, request: Any, view: Any) -> bool:
+    answer = permission.has_permission(request, view)
+    if iscoroutine(answer):
+        answer.close()
+    return bool(answer)
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return one is other or (isinstance(one, str | tuple | list) and one == other)
 
 
 def _essence(permission: Any) -> Any:

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from kizuna_tools.catalog import handlers
+from kizuna_tools.catalog import actions
 from kizuna_tools.catalog.declarations import MARK, Declared, Exposure, Mark
 from kizuna_tools.catalog.names import snake_case
 from kizuna_tools.catalog.options import Given, Options
@@ -46,7 +47,7 @@ def candidates_in(routes: Iterable[Route], exposures: Iterable[Exposure]) -> Ite
             yield Candidate(route, Options.merge(*layers, writes=not route.is_safe), layers)
 
 
-def view_tools(candidates: Iterable[Candidate]) -> Iterator[Tool]:
+def view_tools(candidates: Iterable[Candidate], urlconf: Any) -> Iterator[Tool]:
     by_key: dict[str, list[Candidate]] = defaultdict(list)
     for candidate in candidates:
         if candidate.is_chosen:
@@ -54,11 +55,13 @@ def view_tools(candidates: Iterable[Candidate]) -> Iterator[Tool]:
     for key, found in by_key.items():
         found = _distinct(found)
         # One function that serves several methods is a tool for each.
-        functions = {id(handlers.function_of(each.route.view, each.route.action)) for each in found}
+        functions = {id(actions.function_of(each.route.view, each.route.action)) for each in found}
         split = len(functions) == 1 and len({each.route.method for each in found}) > 1
         for each in found:
             own = f"{key}_{each.route.method.lower()}" if split else key
-            yield Tool(own, _group_of(key, each.options, each.group), each.options, each.route)
+            yield Tool(
+                own, _group_of(key, each.options, each.group), each.options, each.route, urlconf=urlconf
+            )
 
 
 def declared_tool(entry: Declared) -> Tool:
@@ -68,7 +71,7 @@ def declared_tool(entry: Declared) -> Tool:
 
 
 def mark_of(view: type, action: str) -> Mark | None:
-    mark = getattr(handlers.function_of(view, action), MARK, None)
+    mark = getattr(actions.function_of(view, action), MARK, None)
     return mark if isinstance(mark, Mark) else None
 
 
@@ -91,7 +94,7 @@ def _layers(route: Route, exposures: Sequence[Exposure]) -> list[tuple[Given, ..
 
 def _shared(exposure: Exposure, route: Route) -> Given:
     """A whole viewset's `query` is about its list."""
-    if "query" in exposure.options and handlers.standard_action(route) != "list":
+    if "query" in exposure.options and actions.standard_action(route) != "list":
         has_list = hasattr(route.view, "list") or not route.is_safe
         return {name: value for name, value in exposure.options.items() if name != "query" or not has_list}
     return exposure.options

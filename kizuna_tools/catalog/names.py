@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 from hashlib import sha256
 
 from django.utils.text import slugify
@@ -46,6 +46,21 @@ def did_you_mean(wrong: str, known: Iterable[str]) -> str:
     folded = {name.lower(): name for name in known}
     matches = get_close_matches(wrong[:200].lower(), folded, n=3)
     return f" Did you mean {' or '.join(f'“{folded[match]}”' for match in matches)}?" if matches else ""
+
+
+def folded(name: str) -> str:
+    """The same for `isActive`, `is-active` and `is_active`."""
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+def is_near_miss(wrong: str, right: str) -> bool:
+    """Whether one name is a misspelling of another: a letter off, or two in a long name."""
+    wrong, right = folded(wrong[:200]), folded(right)
+    longer = max(len(wrong), len(right))
+    if wrong == right or longer < 4 or abs(len(wrong) - len(right)) > 1:
+        return wrong == right
+    same = sum(block.size for block in SequenceMatcher(None, wrong, right).get_matching_blocks())
+    return longer - same <= (1 if longer < 10 else 2)
 
 
 def listing(names: Iterable[str], limit: int = 20) -> str:

@@ -1,4 +1,4 @@
-"""The project's tools, found once and found again when a URLconf or a declaration changes."""
+"""The project's tools, found once for each URLconf, and again when a URLconf or a declaration changes."""
 
 import logging
 from collections import defaultdict
@@ -10,7 +10,7 @@ from typing import Any
 from django.conf import settings
 from django.core.signals import setting_changed
 from django.dispatch import receiver
-from django.urls import URLResolver, get_resolver
+from django.urls import URLResolver, get_resolver, get_urlconf
 from django.utils.module_loading import autodiscover_modules
 
 from kizuna_tools.catalog import discovery
@@ -31,7 +31,7 @@ class Catalog:
 
         # Equal keys have equal names, so this finds both kinds of clash.
         by_name: dict[str, list[Tool]] = defaultdict(list)
-        for tool in (*discovery.view_tools(self.candidates), *declared):
+        for tool in (*discovery.view_tools(self.candidates, resolver.urlconf_name), *declared):
             by_name[tool.name].append(tool)
         self.clashes = {name: tuple(tools) for name, tools in by_name.items() if len(tools) > 1}
         """Tools that share a name. None of them is offered, since either could be the wrong one."""
@@ -43,13 +43,15 @@ class Catalog:
         return self._index.get(key_or_name)
 
 
+MAX_URLCONFS = 128
+
 _lock = RLock()
-_catalog: Catalog | None = None
+_catalogs: dict[Any, Catalog] = {}
 
 
-def get_catalog() -> Catalog:
-    global _catalog
-    resolver = get_resolver(settings.ROOT_URLCONF)
+def get_catalog(urlconf: Any = None) -> Catalog:
+    """The tools of a URLconf: by default that of the request being served, or else `ROOT_URLCONF`."""
+    resolver = get_resolver(urlconf or get_urlconf() or settings.ROOT_URLCONF)
     if catalog := _current(resolver):
         return catalog
     # These imports add declarations. They run outside the lock, since Python has a lock of its own for them.
@@ -58,19 +60,37 @@ def get_catalog() -> Catalog:
     with _lock:
         if catalog := _current(resolver):
             return catalog
-        _catalog = catalog = Catalog(resolver, declarations.entries)
+        _catalogs[_key(resolver)] = catalog = Catalog(resolver, declarations.entries)
+        if len(_catalogs) > MAX_URLCONFS:
+            del _catalogs[next(iter(_catalogs))]
     for name in catalog.clashes:
         logger.error("Several tools are named %s, so none is offered. Run `manage.py check`.", name)
     return catalog
 
 
 def _current(resolver: URLResolver) -> Catalog | None:
-    catalog = _catalog
+    key = _key(resolver)
+    catalog = _catalogs.get(key)
+    if catalog is None or catalog.entries is not declarations.entries:
+        return None
     return (
-        catalog
-        if catalog and catalog.resolver is resolver and catalog.entries is declarations.entries
-        else None
+        catalog if catalog.resolver is resolver or _outline(catalog.resolver) == _outline(resolver) else None
     )
+
+
+def _key(resolver: URLResolver) -> Any:
+    urlconf = resolver.urlconf_name
+    return urlconf if isinstance(urlconf, str) else getattr(urlconf, "__name__", id(urlconf))
+
+
+def _outline(resolver: URLResolver) -> list[Any]:
+    """Equal for URLconfs with the same routes. Middleware may make one for each request, to add a prefix."""
+    return [
+        (str(entry.pattern), entry.namespace, list(entry.url_patterns))
+        if isinstance(entry, URLResolver)
+        else entry
+        for entry in resolver.url_patterns
+    ]
 
 
 @cache
@@ -80,7 +100,6 @@ def _autodiscover() -> None:
 
 @receiver(setting_changed)
 def _forget(setting: str, **kwargs: Any) -> None:
-    global _catalog
     if setting in ("KIZUNA_TOOLS", "REST_FRAMEWORK", "SPECTACULAR_SETTINGS", "INSTALLED_APPS"):
-        _catalog = None
+        _catalogs.clear()
         _autodiscover.cache_clear()

@@ -47,6 +47,12 @@ def is_chosen(route: Route, choice: str) -> bool:
     return f":{choice.rstrip(':')}:" in f":{route.name or ''}:"
 
 
+def default_version(route: Route) -> tuple[str, Any] | None:
+    """The name of a versioned view's version parameter, and its value when none is given."""
+    scheme = route.initkwargs.get("versioning_class", route.view.versioning_class)
+    return (scheme.version_param, scheme.default_version) if scheme else None
+
+
 def _template(pattern: Any) -> str:
     text = str(pattern)
     return text if isinstance(pattern, RoutePattern) else simplify_regex(text).removeprefix("/")

@@ -2,22 +2,30 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from django.utils.translation import get_language
+from drf_spectacular.plumbing import get_class, get_doc
+from rest_framework.serializers import BaseSerializer
 
-from kizuna_tools.catalog import handlers, wording
+from kizuna_tools.catalog import actions, wording
 from kizuna_tools.catalog.declarations import Declared
 from kizuna_tools.catalog.names import digest, name_for
 from kizuna_tools.catalog.options import Options
 from kizuna_tools.catalog.routing import template_of
 from kizuna_tools.catalog.schemas.inputs import Input, read_input
+from kizuna_tools.catalog.schemas.inspector import declared_description, declared_request
 from kizuna_tools.catalog.schemas.outputs import Output, read_output
-from kizuna_tools.catalog.schemas.variants import Variants
+from kizuna_tools.catalog.schemas.variants import Variants, quietly
+from kizuna_tools.catalog.schemas.views import Audience
 from kizuna_tools.targets.routes import Route
 from kizuna_tools.values.targets import Target
+
+_FINGERPRINT = "2:"
+_NO_OUTPUT = Output()
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,8 @@ class Tool:
     options: Options
     route: Route
     declared: Declared | None = None
+    urlconf: Any = None
+    """The URLconf that routes it. None for a declared tool, which is in every one."""
 
     def __repr__(self) -> str:
         return f"<Tool {self.key}>"
@@ -68,11 +78,11 @@ class Tool:
 
     @cached_property
     def standard_action(self) -> str | None:
-        return None if self.declared else handlers.standard_action(self.route)
+        return None if self.declared else actions.standard_action(self.route)
 
     @cached_property
     def is_standard(self) -> bool:
-        return not self.declared and handlers.is_standard(self.route)
+        return not self.declared and actions.is_standard(self.route)
 
     @property
     def title(self) -> str:
@@ -87,7 +97,7 @@ class Tool:
     def description(self) -> str:
         return (
             str(self.options.description or "")
-            or self.input().description
+            or self._declared_description
             or wording.description_for(self.title, self.group, self.route, self.standard_action)
         )
 
@@ -104,41 +114,88 @@ class Tool:
         """MCP's four hints, under their names there."""
         method = getattr(self.target, "method", "POST").upper() if self.declared else self.route.method
         options = self.options
+        reads = not self.writes if options.read_only_hint is None else options.read_only_hint
+        destructive = options.destructive_hint
+        if destructive is None and (reads or self.standard_action == "create"):
+            destructive = False
+        elif destructive is None and (method != "POST" or options.needs_approval):
+            destructive = True
+        idempotent, open_world = options.idempotent_hint, options.open_world_hint
         hints = {
-            "readOnlyHint": (options.read_only_hint, not self.writes),
-            # Only `create` is known to add and do nothing else.
-            "destructiveHint": (options.destructive_hint, self.writes and self.standard_action != "create"),
-            "idempotentHint": (options.idempotent_hint, not self.writes or method in ("PUT", "DELETE")),
-            "openWorldHint": (options.open_world_hint, hasattr(self.target, "url")),
+            "readOnlyHint": reads and not destructive,
+            # Any other POST may pin or may purge, so nothing is said of it.
+            "destructiveHint": destructive,
+            "idempotentHint": reads or method in ("PUT", "DELETE") if idempotent is None else idempotent,
+            "openWorldHint": hasattr(self.target, "url") if open_world is None else open_world,
         }
-        return {name: default if given is None else given for name, (given, default) in hints.items()}
+        return {name: value for name, value in hints.items() if value is not None}
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
-        """Changes when a call that was approved before a deploy might mean something else after it."""
-        return digest(json.dumps([self.route.method, self.path, repr(self.target), self.input().outline]), 16)
+        """Changes when the same input would go somewhere else."""
+        return _FINGERPRINT + digest(json.dumps([self.route.method, self.path, repr(self.target)]), 16)
+
+    def matches(self, fingerprint: str) -> bool:
+        # 0.1.0's also covered a schema that is no longer built that way, so it cannot be compared.
+        return fingerprint == self.fingerprint or not fingerprint.startswith(_FINGERPRINT)
 
     def input(self, request: Any = None) -> Input:
-        """What the tool takes from this caller."""
-        return self._inputs.get(request)
+        """What the tool takes from the sender of a request, or from an `Audience`."""
+        return self.inputs.get(self._audience(request))
 
     def output(self, request: Any = None) -> Output:
-        return self._outputs.get(request)
+        if self.declared and self.declared.output is None:
+            return _NO_OUTPUT
+        return self.outputs.get(self._audience(request))
 
-    def definition(self, request: Any = None) -> Definition:
-        schemas = self.input(request).schema, self.output(request).schema
+    def definition(self, request: Any = None, pinned: frozenset[str] = frozenset()) -> Definition:
+        schemas = self.input(request).schema_without(pinned), self.output(request).schema
         return Definition(self.name, self.key, self.title, self.description, *schemas)
+
+    def is_shared(self, audience: Audience) -> bool:
+        """Whether everyone on the audience's site gets the same definition."""
+        has_output = not self.declared or self.declared.output is not None
+        return self.inputs.is_shared(audience) and (not has_output or self.outputs.is_shared(audience))
+
+    def params_in(self, request: Any) -> dict[str, str]:
+        """The values that a request's own path has for this tool's, such as its page's tenant."""
+        kwargs = getattr(getattr(request, "resolver_match", None), "kwargs", {})
+        names = self.route.parameters.keys() - {self.route.lookup}
+        return {name: str(kwargs[name]) for name in names if name in kwargs}
+
+    def request_serializer(self, view: Any) -> Any:
+        """The serializer that `@extend_schema(request=…)` names, made for a view's request, or None."""
+        with quietly():
+            described = declared_request(self.route, view)[1]
+        if isinstance(described, dict):
+            described = next(iter(described.values()), None)
+        described = (
+            described if isinstance(described, BaseSerializer) else getattr(described, "request", None)
+        )
+        return described if isinstance(described, BaseSerializer) else None
+
+    @cached_property
+    def inputs(self) -> Variants[Input]:
+        return Variants(self.route, self.declared, "request", partial(read_input, self.route, self.options))
+
+    @cached_property
+    def outputs(self) -> Variants[Output]:
+        return Variants(self.route, self.declared, "response", read_output)
+
+    def _audience(self, request: Any) -> Audience | None:
+        if request is None or isinstance(request, Audience):
+            return request
+        return Audience(request, self.params_in(request))
+
+    @cached_property
+    def _declared_description(self) -> str:
+        if self.declared:
+            return get_doc(get_class(self.declared.input)) if self.declared.input else ""
+        # A view that cannot be set up is reported with its schema.
+        with suppress(Exception), quietly():
+            return declared_description(self.route)
+        return ""
 
     @cached_property
     def _titles(self) -> dict[str | None, str]:
         return {}
-
-    @cached_property
-    def _inputs(self) -> Variants[Input]:
-        return Variants(
-            self.route, lambda request: read_input(self.route, self.options, self.declared, request)
-        )
-
-    @cached_property
-    def _outputs(self) -> Variants[Output]:
-        return Variants(self.route, lambda request: read_output(self.route, self.declared, request))

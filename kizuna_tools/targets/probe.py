@@ -1,11 +1,13 @@
 """Put a request through a view's checks and stop short of its handler."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial, wraps
 from inspect import isawaitable
 from typing import Any
+from uuid import uuid4
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.core.exceptions import PermissionDenied
@@ -17,8 +19,10 @@ from rest_framework.views import APIView
 
 from kizuna_tools.targets.routes import Parts, Route
 from kizuna_tools.targets.view import send
+from kizuna_tools.tenants import tenant_of
 from kizuna_tools.values.caller import Caller
-from kizuna_tools.values.context import ToolContext
+from kizuna_tools.values.context import Source, ToolContext
+from kizuna_tools.values.problems import Refusal
 from kizuna_tools.values.targets import Reply
 
 logger = logging.getLogger("kizuna_tools")
@@ -34,6 +38,8 @@ class Findings:
     """Whom the view authenticated, or None."""
     seen: Any = None
     """What `inspect` returned."""
+    tenant: str | None = None
+    """The tenant that the view's own request is in."""
 
 
 class _Passed(Exception):
@@ -49,22 +55,28 @@ def probe(
     inspect: Inspect | None = None,
     permissions: bool = True,
     throttles: bool = False,
+    prepare: Callable[[HttpRequest], None] | None = None,
+    before_view: Callable[[Any, HttpRequest], None] | None = None,
 ) -> Findings:
     """Run the middleware and the view's authentication and permissions, then `inspect(view, request)`.
 
     The checks that are left out are switched off on one instance of the view. Its class is untouched.
+    `prepare(request)` runs before the middleware, and `before_view(view, request)` after it.
     """
     passed: list[Findings] = []
 
     @wraps(route.callback)
     def callback(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         view = route.instantiate()
+        if before_view:
+            before_view(view, request)
         initial, handle_exception = view.initial, view.handle_exception
 
         def check(request: Request, *args: Any, **kwargs: Any) -> None:
             initial(request, *args, **kwargs)
             user = request.user if getattr(request.user, "is_authenticated", False) else None
-            passed.append(Findings(None, user, _look(inspect, view, request)))
+            tenant = _tenant(request)
+            passed.append(Findings(None, user, _look(inspect, view, request), tenant))
             raise _Passed
 
         def finish(error: Exception) -> Any:
@@ -88,21 +100,78 @@ def probe(
     # `wraps` keeps marks such as `csrf_exempt`, but this function is never a coroutine.
     for mark in ("_is_coroutine", "_is_coroutine_marker", "_is_coroutine_mark"):
         vars(callback).pop(mark, None)
-    reply = send(route, parts, caller, context, callback=callback)
+    reply = send(route, _with_own_keys(route, parts), caller, context, callback=callback, prepare=prepare)
     if passed and reply.status < 400:
         return passed[0]
     return Findings(replace(reply, rich=None, card=None), reply.user)
 
 
-def _look(inspect: Inspect | None, view: Any, request: Request) -> Any:
+def rehearse(
+    route: Route,
+    params: Mapping[str, str],
+    headers: Mapping[str, str],
+    caller: Caller,
+    *,
+    inspect: Inspect | None = None,
+    before_view: Callable[[Any, HttpRequest], None],
+) -> Findings:
+    """Probe a route with no call behind it, to learn about its view. A refusal is not logged or reported."""
+
+    def silence(view: Any, request: HttpRequest) -> None:
+        view.handle_exception = _silent_refusal
+        view.finalize_response = partial(APIView.finalize_response, view)
+        before_view(view, request)
+
+    if (placeholders := route.placeholders(params)) is None:
+        return Findings(Reply(404), None)
+    parts = Parts({**params, **placeholders}, headers=headers)
+    context = ToolContext(Source.API, "", is_check=True)
     try:
-        return inspect(view, request) if inspect else None
+        # It reaches no handler, so a list of tools needs no CSRF token.
+        return probe(
+            route, parts, replace(caller, same_site=True), context, inspect=inspect, before_view=silence
+        )
+    except Refusal as refusal:
+        return Findings(Reply(refusal.status), None)
+
+
+def _silent_refusal(error: Exception) -> Response:
+    status = 403 if isinstance(error, PermissionDenied) else getattr(error, "status_code", 404)
+    response: Any = Response(status=status, headers={"Cache-Control": "no-store"})
+    response._has_been_logged = True
+    return response  # type: ignore[no-any-return]
+
+
+def _with_own_keys(route: Route, parts: Parts) -> Parts:
+    """A view may demand an idempotency key, and must not take the real call for a repeat of its check."""
+    if route.is_safe:
+        return parts
+    names = ("Idempotency-Key", *(name for name in parts.headers if "idempoten" in name.lower()))
+    return replace(parts, headers={**parts.headers, **dict.fromkeys(names, str(uuid4()))})
+
+
+@contextmanager
+def forgiving(view: Any) -> Iterator[None]:
+    """Let a refusal through, and nothing else. The view may rely on something that its handler sets up."""
+    try:
+        yield
     except (APIException, Http404, PermissionDenied):
         raise
     except Exception as error:
-        # The view may rely on something that its handler sets up. That is no reason to refuse the call.
         logger.warning("%s could not be checked in advance: %s", type(view).__name__, type(error).__name__)
-        return None
+
+
+def _look(inspect: Inspect | None, view: Any, request: Request) -> Any:
+    with forgiving(view):
+        return inspect(view, request) if inspect else None
+    return None
+
+
+def _tenant(request: Request) -> str | None:
+    # The function is written for the library's routes, and may not know the view's.
+    with suppress(Exception):
+        return tenant_of(request)
+    return None
 
 
 def _unreachable(handler: Callable[..., Any]) -> Callable[..., Any]:

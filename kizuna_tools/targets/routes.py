@@ -3,8 +3,10 @@
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import islice, product
 from typing import Any, Self
 
 from django.utils.regex_helper import normalize
@@ -14,6 +16,7 @@ from rest_framework.views import APIView
 from kizuna_tools.values.problems import Refusal
 
 _ALTERNATIVES = re.compile(r"\(\?:([^()|]*)\|[^()]*\)")
+_PLACEHOLDERS = ("0", "00000000-0000-0000-0000-000000000000", "x", "0000", "2000-01-01")
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,30 @@ class Route:
             forms = [names for _, names in _forms(pattern.regex.pattern)]
             found |= {name: all(name in form for form in forms) for names in forms for name in names}
         return found
+
+    @property
+    def lookup(self) -> str | None:
+        """The path parameter by which a generic view finds its object, if this route has it."""
+        for setting in ("lookup_url_kwarg", "lookup_field"):
+            if name := self.initkwargs.get(setting, getattr(self.view, setting, None)):
+                return name if name in self.parameters else None
+        return "pk" if "pk" in self.parameters else None
+
+    def placeholders(self, known: Mapping[str, str]) -> dict[str, str] | None:
+        """Values that name no object, for the parameters that are not known.
+
+        None unless they lie within what is known, since middleware may take the first for the tenant.
+        """
+        names = [name for name, required in self.parameters.items() if required]
+        missing = [name for name in names if name not in known]
+        if missing not in ([], [self.lookup]) and (missing == names or missing != names[-len(missing) :]):
+            return None
+        for values in islice(product(_PLACEHOLDERS, repeat=len(missing)), 200):
+            with suppress(Refusal):
+                found = dict(zip(missing, values, strict=True))
+                self.path({**known, **found})
+                return found
+        return None
 
     @property
     def is_reversible(self) -> bool:

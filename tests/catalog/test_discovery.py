@@ -37,7 +37,7 @@ def test_a_viewset_gives_a_tool_for_each_action_and_one_for_all_its_format_suffi
         "products.retrieve": "Get product",
         "products.update": "Replace product",
     }
-    assert list(found["products.retrieve"].input_schema["properties"]) == ["params"]
+    assert list(found["products.retrieve"].input_schema["properties"]) == ["params", "fields"]
     assert list(found["products.retrieve"].input_schema["properties"]["params"]["properties"]) == ["id"]
 
 

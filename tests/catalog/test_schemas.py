@@ -15,7 +15,7 @@ from rest_framework.decorators import action
 from rest_framework.response import Response
 
 from kizuna_tools import expose
-from kizuna_tools.catalog.schemas import inputs
+from kizuna_tools.catalog.schemas.inspector import Inspector
 from kizuna_tools.testing import call_tool
 from tests.catalog.views import accepts, asking, body_schema, definitions, findings, routed, taking
 from tests.shop import api
@@ -196,10 +196,13 @@ def test_a_view_that_cannot_be_described_still_runs_and_spares_the_others(serve)
 
 
 def test_one_call_builds_one_schema_and_threads_build_each_once(serve, monkeypatch):
-    built, inspect_route = [], inputs.inspect_route
-    monkeypatch.setattr(
-        inputs, "inspect_route", lambda *given: built.append(given[0]) or inspect_route(*given)
-    )
+    built, operation = [], Inspector.operation
+
+    def counted(inspector):
+        built.extend([inspector.route] if inspector.side == "request" else [])
+        return operation(inspector)
+
+    monkeypatch.setattr(Inspector, "operation", counted)
     serve(*(routed(expose(type("Products", (api.ProductViewSet,), {})), f"p{index}") for index in range(5)))
     call_tool("p3.list")
     assert [route.name for route in built] == ["p3-list"]

@@ -4,19 +4,31 @@ The view judges values. Only what it would get wrong without a word is refused h
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from kizuna_tools.calls.arguments import limits, parameters
+from kizuna_tools.calls.arguments import limits, parameters, undeclared
 from kizuna_tools.calls.arguments.bodies import clean_body
 from kizuna_tools.calls.arguments.encoding import encode_body
+from kizuna_tools.calls.arguments.scalars import as_text
 from kizuna_tools.catalog.names import did_you_mean, listing
 from kizuna_tools.catalog.schemas.inputs import Input
+from kizuna_tools.catalog.schemas.parameters import Parameters, public_name
+from kizuna_tools.catalog.schemas.views import Audience
 from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.conf import conf
+from kizuna_tools.targets.probe import probe
 from kizuna_tools.targets.routes import Parts
+from kizuna_tools.targets.view import send
+from kizuna_tools.tenants import tenant_of
+from kizuna_tools.values.caller import Caller
+from kizuna_tools.values.context import Source, ToolContext
 from kizuna_tools.values.problems import Refusal
+from kizuna_tools.values.targets import Reply
 
-_PARTS = ("params", "query", "body")
+MAX_FIELDS = 200
+
+_NOTHING: tuple[Any, ...] = (None, "", {}, [], "{}")
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,12 @@ class Arguments:
     """Names that are sent though their fields are read-only, so that DRF ignores them."""
     pinned: Mapping[str, Any] = field(default_factory=dict)
     """The path parameters that the toolset set, which an edit cannot change."""
+    is_checked: bool = True
+    """Whether the view was watched for the names above. It was not by 0.1.0, or if it refused the check."""
+    is_watched: bool = False
+    """Whether it is a read with filters that the view has yet to be seen to look up."""
+    filters: Parameters | None = field(default=None, repr=False, compare=False)
+    """The filters that were known then. They are not stored."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -38,6 +56,8 @@ class Arguments:
             "undeclared": list(self.undeclared),
             "read_only": list(self.read_only),
             "pinned": dict(self.pinned),
+            "is_checked": self.is_checked,
+            "is_watched": self.is_watched,
         }
 
     @classmethod
@@ -49,42 +69,146 @@ class Arguments:
             undeclared=tuple(data.get("undeclared", ())),
             read_only=tuple(data.get("read_only", ())),
             pinned=data.get("pinned", {}),
+            is_checked=data.get("is_checked", False),
+            is_watched=data.get("is_watched", False),
         )
 
 
-def prepare(tool: Tool, input: Any, request: Any) -> Arguments:
-    """Raises `Refusal`, with a message that tells the model what to change."""
+def prepare(
+    tool: Tool,
+    input: Any,
+    request: Any,
+    *,
+    pinned: Mapping[str, Any] | None = None,
+    caller: Caller | None = None,
+) -> Arguments:
+    """Raises `Refusal`, with a message that tells the model what to change.
+
+    `caller` is whose call it is, if not that of the sender of `request`.
+    """
+    arguments, takes, audience = _encoded(tool, input, Audience(request, sender=caller), pinned or {})
+    parts, body = arguments.parts, arguments.input.get("body") if takes.has_parts else arguments.input
+    if parts.headers:
+        _refuse_other_tenant(tool, parts, audience.caller, request)
+    if body and not tool.route.is_safe:
+        arguments = replace(arguments, read_only=undeclared.read_only_names(takes, body))
+    is_document = bool(body and takes.body and takes.body.parsed_shape)
+    if tool.options.allow_unknown or not (is_document or undeclared.unknown_names(takes, parts, body)):
+        return arguments
+    if tool.route.is_safe:
+        return replace(arguments, is_watched=True, filters=takes.query)
+    names = undeclared.check_write(tool, takes, parts, body, audience.caller)
+    if names is None:
+        return replace(arguments, undeclared=undeclared.check_unwatched(takes, parts, body), is_checked=False)
+    return replace(arguments, undeclared=names)
+
+
+def encode(tool: Tool, input: Any, request: Any) -> Arguments:
+    """As `prepare`, but without trying the view, for input that is not going to be sent."""
+    return _encoded(tool, input, Audience(request), {})[0]
+
+
+def is_still_valid(tool: Tool, stored: Arguments, request: Any, caller: Caller) -> bool:
+    """Whether a call that has waited would be taken now, with nothing ignored that was to be read."""
+    try:
+        now = prepare(tool, stored.input, request, pinned=stored.pinned, caller=caller)
+    except Refusal:
+        return False
+    if not (now.is_checked and stored.is_checked):
+        return True
+    return {*now.undeclared, *now.read_only} <= {*stored.undeclared, *stored.read_only}
+
+
+def send_to_view(tool: Tool, arguments: Arguments, caller: Caller, context: ToolContext) -> Reply:
+    """Make the call. Raises `Refusal` for a read with a filter that the view turns out to ignore."""
+    parts = arguments.parts
+    if arguments.is_watched:
+        return undeclared.send_watched(tool, parts, arguments.filters or tool.input().query, caller, context)
+    reply = send(tool.route, parts, caller, context)
+    return replace(reply, undeclared=arguments.undeclared) if arguments.undeclared else reply
+
+
+def pinned_for(tool: Tool, values: Mapping[str, Any]) -> dict[str, str]:
+    """The values that are in a tool's path, as text and by the URL pattern's names."""
+    if not values:
+        return {}
+    names = tool.route.parameters
+    found = {name: values.get(name, values.get(public_name(name, names))) for name in names}
+    return {name: as_text(value) for name, value in found.items() if value not in (None, "")}
+
+
+def _encoded(
+    tool: Tool, input: Any, audience: Audience, pinned: Mapping[str, Any]
+) -> tuple[Arguments, Input, Audience]:
     given = limits.as_object(limits.bounded(input), "The input")
-    takes = tool.input(request)
-    if tool.declared and takes.body:
+    takes = tool.inputs.general(audience)
+    if tool.declared and (takes := tool.inputs.get(audience, for_call=True)).body:
         fields = clean_body(given, takes.body, ())
-        return Arguments(fields, encode_body(fields, takes.body, Parts()))
+        return Arguments(fields, encode_body(fields, takes.body, Parts())), takes, audience
 
     _refuse_strays(given, takes)
-    params, path = parameters.path(limits.as_object(given.get("params"), "“params”"), takes.params)
+    pinned = pinned_for(tool, pinned)
+    params, path = parameters.path(limits.as_object(given.get("params"), "“params”"), takes.params, pinned)
+    headers = parameters.headers(limits.as_object(given.get("headers"), "“headers”"), takes.headers)
+    if (takes.reads or takes.error) and any(given.get(part) not in _NOTHING for part in ("query", "body")):
+        audience = replace(audience, params=path, headers=headers)
+        takes = tool.inputs.get(audience, for_call=True)
     query, query_string = parameters.query(limits.as_object(given.get("query"), "“query”"), takes.query)
-    cleaned = {name: part for name, part in (("params", params), ("query", query)) if part}
-    parts = Parts(path, query_string)
-    if takes.body:
+    named = {"params": params, "query": query, "headers": headers, "fields": _fields(given.get("fields"))}
+    cleaned: dict[str, Any] = {name: part for name, part in named.items() if part}
+    parts = Parts(path, query_string, headers=headers)
+    if takes.body and (takes.body.offered or given.get("body") not in _NOTHING):
         if given.get("body") not in (None, ""):
             cleaned["body"] = clean_body(given["body"], takes.body, ("body",))
         parts = encode_body(cleaned.get("body"), takes.body, parts)
-    return Arguments(cleaned, parts)
+    return Arguments(cleaned, parts, pinned=pinned), takes, audience
+
+
+def _fields(value: Any) -> list[str]:
+    """The paths that narrow the result."""
+    if value in _NOTHING:
+        return []
+    if isinstance(value, str):
+        try:
+            value = limits.decoded(value, 1) if value.lstrip().startswith('["') else value.split(",")
+        except ValueError:
+            value = None
+    if not (
+        isinstance(value, list) and len(value) <= MAX_FIELDS and all(type(each) is str for each in value)
+    ):
+        raise Refusal(
+            400, f'“fields” must be a list of at most {MAX_FIELDS} names, as in ["id", "owner.name"].'
+        )
+    return [path.strip() for each in value for path in each.split(",") if path.strip()]
+
+
+def _refuse_other_tenant(tool: Tool, parts: Parts, caller: Caller, request: Any) -> None:
+    """Only a request through the middleware shows whether a header chooses the tenant."""
+    if conf.TENANT is None or parts.headers.keys() <= {"If-Match"}:
+        return
+    context = ToolContext(Source.API, "", is_check=True)
+    tenants = [
+        probe(tool.route, each, caller, context).tenant for each in (parts, replace(parts, headers={}))
+    ]
+    # A request that is turned away with the headers reaches no handler. The view will say why.
+    if tenants[0] is not None and tenants[0] != (tenant_of(request) if tenants[1] is None else tenants[1]):
+        raise Refusal(400, "These headers would take the call to another tenant. Leave them out.")
 
 
 def _refuse_strays(given: dict[str, Any], takes: Input) -> None:
     for key, value in given.items():
-        if key in ("params", "query") or (
-            key == "body" and (takes.body or value in (None, "", {}, [], "{}"))
-        ):
+        if key in ("params", "query", "fields") or (key in ("body", "headers") and value in _NOTHING):
             continue
-        parts = list(takes.schema["properties"])
+        if (key == "body" and takes.body) or (key == "headers" and takes.headers.by_alias):
+            continue
+        parts = [part for part in takes.schema["properties"] if part != "fields"]
         advice = f"The input's parts are: {listing(parts)}." if parts else "This tool takes no input."
         homes = {
             "params": key in takes.params.by_alias or key in takes.params.aliases,
             "query": key in takes.query.by_alias,
-            "body": takes.body and key in takes.body.shape.names,
+            "headers": key.lower() in takes.headers.aliases,
+            "body": takes.body and takes.body.parsed_name(key) in takes.body.shape.names,
         }
-        home = next((part for part in _PARTS if homes[part]), None)
+        home = next((part for part, is_home in homes.items() if is_home), None)
         hint = f" Put it inside “{home}”." if home else did_you_mean(key, parts)
         raise Refusal(400, f"“{key[:200]}” is not a part of this tool's input.{hint} {advice}")

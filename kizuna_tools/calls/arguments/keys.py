@@ -6,6 +6,7 @@ from kizuna_tools.catalog.names import did_you_mean, listing
 from kizuna_tools.values.problems import Refusal
 
 MAX_NAMED = 5
+ONE_VALUE = "The filter “{}” takes one value, not a list. Make one call for each."
 
 Path = tuple[str | int, ...]
 

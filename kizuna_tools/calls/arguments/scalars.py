@@ -6,6 +6,7 @@ Each is read as DRF would read it, so an approval rule and a person see what the
 import math
 import re
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from rest_framework.fields import BooleanField
@@ -16,13 +17,18 @@ from kizuna_tools.catalog.schemas.shapes import Shape, type_of
 MAX_NUMBER_CHARS = 1000
 
 
-def converted(value: Any, shape: Shape, depth: int) -> Any:
-    """The value in a type that the shape allows, or as it came if there is none, for the view to judge."""
+def converted(value: Any, shape: Shape, depth: int, *, exact: bool = False) -> Any:
+    """The value in a type that the shape allows, or as it came if there is none, for the view to judge.
+
+    `exact` is for a value that the project's own code reads, to which "007" or "yes" may mean something else.
+    """
     types = shape.types
     if type_of(value) in types:
         return value
     if isinstance(value, str):
-        return _from_text(value, types, depth)
+        read = _from_text(value, types, depth)
+        is_respelled = isinstance(read, int) and as_text(read) != value.strip().lower().removesuffix(".0")
+        return value if exact and is_respelled else read
     if isinstance(value, float) and value.is_integer() and "integer" in types:
         return int(value)
     if isinstance(value, int | float) and value in (0, 1) and "boolean" in types:
@@ -43,7 +49,9 @@ def _from_text(text: str, types: frozenset[str], depth: int) -> Any:
                 return int(word if "number" in types else re.sub(r"\.0*$", "", word))
         if "number" in types:
             with suppress(ValueError):
-                return number if math.isfinite(number := float(word)) else text
+                # A decimal field keeps more digits than a float has.
+                is_exact = math.isfinite(number := float(word)) and Decimal(repr(number)) == Decimal(word)
+                return number if is_exact else text
         if "boolean" in types and word.lower() in BooleanField.TRUE_VALUES | BooleanField.FALSE_VALUES:
             return word.lower() in BooleanField.TRUE_VALUES
     if word.startswith(("{", "[", "null")):

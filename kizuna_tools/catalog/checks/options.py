@@ -8,7 +8,8 @@ from django.apps import apps
 from django.contrib.auth import get_permission_codename
 from django.core import checks
 
-from kizuna_tools.catalog.names import did_you_mean, listing, snake_case
+from kizuna_tools.catalog.headers import why_forbidden
+from kizuna_tools.catalog.names import did_you_mean, folded, listing, snake_case
 from kizuna_tools.catalog.registry import Catalog
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.targets.references import Reference, check_references, references_in, spelled
@@ -19,6 +20,7 @@ def check_options(catalog: Catalog) -> Iterator[checks.CheckMessage]:
         yield from _confirm(tool)
         yield from _target(tool)
         yield from _query(tool)
+        yield from _headers(tool)
     yield from _approvers(catalog.tools)
     yield from _redact(catalog.tools)
 
@@ -66,7 +68,7 @@ def _target(tool: Tool) -> Iterator[checks.CheckMessage]:
 
 
 def _query(tool: Tool) -> Iterator[checks.CheckMessage]:
-    if not tool.options.query or tool.input().error:
+    if not tool.options.query or tool.input().personal:
         return
     query = tool.input().query
     for name in tool.options.query:
@@ -77,6 +79,17 @@ def _query(tool: Tool) -> Iterator[checks.CheckMessage]:
                 hint=f"{did_you_mean(name, query.by_alias)} {advice}".strip(),
                 obj=tool.key,
                 id="kizuna_tools.E023",
+            )
+
+
+def _headers(tool: Tool) -> Iterator[checks.CheckMessage]:
+    for name in tool.options.headers:
+        if why := "its tool has no URL" if tool.declared else why_forbidden(name):
+            yield checks.Error(
+                f"headers= names “{name}”, which a model may never set: {why}.",
+                hint="Remove it. A call carries the person's own headers.",
+                obj=tool.key,
+                id="kizuna_tools.E035",
             )
 
 
@@ -149,8 +162,9 @@ def _miss(schema: dict[str, Any], names: Sequence[str]) -> tuple[str, list[str]]
     """The first name that cannot be there, with those that can."""
     for name in names:
         known = schema.get("properties", {})
-        if name in known:
-            schema = known[name]
+        # The input keeps a field's own name, where the schema has the one that its parser also takes.
+        if key := name if name in known else next((key for key in known if _is_respelled(name, key)), None):
+            schema = known[key]
         elif name.isdigit() and "items" in schema:
             schema = schema["items"]
         elif schema.get("additionalProperties") is False or "object" not in schema.get("type", "object"):
@@ -158,3 +172,7 @@ def _miss(schema: dict[str, Any], names: Sequence[str]) -> tuple[str, list[str]]
         else:
             break
     return None
+
+
+def _is_respelled(name: str, key: str) -> bool:
+    return name == snake_case(name) and folded(name) == folded(key)

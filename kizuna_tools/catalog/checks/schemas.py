@@ -1,27 +1,32 @@
 """Can each tool be described, and is the description sure and small?"""
 
 import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 from django.core import checks
 
-from kizuna_tools.catalog import handlers
-from kizuna_tools.catalog.names import listing
+from kizuna_tools.catalog.names import folded, listing, snake_case
 from kizuna_tools.catalog.registry import Catalog
-from kizuna_tools.catalog.schemas import variants
-from kizuna_tools.catalog.schemas.inspector import declares_body
+from kizuna_tools.catalog.schemas.inspector import declared_request, inspector_for
+from kizuna_tools.catalog.schemas.variants import quietly
+from kizuna_tools.catalog.schemas.views import offline_view
 from kizuna_tools.catalog.tools import Tool
 
-MAX_DEFINITION_BYTES = 20_000
+MAX_DEFINITION_BYTES = 12_000
 FEW_TOOLS = 60
 """Up to this many, building every schema is quick enough for the checks that run at each start."""
+
+_SECRET = re.compile(r"(^|_)(secret|password|passphrase|token|(api|private|secret|access)_key)s?$")
 
 
 def check_bodies(catalog: Catalog) -> Iterator[checks.CheckMessage]:
     """One warning for all, since a large API has hundreds."""
     if keys := [tool.key for tool in catalog.tools if _body_is_guessed(tool)]:
         yield checks.Warning(
-            f"These tools declare no body, so a model has to guess and typos pass: {listing(keys)}.",
+            f"These tools declare no body, so a model has to guess what they read: {listing(keys)}.",
             hint=(
                 "Say what each reads with @extend_schema(request=SomeSerializer), or request=None "
                 "if it reads nothing. For a view that you don't own, allow_unknown=True accepts the guess."
@@ -31,30 +36,100 @@ def check_bodies(catalog: Catalog) -> Iterator[checks.CheckMessage]:
 
 
 def check_schemas(catalog: Catalog) -> Iterator[checks.CheckMessage]:
+    need_requests: dict[str, Exception] = {}
     for tool in catalog.tools:
         for side, described in (("input", tool.input()), ("output", tool.output())):
-            if described.error and not described.is_provisional:
+            if not described.error or described.is_provisional:
+                continue
+            if described.reads or isinstance(described.error, AttributeError):
+                need_requests.setdefault(tool.key, described.error)
+            else:
                 yield checks.Warning(
                     f"Its {side} schema cannot be built, so it is left open: {described.error!r}",
                     hint="Describe the view with @extend_schema. `manage.py spectacular` may say more.",
                     obj=tool.key,
                     id="kizuna_tools.W031",
                 )
-        size = len(json.dumps([tool.description, tool.input_schema], separators=(",", ":")))
-        if size > MAX_DEFINITION_BYTES:
-            yield checks.Warning(
-                f"Its definition is {size:,} bytes, which a model reads on every turn.",
-                hint="Choose its filters with query=[…], or give it a smaller serializer or description.",
-                obj=tool.key,
-                id="kizuna_tools.W032",
-            )
+    if need_requests:
+        key, error = next(iter(need_requests.items()))
+        yield checks.Warning(
+            f"These tools have whole schemas only within a person's request: {', '.join(need_requests)}. "
+            f"Without one, {key} raises {error!r}.",
+            hint=(
+                "Generated clients get only the fields that their serializers declare. So does a model, if "
+                "they need a value from the path: pin it with Toolset(params=…), or use @extend_schema."
+            ),
+            id="kizuna_tools.W033",
+        )
+    yield from _sizes(catalog)
+    yield from _secrets(catalog)
+
+
+def definition_bytes(tool: Tool) -> int:
+    """What a model reads of a tool on every turn."""
+    return len(json.dumps([tool.description, tool.input_schema], separators=(",", ":")))
+
+
+def _sizes(catalog: Catalog) -> Iterator[checks.CheckMessage]:
+    for tool in sorted(catalog.tools, key=definition_bytes, reverse=True):
+        if (size := definition_bytes(tool)) <= MAX_DEFINITION_BYTES:
+            return
+        yield checks.Warning(
+            f"Its definition is {size:,} bytes, which a model reads on every turn.",
+            hint="Choose its filters with query=[…], or give it a smaller serializer or description.",
+            obj=tool.key,
+            id="kizuna_tools.W032",
+        )
+
+
+def _secrets(catalog: Catalog) -> Iterator[checks.CheckMessage]:
+    showing: dict[str, list[str]] = {}
+    for tool in catalog.tools:
+        hidden = {folded(name.rpartition(".")[2]) for name in tool.options.hide}
+        for name in () if tool.options.present else dict.fromkeys(_result_fields(tool)):
+            if _SECRET.search(snake_case(name)) and folded(name) not in hidden:
+                showing.setdefault(name, []).append(tool.key)
+    for name, keys in showing.items():
+        yield checks.Warning(
+            f"“{name}” looks like a secret, and the model reads it in the results of: {listing(keys)}.",
+            hint=f'Keep it from the model with hide=["{name}"].',
+            id="kizuna_tools.W034",
+        )
+
+
+def _result_fields(tool: Tool) -> list[str]:
+    """The names in its results. Where the output has no schema, those of the view's serializer."""
+    names = list(_text_properties(tool.output_schema))
+    if not (names or tool.declared) and tool.standard_action not in (None, "destroy"):
+        with suppress(Exception), quietly():
+            inspector = inspector_for(tool.route, None, "response", offline_view(tool.route))
+            names += _readable(inspector.serializer, 3)
+    return names
+
+
+def _text_properties(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict):
+        for name, each in schema.get("properties", {}).items():
+            yield from [name] if "string" in each.get("type", "string") else []
+        for each in (*schema.get("properties", {}).values(), *schema.get("anyOf", ()), schema.get("items")):
+            yield from _text_properties(each)
+
+
+def _readable(field: Any, depth: int) -> Iterator[str]:
+    fields: Any = {}
+    with suppress(Exception):
+        fields = getattr(getattr(field, "child", field), "fields", {})
+    for name, each in fields.items():
+        if not each.write_only:
+            yield from (name, *_readable(each, depth - 1)) if depth else ()
 
 
 def _body_is_guessed(tool: Tool) -> bool:
     route = tool.route
     if tool.declared or route.is_safe or tool.options.allow_unknown or tool.is_standard:
         return False
-    if route.method == "DELETE" and "data" not in handlers.names_in(route):
+    if route.method == "DELETE":
         return False
-    with variants.quietly():
-        return not declares_body(route)
+    with suppress(Exception), quietly():
+        return not declared_request(route)[0]
+    return False

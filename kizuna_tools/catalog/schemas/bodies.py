@@ -1,17 +1,18 @@
 """The body part of a tool's input: how sure its schema is, and how the view wants it sent."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rest_framework.parsers import FileUploadParser, JSONParser
 
-from kizuna_tools.catalog import handlers, undeclared
+from kizuna_tools.catalog import actions
+from kizuna_tools.catalog.names import aliases_for, listing
 from kizuna_tools.catalog.options import Options
-from kizuna_tools.catalog.schemas.inspector import TAKES_MORE, Operation
+from kizuna_tools.catalog.schemas import formats
+from kizuna_tools.catalog.schemas.inspector import Inspector, Operation
 from kizuna_tools.catalog.schemas.rendering import Renderer
-from kizuna_tools.catalog.schemas.shapes import ANYTHING, Document, Shape
-from kizuna_tools.catalog.schemas.standins import SITUATIONAL
+from kizuna_tools.catalog.schemas.shapes import ACCEPTS, ANYTHING, Shape
 from kizuna_tools.targets.routes import Route
 
 FORM = "application/x-www-form-urlencoded"
@@ -19,7 +20,6 @@ MULTIPART = "multipart/form-data"
 
 _FILE = {"type": "string", "format": "binary"}
 _TEXT = {"type": "string"}
-_READS_BODY = {"data", "POST", "FILES", "body", "stream", "get_serializer"}
 
 
 @dataclass(frozen=True)
@@ -30,78 +30,148 @@ class Body:
     """The one among them that is read as JSON."""
     certain: bool = False
     """Whether the shape is known to be what the view reads. If not, it is only a suggestion."""
-    strict: bool = False
-    """Whether an unknown field is refused, and a read-only one dropped."""
+    described: bool = True
+    """Whether the shape is meant for this action at all. If not, it only helps to send files and forms."""
+    closed: bool = False
+    """Whether the schema rules out other fields."""
     partial: bool = False
     whole: bool = False
     """Whether a serializer reads it as a whole object, as in a create or a PUT."""
+    advice: str = "Not declared. Leave it out unless you know what the view takes."
+    """What the schema says if nothing is known."""
+    offered: bool = True
+    """Whether the schema has a body. One is accepted either way, if the view may read it."""
+    renaming_parser: Any = None
+    """The JSON parser, if it gives the view other names than a client sends."""
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    parsed_shape: Shape | None = None
+    """The view's fields, if its parser takes them out of some document that `shape` leaves open."""
 
     @property
     def is_raw(self) -> bool:
         """Whether the body is one file or one text, and not fields."""
         return not self.json_type and not {FORM, MULTIPART}.intersection(self.media_types)
 
-    def schema(self) -> dict[str, Any]:
-        schema = Renderer(strict=self.strict, partial=self.partial or not self.certain).render(self.shape)
+    def parsed_name(self, key: str) -> str:
+        """The name that the view gets for a key."""
+        names = self.renaming_parser and formats.parsed_names(self.renaming_parser, [key])
+        return names.get(key, key) if names else key
+
+    def schema(self) -> dict[str, Any] | None:
+        if not self.offered:
+            return None
+        if self.parsed_shape:
+            return self._document_schema(self.parsed_shape)
         if self.certain:
-            return schema
-        note = "The view does not declare its body"
-        note += "; these fields are a guess." if schema else ". Leave it out unless you know what it takes."
-        if "anyOf" in schema or schema.get("type") == "array":
-            schema = {"anyOf": [schema, {"type": "object"}]}
+            renderer = Renderer(strict=self.closed, partial=self.partial, spellings=self.spellings)
+            return renderer.render(self.shape)
+        # The handler may complete or correct the data first, so a guess demands nothing.
+        shape, takes = self.shape, "object" if "object" in self.shape.types else "array"
+        if len(shape.branches) == 2 and shape.branches[1].items.flat == shape.branches[0].flat:
+            shape, takes = shape.branches[0], "either"
+        renderer = Renderer(strict=False, partial=True, limits=False, spellings=self.spellings)
+        schema = renderer.render(shape) if self.described else {}
+        if not schema:
+            return {"type": ["object", "array"], "items": {}, "description": self.advice}
+        notes = [schema.get("description"), "Or send a list of these." if takes == "either" else ""]
+        if required := self._required(shape):
+            notes.append(f"Probably requires: {listing(required)}.")
+        if "anyOf" in schema:
+            schema["anyOf"].append({"type": "object"})
         else:
-            schema |= {"type": ["object", "array"], "items": {}}
-        return {**schema, "description": note}
+            types = ["array", "object"] if takes == "array" else ["object", "array"]
+            schema |= {"type": types, "items": schema.get("items", {})}
+        return {**schema, "description": " ".join(filter(None, notes))} if any(notes) else schema
+
+    def _document_schema(self, parsed: Shape) -> dict[str, Any]:
+        names = [name for name, each in parsed.fields.items() if not each.flag("readOnly")]
+        note = f"A whole {self.json_type} document, not bare fields."
+        if names and self.described:
+            note += f" Its fields: {listing(names, 60)}."
+            note += f" Required: {listing(required)}." if (required := self._required(parsed)) else ""
+        return {"type": "object", "description": note}
+
+    def _required(self, shape: Shape) -> list[str]:
+        shape = shape.items if shape.own_types == ("array",) else shape.leaves[0]
+        names = () if self.partial else shape.flat.get("required", ())
+        writable = (
+            name for name in names if name in shape.fields and not shape.fields[name].flag("readOnly")
+        )
+        return [self.spellings.get(name, name) for name in writable]
 
 
-def body_of(route: Route, options: Options, operation: Operation | None) -> Body | None:
-    """With no operation, as when drf-spectacular fails, the body is open."""
-    standard = handlers.is_standard(route)
-    if route.is_safe or (route.method == "DELETE" and standard and not (operation and not operation.guessed)):
+def body_of(route: Route, options: Options, inspector: Inspector | None, operation: Operation) -> Body | None:
+    """With no inspector, as when the view cannot even be set up, the body is open."""
+    if route.is_safe:
         return None
-    document = operation.document if operation else Document()
-    content = operation.openapi.get("requestBody", {}).get("content", {}) if operation else {}
-    parsers = list(route.initkwargs.get("parser_classes", _parsers(route, operation)))
-    media_types = tuple(parser.media_type for parser in parsers)
-    json_type = _json_type(parsers, content)
+    document = operation.document
+    content = operation.openapi.get("requestBody", {}).get("content", {})
+    parsers = inspector.view.get_parsers() if inspector else [JSONParser()]
+    parser = _json_parser(parsers, content)
+    json_type = parser and parser.media_type
     raw = next((content[each].get("schema") for each in (json_type, *content) if each in content), None)
+    body = Body(document.shape(raw or ANYTHING), tuple(each.media_type for each in parsers), json_type)
 
-    declared = operation is not None and not operation.guessed
-    if declared and raw is None:
-        return Body(document.shape(ANYTHING), media_types, json_type) if options.allow_unknown else None
-    certain = declared or (standard and raw is not None and not (operation and operation.reads & SITUATIONAL))
-    if not certain and not _may_use_serializer(route):
-        raw = None
-    body = Body(document.shape(raw), media_types, json_type)
+    standard = actions.is_standard(route)
+    declared = inspector is not None and not inspector.guessed
+    is_whole = inspector is not None and not inspector.error
+    if raw is None and is_whole and (declared or (standard and route.method == "DELETE")):
+        nothing = document.shape({"type": "object", "properties": {}, "additionalProperties": False})
+        return body if options.allow_unknown else replace(body, shape=nothing, offered=False)
     if body.is_raw and parsers:
-        upload = body.shape.is_file or issubclass(parsers[0], FileUploadParser)
-        return Body(document.shape(_FILE if upload else _TEXT), media_types, None, certain=True)
-    takes_more = (operation and TAKES_MORE in operation.reads) or undeclared.saves_raw_data(route)
-    strict = certain and not options.allow_unknown and not takes_more
-    partial = route.method == "PATCH" and not declared
-    whole = not declared and handlers.standard_action(route) in ("create", "update")
-    return Body(body.shape, media_types, json_type, certain, strict, partial, whole)
+        upload = body.shape.is_file or isinstance(parsers[0], FileUploadParser)
+        return replace(body, shape=document.shape(_FILE if upload else _TEXT), certain=True)
+    if inspector is None:
+        return body
+    if route.method == "DELETE" and actions.bulk_action(route):
+        body = replace(body, advice='Not declared. Probably a list such as [{"id": 1}, {"id": 2}].')
+    # A serializer that is chosen by the data may differ from one call to the next.
+    by_data = not inspector.serializer_reads.isdisjoint(("data", "POST", "FILES"))
+    certain = is_whole and raw is not None and (declared or (standard and not by_data))
+    takes_more = options.allow_unknown or not (
+        declared or actions.only_drf_follows(route, inspector.serializer)
+    )
+    body = replace(
+        body,
+        certain=certain,
+        described=inspector.needs_serializer,
+        closed=certain and not takes_more,
+        partial=route.method == "PATCH" and not declared,
+        whole=not declared and actions.standard_action(route) in ("create", "update"),
+    )
+    return _for_parser(body, parser, inspector.view) if parser else body
 
 
-def _parsers(route: Route, operation: Operation | None) -> Iterable[Any]:
-    if operation:
-        return [type(parser) for parser in operation.view.get_parsers()]
-    return route.view.parser_classes if isinstance(route.view.parser_classes, Iterable) else [JSONParser]
+def field_names(shape: Shape) -> Iterator[str]:
+    """The names of the fields at every depth."""
+    shapes = [shape]
+    for each in shapes:
+        yield from each.fields
+        inner = (*each.fields.values(), each.items, each.extras)
+        shapes += [child for child in dict.fromkeys(inner) if child.flat and child not in shapes]
 
 
-def _json_type(parsers: list[Any], content: Any) -> str | None:
-    found = [each.media_type for each in parsers if issubclass(each, JSONParser) or "json" in each.media_type]
+def _for_parser(body: Body, parser: Any, view: Any) -> Body:
+    if type(parser).parse is JSONParser.parse:
+        return body
+    names = list(field_names(body.shape))
+    if formats.parsed_names(parser, names or ["name"]) is None:
+        if not any(ACCEPTS in leaf.flat for leaf in body.shape.leaves):
+            # The schema is of the document itself.
+            return body
+        return replace(
+            body, shape=body.shape.document.shape(ANYTHING), parsed_shape=body.shape, certain=False
+        )
+    # Clients send a field under the name that they get it by, if the parser knows that name.
+    rendered = formats.rendered_names(view, names) or {}
+    parsed = formats.parsed_names(parser, rendered.values()) or {}
+    legal = aliases_for(rendered.values())
+    spellings = {name: key for name, key in rendered.items() if parsed.get(key) == name != key == legal[key]}
+    return replace(body, renaming_parser=parser, spellings=spellings)
+
+
+def _json_parser(parsers: Iterable[Any], content: Any) -> Any:
+    found = [each for each in parsers if isinstance(each, JSONParser) or "json" in each.media_type]
     # `@extend_schema(request={media_type: …})` may name fewer types than the view has parsers for.
-    named = [each.media_type for each in parsers if each.media_type in content]
+    named = [each for each in parsers if each.media_type in content]
     return next((each for each in found if not named or each in named), None)
-
-
-def _may_use_serializer(route: Route) -> bool:
-    """An extra action such as `pin` inherits a `serializer_class` that has nothing to do with it."""
-    if "serializer_class" in route.initkwargs or not route.actions:
-        return True
-    action, names = handlers.standard_action(route), handlers.names_in(route)
-    if action == "destroy":
-        # What else a delete reads from its body, such as a reason, is not the object's fields.
-        return "get_serializer" in names
-    return action is not None or not _READS_BODY.isdisjoint(names)

@@ -1,53 +1,147 @@
 """Ask drf-spectacular about one side of one operation."""
 
+import inspect
+from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy, deepcopy
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, Literal
 
+from django.db.models import QuerySet
 from drf_spectacular.drainage import get_override
-from drf_spectacular.extensions import OpenApiViewExtension
+from drf_spectacular.extensions import OpenApiSerializerExtension, OpenApiViewExtension
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.openapi import AutoSchema
-from drf_spectacular.plumbing import ComponentRegistry, force_instance, get_class, get_doc, get_type_hints
+from drf_spectacular.plumbing import (
+    ComponentRegistry,
+    build_serializer_context,
+    force_instance,
+    get_class,
+    get_doc,
+    get_type_hints,
+)
+from drf_spectacular.utils import OpenApiRequest, OpenApiResponse
 from rest_framework import serializers
+from rest_framework.generics import GenericAPIView
 from rest_framework.schemas.inspectors import ViewInspector
 
-from kizuna_tools.catalog import handlers, undeclared
+from kizuna_tools.catalog import actions
 from kizuna_tools.catalog.declarations import Declared
 from kizuna_tools.catalog.names import digest
+from kizuna_tools.catalog.observation import WatchedDict
 from kizuna_tools.catalog.routing import template_of
 from kizuna_tools.catalog.schemas import shapes
-from kizuna_tools.catalog.schemas.standins import stand_in
-from kizuna_tools.catalog.schemas.variants import signature
+from kizuna_tools.catalog.schemas.views import WatchedView, describes_itself, documented_copy, offline_view
 from kizuna_tools.targets.routes import Route
 
-TAKES_MORE = "takes more"
-"""Among an operation's `reads`, when one of its serializers may take fields that its schema lacks."""
+Side = Literal["request", "response"]
 
 
 @dataclass(frozen=True)
 class Operation:
     openapi: dict[str, Any]
     document: shapes.Document
-    view: Any
-    guessed: bool
-    """The body's schema comes from `serializer_class`, and not from `@extend_schema`."""
-    reads: frozenset[str]
-    """What the view and its serializers read from the request while the body was described."""
     paging: tuple[str, ...]
 
 
-class _Inspector(AutoSchema):
-    """Goes in front of the project's own `AutoSchema`, for what a tool needs and a document does not."""
+class Inspector(AutoSchema):
+    """Goes in front of the project's own `AutoSchema`, for what a tool needs and a document does not.
+
+    drf-spectacular passes over a serializer or a filter that fails. Here the first failure is kept in
+    `error`, and as much as can be told without the part that failed is still described.
+    """
 
     view: Any
-    side: str
+    side: Side
     route: Route
     declared: Declared | None
-    guesses = 0
-    guessed = False
-    reads: frozenset[str] = frozenset()
+    watched: WatchedView
+    error: Exception | None = None
+    serializer_reads: frozenset[str] = frozenset()
+    parameter_reads: frozenset[str] = frozenset()
+    _asked_view = False
+    _serializer_error: Exception | None = None
+
+    def operation(self) -> Operation:
+        registry = ComponentRegistry()
+        path = SchemaGenerator().coerce_path(template_of(self.route), self.method, self.view)
+        regex = "".join(str(pattern) for pattern in self.route.patterns)
+        openapi = self.get_operation(path, regex, "^/", self.method, registry) or {}
+        paging = self._get_pagination_parameters() if self.side == "request" and self.route.is_safe else ()
+        document = shapes.Document(registry.build({}).get("schemas", {}))
+        if self.needs_serializer:
+            self.error = self._serializer_error or self.error
+        return Operation(openapi, document, tuple(parameter["name"] for parameter in paging))
+
+    def signature(self) -> Any:
+        """Equal for two callers whose serializers would give the same schema."""
+        try:
+            serializer = self.serializer
+            # Either way its fields are made, which may look up names in the query.
+            described = signature(serializer, 4 if self.needs_serializer else 1)
+        except Exception as error:
+            return repr(error)
+        return (described, repr(self._serializer_error)) if self.needs_serializer else None
+
+    @cached_property
+    def serializer(self) -> Any:
+        """Whatever describes this side's body."""
+        try:
+            return self._request_serializer if self.side == "request" else self._response_serializers
+        except Exception as error:
+            self._serializer_error = self._serializer_error or error
+            return None
+
+    @cached_property
+    def guessed(self) -> bool:
+        """Whether the body's schema comes from the view's serializer, and not from `@extend_schema`."""
+        self.serializer  # noqa: B018
+        return self._guessed.get(self.side, True)
+
+    @property
+    def needs_serializer(self) -> bool:
+        """Whether this side's schema is made from `serializer`."""
+        route = self.route
+        if self.side == "response":
+            return not self.guessed or (actions.is_standard(route) and route.method != "DELETE")
+        return not route.is_safe and (not self.guessed or self.is_for_action)
+
+    @cached_property
+    def is_for_action(self) -> bool:
+        """Whether the view's serializer is meant for this action. `pin` inherits one that is not."""
+        route = self.route
+        if "serializer_class" in route.initkwargs:
+            return True
+        if route.method == "DELETE":
+            # What a delete reads from its body, such as a reason, is not the object's fields.
+            return False
+        if not route.actions or actions.standard_action(route):
+            return True
+        if not hasattr(getattr(route.view, route.action), "mapping"):
+            # A router of the project's own has mapped it, as it maps the standard actions.
+            return True
+        view = copy(self.view)
+        with suppress(Exception):
+            chosen, view.action = view.get_serializer_class(), None
+            with suppress(Exception):
+                return chosen is not view.get_serializer_class()
+            return True
+        return False
+
+    @cached_property
+    def model(self) -> Any:
+        view = self.view
+        for find in (
+            lambda: view.queryset.model,
+            lambda: view.kizuna_model,
+            lambda: view.filterset_class._meta.model,
+            lambda: view.get_serializer_class().Meta.model,
+        ):
+            with suppress(Exception):
+                if model := find():
+                    return model
+        return None
 
     # Left out, because they are slow, can fail, and say nothing about a call.
 
@@ -60,66 +154,166 @@ class _Inspector(AutoSchema):
     def get_operation_id(self) -> str:
         return ""
 
+    def get_description(self) -> str:
+        return ""
+
+    def get_summary(self) -> None:
+        return None
+
+    def get_tags(self) -> list[str]:
+        return []
+
     def _get_examples(self, *args: Any, **kwargs: Any) -> None:
         return None
 
+    # Parameters
+
     def _get_parameters(self) -> list[Any]:
-        return super()._get_parameters() if self.side == "request" and not self.declared else []
+        if self.side != "request" or self.declared:
+            return []
+        # drf-spectacular would ask `get_queryset` for the model, and give up the filters if that failed.
+        if self.model and not hasattr(getattr(self.view, "queryset", None), "model"):
+            with suppress(AttributeError):
+                self.view.queryset = QuerySet(self.model).none()
+        self.get_response_serializers()
+        self.watched.take_reads()
+        try:
+            return super()._get_parameters()
+        except Exception as error:
+            self._fail(error)
+            return []
+        finally:
+            self.parameter_reads = self.watched.take_reads()
+
+    def get_filter_backends(self) -> list[Any]:
+        backends = super().get_filter_backends()
+        if self.may_filter:
+            backends = getattr(self.view, "filter_backends", ())
+        return [each for each in backends if describes_itself(each)]
+
+    @cached_property
+    def may_filter(self) -> bool:
+        """Whether it is an extra action that may or may not apply the list's filters and paging."""
+        route = self.route
+        return route.is_safe and not actions.standard_action(route) and not self._is_list_view()
+
+    def _get_filter_parameters(self) -> Any:
+        try:
+            found = super()._get_filter_parameters()
+        except Exception as error:
+            return self._fail(error, [])
+        if not self.model and getattr(self.view, "filterset_fields", None) and not self.may_filter:
+            self._fail(LookupError("The view's filters need its model, and its queryset is not to be had."))
+        return [{**each, shapes.PERHAPS: self.may_filter} for each in found]
+
+    def _get_pagination_parameters(self) -> Any:
+        if self.may_filter and (paginator := self._get_paginator()):
+            with suppress(Exception):
+                found = paginator.get_schema_operation_parameters(self.view)
+                return [{**each, shapes.PERHAPS: True} for each in found]
+        return super()._get_pagination_parameters()
 
     # Bodies
 
     def get_request_serializer(self) -> Any:
-        return self.declared.input if self.declared else super().get_request_serializer()
+        return self._request_serializer
 
     def get_response_serializers(self) -> Any:
-        return self.declared.output if self.declared else super().get_response_serializers()
+        if self.side == "response":
+            return self._response_serializers
+        # This side only asks whether the action is a list, so a failure here is not its own.
+        error = self._serializer_error
+        try:
+            return self._response_serializers
+        except Exception:
+            return None
+        finally:
+            self._serializer_error = error
+
+    @cached_property
+    def _request_serializer(self) -> Any:
+        return self._chosen("request", super().get_request_serializer)
+
+    @cached_property
+    def _response_serializers(self) -> Any:
+        return self._chosen("response", super().get_response_serializers)
+
+    @cached_property
+    def _guessed(self) -> dict[Side, bool]:
+        return {}
+
+    def _chosen(self, side: Side, choose: Any) -> Any:
+        self._asked_view = False
+        if self.declared:
+            chosen = self.declared.input if side == "request" else self.declared.output
+        else:
+            chosen = choose()
+        self._guessed[side] = self._asked_view
+        return chosen if self._asked_view or side != self.side else self._with_context(chosen)
 
     def _get_serializer(self) -> Any:
-        self.guesses += 1
-        return super()._get_serializer()
+        self._asked_view = True
+        view = self.view
+        choose = getattr(type(view), "get_serializer_class", GenericAPIView.get_serializer_class)
+        make = getattr(type(view), "get_serializer", GenericAPIView.get_serializer)
+        is_plain = choose is GenericAPIView.get_serializer_class and make is GenericAPIView.get_serializer
+        if is_plain and getattr(view, "serializer_class", None) is None:
+            return None
+        try:
+            if hasattr(view, "get_serializer"):
+                return view.get_serializer()
+            return self._with_context(getattr(view, "get_serializer_class", lambda: view.serializer_class)())
+        except Exception as error:
+            self._serializer_error = self._serializer_error or error
+        with suppress(Exception):
+            return self._with_context(view.get_serializer_class())
+        return self._with_context(getattr(view, "serializer_class", None))
+
+    def _with_context(self, described: Any) -> Any:
+        """A serializer of this request's own. drf-spectacular makes them with no context, and shares them."""
+        if isinstance(described, dict) and not described.keys() & {"type", "oneOf", "anyOf", "$ref"}:
+            return {key: self._with_context(each) for key, each in described.items()}
+        if isinstance(described, OpenApiRequest | OpenApiResponse):
+            described, name = copy(described), "request" if hasattr(described, "request") else "response"
+            setattr(described, name, self._with_context(getattr(described, name)))
+        kind = get_class(described)
+        if not issubclass(kind, serializers.BaseSerializer):
+            return described
+        if (
+            OpenApiSerializerExtension.get_match(getattr(described, "child", described))
+            and kind is not described
+        ):
+            return described
+        context = {"view": self.view, **build_serializer_context(self.view)}
+        try:
+            made = described(context=context) if kind is described else deepcopy(described)
+        except Exception as error:
+            self._serializer_error = self._serializer_error or error
+            # With the fields that its class declares, which is better than none.
+            made = kind.__new__(kind)
+            serializers.BaseSerializer.__init__(made)
+        made._context = context
+        return made
 
     def _get_request_body(self, direction: str = "request") -> Any:
-        if self.side != "request" or self.method == "GET":
+        if self.side != "request" or self.method == "GET" or self.serializer is None:
             return None
-        self._watch(self.get_request_serializer)
         method = self.method
         if method == "DELETE":
-            # OpenAPI gives a DELETE no body, but views read one. `@extend_schema` is asked as for a DELETE.
-            serializer = self.get_request_serializer()
-            self.get_request_serializer = lambda: serializer  # type: ignore[method-assign]
+            if not self.needs_serializer:
+                return None
+            # OpenAPI gives a DELETE no body, but views read one.
             self.method = "POST"
         try:
             return super()._get_request_body(direction)
+        except Exception as error:
+            self._serializer_error = self._serializer_error or error
+            return None
         finally:
-            self.method, self.reads = method, frozenset(self.view.request.reads)
+            self.method = method
 
     def _get_response_bodies(self, direction: Any = "response") -> Any:
-        if self.side != "response":
-            return {}
-        self._watch(self.get_response_serializers)
-        try:
-            return super()._get_response_bodies(direction)
-        finally:
-            self.reads = frozenset(self.view.request.reads)
-
-    def _watch(self, get_serializer: Any) -> None:
-        self.view.request.reads.clear()
-        before = self.guesses
-        get_serializer()
-        self.guessed = self.guesses > before
-
-    # An extra action that filters or pages says so in its code, whatever it returns.
-
-    def get_filter_backends(self) -> list[Any]:
-        if "filter_queryset" in handlers.names_in(self.route) and self.method == "GET":
-            return list(getattr(self.view, "filter_backends", []))
-        return super().get_filter_backends()
-
-    def _get_pagination_parameters(self) -> Any:
-        found = super()._get_pagination_parameters()
-        if not found and "paginate_queryset" in handlers.names_in(self.route) and self._get_paginator():
-            return self._get_paginator().get_schema_operation_parameters(self.view)
-        return found
+        return super()._get_response_bodies(direction) if self.side == "response" else {}
 
     # Serializers
 
@@ -127,7 +321,7 @@ class _Inspector(AutoSchema):
         """Keep apart serializers that share a class name, or a class but not their fields."""
         identity = f"{type(serializer).__module__}.{type(serializer).__qualname__}"
         with suppress(Exception):
-            identity += str(signature(serializer, 3)[2:])
+            identity += str(signature(serializer, 4)[2:])
         return super()._get_serializer_name(serializer, direction, *args, **kwargs) + digest(identity)
 
     def _postprocess_serializer_schema(self, schema: Any, serializer: Any, direction: Any) -> Any:
@@ -136,13 +330,21 @@ class _Inspector(AutoSchema):
 
     def _map_basic_serializer(self, serializer: Any, direction: Any) -> Any:
         serializer = force_instance(serializer)
-        if self.side == "request" and undeclared.takes_more(type(serializer), updates=self.method != "POST"):
-            self.view.request.reads.add(TAKES_MORE)
+        fields = self._fields_of(serializer)
         schema = super()._map_basic_serializer(serializer, direction)
-        fields = serializer.fields
+        if not (type(serializer).__doc__ or get_override(serializer, "description")):
+            # That is a base class's docstring, which is written for programmers.
+            schema.pop("description", None)
+        properties = schema.get("properties", {})
+        if properties.keys() - fields.keys():
+            # The project's schema class describes some document around the fields.
+            return schema
         schema[shapes.ACCEPTS] = [
             name for name in fields if not isinstance(fields[name], serializers.HiddenField)
         ]
+        if self.side == "request":
+            for name in _also_read(fields):
+                properties.setdefault(name, {"type": "string", shapes.CUSTOM: True})
         if direction == "response" and "required" in schema:
             schema["required"] = [name for name in schema["required"] if not _may_be_skipped(fields[name])]
         schema[shapes.CUSTOM] = (
@@ -150,15 +352,38 @@ class _Inspector(AutoSchema):
         )
         return schema
 
+    def _fields_of(self, serializer: Any) -> Any:
+        if not serializer.context:
+            serializer._context = build_serializer_context(self.view)
+        try:
+            return serializer.fields
+        except Exception as error:
+            self._serializer_error = self._serializer_error or error
+        base = serializers.ModelSerializer if hasattr(serializer, "build_field") else serializers.Serializer
+        fields = vars(serializer)["fields"] = serializers.BindingDict(serializer)  # type: ignore[attr-defined]
+        fields.update(base.get_fields(serializer))
+        return fields
+
     def _map_serializer_field(self, field: Any, direction: Any, *args: Any, **kwargs: Any) -> Any:
-        schema = super()._map_serializer_field(field, direction, *args, **kwargs)
+        if self.side == "request" and field.read_only and field.parent is not None:
+            # Only its name counts, and a nested one can take long to describe.
+            return {"readOnly": True}
+        try:
+            schema = super()._map_serializer_field(field, direction, *args, **kwargs)
+        except Exception as error:
+            self._serializer_error = self._serializer_error or error
+            return {"writeOnly": field.write_only}
         if schema is None or direction != "request":
             return schema
         if isinstance(field, serializers.FileField) and not get_override(field, "field"):
             # Subclasses that read base64 from JSON are common, and say so in their names.
             encoded = any("base64" in base.__name__.lower() for base in type(field).__mro__)
             return {**schema, "type": schema.get("type", "string"), "format": "byte" if encoded else "binary"}
-        return {**schema, shapes.JSON: True} if isinstance(field, serializers.JSONField) else schema
+        if isinstance(field, serializers.JSONField):
+            return {**schema, shapes.JSON: True}
+        if not isinstance(field, serializers.BaseSerializer) and _reads_in_own_way(field):
+            return {**schema, shapes.CUSTOM: True}
+        return schema
 
     def _map_response_type_hint(self, method: Any) -> Any:
         """With no hint drf-spectacular says "string", which is as often wrong as right."""
@@ -166,6 +391,54 @@ class _Inspector(AutoSchema):
             if not get_override(method, "field") and "return" not in get_type_hints(method):
                 return {"description": get_doc(method)}
         return super()._map_response_type_hint(method)
+
+    def _fail(self, error: Exception, result: Any = None) -> Any:
+        if not self.may_filter:
+            self.error = self.error or error
+        return result
+
+
+def signature(field: Any, depth: int = 4) -> tuple[Any, ...]:
+    """All that a serializer's schema is made from, at a fraction of the cost of making it."""
+    if isinstance(field, dict):
+        return tuple((str(key), signature(each, depth)) for key, each in field.items())
+    if isinstance(field, OpenApiRequest | OpenApiResponse):
+        return signature(getattr(field, "request", None) or getattr(field, "response", None), depth)
+    if not isinstance(field, serializers.Field):
+        return ()
+    names = ("max_length", "min_length", "min_value", "max_value", "decimal_places", "help_text", "label")
+    own = [getattr(field, name, None) for name in names]
+    own += [field.field_name, field.read_only, field.write_only, field.required, field.allow_null]
+    own += [None if callable(field.default) else field.default]
+    if not isinstance(field, serializers.RelatedField | serializers.ManyRelatedField):
+        own.append(getattr(field, "choices", None))
+    is_proxy = isinstance(field, serializers.Serializer) and OpenApiSerializerExtension.get_match(field)
+    inner: Any = ()
+    if depth and isinstance(field, serializers.Serializer):
+        with suppress(Exception if is_proxy else ()):  # type: ignore[arg-type]
+            inner = field.fields.values()
+    elif depth and hasattr(field, "child"):
+        inner = [field.child]
+    return type(field).__qualname__, str(own), *(signature(each, depth - 1) for each in inner)
+
+
+def _also_read(fields: Mapping[str, Any]) -> list[str]:
+    """The names that fields look up besides their own, as an amount of money looks up its currency."""
+    data = WatchedDict()
+    for field in fields.values():
+        if not field.read_only and type(field).get_value.__module__ not in _DRF_MODULES:
+            with suppress(Exception):
+                field.get_value(data)
+    return [name for name in data.lookups.names if isinstance(name, str) and name not in fields]
+
+
+def _reads_in_own_way(field: Any) -> bool:
+    return getattr(inspect.getmodule(type(field).to_internal_value), "__name__", "") not in _DRF_MODULES
+
+
+_DRF_MODULES = {
+    each.__module__ for each in (serializers.Field, serializers.RelatedField, serializers.Serializer)
+}
 
 
 def _may_be_skipped(field: Any) -> bool:
@@ -178,44 +451,45 @@ def _may_be_skipped(field: Any) -> bool:
     )
 
 
-def inspect_route(route: Route, declared: Declared | None, side: str, request: Any) -> Operation:
-    """Describe a route's "request" or "response" side. Call it through `Variants`, which holds the lock."""
-    generator = SchemaGenerator()
-    inspector = inspector_for(route, request, generator)
-    inspector.side, inspector.declared = side, declared
-    view, registry = inspector.view, ComponentRegistry()
-    path = generator.coerce_path(template_of(route), route.method, view)
-    regex = "".join(str(pattern) for pattern in route.patterns)
-    openapi = inspector.get_operation(path, regex, "^/", route.method, registry) or {}
-    paging = inspector._get_pagination_parameters() if side == "request" and route.is_safe else ()
-    document = shapes.Document(registry.build({}).get("schemas", {}))
-    names = tuple(parameter["name"] for parameter in paging)
-    return Operation(openapi, document, view, inspector.guessed, inspector.reads, names)
-
-
-def inspector_for(route: Route, request: Any, generator: SchemaGenerator) -> _Inspector:
-    view = stand_in(route, request, generator)
-    own = view.schema
+def inspector_for(route: Route, declared: Declared | None, side: Side, watched: WatchedView) -> Inspector:
+    """Use it within `variants.quietly`."""
+    own = watched.view.schema
     inspector = _inspector_class(own if isinstance(own, type) else own.__class__)()
     if isinstance(own, AutoSchema):
         vars(inspector).update(vars(own))
-    inspector.view, inspector.route, inspector.method, inspector.declared = view, route, route.method, None
+    inspector.view, inspector.method, inspector.path = watched.view, route.method, template_of(route)
+    inspector.route, inspector.declared, inspector.side, inspector.watched = route, declared, side, watched
     return inspector
 
 
-def declares_body(route: Route) -> bool:
-    """Whether `@extend_schema` says what the route's body is. Builds no schema."""
+def is_annotated(route: Route) -> bool:
+    """Whether `@extend_schema`, or a replacement for the view, may say something about the route."""
     annotations = getattr(getattr(route.view, route.action), "kwargs", {})
     schemas = (annotations.get("schema"), route.initkwargs.get("schema"), route.view.schema)
-    replaced = OpenApiViewExtension.get_match(route.callback)
-    if not replaced and not any(_annotations(get_class(schema)) for schema in schemas):
-        return False
-    asked = []
-    with suppress(Exception):
-        inspector = inspector_for(route, None, SchemaGenerator())
-        inspector._get_serializer = lambda: asked.append(True)  # type: ignore[method-assign]
-        inspector.get_request_serializer()
-    return not asked
+    return any(_annotations(get_class(schema)) for schema in schemas) or bool(
+        OpenApiViewExtension.get_match(route.callback)
+    )
+
+
+def declared_request(route: Route, view: Any = None) -> tuple[bool, Any]:
+    """Whether `@extend_schema` says what the route's body is, and what it says. Builds no schema."""
+    if not is_annotated(route):
+        return False, None
+    watched = WatchedView(documented_copy(route, view)) if view else offline_view(route)
+    inspector = inspector_for(route, None, "request", watched)
+    inspector._get_serializer = lambda: setattr(inspector, "_asked_view", True)  # type: ignore[method-assign]
+    return (False, None) if inspector.guessed else (True, inspector.serializer)
+
+
+def declared_description(route: Route) -> str:
+    """The summary and description that `@extend_schema` gives the route. Docstrings do not count."""
+    if not is_annotated(route):
+        return ""
+    inspector = inspector_for(route, None, "request", offline_view(route))
+    own = super(Inspector, inspector)
+    description = own.get_description()
+    texts = own.get_summary(), description != AutoSchema.get_description(inspector) and description
+    return "\n\n".join(dict.fromkeys(str(text).strip() for text in texts if text))
 
 
 def _annotations(schema: type) -> list[type]:
@@ -224,7 +498,7 @@ def _annotations(schema: type) -> list[type]:
 
 
 @cache
-def _inspector_class(own: type) -> type[_Inspector]:
+def _inspector_class(own: type) -> type[Inspector]:
     if issubclass(own, AutoSchema):
         bases: list[type] = [own]
     else:
@@ -232,4 +506,4 @@ def _inspector_class(own: type) -> type[_Inspector]:
         annotations = _annotations(own)
         bases = [*annotations, AutoSchema, *(b for b in own.__mro__ if b not in annotations and annotations)]
     # A project's class may need arguments to be made, so its instance's attributes are copied over.
-    return type("ToolSchema", (_Inspector, *bases), {"__init__": ViewInspector.__init__})
+    return type("ToolSchema", (Inspector, *bases), {"__init__": ViewInspector.__init__})

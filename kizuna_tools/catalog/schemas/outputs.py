@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kizuna_tools.catalog import handlers
-from kizuna_tools.catalog.declarations import Declared
-from kizuna_tools.catalog.schemas.inspector import Operation, inspect_route
+from kizuna_tools.catalog.schemas import formats
+from kizuna_tools.catalog.schemas.bodies import field_names
+from kizuna_tools.catalog.schemas.inspector import Inspector, Operation
 from kizuna_tools.catalog.schemas.rendering import Renderer
-from kizuna_tools.catalog.schemas.standins import PERSONAL
 from kizuna_tools.catalog.schemas.variants import Described
-from kizuna_tools.targets.routes import Route
 
 _NOTHING = {"type": "null"}
 
@@ -19,20 +17,18 @@ class Output(Described):
     schema: dict[str, Any] | None = None
 
 
-def read_output(route: Route, declared: Declared | None, request: Any) -> Output:
-    if declared and declared.output is None:
+def read_output(inspector: Inspector | None) -> Output:
+    # A client may reject a result that misses the schema, so a guess or a part is worse than none.
+    if inspector is None or not inspector.needs_serializer:
         return Output()
     try:
-        operation = inspect_route(route, declared, "response", request)
-        # A client may reject a result that misses the schema, so a guess is worse than none.
-        if operation.guessed and not handlers.is_standard(route):
-            return Output()
-        return Output(schema=_schema(operation), personal=bool(operation.reads & PERSONAL))
+        schema = _schema(inspector, inspector.operation())
     except Exception as error:
-        return Output(error=error, personal=request is None and isinstance(error, AttributeError | TypeError))
+        return Output(error=error)
+    return Output(error=inspector.error) if inspector.error else Output(schema=schema)
 
 
-def _schema(operation: Operation) -> dict[str, Any] | None:
+def _schema(inspector: Inspector, operation: Operation) -> dict[str, Any] | None:
     bodies = []
     for status, response in operation.openapi.get("responses", {}).items():
         if str(status).startswith("2"):
@@ -44,4 +40,9 @@ def _schema(operation: Operation) -> dict[str, Any] | None:
     if all(body is _NOTHING for body in bodies):
         return None
     shape = operation.document.shape(*bodies)
-    return None if shape.is_file else Renderer(output=True, strict=False).render(shape)
+    spellings = formats.rendered_names(inspector.view, [*field_names(shape)] or ["name"])
+    if shape.is_file or (spellings is None and inspector.guessed):
+        return None
+    # A serializer that reads the query may leave out any field.
+    varies = bool(inspector.watched.query.names)
+    return Renderer(output=True, strict=False, partial=varies, spellings=spellings or {}).render(shape)

@@ -1,24 +1,35 @@
-"""The path and query parts of a tool's input."""
+"""The path, query and header parts of a tool's input."""
 
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from django.utils.choices import flatten_choices
 from drf_spectacular.settings import spectacular_settings
 from rest_framework.settings import api_settings
 from rest_framework.versioning import QueryParameterVersioning
 
-from kizuna_tools.catalog import undeclared
+from kizuna_tools.catalog import actions
+from kizuna_tools.catalog.headers import why_forbidden
 from kizuna_tools.catalog.names import aliases_for, listing
 from kizuna_tools.catalog.options import Options
-from kizuna_tools.catalog.schemas.rendering import Renderer
-from kizuna_tools.catalog.schemas.shapes import ANYTHING, Document, Shape
-from kizuna_tools.catalog.schemas.standins import default_version
+from kizuna_tools.catalog.routing import default_version
+from kizuna_tools.catalog.schemas.inspector import Inspector, Operation, is_annotated
+from kizuna_tools.catalog.schemas.rendering import MAX_CHOICES, Renderer
+from kizuna_tools.catalog.schemas.shapes import PERHAPS, Document, Shape
 from kizuna_tools.conf import conf
 from kizuna_tools.targets.routes import Route
 
 _SEPARATORS = {"form": ",", "spaceDelimited": " ", "pipeDelimited": "|"}
+_SAYS_ONLY_ID = re.compile(r"A (unique (integer )?value|UUID string) identifying this .*")
 _TEXT = {"type": "string"}
+_OBSERVED: dict[type | None, dict[str, Any]] = {
+    list: {"type": "array", "items": _TEXT},
+    int: {"type": "integer"},
+    bool: {"type": "boolean"},
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,8 @@ class Parameter:
     """What joins a list's values. None repeats the name for each."""
     style: str = "form"
     default: str | None = None
+    declared: bool = True
+    """Whether the view is known to read it so. If not, each call is watched to see that it does."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,9 @@ class Parameters:
     aliases: Mapping[str, str]
     """The alias for each other name that a parameter goes by."""
     is_open: bool = False
+    """Whether the view may read others."""
     paging: tuple[str, ...] = ()
+    description: str = ""
 
     def for_narrowing(self) -> list[str]:
         """The offered aliases, those first that are most likely to make a result smaller."""
@@ -58,7 +73,9 @@ class Parameters:
             schema["required"] = required
         if not self.is_open and len(offered) == len(self.by_alias):
             schema["additionalProperties"] = False
-        return schema
+        if not properties:
+            del schema["properties"]
+        return {**schema, "description": self.description} if self.description else schema
 
 
 def path_parameters(route: Route, described: Iterable[Any], document: Document) -> Parameters:
@@ -67,8 +84,10 @@ def path_parameters(route: Route, described: Iterable[Any], document: Document) 
     version, default = default_version(route) or (None, None)
     found = {}
     for name, required in route.parameters.items():
-        public = _public_name(name, route.parameters)
+        public = public_name(name, route.parameters)
         raw = raws.get(public) or raws.get(name) or _TEXT
+        if _SAYS_ONLY_ID.fullmatch(str(raw.get("description", ""))):
+            raw = {key: raw[key] for key in raw if key != "description"}
         if name == version and default:
             shape = document.shape({**raw, "default": default})
             found[public] = Parameter(name, shape, default=str(default))
@@ -79,49 +98,130 @@ def path_parameters(route: Route, described: Iterable[Any], document: Document) 
     return Parameters(by_alias, {each.name: alias for alias, each in by_alias.items()})
 
 
+def header_parameters(options: Options, described: Iterable[Any], document: Document) -> Parameters:
+    raws = {each["name"].lower(): each for each in described if each.get("in") == "header"}
+    names = {name.lower(): name for name in (*(["If-Match"] if "if-match" in raws else []), *options.headers)}
+    by_alias = {}
+    for lower, name in names.items():
+        if not why_forbidden(name):
+            raw = raws.get(lower, {"schema": _TEXT})
+            by_alias[name] = Parameter(name, document.shape(_raw(raw)), bool(raw.get("required")))
+    return Parameters(by_alias, {name.lower(): name for name in by_alias})
+
+
 def query_parameters(
-    route: Route, options: Options, described: Iterable[Any], document: Document, paging: tuple[str, ...]
+    route: Route, options: Options, inspector: Inspector | None, operation: Operation
 ) -> Parameters:
+    described = operation.openapi.get("parameters", ())
     found = {each["name"]: each for each in described if each.get("in") == "query"}
-    # A handler that reads the query string as a whole, with none of it described, may take anything.
-    unread = not found.keys() - {api_settings.URL_FORMAT_OVERRIDE, *paging}
-    literal, reads_more = undeclared.query_reads(route)
-    is_open = unread and reads_more
+    observed = _observed(inspector, found) if inspector else {}
     scheme = route.initkwargs.get("versioning_class", route.view.versioning_class)
     if scheme and issubclass(scheme, QueryParameterVersioning):
-        literal.append(scheme.version_param)
-    for name in (*literal, *(options.query or () if options.allow_unknown or is_open else ())):
-        found.setdefault(name, {"schema": ANYTHING})
+        observed.pop(scheme.version_param, None)
+        found.setdefault(scheme.version_param, {"schema": _TEXT})
+    is_open = bool(observed) or (
+        route.is_safe
+        and (
+            options.allow_unknown
+            or not inspector
+            or bool(inspector.error)
+            or (inspector.watched.query.whole and not found.keys() - {*operation.paging, _format()})
+            or not (actions.is_standard(route) or is_annotated(route))
+        )
+    )
+    if options.allow_unknown or not actions.is_standard(route):
+        observed |= {
+            name: {"schema": _TEXT} for name in options.query or () if name not in {*found, *observed}
+        }
+    found |= observed
 
     aliases = aliases_for(found)
-    always = {*paging, *(name for name, each in found.items() if each.get("required"))}
-    if options.query is None:
-        offered = {
-            *always,
-            *sorted(found.keys() - always, key=_rank)[: max(conf.MAX_FILTERS - len(always), 0)],
-        }
-    else:
-        offered = {*always, *(name for name in found if {name, aliases[name]}.intersection(options.query))}
+    offered = _offered(found, aliases, options, operation.paging)
     by_alias = {}
     for name, each in found.items():
         style = each.get("style") or "form"
         joined = not each.get("explode", style == "form")
-        separator = _SEPARATORS.get(style) if joined else None
-        shape = document.shape(_raw(each))
+        raw = _raw(each)
+        if inspector and name in offered:
+            raw = _with_choices(raw, name, inspector)
         by_alias[aliases[name]] = Parameter(
-            name, shape, bool(each.get("required")), name in offered, separator, style
+            name,
+            operation.document.shape(raw),
+            required=bool(each.get("required")) and not each.get(PERHAPS),
+            offered=name in offered,
+            separator=_SEPARATORS.get(style) if joined else None,
+            style=style,
+            declared=name not in observed and not each.get(PERHAPS),
         )
-    return Parameters(by_alias, aliases, is_open or (options.allow_unknown and route.is_safe), paging)
+    left_out = [alias for alias, each in by_alias.items() if not each.offered and each.name != _format()]
+    if any(each.get(PERHAPS) for each in found.values()):
+        description = "It may take the filters and paging of its list."
+    else:
+        description = _more_filters(left_out, by_alias) if left_out and options.query is None else ""
+    return Parameters(by_alias, aliases, is_open, operation.paging, description)
 
 
-def more_filters(query: Parameters) -> str:
+def _observed(inspector: Inspector, described: Mapping[str, Any]) -> dict[str, Any]:
+    """The names that the view looked up, less those that its schema describes or excludes."""
+    excluded = set()
+    with suppress(Exception):
+        excluded = {each.name for each in inspector.get_override_parameters() if getattr(each, "exclude", 0)}
+    return {
+        name: {"schema": _OBSERVED.get(kind, _TEXT)}
+        for name, kind in inspector.watched.query.names.items()
+        if isinstance(name, str) and name not in {*described, *excluded, _format()}
+    }
+
+
+def _offered(found: Mapping[str, Any], aliases: Mapping[str, str], options: Options, paging: Any) -> set[str]:
+    sure = {name for name, each in found.items() if not each.get(PERHAPS)}
+    always = {name for name in sure if name in paging or found[name].get("required")}
+    if options.query is not None:
+        return always | {name for name in found if {name, aliases[name]}.intersection(options.query)}
+    rest = sure - always
+    if len(sure) > conf.MAX_FILTERS:
+        # One sentence on suffixes says more than each filter spelled out with them.
+        rest = {name for name in rest if name.rpartition("__")[0] not in found}
+    return always | set(sorted(rest, key=_rank)[: max(conf.MAX_FILTERS - len(always), 0)])
+
+
+def _with_choices(raw: dict[str, Any], name: str, inspector: Inspector) -> dict[str, Any]:
+    """A text filter with the choices that its form field or its model field has."""
+    values = raw.get("items", raw)
+    if values.get("type") != "string" or values.keys() & {"enum", "format"}:
+        return raw
+    declared = getattr(getattr(inspector.view, "filterset_class", None), "base_filters", {}).get(name)
+    choices = getattr(declared, "extra", {}).get("choices")
+    with suppress(Exception):
+        if choices is None and getattr(declared, "lookup_expr", "exact") in ("exact", "iexact", "in"):
+            choices = inspector.model._meta.get_field(getattr(declared, "field_name", name)).choices
+    if not isinstance(choices, Iterable):
+        return raw
+    labels = {str(value): label for value, label in flatten_choices(choices) if value not in (None, "")}
+    if not labels:
+        return raw
+    if declared is None or declared.method:
+        # Code of the project's own may take other values too.
+        values = {**values, "examples": list(labels)[:MAX_CHOICES]}
+    else:
+        values = {**values, "enum": list(labels)}
+    lines = (f"* `{value}` - {label}" for value, label in labels.items())
+    description = "\n".join((str(raw.get("description", "")), *lines))
+    return {**({**raw, "items": values} if "items" in raw else values), "description": description}
+
+
+def _more_filters(names: list[str], everything: Iterable[str]) -> str:
     """A short account of the filters that the schema leaves out."""
-    names = [alias for alias, each in query.by_alias.items() if not each.offered]
-    plain = [name for name in names if "__" not in name]
-    lookups = sorted({"__" + name.rpartition("__")[2] for name in names if "__" in name})
+    known = set(everything)
+    plain = [name for name in names if name.rpartition("__")[0] not in known]
+    suffixes = sorted({"__" + name.rpartition("__")[2] for name in names if name not in plain})
     text = f"{len(names)} more filters are accepted."
     text += f" By name: {listing(plain, 80)}." if plain else ""
-    return text + (f" Many filters also take a suffix: {listing(lookups, 30)}." if lookups else "")
+    return text + (f" Many filters also take a suffix: {listing(suffixes, 30)}." if suffixes else "")
+
+
+def _format() -> str | None:
+    return api_settings.URL_FORMAT_OVERRIDE
 
 
 def _rank(name: str) -> tuple[bool, bool, int, int, str]:
@@ -130,7 +230,7 @@ def _rank(name: str) -> tuple[bool, bool, int, int, str]:
     return name not in general, "__" in name, name.count("_"), len(name), name
 
 
-def _public_name(name: str, others: Iterable[str]) -> str:
+def public_name(name: str, others: Iterable[str]) -> str:
     public = name
     if name == "pk" and api_settings.SCHEMA_COERCE_PATH_PK:
         public = "id"

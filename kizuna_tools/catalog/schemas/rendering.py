@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,12 @@ MAX_DEPTH = 12
 MAX_REPEATS = 3
 """How many levels of a serializer that nests itself are written out."""
 MAX_NODES = 2_000
+MAX_BYTES = 9_000
+"""Of a body's schema. Past it, the deepest levels are left open."""
+MAX_CHOICES = 60
+"""A longer list of choices is given by examples."""
+MIN_REPEATED_BYTES = 200
+"""A block of this size is written out once, and pointed to after that."""
 
 FILE_FIELDS = {
     "name": {"type": "string", "description": "The file's name, with its extension."},
@@ -42,7 +49,12 @@ class Renderer:
     """Whether unknown keys are refused."""
     partial: bool = False
     """Whether every field may be left out."""
+    limits: bool = True
+    """Whether lengths, bounds and patterns are given."""
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    """The key that clients use for a field, where the view's parser or renderer renames it."""
     _left: int = field(default=0, init=False)
+    _has_references: bool = field(default=False, init=False)
 
     def render(self, shape: Shape) -> dict[str, Any]:
         """As many levels as fit. What lies deeper is left open."""
@@ -53,10 +65,17 @@ class Renderer:
                 schema = self._node(shape, depth, (), closable=self.strict, root=True)
             except _TooLarge:
                 depth -= 1
-            else:
-                # Lazy text, decimals and dates become plain JSON.
-                plain: dict[str, Any] = json.loads(json.dumps(schema, cls=_Encoder))
+                continue
+            # Lazy text, decimals and dates become plain JSON.
+            plain: dict[str, Any] = json.loads(json.dumps(schema, cls=_Encoder))
+            if self.output:
                 return plain
+            plain = _without_repeats(plain, "", {})
+            if self._has_references:
+                plain["description"] = f"{plain.get('description', '')} Give related objects by id.".strip()
+            if depth <= 1 or len(json.dumps(plain)) <= MAX_BYTES:
+                return plain
+            depth -= 1
 
     def _node(
         self, shape: Shape, depth: int, path: tuple[str, ...], *, closable: bool, root: bool = False
@@ -66,12 +85,18 @@ class Renderer:
             raise _TooLarge
         flat, types = shape.flat, shape.own_types
         schema: dict[str, Any] = {"type": _one_or_list(types)} if types else {}
-        if description := _description(flat):
+        if description := _description(flat, brief=not self.output):
             schema["description"] = description
         if flat.get("format") == "binary" and not self.output:
-            kinds = ["object", "null"] if "null" in types else ["object"]
+            kinds = ["object", "string", "null"] if "null" in types else ["object", "string"]
             return {**schema, "type": _one_or_list(kinds), "properties": FILE_FIELDS, "required": ["name"]}
+        if not (self.output or root) and (reference := _reference(shape)):
+            self._has_references = True
+            return reference
         schema |= self._keywords(shape)
+        if not self.output and len(choices := schema.get("enum", ())) > MAX_CHOICES:
+            schema["examples"] = schema.pop("enum")[:: len(choices) // 8][:8]
+            schema["description"] = f"{description} One of {len(choices)} values.".strip()
         if name := flat.get("$ref"):
             depth = 0 if path.count(name) >= MAX_REPEATS else depth
             path = (*path, name)
@@ -98,7 +123,9 @@ class Renderer:
         hidden = "writeOnly" if self.output else "readOnly"
         own = {name: shape.document.shape(raw) for name, raw in shape.flat.get("properties", {}).items()}
         keys = {
-            name: name if self.output else shape.aliases[name] for name in own if not own[name].flag(hidden)
+            name: self.spellings.get(name) or (name if self.output else shape.aliases[name])
+            for name in own
+            if not own[name].flag(hidden)
         }
         schema: dict[str, Any] = {}
         if own or closed:
@@ -131,10 +158,17 @@ class Renderer:
         found |= {key: flat[key] for key in ("const", "deprecated") if key in flat}
         if self.output:
             return found
-        found |= {key: flat[key] for key in _COUNTS if type(flat.get(key)) is int and flat[key] >= 0}
-        found |= _bounds(flat)
+        if isinstance(flat.get("examples"), list):
+            found["examples"] = flat["examples"]
         if "default" in flat and not self.partial:
             found["default"] = flat["default"]
+        if not self.limits:
+            return found
+        found |= {key: flat[key] for key in _COUNTS if type(flat.get(key)) is int and flat[key] >= 0}
+        if found.get("minLength") == 1:
+            # Nearly every text field has it, and a model has no reason to send nothing.
+            del found["minLength"]
+        found |= _bounds(flat)
         if _is_portable(flat.get("pattern")) and flat.get("format") != "decimal":
             found["pattern"] = flat["pattern"]
         return found
@@ -152,14 +186,57 @@ def _one_or_list(types: Any) -> Any:
     return types[0] if len(types) == 1 else list(types)
 
 
-def _description(flat: dict[str, Any]) -> str:
+def _description(flat: dict[str, Any], *, brief: bool) -> str:
     """The help text, less the labels of choices that only repeat their values."""
+    text = str(flat.get("description") or "")
+    choices = _CHOICE_LINE.findall(text)
+    labels = [
+        f"{value}: {label}"
+        for value, label in choices
+        if _letters(value) != _letters(label) and value not in ("", "None")
+    ]
+    text = _CHOICE_LINE.sub("", text).strip() or str(flat.get("title") or "")
+    if labels and not (brief and len(choices) > MAX_CHOICES):
+        text = f"{text} ({'; '.join(labels)})" if text else "; ".join(labels)
+    return text
 
-    def label(line: re.Match[str]) -> str:
-        return "" if snake_case(line[1]) == snake_case(line[2]) or line[1] in ("", "None") else line[0]
 
-    text = _CHOICE_LINE.sub(label, str(flat.get("description") or "")).strip()
-    return text or str(flat.get("title") or "")
+def _letters(text: str) -> str:
+    return snake_case(text).replace("_", "")
+
+
+def _reference(shape: Shape) -> dict[str, Any] | None:
+    """A related object that may be given by its id, or by fields that a serializer of its own looks up."""
+    objects = [leaf for leaf in shape.leaves if "object" in leaf.own_types]
+    by_id = any(leaf.own_types[:1] == ("integer",) for leaf in shape.leaves)
+    if not (by_id and objects and all(leaf.is_custom for leaf in objects)):
+        return None
+    types = [name for name in ("integer", "string", "array", "object", "null") if name in shape.types]
+    schema: dict[str, Any] = {"type": types, **({"items": {}} if "array" in types else {})}
+    description = _description(shape.flat, brief=True)
+    return {**schema, "description": description} if description else schema
+
+
+def _without_repeats(schema: dict[str, Any], place: str, first: dict[str, str]) -> dict[str, Any]:
+    """Vendors do not all take `$ref`, so a block that comes again is open, and says where it was given."""
+    block = json.dumps({key: schema[key] for key in ("properties", "required", "enum") if key in schema})
+    if len(block) >= MIN_REPEATED_BYTES and block in first:
+        note = f"Same as {first[block] or 'the single object'}."
+        own = schema.get("description", "") if "properties" in schema else ""
+        kept = {key: schema[key] for key in ("type", "default") if key in schema}
+        return {**kept, "description": f"{own} {note}".strip()}
+    first.setdefault(block, place)
+    shorter = dict(schema)
+    if "properties" in schema:
+        shorter["properties"] = {
+            name: _without_repeats(each, f"{place}.{name}".lstrip("."), first)
+            for name, each in schema["properties"].items()
+        }
+    if "anyOf" in schema:
+        shorter["anyOf"] = [_without_repeats(each, place, first) for each in schema["anyOf"]]
+    if "items" in schema:
+        shorter["items"] = _without_repeats(schema["items"], f"{place}[]", first)
+    return shorter
 
 
 def _bounds(flat: dict[str, Any]) -> dict[str, Any]:

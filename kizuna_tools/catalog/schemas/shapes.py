@@ -10,9 +10,11 @@ from kizuna_tools.catalog.names import aliases_for
 ACCEPTS = "x-kizuna-accepts"
 """Every field of a serializer, also those that are kept out of the documentation."""
 CUSTOM = "x-kizuna-custom"
-"""The serializer reads its data in a way of its own, so it may take keys that are not fields."""
+"""The serializer or field reads its data in a way of its own, so it may take more than its schema says."""
 JSON = "x-kizuna-json"
 """A `JSONField`, which a form carries as JSON text."""
+PERHAPS = "x-kizuna-perhaps"
+"""A list's filter, on an extra action that may not apply it."""
 
 Raw = Mapping[str, Any]
 

@@ -1,26 +1,55 @@
-"""Build a schema once, or once for each form that its serializer takes for different people."""
+"""Build a schema once for each site, or once for each form that it takes for different callers.
 
+A view is first described for nobody, while what it reads from its request is watched. Only one that reads
+something personal is described again: with the caller's user if that is all, or else within a real request.
+"""
+
+import inspect
+import logging
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from threading import RLock
 from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 from django.conf import settings
 from django.core.exceptions import SynchronousOnlyOperation
 from django.db import Error as DatabaseError
 from django.utils import translation
 from drf_spectacular.drainage import GENERATOR_STATS
-from drf_spectacular.generators import SchemaGenerator
-from rest_framework import serializers
 
-from kizuna_tools.catalog.schemas.standins import stand_in
+from kizuna_tools.catalog import actions
+from kizuna_tools.catalog.declarations import Declared
+from kizuna_tools.catalog.names import digest
+from kizuna_tools.catalog.observation import Lookups, watch_query
+from kizuna_tools.catalog.routing import default_version
+from kizuna_tools.catalog.schemas.inspector import Inspector, Side, inspector_for
+from kizuna_tools.catalog.schemas.views import (
+    Audience,
+    WatchedView,
+    documented_copy,
+    look_up_filters,
+    offline_view,
+    without_writes,
+)
+from kizuna_tools.targets.probe import rehearse
 from kizuna_tools.targets.routes import Route
 
-MAX_VARIANTS = 32
+logger = logging.getLogger("kizuna_tools")
+
+MAX_ENTRIES = 200
+"""Of each of a tool's caches."""
+REQUEST_SECONDS = 60
+"""How long what a real request showed stands for a request that is the same in path and headers."""
 
 # drf-spectacular loads its extensions without a lock, and keeps its warnings in a global.
 _lock = RLock()
+_initial_matters: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
+# Which `APIView.dispatch` and `initial` always set, or which says nothing about a schema.
+_ROUTINE = frozenset(("queryset", "format_kwarg", "response", "head"))
 
 
 @contextmanager
@@ -32,10 +61,17 @@ def quietly() -> Iterator[None]:
 
 @dataclass(frozen=True, kw_only=True)
 class Described:
-    personal: bool = False
-    """Whether it may be different for another caller."""
     error: Exception | None = None
-    """Why it could not be built."""
+    """Why it is not whole."""
+    reads: frozenset[str] = frozenset()
+    """What its serializer and its declared filters read from the request."""
+    filter_reads: frozenset[str] = frozenset()
+    """What the view read from the request while its own filters were looked for."""
+
+    @property
+    def personal(self) -> bool:
+        """Whether it may be different for another caller."""
+        return bool(self.reads or self.filter_reads or self.error)
 
     @property
     def is_provisional(self) -> bool:
@@ -47,42 +83,156 @@ D = TypeVar("D", bound=Described)
 
 
 class Variants(Generic[D]):
-    def __init__(self, route: Route, build: Callable[[Any], D]) -> None:
-        self._route, self._build = route, build
-        self._built: dict[Any, D] = {}
+    def __init__(
+        self, route: Route, declared: Declared | None, side: Side, build: Callable[[Inspector | None], D]
+    ) -> None:
+        self._route, self._declared, self._side, self._build = route, declared, side, build
+        self._general: dict[Any, D] = {}
+        self._by_signature: dict[Any, D] = {}
+        self._signature_suffices = True
+        self._by_request: dict[Any, tuple[float, D | None]] = {}
 
-    def get(self, request: Any) -> D:
-        general = self._built.get(None) or self._variant(None, None)
-        if not general.personal or not getattr(getattr(request, "user", None), "is_authenticated", False):
-            return general
-        try:
-            key = signature(stand_in(self._route, request, SchemaGenerator()).get_serializer())
-        except Exception:
-            # With nothing to tell this person's form by, it is built for them alone.
-            return self._quietly(request)
-        return self._built.get(key) or self._variant(key, request)
-
-    def _variant(self, key: Any, request: Any) -> D:
+    def general(self, audience: Audience | None) -> D:
+        """The schema for nobody in particular."""
+        site = audience and audience.site
+        if found := self._general.get(site):
+            return found
         with _lock:
-            if key in self._built:
-                return self._built[key]
-            built = self._quietly(request)
-            if not built.is_provisional and len(self._built) <= MAX_VARIANTS:
-                self._built[key] = built
-            return built
+            if not (found := self._general.get(site)):
+                found = self._offline(site, None)
+                if not found.is_provisional:
+                    _keep(self._general, site, found)
+            return found
 
-    def _quietly(self, request: Any) -> D:
+    def is_shared(self, audience: Audience) -> bool:
+        """Whether `get` is known to give everyone on this site the general schema."""
+        own_initial = actions.has_own_initial(self._route.view)
+        return not self.general(audience).personal and not _initial_matters.get(self._route.view, own_initial)
+
+    def get(self, audience: Audience | None, *, for_call: bool = False) -> D:
+        """With `for_call`, filters that the view reads by itself may be missing: the call will show them."""
+        general = self.general(audience)
+        if audience is None:
+            return general
+
+        def needs(described: D) -> frozenset[str]:
+            return described.reads if for_call else described.reads | described.filter_reads
+
+        if for_call or not self._depends_on_initial(audience):
+            if not (needs(general) or general.error):
+                return general
+            if needs(general) == {"user"} and audience.is_signed_in:
+                own = self._offline(audience.site, audience)
+                if needs(own) <= {"user"} and not own.error:
+                    return own
+        return self._remembered(audience) or general
+
+    def _remembered(self, audience: Audience) -> D | None:
+        meta = sorted(item for item in audience.caller.meta.items() if item[0] != "REMOTE_PORT")
+        user = getattr(audience.request, "user", None)
+        rank = [getattr(user, name, None) for name in ("pk", "is_staff", "is_superuser")]
+        params = {name: audience.params.get(name) for name in self._route.parameters}
+        key = audience.site, digest(repr((meta, rank, params, audience.headers)), 32)
+        until, found = self._by_request.get(key, (0, None))
+        if until < time.monotonic():
+            found = self._in_request(audience) or self._after_permissions(audience)
+            if not (found and found.is_provisional):
+                _keep(self._by_request, key, (time.monotonic() + REQUEST_SECONDS, found))
+        return found
+
+    def _in_request(self, audience: Audience) -> D | None:
+        def describe(real: Any, query: Lookups) -> D:
+            with quietly():
+                view = documented_copy(self._route, real)
+            return self._describe(audience.site, WatchedView(view, query))
+
+        return _rehearsed(self._route, audience, describe)
+
+    def _after_permissions(self, audience: Audience) -> D | None:
+        """The best that can be done where the path is not known, or the view turns the caller away."""
+        return None if audience.sender else self._offline(audience.site, audience, with_permissions=True)
+
+    def _offline(self, site: Any, audience: Audience | None, *, with_permissions: bool = False) -> D:
+        try:
+            with quietly():
+                watched = offline_view(self._route, audience)
+        except Exception as error:
+            return self._logged(replace(self._build(None), error=error))
+        if with_permissions:
+            try:
+                with without_writes():
+                    watched.view.check_permissions(watched.view.request)
+            except Exception:
+                # What a permission attached before it said no is not for this person to see.
+                return self._offline(site, audience)
+        return self._describe(site, watched)
+
+    def _describe(self, site: Any, watched: WatchedView) -> D:
+        route, query = self._route, watched.query
+        failure = look_up_filters(route, watched.view) if self._side == "request" else None
+        filter_reads = watched.take_reads()
+        # Which filters there are does not hang on the path, unless the view could not do without it.
+        filter_reads = (filter_reads or frozenset({"kwargs"})) if failure else filter_reads - {"kwargs"}
         with quietly():
-            return self._build(request)
+            inspector = inspector_for(route, self._declared, self._side, watched)
+            key = site, inspector.signature(), tuple(query.names.items()), query.whole
+            reads = inspector.serializer_reads = watched.take_reads()
+            if not inspector.needs_serializer:
+                filter_reads, reads = filter_reads | reads, frozenset()
+            if (built := self._by_signature.get(key)) is None:
+                built = self._logged(self._build(inspector))
+                built = replace(built, reads=inspector.parameter_reads - {"kwargs"})
+                # Filters that read the request differ in ways that the serializer's signature does not show.
+                self._signature_suffices &= not built.reads
+                if self._signature_suffices and not built.is_provisional:
+                    _keep(self._by_signature, key, built)
+        unversioned = set() if default_version(route) else {"version", "versioning_scheme"}
+        return replace(
+            built, reads=(built.reads | reads) - unversioned, filter_reads=filter_reads - unversioned
+        )
+
+    def _logged(self, built: D) -> D:
+        if built.error:
+            name = f"{self._route.view.__name__}.{self._route.action}"
+            logger.warning("The %s schema of %s is not whole: %r", self._side, name, built.error)
+        return built
+
+    def _depends_on_initial(self, audience: Audience) -> bool:
+        """Whether the view's own `initial` was seen to set something on the view, or to read the query."""
+        route = self._route
+        if not actions.has_own_initial(route.view):
+            return False
+        if route.view not in _initial_matters:
+            with suppress(Exception):
+                with quietly():
+                    before = offline_view(route)
+                if (matters := _rehearsed(route, audience, partial(_differs, before))) is not None:
+                    _initial_matters[route.view] = matters
+        return _initial_matters.get(route.view, False)
 
 
-def signature(field: Any, depth: int = 4) -> tuple[Any, ...]:
-    """All that a serializer's schema is made from, at a fraction of the cost of making it."""
-    own = [getattr(field, name, None) for name in ("max_length", "min_value", "max_value", "help_text")]
-    own += [field.field_name, field.read_only, field.write_only, field.required, field.allow_null]
-    own += [None if callable(field.default) else field.default]
-    if isinstance(field, serializers.ChoiceField):
-        own.append(field.choices)
-    inner: Any = field.fields.values() if isinstance(field, serializers.Serializer) else ()
-    inner = [field.child] if hasattr(field, "child") else inner
-    return type(field).__qualname__, str(own), *(signature(each, depth - 1) for each in inner if depth)
+def _differs(before: WatchedView, view: Any, query: Lookups) -> bool:
+    attached = {name for name, value in vars(view).items() if not inspect.isroutine(value)}
+    asked = query.names.keys() - before.query.names.keys() - {view.settings.URL_FORMAT_OVERRIDE}
+    return bool(asked or attached - vars(before.view).keys() - _ROUTINE)
+
+
+def _rehearsed(route: Route, audience: Audience, look: Callable[[Any, Lookups], Any]) -> Any:
+    """What `look` makes of the view in a real request, or None if that does not get past `initial`."""
+    query = Lookups()
+    return rehearse(
+        route,
+        audience.params,
+        audience.headers,
+        audience.caller,
+        inspect=lambda view, request: look(view, query),
+        before_view=lambda view, request: watch_query(request, query),
+    ).seen
+
+
+def _keep(cache: dict[Any, Any], key: Any, value: Any) -> None:
+    with _lock:
+        cache.pop(key, None)
+        cache[key] = value
+        if len(cache) > MAX_ENTRIES:
+            del cache[next(iter(cache))]

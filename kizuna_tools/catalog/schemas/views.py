@@ -1,0 +1,214 @@
+"""A route's view, set up to be described: for nobody, for a caller, or within the caller's real request."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+from django.conf import settings
+from django.db import connections, transaction
+from django.http import HttpRequest, QueryDict
+from django.urls import ResolverMatch
+from drf_spectacular.generators import SchemaGenerator
+from rest_framework.exceptions import APIException
+from rest_framework.filters import BaseFilterBackend
+
+from kizuna_tools.catalog import actions
+from kizuna_tools.catalog.observation import Lookups, WatchedDict, watch_attributes, watch_query
+from kizuna_tools.catalog.routing import default_version
+from kizuna_tools.targets.routes import Route
+from kizuna_tools.tenants import tenant_of
+from kizuna_tools.values.caller import Caller
+
+_DESCRIBES_NOTHING = BaseFilterBackend.get_schema_operation_parameters
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Whom a schema is for."""
+
+    request: Any
+    params: Mapping[str, str] = field(default_factory=dict)
+    """The path's values that are known, by the URL pattern's names."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    sender: Caller | None = None
+    """Whose request the view gets, if not the sender of `request`."""
+
+    def at(self, params: Mapping[str, str]) -> "Audience":
+        """The same people, where these values of the path are known."""
+        if params == self.params:
+            return self
+        other = replace(self, params=params)
+        vars(other).update(site=self.site, caller=self.caller)
+        return other
+
+    @cached_property
+    def caller(self) -> Caller:
+        return self.sender or Caller.of(self.request)
+
+    @property
+    def is_signed_in(self) -> bool:
+        """Whether `request` shows whom the view will see."""
+        return not self.sender and getattr(getattr(self.request, "user", None), "is_authenticated", False)
+
+    @cached_property
+    def site(self) -> tuple[Any, ...]:
+        """Nothing that was built for one of these is used for another."""
+        meta = self.request.META
+        return meta.get("HTTP_HOST"), meta.get("HTTP_X_FORWARDED_HOST"), tenant_of(self.request)
+
+
+@dataclass
+class WatchedView:
+    view: Any
+    query: Lookups = field(default_factory=Lookups)
+    reads: set[str] = field(default_factory=set)
+    """What has been read that may differ between callers, such as `user`, `headers` or `kwargs`."""
+
+    def take_reads(self) -> frozenset[str]:
+        """What has been read since this was last called."""
+        kwargs = getattr(self.view.kwargs, "lookups", Lookups())
+        reads = frozenset((*self.reads, *(["kwargs"] if kwargs.names else [])))
+        self.reads.clear()
+        kwargs.names = {}
+        return reads
+
+
+class _Flag:
+    """Is true, and notes that it was asked."""
+
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self.note = note
+
+    def __bool__(self) -> bool:
+        self.note("user")
+        return True
+
+
+def offline_view(route: Route, audience: Audience | None = None) -> WatchedView:
+    """The view with a request that is never sent: an anonymous one, or a copy of the audience's own."""
+    watched = WatchedView(documented_view(route))
+    view, outer = watched.view, audience and audience.request
+    known = dict(audience.params) if audience else {}
+    view.kwargs = WatchedDict({name: known.get(name, "0") for name in route.parameters})
+    plain = copy(getattr(outer, "_request", outer)) if outer else _anonymous_request()
+    plain.method, plain.GET = route.method, QueryDict()
+    plain.META = {**plain.META, "REQUEST_METHOD": route.method, "CONTENT_LENGTH": "0"}
+    namespaces: list[Any] = (route.name or "").split(":")[:-1]
+    url_name = (route.name or "").rpartition(":")[2] or None
+    plain.resolver_match = ResolverMatch(route.callback, (), view.kwargs, url_name, namespaces=namespaces)
+    watch_query(plain, watched.query)
+
+    view.request, view.headers = plain, {}
+    request = view.request = view.initialize_request(plain)
+    request.authenticators = ()
+    if user := getattr(outer, "user", None):
+        request.user, request.auth = user, getattr(outer, "auth", None)
+        request._authenticator = getattr(outer, "successful_authenticator", None)
+    else:
+        request._not_authenticated()
+    request.accepted_renderer = next(iter(view.get_renderers()), None)
+    request.accepted_media_type = "application/json"
+    _set_version(route, view, outer)
+    # Views look for this flag to keep clear of the person, so a real person may get another answer.
+    view.swagger_fake_view = False if outer else _Flag(watched.reads.add)
+    watched.take_reads()
+    for each in (plain, request):
+        watch_attributes(each, watched.reads.add)
+    return watched
+
+
+def documented_view(route: Route) -> Any:
+    """An instance of the view, or of its replacement, with the schema class of its `@extend_schema`."""
+    # drf-spectacular swaps `cls` on the callback for a moment, which no other thread must see.
+    callback = SimpleNamespace(cls=route.view, initkwargs=route.initkwargs)
+    if route.actions:
+        callback.actions = dict(route.actions)
+    generator = SchemaGenerator()
+    view = generator.create_view(callback, route.method)
+    # The view holds its schema weakly, and the generator holds it strongly.
+    view.kizuna_generator = generator
+    return view
+
+
+def documented_copy(route: Route, real: Any) -> Any:
+    """`documented_view`, in the state of a view that is serving a request."""
+    view = documented_view(route)
+    vars(view).update({**vars(real), "swagger_fake_view": False})
+    return view
+
+
+def look_up_filters(route: Route, view: Any) -> Exception | None:
+    """Build the view's queryset, so that its query notes the names that it looks up. Returns any failure."""
+    action = actions.standard_action(route)
+    if not (hasattr(view, "get_queryset") and (route.is_safe or route.lookup)):
+        return None
+    flag, view.swagger_fake_view = view.swagger_fake_view, False
+    backends = getattr(view, "filter_backends", ())
+    try:
+        if action != "list":
+            # DRF filters a single object too, but a list's filters would only crowd its schema.
+            view.filter_backends = [each for each in backends if not describes_itself(each)]
+        with without_writes():
+            queryset = view.get_queryset()
+            view.kizuna_model = getattr(queryset, "model", None)
+            if action and hasattr(view, "filter_queryset"):
+                view.filter_queryset(queryset)
+    except Exception as error:
+        # An `AssertionError` says that the view has no queryset, and an `APIException` wants some filter.
+        return None if isinstance(error, AssertionError | APIException) else error
+    finally:
+        view.swagger_fake_view = flag
+        with suppress(AttributeError):
+            view.filter_backends = backends
+    return None
+
+
+def describes_itself(backend: Any) -> bool:
+    describe = getattr(backend, "get_schema_operation_parameters", None)
+    return hasattr(backend, "get_filterset_class") or describe not in (None, _DESCRIBES_NOTHING)
+
+
+@contextmanager
+def without_writes() -> Iterator[None]:
+    """Nobody has asked for anything yet, so code that is only being watched may change nothing."""
+
+    def only_read(execute: Any, sql: Any, *args: Any) -> Any:
+        if str(sql).lstrip()[:6].upper() in ("INSERT", "UPDATE", "DELETE"):
+            raise RuntimeError("A view may not write while it is being described.")
+        return execute(sql, *args)
+
+    with ExitStack() as stack:
+        for connection in connections.all():
+            stack.enter_context(connection.execute_wrapper(only_read))
+            if connection.in_atomic_block:
+                # A failed query would spoil the caller's transaction.
+                stack.enter_context(transaction.atomic(connection.alias))
+        yield
+
+
+def _anonymous_request() -> HttpRequest:
+    request = HttpRequest()
+    host = next((host.lstrip(".") for host in settings.ALLOWED_HOSTS if host != "*"), "localhost")
+    request.path, request.META = "/", {"SERVER_NAME": host, "SERVER_PORT": "80"}
+    return request
+
+
+def _set_version(route: Route, view: Any, outer: Any) -> None:
+    request = view.request
+    request.version = request.versioning_scheme = None
+    if version := default_version(route):
+        name, request.version = version
+        if view.kwargs.get(name) == "0":
+            allowed = view.versioning_class.allowed_versions or [None]
+            view.kwargs[name] = request.version or next(iter(allowed))
+        with suppress(APIException):
+            request.version, request.versioning_scheme = view.determine_version(request, **view.kwargs)
+        if not request.resolver_match.namespaces and name not in view.kwargs:
+            request.version = getattr(outer, "version", None) or request.version
+    # `@extend_schema` asks for the version again, which would raise for a view that has no default.
+    answer = request.version, request.versioning_scheme
+    view.determine_version = lambda *args, **kwargs: answer
