@@ -31,6 +31,7 @@ class Reporter:
     def __init__(self, plan: Plan, record: ToolCall | None, emit: Emit | None) -> None:
         self._plan, self._emit = plan, emit
         self._record = None if record is None or threads.in_transaction() else record
+        self._state = threads.RequestState() if self._record else None
         self._latest: Progress | None = None
         self._writer: Future[None] | None = None
 
@@ -40,7 +41,7 @@ class Reporter:
         if self._emit:
             self._emit(progress_event(pending(self._plan), self._latest))
         if self._record and self._writer is None:
-            self._writer = threads.start(self._write(self._record), daemon=True)
+            self._writer = threads.start(self._write(self._record), daemon=True, state=self._state)
 
     def close(self) -> None:
         self._record = self._emit = None

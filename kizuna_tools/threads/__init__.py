@@ -4,7 +4,6 @@ from kizuna_tools.threads.database import (
     database_key,
     in_transaction,
     is_pinned,
-    outside_transaction,
     release_connections,
 )
 from kizuna_tools.threads.loop import background_loop, start
@@ -26,7 +25,7 @@ from kizuna_tools.threads.shutdown import (
     watch_signals,
     work_drained,
 )
-from kizuna_tools.threads.state import RequestState, like_a_request, surround_work
+from kizuna_tools.threads.state import RequestState, like_a_request, outside_transaction, surround_work
 
 __all__ = [
     "RequestState",

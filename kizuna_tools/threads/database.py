@@ -35,19 +35,13 @@ def release_connections() -> None:
 
 
 @contextmanager
-def outside_transaction() -> Iterator[None]:
-    """Commit the transactions that middleware has opened around a view, and open them again afterwards.
-
-    A claim has to be committed before its call runs. A second connection could not do that: it would wait
-    for the locks that the first one holds. A `TestCase`'s own transaction is left alone.
-    """
+def committed() -> Iterator[None]:
+    """Commit this thread's transactions, and open them again afterwards."""
     with ExitStack() as reopening:
         for connection in connections.all(initialized_only=True):
-            blocks: list[Any] = connection.atomic_blocks
-            if not any(block._from_testcase for block in blocks):
-                for block in blocks[::-1]:
-                    reopening.callback(block.__enter__)
-                    block.__exit__(None, None, None)
+            for block in connection.atomic_blocks[::-1]:
+                reopening.callback(block.__enter__)
+                block.__exit__(None, None, None)
         yield
 
 
@@ -65,7 +59,7 @@ def current_schemas() -> Schemas:
     """Back ends with a schema for each tenant keep it on the connection, which no other thread sees."""
     if not any(_has_schemas(options["ENGINE"]) for options in connections.settings.values()):
         return {}
-    opened: list[Any] = connections.all(initialized_only=True)
+    opened: Any = connections.all(initialized_only=True)
     return {
         connection.alias: (connection.tenant, connection.include_public_schema)
         for connection in opened

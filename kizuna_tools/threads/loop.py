@@ -50,7 +50,7 @@ def start(
         if task.cancelled():
             future.cancel()
         elif error := task.exception():
-            logger.error("The task %s failed.", coroutine.__qualname__, exc_info=error)
+            logger.error("The task %s failed.", getattr(coroutine, "__qualname__", ""), exc_info=error)
             if future.set_running_or_notify_cancel():
                 future.set_exception(error)
         elif future.set_running_or_notify_cancel():

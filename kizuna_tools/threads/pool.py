@@ -18,7 +18,14 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from kizuna_tools.conf import conf
 from kizuna_tools.threads import database, shutdown
 from kizuna_tools.threads.executor import Executor, Job, perform
-from kizuna_tools.threads.state import RequestState, in_request, is_carried, like_a_request, running_loop
+from kizuna_tools.threads.state import (
+    RequestState,
+    in_request,
+    is_carried,
+    like_a_request,
+    note_transaction,
+    running_loop,
+)
 
 T = TypeVar("T")
 
@@ -201,6 +208,7 @@ def _serve(serve: Callable[[], T], state: RequestState, lent: set[Any], for_work
         connections.close_all()  # any that a receiver opened
         for connection in lent:
             connections[connection.alias] = connection
+        note_transaction()
         try:
             return serve()
         finally:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, Self, TypeVar, cast
 
@@ -33,6 +33,7 @@ class _Serving(threading.local):
     surround: Surround | None = None
     context: Context | None = None
     """The variables at the start of the request that this thread is serving."""
+    began_in_transaction = False
 
 
 _serving = _Serving()
@@ -42,6 +43,11 @@ def note_request_started(sender: Any, **kwargs: Any) -> None:
     # Under ASGI too, a sync receiver runs on the thread that will run the request's sync code.
     if sender is not None:
         _serving.context, _serving.surround = copy_context(), None
+        note_transaction()
+
+
+def note_transaction() -> None:
+    _serving.began_in_transaction = database.in_transaction()
 
 
 def note_request_finished(**kwargs: Any) -> None:
@@ -57,6 +63,16 @@ def surround_work(surround: Surround) -> None:
 def in_request() -> bool:
     """Whether this thread may be inside the project's middleware."""
     return _serving.context is not None
+
+
+def outside_transaction() -> AbstractContextManager[None]:
+    """Commit the transactions that middleware has opened around a view, and open them again afterwards.
+
+    A claim has to be committed before its call runs. A second connection could not do that: it would wait
+    for the locks that the first one holds. A transaction that is older than the request, such as a
+    `TestCase`'s, is left alone.
+    """
+    return database.committed() if in_request() and not _serving.began_in_transaction else nullcontext()
 
 
 def is_carried() -> bool:

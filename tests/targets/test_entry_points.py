@@ -247,3 +247,8 @@ def test_a_secret_is_in_no_event_row_or_log(alice, far, configure, caplog, statu
     assert far.last.query == [("key", SECRET)]
     everything = [waiting, ended, kept, list(ToolCall.objects.values()), alice.api.get("/tools/").json()]
     assert "s3cret" not in f"{everything} {alice.api.get('/tools/calls/').json()} {caplog.text}"
+
+
+def test_a_write_carries_its_rows_id_as_its_idempotency_key(alice, far):
+    sample(UrlTarget(far.url, "POST"))
+    assert api_call(alice)["recordId"] == far.last.headers["Idempotency-Key"]

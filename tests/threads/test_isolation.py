@@ -2,6 +2,7 @@
 
 import pytest
 from asgiref.sync import async_to_sync
+from django.db import transaction
 from django.test import AsyncClient
 
 from kizuna_tools import read_tool_calls
@@ -63,3 +64,11 @@ def test_a_rollback_by_middleware_does_not_erase_a_claim(transactional_db, use, 
     record_id = ask(alice)
     assert [answer(alice, record_id).status_code for _ in range(2)] == [200, 409]
     assert (ToolCall.objects.get().state, effects()) == ("done", ["job"])
+
+
+def test_a_transaction_that_is_older_than_the_request_is_not_committed(transactional_db, use, alice):
+    use("current_request")
+    with transaction.atomic():
+        assert run(alice.api, "jobs.plain", {}).status_code == 200
+        transaction.set_rollback(True)
+    assert effects() == []
