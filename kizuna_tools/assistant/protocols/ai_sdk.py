@@ -1,6 +1,6 @@
 """The AI SDK's UI message stream, which `useChat` reads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from django.http import HttpResponse
@@ -41,12 +41,16 @@ class AISDKTranslator(Translator):
 
     awaits_prompt = False
     """What comes before a new prompt belongs to an earlier message, which a stream cannot change."""
-    _started = _in_step = False
 
-    def catch_up(self, events: Any) -> None:
+    def __init__(self, *names: str) -> None:
+        super().__init__(*names)
+        self._started = self._in_step = False
+        self._asked: set[str] = set()
+
+    def catch_up(self, events: Iterable[Event]) -> None:
         super().catch_up(events)
         self._in_step = False
-        self._asked: set[str] = set()
+        self._asked.clear()
 
     def translate(self, event: Event) -> Iterator[Json]:
         if self.awaits_prompt:

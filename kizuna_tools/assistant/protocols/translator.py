@@ -91,12 +91,9 @@ class Call:
 class Turn:
     seq: int
     prompt: Mapping[str, Any]
+    id: str = ""
+    """What the client called its message."""
     parts: list[Text | Call] = field(default_factory=list)
-
-    @property
-    def id(self) -> str:
-        """What the client called its message."""
-        return str(self.prompt.get("id", "")).partition("~")[0] or f"prompt-{self.seq}"
 
     @property
     def calls(self) -> list[Call]:
@@ -109,6 +106,7 @@ class Translator(ABC):
     def __init__(self, conversation_id: str = "", conversation_url: str = "") -> None:
         self.conversation_id, self.conversation_url = conversation_id, conversation_url
         self.turns = [Turn(0, {})]
+        self._turns_by_id: dict[str, Turn] = {}
         self._calls: dict[str, Call] = {}
         self._text: Text | None = None
         self._text_is_open = False
@@ -158,8 +156,7 @@ class Translator(ABC):
         if event.name in TOOL_EVENTS:
             yield from self._call_event(event)
         elif event.name == "prompt":
-            self.turns.append(Turn(event.seq or 0, event.data))
-            self._calls.clear()
+            self._begin_turn(event)
         elif event.name == "retract":
             parts, after = self.turn.parts, event.data["after"]
             self.turn.parts = [part for part in parts if isinstance(part, Call) or part.seq <= after]
@@ -167,6 +164,14 @@ class Translator(ABC):
                 yield from self.retract()
         elif event.name in LAST_EVENTS:
             yield from self.finish(event)
+
+    def _begin_turn(self, event: Event) -> None:
+        id = event.data.get("id", "").partition("~")[0] or f"prompt-{event.seq}"
+        if earlier := self._turns_by_id.get(id):  # The client has edited it, or asked again.
+            earlier.id = f"prompt-{earlier.seq}"
+        self.turns.append(Turn(event.seq or 0, event.data, id))
+        self._turns_by_id[id] = self.turn
+        self._calls.clear()
 
     def _call_event(self, event: Event) -> Iterator[Json]:
         id, call = event.data["id"], self._calls.get(event.data["id"])

@@ -1,0 +1,19 @@
+// Reads runs from its argument, plays them on one thread with AG-UI's own client, and prints what each left.
+import { HttpAgent } from "@ag-ui/client";
+
+const { url, token, runs } = JSON.parse(process.argv[2]);
+const connect = () => new HttpAgent({ url, threadId: "thread 1", headers: { Authorization: `Token ${token}` } });
+const seen = [];
+let agent = connect();
+
+for (const { say, approve, retry, reload } of runs) {
+  if (reload) agent = connect();
+  if (say) agent.addMessage({ id: crypto.randomUUID(), role: "user", content: say });
+  const resume = agent.pendingInterrupts.map(({ id }) =>
+    approve ? { interruptId: id, status: "resolved", payload: { approved: true } } : { interruptId: id, status: "cancelled" },
+  );
+  let error = null;
+  await agent.runAgent({ resume, forwardedProps: { retry } }, { onRunErrorEvent: ({ event }) => void (error = event.code) });
+  seen.push(structuredClone({ messages: agent.messages, interrupts: agent.pendingInterrupts, error }));
+}
+console.log(JSON.stringify(seen));

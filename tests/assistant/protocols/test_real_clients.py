@@ -1,0 +1,149 @@
+"""The demo, with the example's `useChat` page in Chromium and `@ag-ui/client` in Node."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from kizuna_tools.assistant.testing import Failure, Pause, Reply, ScriptedModel, thinking, tool_use
+from tests.demo.server import serve
+from tests.demo.tab import Tab
+from tests.mcp.node import node
+from tests.support.browser import serious_findings
+from tests.support.programs import ROOT, need, succeed
+
+pytestmark = pytest.mark.slow
+
+PACKAGES = ROOT / ".cache/front-ends/node_modules"
+BROKEN = Failure("overloaded_error")
+
+
+def save(text):
+    return tool_use("notes_create", {"body": {"text": text}})
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    with (model := ScriptedModel()).serve() as url:
+        env = {"ANTHROPIC_API_KEY": "sample", "ANTHROPIC_BASE_URL": url}
+        with serve(tmp_path_factory.mktemp("demo"), env=env) as demo:
+            demo.model = model
+            yield demo
+    assert not model.refused
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """The example, built with its own command, beside the installed packages."""
+    need("esbuild", how="run .ci/install-front-ends", path=str(PACKAGES / ".bin"))
+    folder = tmp_path_factory.mktemp("project")
+    example = folder / "examples/use-chat"
+    shutil.copytree(ROOT / "examples/use-chat", example, ignore=shutil.ignore_patterns("node_modules"))
+    shutil.copy(Path(__file__).with_name("agent.mjs"), folder)
+    (folder / "node_modules").symlink_to(PACKAGES)
+    _esbuild, *arguments = json.loads((example / "package.json").read_text())["scripts"]["build"].split()
+    succeed(node(), PACKAGES / ".bin/esbuild", *arguments, cwd=example)
+    return folder
+
+
+@pytest.fixture
+def tab(demo, project, browser):
+    with browser.new_context(base_url=demo.url) as context:
+        built = project / "static/dist"
+        context.route(
+            "**/static/dist/*", lambda at: at.fulfill(path=built / at.request.url.rpartition("/")[2])
+        )
+        tab = Tab(context.new_page())
+        tab.page.goto("/static/dist/index.html")
+        tab.sign_in("member")
+        tab.replies = tab.page.locator("article.assistant")
+        yield tab
+    assert tab.errors == []
+
+
+def say(tab, text):
+    expect(tab.button("Send")).to_be_enabled()
+    tab.box.fill(text)
+    tab.box.press("Enter")
+
+
+def notes(demo, text):
+    return len(demo.sql("SELECT 1 FROM workspace_note WHERE text = ?", text))
+
+
+def test_use_chat_approves_a_call_after_a_reload_and_it_runs_once(demo, tab):
+    demo.model.add([thinking("A note."), "I’ll save both.", save("Buy milk"), save("Buy tea")], "Saved one.")
+    say(tab, "Save two notes")
+    expect(tab.button("Yes")).to_have_count(2)
+    tab.page.reload()
+
+    tab.button("Yes").first.click()
+    assert (notes(demo, "Buy milk"), serious_findings(tab.page)) == (0, [])
+    tab.button("No").click()
+
+    expect(tab.replies).to_have_text([in_order("Thinking", "save both.", "Done", "Declined", "Saved one.")])
+    assert (notes(demo, "Buy milk"), notes(demo, "Buy tea")) == (1, 0)
+
+
+def test_use_chat_resumes_a_reply_after_a_reload_and_stops_it(demo, tab):
+    demo.model.add(Reply("One ", first := Pause(), "two ", Pause()), "Again.")
+    say(tab, "Count")
+    expect(tab.replies).to_have_text(["One "])
+
+    tab.page.reload()
+    expect(tab.button("Stop")).to_be_visible()
+    first.release()
+    expect(tab.replies).to_have_text(["One two "])
+    tab.button("Stop").click()
+    say(tab, "Once more")
+
+    expect(tab.replies).to_have_text(["One two ", "Again."])
+    assert demo.model.hung_up.wait(10)
+
+
+def test_use_chat_shows_a_failure_and_retries_without_the_half_reply(demo, tab):
+    demo.model.add(["Looking.", tool_use("notes_list")], Reply("You ha", BROKEN), "You have some.")
+    say(tab, "List my notes")
+    expect(tab.page.get_by_role("alert")).to_contain_text("overloaded")
+
+    tab.button("Retry").click()
+
+    expect(tab.replies).to_have_text([in_order("Looking.", "DoneYou have some.")])
+
+
+def test_the_ag_ui_client_approves_retries_and_restores_a_thread(demo, project):
+    demo.model.add([thinking("A note."), "Saving.", save("Call Sam")], Reply("Sav", BROKEN), "Saved.")
+    demo.model.add(save("Unwanted"), "Dropped.")
+    runs = [
+        {"say": "Save"},
+        {"approve": True},
+        {"retry": True},
+        {"say": "Another"},
+        {"say": "No"},
+        {"reload": True},
+    ]
+    job = {"url": f"{demo.url}/assistant/ag-ui/", "token": demo.token("member"), "runs": runs}
+
+    asked, failed, retried, _, last, restored = json.loads(
+        succeed(node(), project / "agent.mjs", json.dumps(job))
+    )
+
+    assert ([each["reason"] for each in asked["interrupts"]], failed["error"]) == (
+        ["tool_call"],
+        "overloaded",
+    )
+    said = [message["content"] for message in retried["messages"] if message["role"] != "tool"]
+    assert said == ["Save", "A note.", "Saving.", "Saved."]
+    assert (notes(demo, "Call Sam"), notes(demo, "Unwanted")) == (1, 0)
+    assert outline(restored) == outline(last)
+
+
+def outline(run):
+    return [(message["id"], message["role"], message.get("content")) for message in run["messages"]]
+
+
+def in_order(*pieces):
+    return re.compile(".*".join(map(re.escape, pieces)) + "$", re.DOTALL)
