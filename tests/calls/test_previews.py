@@ -188,6 +188,14 @@ def test_a_name_may_have_words_of_its_own_but_not_another_rows(site, tea, alice,
     assert ask(alice, "destroy", tea)["preview"]["subject"] == (shown or "Sencha")
 
 
+def test_a_name_may_quote_a_related_object_that_the_reader_can_read(site, tea, alice, bob, monkeypatch):
+    monkeypatch.setattr(Review, "__str__", lambda self: f"{self.stars} for {self.product.title}")
+    site({"reviews": viewset(api.ReviewSerializer), "products": products(get_queryset=own)})
+    review = Review.objects.create(product=tea, stars=4)
+    assert ask(alice, "destroy", review)["confirm"] == "Delete review: “4 for Sencha”?"
+    assert "Sencha" not in str(ask(bob, "destroy", review))
+
+
 def test_a_related_object_is_named_only_if_its_own_view_shows_it(site, tea, alice, bob):
     site({"reviews": viewset(api.ReviewSerializer), "products": products(get_queryset=own)})
     body = {"product": tea.pk, "stars": 5}
@@ -379,12 +387,7 @@ def test_a_delete_says_what_the_object_holds_and_what_readable_objects_go_with_i
     _hidden, *shown = (Review.objects.create(product=tea, stars=stars) for stars in range(1, 6))
     call = ask(alice, "destroy", tea)
     assert lines(call) == [("Also deletes › Reviews (4)", ", ".join(f"#{each.pk}" for each in shown))]
-    assert lines(call, "details") == [
-        ("Slug", "tea"),
-        ("Price", "4.50"),
-        ("Stock", "0"),
-        ("Is active", "Yes"),
-    ]
+    assert lines(call, "details") == [("Slug", "tea"), ("Price", "4.50")]
 
 
 def test_a_delete_of_the_projects_own_promises_no_cascade(site, tea, alice):
@@ -445,6 +448,12 @@ def test_money_has_its_currency(site, tea, alice):
     site({"products": viewset(of)})
     call = ask(alice, "partial_update", tea, {"price": 9, "stock": 2, "currency": "JPY"})
     assert lines(call)[:2] == [("Price", "9.00\xa0JPY", "4.50\xa0EUR"), ("Stock", "2", "0")]
+
+
+def test_a_text_in_several_languages(site, alice):
+    site({"products": viewset(serializer(Product, "name", name=serializers.JSONField()))})
+    call = ask(alice, "create", body={"name": {"en": "Tea", "de": "Tee"}})
+    assert lines(call) == [("Name › English", "Tea"), ("Name › German", "Tee")]
 
 
 def test_a_file_is_shown_by_its_name(site, alice):

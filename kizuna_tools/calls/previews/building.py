@@ -23,6 +23,7 @@ from kizuna_tools.values.previews import Change
 
 MAX_DETAILS = 30
 _MAX_DETAIL_CHARS = 300
+_MAX_NAME_CHARS = 200
 _MAX_NAMES = 10
 
 
@@ -105,16 +106,18 @@ class Builder:
         last = next(reversed(steps), "")
         is_whole = bool(last) and steps[last] == path.rstrip("/")
         on_list = self._inspection.is_bulk or self._plan.tool.standard_action in ("create", "list")
+        has_address = False
         if last and not on_list and (is_whole or last == lookup_of(route) or route.initkwargs.get("detail")):
             self._subject_parameter = last
-            self._subject = self._reader.at(steps.pop(last), self._wanted)
+            self._subject = self._reader.at(steps[last], self._wanted)
+            has_address = bool(self._reader.addresses.at(steps.pop(last), self._plan.arguments.parts.params))
         self._parents = {name: found for name, start in steps.items() if (found := self._reader.at(start))}
         self._target = self._subject if is_whole else None
         if path and not (is_whole or on_list) and (self._updates or self._deletes):
             # Such as /me/, or an object's /settings/.
             self._target = self._reader.at(path, self._wanted)
         instance = None if self._inspection.is_bulk else self._inspection.items[0].instance
-        if instance and not self._subject:
+        if instance and not (self._subject or has_address):
             self._reader.load([instance], self._wanted)
             self._subject = self._reader.found(instance)
         if self._plan.tool.standard_action or self._method == "PATCH":
@@ -137,7 +140,7 @@ class Builder:
             target = self._reader.found(item.instance) if item.instance else None
         value = target.value if target and self._updates and entry.path else None
         for name, known in entry.path:
-            value = None if value is None or (known and known.read_only) else value.child(name, known)
+            value = value and value.child(name, known)
         return value
 
     def _unnamed(self, value: Value) -> list[Model]:
@@ -151,7 +154,9 @@ class Builder:
 
     def _name(self, found: Readable) -> str:
         self.covered.append(found.stored_name)
-        return found.name
+        return (
+            Truncator(found.name).chars(_MAX_NAME_CHARS) if len(found.name) > _MAX_NAME_CHARS else found.name
+        )
 
     def _path_lines(self) -> Iterator[Change]:
         given = {} if self._plan.tool.declared else self._plan.shown_input.get("params", {})
@@ -256,15 +261,21 @@ def _pairs(value: Value) -> list[tuple[Model | None, Any]]:
 
 
 def _is_detail(subject: Readable, name: str, value: Value) -> bool:
-    """Not keys, links and timestamps, which tell a person nothing and may change by themselves."""
+    """Not keys, links and defaults, which tell a person nothing, nor timestamps, which change unasked."""
     known = value.serializer_field
     if value.shown in (None, "", [], {}) or name in ("id", "pk", "url") or holds_hidden(value.shown):
         return False
     column = model_field(subject.instance, getattr(known, "source", name))
     if column is None or column.auto_created or getattr(column, "primary_key", False):
         return False
+    if name not in ("status", "state") and _is_default(column, subject.instance):
+        return False
     is_read_only = known is None or known.read_only
     return not (isinstance(column, DateTimeField) and is_read_only)
+
+
+def _is_default(column: Any, instance: Any) -> bool:
+    return bool(column.concrete and vars(instance).get(column.attname) == column.default)
 
 
 def _default_currency(known: Any) -> dict[str, Any]:

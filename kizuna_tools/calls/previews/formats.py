@@ -7,13 +7,26 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
+from django.conf import settings
 from django.utils import dateparse, formats, timezone
 from django.utils.text import camel_case_to_spaces, capfirst
+from django.utils.translation import get_language
 from django.utils.translation import gettext as _
 from rest_framework import serializers
 from rest_framework.fields import Field
 
-_NAME_KEYS = ("display", "display_name", "full_name", "name", "title", "label", "subject", "username")
+_NAME_KEYS = (
+    "display",
+    "display_name",
+    "full_name",
+    "name",
+    "title",
+    "label",
+    "subject",
+    "username",
+    "text",
+    "slug",
+)
 _MONEY = re.compile(r"(^|_)(price|amount|total|subtotal|cost|fee|balance)$")
 _CURRENCY_CODE = re.compile(r"[A-Z]{3}")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d")
@@ -33,8 +46,18 @@ def joined(*labels: str) -> str:
 
 def name_in(data: Any) -> str:
     """What an object's representation calls it, or "" if it has no usual key for that."""
-    names = (data.get(key) for key in _NAME_KEYS) if isinstance(data, Mapping) else ()
+    found = (data.get(key) for key in _NAME_KEYS) if isinstance(data, Mapping) else ()
+    names = (text_of(each) if is_translated(each) else each for each in found)
     return next((name for name in names if name and isinstance(name, str)), "")
+
+
+def is_translated(value: Any) -> bool:
+    """Whether it is one text in several languages, the project's or the reader's among them."""
+    if not (isinstance(value, Mapping) and all(isinstance(text, str) for text in value.values())):
+        return False
+    main = {settings.LANGUAGE_CODE, get_language() or ""}
+    main |= {code.partition("-")[0] for code in main}
+    return not main.isdisjoint(value) and value.keys() <= dict(settings.LANGUAGES).keys()
 
 
 def currency_of(name: str, sources: Iterable[Mapping[str, Any]]) -> str:
@@ -50,6 +73,8 @@ def text_of(value: Any, field: Field | None = None, currency: str = "") -> str:
         return _("(empty)")
     if isinstance(value, list | tuple | set):
         return ", ".join(text_of(item, getattr(field, "child", field), currency) for item in value)
+    if is_translated(value):
+        return " / ".join(value.values())
     if isinstance(value, Mapping):
         if value.keys() == {"value", "label"} and not isinstance(field, serializers.JSONField):
             return str(value["label"])

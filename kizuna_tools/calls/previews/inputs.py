@@ -6,7 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from django.core.exceptions import ValidationError
+from django.apps import apps
+from django.conf import settings
+from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db.models import Model
 from django.utils.translation import gettext as _
 from rest_framework import serializers
@@ -14,8 +16,8 @@ from rest_framework.fields import Field
 
 from kizuna_tools.calls.arguments.files import is_upload
 from kizuna_tools.calls.plans import Plan
-from kizuna_tools.calls.previews.formats import joined, label_of, name_in
-from kizuna_tools.calls.previews.objects import model_field
+from kizuna_tools.calls.previews.formats import is_translated, joined, label_of, name_in
+from kizuna_tools.calls.previews.objects import generic_key, model_field
 from kizuna_tools.calls.previews.reading import rolled_back
 from kizuna_tools.calls.redaction import holds_hidden
 
@@ -67,7 +69,10 @@ class Walker:
         self, value: Any, known: Any = None, label: str = "", path: Path = (), siblings: Any = None
     ) -> Iterator[Entry]:
         siblings = siblings or {}
-        objects, is_choice = self._objects(value, known, path)
+        if path and _spelling(path) in self._read_only:
+            yield Entry(label, value)  # with no path, since it replaces nothing
+            return
+        objects, is_choice = self._objects(value, known, path, siblings)
         if is_upload(value) or (value and isinstance(known, serializers.FileField)):
             yield Entry(label or _("Value"), name_in(value) or _("A file"), path)
         elif objects:
@@ -76,7 +81,8 @@ class Walker:
             for name, item in value.items():
                 child = _field_named(known, name)
                 here = (*path, (getattr(child, "field_name", None) or name, child))
-                yield from self.entries(item, child, joined(label, self._label(name, here)), here, value)
+                title = _language_name(name) if is_translated(value) else self._label(name, here)
+                yield from self.entries(item, child, joined(label, title), here, value)
         elif isinstance(value, list) and any(isinstance(item, Mapping | list) for item in value):
             yield Entry(label, value, path, is_heading=True)
             child = getattr(known, "child", known)
@@ -88,30 +94,33 @@ class Walker:
     def _label(self, name: str, path: Path) -> str:
         known = path[-1][1]
         label = label_of(name, known if known is not None and known.field_name else None)
-        steps = _letters("".join(step for step, _known in path if isinstance(step, str)))
-        if steps in self._undeclared:
+        if _spelling(path) in self._undeclared:
             return _("%(label)s (undeclared)") % {"label": label}
-        if steps in self._read_only:
+        if _spelling(path) in self._read_only:
             return _("%(label)s (read-only, so ignored)") % {"label": label}
         return label
 
-    def _objects(self, value: Any, known: Any, path: Path) -> tuple[tuple[Model | None, ...], bool]:
+    def _objects(
+        self, value: Any, known: Any, path: Path, siblings: Any
+    ) -> tuple[tuple[Model | None, ...], bool]:
         items = value if isinstance(value, list) else [value]
         # An object with several keys may change what it points at, so each of them has to be shown.
         if not path or holds_hidden(value) or any(isinstance(i, Mapping) and len(i) != 1 for i in items):
             return (), False
         single = getattr(known, "child_relation", None) or getattr(known, "child", known)
-        model = self._related_model(known, single, path)
+        model = self._related_model(known, single, path, siblings)
         if self._finds_objects(single, model):
             found = tuple(self._look_up(single.to_internal_value, item) for item in items)
             if any(found):
                 return found, True
-        if model is None or isinstance(single, serializers.RelatedField):
+        # Another kind of relation may take a number that is not the object's key.
+        by_key = isinstance(single, serializers.PrimaryKeyRelatedField)
+        if model is None or (isinstance(single, serializers.RelatedField) and not by_key):
             return (), False
         found = tuple(self._look_up(lambda item: _with_key(model, item), item) for item in items)
         return found if any(found) else (), False
 
-    def _related_model(self, known: Any, single: Any, path: Path) -> Any:
+    def _related_model(self, known: Any, single: Any, path: Path, siblings: Any) -> Any:
         name = str(path[-1][0])
         if model := _model_of(single):
             return model
@@ -119,6 +128,8 @@ class Walker:
         if holder and name in _KEYS and len(path) > 1:
             return holder
         source = str(getattr(known, "source", None) or name)
+        if generic := generic_key(holder or self._model, source):
+            return _model_named(siblings.get(generic.ct_field))
         columns = (
             model_field(holder or self._model, each) for each in (source, re.sub("_ids$", "s", source))
         )
@@ -171,6 +182,15 @@ def _with_key(model: type[Model], item: Any) -> Model | None:
     return None if item is None else model._base_manager.filter(pk=item).first()
 
 
+def _model_named(content_type: Any) -> Any:
+    """From a content type's id, or its natural key written as `app.model`."""
+    with suppress(LookupError, ValueError, ObjectDoesNotExist):
+        if isinstance(content_type, int):
+            return apps.get_model("contenttypes.ContentType").objects.get_for_id(content_type).model_class()
+        return apps.get_model(str(content_type))
+    return None
+
+
 def _model_of(serializer: Any) -> Any:
     return getattr(getattr(serializer, "Meta", None), "model", None)
 
@@ -183,6 +203,14 @@ def _field_named(known: Any, name: str) -> Field | None:
     if name in fields:
         return fields[name]
     return next((each for key, each in fields.items() if _letters(key) == _letters(name)), None)
+
+
+def _language_name(code: str) -> str:
+    return str(dict(settings.LANGUAGES)[code])
+
+
+def _spelling(path: Path) -> str:
+    return _letters("".join(step for step, _known in path if isinstance(step, str)))
 
 
 def _paths_in(part: str, paths: Iterable[str]) -> set[str]:

@@ -1,7 +1,7 @@
 """An object as one reader's own GET shows it: its name, and the values that it holds."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,14 +42,18 @@ class Value:
         return next(same, None)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Readable:
     instance: Model | None
     """None for a view that has no model."""
+    value: Value
     name: str
+    """`str(instance)`, unless that gives away something that the response does not."""
     stored_name: str
     """For the digest."""
-    value: Value
+    withheld_name: str = ""
+    missing_words: Collection[str] = ()
+    """The words of `withheld_name` that come from the database and are not in the response."""
 
     @classmethod
     def of(
@@ -61,27 +65,41 @@ class Readable:
         secrets: Secrets,
     ) -> "Readable":
         """Call it inside the request that read the object. `wanted` names the fields to look into, or "*"."""
-        model = instance if isinstance(instance, Model) else None
         value = _value(secrets.hide_input(data), serializer, instance, wanted, _MAX_DEPTH)
-        name = name_of(model, data, secrets)
-        return cls(model, name, stored(model) if model else name, value)
+        usual = name_in(value.shown)
+        if not isinstance(instance, Model):
+            return cls(None, value, usual, usual)
+        if type(instance).__str__ is Model.__str__:
+            return cls(instance, value, usual, f"{instance.pk} {usual}")
+        name = secrets.name_of(instance)
+        if missing := _missing_words(instance, name, data):
+            return cls(instance, value, usual, stored(instance), name, missing)
+        return cls(instance, value, name, stored(instance))
+
+    def sources(self) -> list[Model]:
+        """The related objects that a nameless one's `__str__` took words from."""
+        related = self.instance._state.fields_cache.values() if self.instance and not self.name else ()
+        return [each for each in related if isinstance(each, Model) and _held_by(each, self.missing_words, 0)]
+
+    def name_from(self, sources: Iterable["Readable | None"]) -> None:
+        """Take the withheld name after all, if the reader has read the rest of it elsewhere."""
+        shown = " ".join(_text_in(each.value.shown) for each in sources if each)
+        if not self.name and all(word in shown for word in self.missing_words):
+            self.name = self.withheld_name
 
 
-def name_of(instance: Model | None, data: Mapping[str, Any], secrets: Secrets) -> str:
-    """`str(instance)`, unless it gives away something that `data`, the reader's copy of it, does not."""
-    usual = name_in(secrets.hide_input(data))
-    if instance is None or type(instance).__str__ is Model.__str__:
-        return usual
-    name = secrets.name_of(instance)
+def _missing_words(instance: Model, name: str, data: Mapping[str, Any]) -> list[str]:
     shown = _text_in(data)
-    unshown = [word for word in _WORD.findall(name.casefold()) if word not in shown]
-    if unshown:
-        # The rest is either fixed wording, as in "Refund of 5.00", or comes from the database.
-        held = " ".join(_attributes(instance, _MAX_DEPTH)).casefold()
-        words = set(_WORD.findall(held))
-        if any(word in (held if len(word) > 3 else words) for word in unshown) or _queries_for_name(instance):
-            return usual
-    return name
+    words = [word for word in _WORD.findall(name.casefold()) if word not in shown]
+    # These are either fixed wording, as in "Refund of 5.00", or come from the database.
+    return words if words and _queries_for_name(instance) else _held_by(instance, words, _MAX_DEPTH)
+
+
+def _held_by(instance: Model, words: Collection[str], depth: int) -> list[str]:
+    held = " ".join(_attributes(instance, depth)).casefold() if words else ""
+    whole = set(_WORD.findall(held))
+    # A short word is inside a longer one by chance. A long one may be the start of a value.
+    return [word for word in words if word in (held if len(word) > 3 else whole)]
 
 
 def stored(value: Any) -> str:
@@ -104,6 +122,12 @@ def model_field(model: Any, name: Any) -> Any:
     return None
 
 
+def generic_key(model: Any, name: Any) -> Any:
+    """The `GenericForeignKey` whose object id this field is, or None."""
+    fields = model._meta.private_fields if hasattr(model, "_meta") else ()
+    return next((each for each in fields if getattr(each, "fk_field", None) == name), None)
+
+
 def _value(shown: Any, known: Any, held: Any, wanted: Collection[str], depth: int) -> Value:
     if isinstance(held, Manager | QuerySet):
         held = list(held.all()) if isinstance(shown, list) else None
@@ -123,8 +147,9 @@ def _attribute(holder: Any, known: Field) -> Any:
         return None
     with suppress(AttributeError, KeyError, ObjectDoesNotExist):
         # `tag_id` stands for the tag.
-        column = model_field(holder, known.source)
-        return get_attribute(holder, [column.name] if column and column.concrete else known.source_attrs)
+        column = generic_key(holder, known.source) or model_field(holder, known.source)
+        is_own = column and not column.auto_created
+        return get_attribute(holder, [column.name] if is_own else known.source_attrs)
     return None
 
 

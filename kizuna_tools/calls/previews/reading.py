@@ -60,6 +60,7 @@ class Reader:
         found = next(iter(self._get(address, wanted)), None) if address else None
         if found and found.instance:
             self._found[key_of(found.instance)] = found
+            self._complete_names([found])
         return found
 
     def load(self, instances: Iterable[Model], wanted: Collection[str] = ()) -> None:
@@ -73,9 +74,15 @@ class Reader:
             routes = self.addresses.routes_for(model, self._plan.tool.path or "")
             for route in sorted(routes, key=lambda route: is_list(route) != (len(objects) > _FEW)):
                 self._load_from(route, [each for each in objects.values() if not self.found(each)], wanted)
+            self._complete_names([found for each in objects.values() if (found := self.found(each))])
 
     def found(self, instance: Model) -> Readable | None:
         return self._found.get(key_of(instance))
+
+    def _complete_names(self, objects: list[Readable]) -> None:
+        self.load(source for each in objects for source in each.sources())
+        for each in objects:
+            each.name_from(map(self.found, each.sources()))
 
     def _load_from(self, route: Route, instances: list[Model], wanted: Collection[str]) -> None:
         own = lookup_of(self._plan.tool.route)
