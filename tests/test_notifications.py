@@ -1,8 +1,9 @@
-"""Rings between processes, over a real Redis with the channel layer's default settings."""
+"""Notifications between processes, over a real Redis with the channel layer's default settings."""
 
 import time
 
 import pytest
+from redis import Redis
 
 from kizuna_tools import notifications
 from tests.support import services
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.slow
 def subscribe():
     with notifications.subscribe("topic") as subscription:
         while subscription.wait(None):
-            print("rung", flush=True)
+            print("notified", flush=True)
 
 
 def notify():
@@ -25,7 +26,7 @@ def notify():
 
 
 @pytest.mark.parametrize("backend", ["core.RedisChannelLayer", "pubsub.RedisPubSubChannelLayer"])
-def test_a_quiet_spell_is_no_failure_and_rings_cross_after_redis_restarts(tmp_path, backend):
+def test_a_quiet_spell_is_no_failure_and_notifications_cross_after_redis_restarts(tmp_path, backend):
     with services.redis() as redis, Stack(tmp_path, redis=redis) as stack:
         stack.settings["CHANNEL_LAYERS"]["default"]["BACKEND"] = f"channels_redis.{backend}"
 
@@ -33,10 +34,17 @@ def test_a_quiet_spell_is_no_failure_and_rings_cross_after_redis_restarts(tmp_pa
             return stack.start("django", "shell", "-v0", "-c", f"from {__name__} import {name}; {name}()")
 
         listener = start("subscribe")
-        eventually(listener.output)  # Joining the layer rings once.
+        eventually(listener.output)  # Joining the layer notifies once.
         time.sleep(7)  # redis-py gives up on a read after five seconds.
-        assert listener.output() == "rung\n"
+        assert listener.output() == "notified\n"
 
         redis.restart()
         start("notify")
-        eventually(lambda: listener.output().count("rung") > 10, timeout=40)
+        eventually(lambda: listener.output().count("notified") > 10, timeout=40)
+
+
+def test_a_process_that_dies_lapses_from_the_group_within_a_minute(tmp_path, redis):
+    with Stack(tmp_path, redis=redis) as stack, Redis("127.0.0.1", redis.port) as client:
+        stack.start("django", "shell", "-v0", "-c", f"from {__name__} import subscribe; subscribe()")
+        [group] = eventually(lambda: client.keys("*kizuna_tools.notifications"))
+        assert eventually(lambda: max(client.ttl(group), 0)) <= 60

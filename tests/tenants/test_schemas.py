@@ -11,6 +11,7 @@ from websockets.sync.client import connect
 from kizuna_tools.assistant.testing import ScriptedModel, tool_use
 from tests.mcp import wire
 from tests.support.calls import call
+from tests.support.examples import example
 from tests.support.sse import events_in
 from tests.support.stack import Stack
 
@@ -159,3 +160,12 @@ def test_a_yes_in_admin_runs_in_the_tenant(tenants):
         cookies = {"Cookie": f"csrftoken={csrf}; sessionid={signed_in.cookies['sessionid']}"}
         tenant.post(page, data={"csrfmiddlewaretoken": csrf, "answer": "approve"}, headers=cookies)
         assert acme.saved(text) == saved
+
+
+def test_the_manuals_sweep_reaches_every_tenant(stack):
+    with Tenant(stack, "other", "host", "wsgi") as other:
+        record_id = other.post("/tools/run/jobs.gated/", json={"body": {}}).json()["recordId"]
+    table = "other.kizuna_tools_toolcall"
+    stack.sql(f"UPDATE {table} SET expires_at = created_at WHERE id = %s", record_id)
+    stack.manage(*example("tenants.md", "sweep").split()[2:])
+    assert stack.sql(f"SELECT state FROM {table} WHERE id = %s", record_id) == [("expired",)]

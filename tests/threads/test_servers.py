@@ -1,11 +1,13 @@
 """The pool, the loop and the shutdown under real servers, on PostgreSQL."""
 
 import json
+import os
 import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from random import Random
 from uuid import uuid4
 
 import httpx2
@@ -16,7 +18,8 @@ from websockets.sync.client import connect
 from kizuna_tools.assistant.testing import ScriptedModel, tool_use
 from tests.mcp import wire
 from tests.support.calls import call
-from tests.support.programs import eventually
+from tests.support.examples import example
+from tests.support.programs import Program, eventually, free_port, need, running
 from tests.support.sse import each_event, events_in
 from tests.support.stack import Stack
 
@@ -134,3 +137,37 @@ def test_a_socket_that_stops_reading_is_closed_and_a_slow_one_is_not(serve):
 
     servers = [serve(name).server for name in ("daphne", "uvicorn")]
     at_once(2, lambda number: flood(servers[number]))
+
+
+def test_the_nginx_example_carries_an_upload_a_stream_and_a_socket(stack, serve, tmp_path):
+    nginx = need(
+        "nginx", how="install nginx (apt-get install nginx-light)", path=f"{os.environ['PATH']}:/usr/sbin"
+    )
+    client, port = serve("uvicorn", MEDIA_ROOT=str(tmp_path / "media")), free_port()
+    location = example("deployment.md", "proxy_pass").replace(":8000", f":{client.server.port}")
+    folders = "".join(
+        f"{name}_temp_path {name};" for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    (tmp_path / "nginx.conf").write_text(
+        "daemon off; master_process off; pid pid; error_log stderr; events {}"
+        f"http {{ access_log off; {folders} server {{ listen 127.0.0.1:{port}; {location} }} }}"
+    )
+    command = [nginx, "-e", "stderr", "-p", tmp_path, "-c", "nginx.conf"]
+    with running(Program(command, log=tmp_path / "log", port=port)) as proxy:
+        client.base_url = proxy.url
+        conversation = client.post("/assistant/conversations/", json={}).json()["id"]
+        path, content = (
+            f"/assistant/conversations/{conversation}/attachments/",
+            Random(0).randbytes(4_000_000),
+        )
+        uploaded = client.post(path, files={"file": ("scan.bin", content)})
+        assert client.get(f"{path}{uploaded.json()['id']}/").content == content
+
+        with client.stream("POST", "/async/", json={"steps": ["at once", 600.0]}) as response:
+            assert next(each_event(response)) == ("delta", {"text": "at once"})
+
+        with connect(
+            f"ws://127.0.0.1:{port}/", origin=proxy.url, additional_headers=HEADERS, proxy=None
+        ) as socket:
+            socket.send(json.dumps({"stream": 1, "path": "/async/"}))
+            assert json.loads(socket.recv(30))["event"] == "done"
