@@ -27,7 +27,7 @@ from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.previews import Change, Preview
 from kizuna_tools.values.problems import Refusal
 
-__all__ = ["Inspection", "build", "for_reader", "from_input", "observe"]
+__all__ = ["Inspection", "build", "for_reader", "from_input", "observe", "to_keep"]
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -51,6 +51,11 @@ def for_reader(request: Any, record: ToolCall) -> Preview:
         return from_input(record)
     inspection = inspect(plan, caller) or replace(uninspected(plan), written=written_by(plan, request))
     return _card(plan, caller, inspection, is_waiting=record.waiting)
+
+
+def to_keep(preview: Preview) -> dict[str, Any]:
+    """A card as `ToolCall.answered_preview` stores it."""
+    return {**preview.to_json(), "question": preview.question, "digest": preview.digest}
 
 
 def from_input(record: ToolCall) -> Preview:
@@ -131,22 +136,3 @@ def _digest(input: Any, covered: list[str]) -> str:
     """Keyed, so that it cannot be used to guess at a value."""
     text = json.dumps([input, covered], sort_keys=True, default=str)
     return salted_hmac("kizuna_tools.preview", text, algorithm="sha256").hexdigest()[:32]
-
-
-# These four go when preflight.py has stopped using them.
-
-
-def Lookup(*args: Any, **kwargs: Any) -> Any:
-    return None
-
-
-def related(value: Any) -> Any:
-    return None
-
-
-def preview_of(plan: Plan, lookup: Any) -> Preview:
-    return build(plan)
-
-
-def question(plan: Plan, preview: Preview) -> str:
-    return preview.question
