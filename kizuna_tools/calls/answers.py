@@ -24,7 +24,7 @@ from kizuna_tools.calls import (
     withdrawals,
 )
 from kizuna_tools.calls.accounts import account_of
-from kizuna_tools.calls.arguments import prepare
+from kizuna_tools.calls.arguments import is_still_valid, prepare
 from kizuna_tools.calls.plans import CannotRun, Plan
 from kizuna_tools.calls.progress import Emit
 from kizuna_tools.calls.redaction import holds_hidden, restore
@@ -180,6 +180,14 @@ def _claim_and_run(record: ToolCall, stored: Plan, said: Answer, by: Requester, 
     working = credentials.first_working(stored, record, _callers(record, stored, by))
     if working is None and (working := credentials.renewed(stored, record)):
         history[-1].reason_code = history[-1].reason_code or Reason.CREDENTIALS_RENEWED.value
+    if (
+        working
+        and not is_card
+        and not is_still_valid(working.tool, working.arguments, by.request, working.caller)
+    ):
+        if not states.end(record, Reason.TOOL_CHANGED, *history, status=409, **columns):
+            raise _Lost
+        return records.result_of(record)
     _check_version(record, working, said, by)
     plan = replace(working or stored, holds_to_version=stored.holds_to_version or said.version is not None)
     if _is_edit(record, said):
@@ -255,7 +263,8 @@ def _check_edit(plan: Plan, said: Answer, by: Requester) -> preflight.Checked:
     input = restore(said.input, plan.arguments.input)
     if holds_hidden(input) and not holds_hidden(plan.arguments.input):
         raise Refusal(400, _("A hidden value was moved. Leave it where it was, or type it again."))
-    return preflight.check(replace(plan, arguments=prepare(plan.tool, input, by.request)))
+    arguments = prepare(plan.tool, input, by.request, pinned=plan.arguments.pinned, caller=plan.caller)
+    return preflight.check(replace(plan, arguments=arguments))
 
 
 def _card_step(record: ToolCall, plan: Plan, said: Answer, by: Requester) -> running.Step:

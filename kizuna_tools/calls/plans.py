@@ -80,6 +80,7 @@ class Plan:
         data = {
             "format": 1,
             "fingerprint": self.tool.fingerprint,
+            "urlconf": self.tool.urlconf if isinstance(self.tool.urlconf, str) else None,
             "asked": self.call.input,
             **self.arguments.to_json(),
             "caller": self.caller.to_json(),
@@ -99,7 +100,7 @@ class Plan:
             data = unseal(record.sealed, purpose=f"plan:{record.pk}")
         except SealBroken:
             raise CannotRun(409, Reason.KEY_CHANGED) from None
-        if (tool := get_catalog().find(record.key)) is None:
+        if (tool := get_catalog(data.get("urlconf")).find(record.key)) is None:
             raise CannotRun(410, Reason.TOOL_REMOVED)
         plan = cls(
             tool=tool,
@@ -115,6 +116,6 @@ class Plan:
             holds_to_version=data.get("holds_to_version", False),
             trace=data.get("trace"),
         )
-        if tool.fingerprint != data["fingerprint"] or (record.gated and plan.approvers != record.approvers):
+        if not tool.matches(data["fingerprint"]) or (record.gated and plan.approvers != record.approvers):
             raise CannotRun(409, Reason.TOOL_CHANGED)
         return plan

@@ -14,6 +14,7 @@ from django.utils.translation import gettext as _
 from kizuna_tools import threads, tracing
 from kizuna_tools.calls import outcomes, records, states
 from kizuna_tools.calls.accounts import is_person
+from kizuna_tools.calls.arguments import send_to_view
 from kizuna_tools.calls.heartbeat import Heartbeat
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.progress import Emit, Reporter
@@ -23,7 +24,6 @@ from kizuna_tools.models import ToolCall
 from kizuna_tools.targets.declared import validated_input
 from kizuna_tools.targets.probe import probe
 from kizuna_tools.targets.replies import server_error
-from kizuna_tools.targets.view import send
 from kizuna_tools.values.calls import Call, Result, State
 from kizuna_tools.values.cards import Button
 from kizuna_tools.values.context import ToolContext, current_context
@@ -59,7 +59,7 @@ def traced(tool: Tool, call: Call, work: Callable[[], Result], **relations: str 
 def call_tool(plan: Plan, context: ToolContext) -> Reply:
     route, parts = plan.tool.route, plan.arguments.parts
     if plan.tool.target is None:
-        return send(route, parts, plan.caller, context)
+        return send_to_view(plan.tool, plan.arguments, plan.caller, context)
     findings = probe(route, parts, plan.caller, context, inspect=validated_input, throttles=True)
     if findings.refusal or findings.seen is None:
         return findings.refusal or server_error()

@@ -1,7 +1,7 @@
 """The story of a new call: check it, then let it wait, queue it or run it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -50,6 +50,8 @@ class Requester:
     request: Any
     door: EntryPoint
     thread_id: str | None = None
+    pinned: Mapping[str, str] | None = None
+    """The path parameters that the toolset sets."""
 
     @cached_property
     def caller(self) -> Caller:
@@ -106,7 +108,7 @@ def _plan(tool: Tool, call: Call, requester: Requester) -> Plan:
         raise Refusal(
             400, f"Tools may call tools only {conf.MAX_CALL_DEPTH} deep, so {tool.name} did not run."
         )
-    arguments = prepare(tool, call.input, requester.request)
+    arguments = prepare(tool, call.input, requester.request, pinned=requester.pinned)
     return Plan(tool, call, arguments, requester.caller, requester.door, requester.thread_id, depth)
 
 

@@ -12,7 +12,7 @@ from rest_framework.decorators import api_view
 from kizuna_tools import ActionRequired, Button, ClientTarget, declare, expose, tool, tool_context
 from kizuna_tools.models import ToolCall
 from kizuna_tools.testing import approve, call_tool, decline, press
-from tests.catalog.views import body_schema, definitions, findings, routed, taking
+from tests.catalog.views import body_schema, definitions, findings, products, routed, taking
 from tests.shop import api
 from tests.shop.models import Product
 
@@ -28,10 +28,6 @@ def call(serve, alice):
         return call_tool(f"things.{action}", input, user=alice)
 
     return make
-
-
-def products(serializer=api.ProductSerializer, **attributes):
-    return type("Products", (api.ProductViewSet,), {"serializer_class": serializer, **attributes})
 
 
 class StockLaterSerializer(api.ProductSerializer):

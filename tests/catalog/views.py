@@ -1,15 +1,22 @@
 """Small views for tests of the catalog, and short ways to ask about their tools."""
 
+import json
+
 from django.core import checks
+from django.db import transaction
 from django.urls import include, path
 from drf_spectacular.utils import extend_schema
 from jsonschema import Draft202012Validator
+from rest_framework import serializers
 from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
 from rest_framework.views import APIView
 
 from kizuna_tools import Toolset, expose
 from kizuna_tools.management.signing_in import request_from
+from kizuna_tools.testing import call_tool
+from tests.shop import api
+from tests.shop.models import Product, Review
 from tests.support.schemas import faults_in
 
 
@@ -71,3 +78,32 @@ def findings(**options):
         for each in messages
         if each.id != "kizuna_tools.W001"
     }
+
+
+def products(serializer=api.ProductSerializer, /, *bases, **attributes):
+    """A viewset of its own, which a test may expose."""
+    return type("Products", (*bases, api.ProductViewSet), {"serializer_class": serializer, **attributes})
+
+
+def product_serializer(*bases, only=api.ProductSerializer.Meta.fields, **attributes):
+    declared = [name for name, each in attributes.items() if isinstance(each, serializers.Field)]
+    meta = type("Meta", (), {"model": Product, "fields": list(dict.fromkeys([*only, *declared]))})
+    return type("ProductSerializer", (*bases, serializers.ModelSerializer), {"Meta": meta, **attributes})
+
+
+def as_over_http(user, key, input, request, *, status, content_type="application/json"):
+    """The result of a call, which must match the request's in status, body and database."""
+
+    def rows():
+        return [list(model.objects.values()) for model in (Product, Review)]
+
+    method, address = request.split(" ")
+    body = json.dumps(input["body"]) if "body" in input else ""
+    with transaction.atomic():
+        direct = user.api.generic(method, address, body, content_type, headers=input.get("headers"))
+        expected = direct.status_code, json.loads(direct.content or "null"), rows()
+        transaction.set_rollback(True)
+    assert direct.status_code == status, expected
+    result = call_tool(key, input, headers={"Authorization": f"Token {user.token}"}, user=user)
+    assert (result.status, result.body, rows()) == expected
+    return result

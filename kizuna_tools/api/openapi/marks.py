@@ -7,7 +7,7 @@ from typing import Any
 from drf_spectacular.settings import spectacular_settings
 
 from kizuna_tools.catalog.registry import get_catalog
-from kizuna_tools.catalog.schemas.standins import default_version
+from kizuna_tools.catalog.routing import default_version
 from kizuna_tools.catalog.tools import Tool
 
 TOOL = "x-kizuna-tool"
