@@ -46,7 +46,7 @@ class AnthropicProvider(Provider):
         self._on_a_cloud = type(client) not in (type(None), anthropic.Anthropic, anthropic.AsyncAnthropic)
         self.context_window = known_context_window(model)
 
-    def media_types(self) -> Collection[str]:
+    async def media_types(self) -> Collection[str]:
         return PICTURES | {PDF}
 
     async def stream(self, request: ModelRequest, progress: Progress) -> ModelReply:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import re
 import time
 from abc import ABC, abstractmethod
@@ -132,7 +133,7 @@ class Provider(ABC):
 
     async def _stream_with_files(self, request: ModelRequest, progress: Progress) -> ModelReply:
         """A file that the server refuses stays in the history, and would fail every later request too."""
-        messages = blocks.keep_files(request.messages, self.media_types())
+        messages = blocks.keep_files(request.messages, await self.media_types())
         try:
             return await self.stream(replace(request, messages=messages), progress)
         except Exception as error:
@@ -147,7 +148,7 @@ class Provider(ABC):
         return await self.stream(replace(request, messages=plain), progress)
 
     @abstractmethod
-    def media_types(self) -> Collection[str]:
+    async def media_types(self) -> Collection[str]:
         """The kinds of picture and document that the model is expected to read."""
 
     @abstractmethod
@@ -192,12 +193,19 @@ def _storable(reply: ModelReply) -> ModelReply:
 def _parsed(call: Block) -> Block:
     # No message quotes the input, which may hold what `redact` hides.
     try:
-        input = json.loads(call["input"].strip() or "{}", parse_constant=int)
+        input = json.loads(call["input"].strip() or "{}", parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError):
         input = None
     if not isinstance(input, dict) or _is_deeper(input, _MAX_INPUT_DEPTH):
         raise ModelError("broken", f"The input of a call to {call['name']!r} could not be read as an object.")
     return {**call, "input": input}
+
+
+def _finite(text: str) -> float:
+    """No later request could be encoded with NaN or 1e999 in its history."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
 
 
 def _is_deeper(value: Any, levels: int) -> bool:

@@ -4,8 +4,9 @@ import asyncio
 import base64
 import json
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from typing import Any, cast
 from uuid import uuid4
@@ -20,6 +21,7 @@ from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_jsonable_python
 
+from kizuna_tools import threads
 from kizuna_tools.assistant.providers import errors, schemas
 from kizuna_tools.assistant.providers.base import (
     ModelError,
@@ -69,8 +71,8 @@ class PydanticAIProvider(Provider):
             raise ImproperlyConfigured(f"model= begins with “{prefix}:”. {error}") from error
         return True
 
-    def media_types(self) -> Collection[str]:
-        model = self._get_model()
+    async def media_types(self) -> Collection[str]:
+        model = await self._get_model()
         profiles = [each.profile for each in getattr(model, "models", [model])]  # a fallback has several
         return {
             type
@@ -88,7 +90,7 @@ class PydanticAIProvider(Provider):
         tools = [tool for tool in request.tools if "input_schema" in tool]
         system = "\n\n".join(block["text"] for block in request.system)
         async with model_request_stream(
-            self._get_model(),
+            await self._get_model(),
             list(_history(request.messages)),
             model_settings=cast(ModelSettings, {**self._options, "max_tokens": request.max_tokens}),
             model_request_parameters=ModelRequestParameters(
@@ -112,9 +114,13 @@ class PydanticAIProvider(Provider):
         known = (code for kind, code in _CODE_OF_ERROR.items() if isinstance(error, kind))
         return errors.cause_in(body) or next(known, None) or errors.code_of_response(status, body)
 
-    def _get_model(self) -> Model:
+    async def _get_model(self) -> Model:
         if isinstance(self._model, str):
-            return _named_model(self._model, asyncio.get_running_loop(), frozenset(os.environ.items()))
+            # Making one imports its SDK and may look for credentials, which would stall every other chat.
+            make = partial(
+                _named_model, self._model, asyncio.get_running_loop(), frozenset(os.environ.items())
+            )
+            self._model = await threads.off_loop(make)
         return self._model
 
 
@@ -147,8 +153,9 @@ def _definition(tool: dict[str, Any]) -> ToolDefinition:
 
 
 def _legal_name(name: str) -> str:
-    """Gemini takes no name that begins with a digit or a hyphen."""
-    return name if name[:1].isalpha() or name[:1] == "_" else f"_{name[:63]}"
+    """OpenAI refuses a history with an odd name that its model made up, and Gemini a digit at the start."""
+    name = re.sub(r"[^a-zA-Z0-9_-]", "_", name)
+    return (name if name[:1].isalpha() or name[:1] == "_" else f"_{name}")[:64]
 
 
 def _history(history: list[dict[str, Any]]) -> Iterator[messages.ModelMessage]:
@@ -188,8 +195,10 @@ def _file(source: dict[str, str]) -> Any:
 
 def _response_parts(blocks: list[Block]) -> Iterator[messages.ModelResponsePart]:
     """Anthropic's signed thinking, and its server's searches, mean nothing to another model."""
+    # OpenAI refuses an item's id without the reasoning that came with it, which a shortened history lacks.
+    left_out = () if any(block["type"] == "thinking" for block in blocks) else ("id",)
     for block in blocks:
-        origin = block.get(ORIGIN, {})
+        origin = {name: value for name, value in block.get(ORIGIN, {}).items() if name not in left_out}
         if block["type"] == "text":
             yield messages.TextPart(block["text"], **origin)
         elif block["type"] == "tool_use":

@@ -190,6 +190,8 @@ def _messages(messages: list[Json]) -> Iterator[str]:
         unanswered = [call["id"] for call in message.get("tool_calls", [])]
         if len(set(unanswered)) != len(unanswered):
             yield f"{at}.tool_calls: ids must be unique."
+        if not all(_NAME.fullmatch(call["function"]["name"]) for call in message.get("tool_calls", [])):
+            yield f"{at}.tool_calls: a function's name should match {_NAME.pattern}"
         if not all(isinstance(call["function"]["arguments"], str) for call in message.get("tool_calls", [])):
             yield f"{at}.tool_calls: arguments must be a string."
     if unanswered:

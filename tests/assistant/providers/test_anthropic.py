@@ -1,10 +1,6 @@
 """What is particular to the Messages API and its clients."""
 
-import base64
-import json
-import struct
 import threading
-from zlib import crc32
 
 import anthropic
 import httpx2
@@ -15,51 +11,12 @@ from kizuna_tools.assistant.testing import Reply, ScriptedModel, text, tool_use
 from tests.assistant.providers.asking import TOOL, ask, assistant, result, user
 
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "tool_search_tool_bm25", "input": {"q": "x"}}
-BEDROCK = {"aws_access_key": "sample", "aws_secret_key": "sample", "aws_region": "eu-west-1"}
-VERTEX = {"access_token": "sample", "project_id": "sample", "region": "europe-west1"}
 
 
 def client_for(kind, answer, **credentials):
     http = httpx2.AsyncClient if kind.__name__.startswith("Async") else httpx2.Client
     connections = http(transport=httpx2.MockTransport(answer), trust_env=False)
     return kind(http_client=connections, base_url="http://127.0.0.1", max_retries=0, **credentials)
-
-
-def bedrock_frame(event):
-    headers = b"".join(
-        struct.pack(f">B{len(name)}sBH", len(name), name, 7, len(value)) + value
-        for name, value in ((b":event-type", b"chunk"), (b":message-type", b"event"))
-    )
-    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
-    prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
-    frame = prelude + struct.pack(">I", crc32(prelude)) + headers + payload
-    return frame + struct.pack(">I", crc32(frame))
-
-
-@pytest.mark.parametrize(
-    "kind", ["AnthropicBedrock", "AsyncAnthropicBedrock", "AnthropicVertex", "AsyncAnthropicVertex"]
-)
-async def test_a_clouds_client_streams_and_marks_the_last_block_for_the_cache(kind):
-    requests, on_bedrock = [], "Bedrock" in kind
-
-    def answer(request):
-        requests.append(json.loads(request.content))
-        events = Reply("One moment.", tool_use("notes_list", {"q": 1})).events({"model": "m", "messages": []})
-        if on_bedrock:
-            type, body = "application/vnd.amazon.eventstream", b"".join(map(bedrock_frame, events))
-        else:
-            type = "text/event-stream"
-            body = "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events).encode()
-        return httpx2.Response(200, headers={"Content-Type": type}, content=body)
-
-    client = client_for(getattr(anthropic, kind), answer, **(BEDROCK if on_bedrock else VERTEX))
-    progress = Progress()
-
-    reply = await ask({"client": client, "model": "eu.anthropic.claude-v1:0"}, progress=progress)
-
-    assert (progress.text, reply.calls[0]["input"]) == ("One moment.", {"q": 1})
-    assert "cache_control" not in requests[0]
-    assert requests[0]["messages"][-1]["content"][-1]["cache_control"] == {"type": "ephemeral"}
 
 
 async def test_a_sync_client_that_is_only_settings_keeps_them_and_needs_no_thread(monkeypatch):

@@ -1,11 +1,14 @@
 """Which provider `model=` and `client=` choose, and what is refused at start-up."""
 
+import sys
+
 import openai
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
 from kizuna_tools.assistant.providers import check_arguments, get_provider
 from kizuna_tools.assistant.testing import ScriptedChatModel, ScriptedModel
+from tests.support.programs import ROOT, succeed
 
 OPENAI = openai.OpenAI(api_key="sample", base_url="http://127.0.0.1")
 
@@ -55,3 +58,41 @@ def test_a_name_with_a_colon_stays_with_a_server_of_the_messages_api(monkeypatch
 def test_a_mistake_is_refused_with_the_right_way(model, client, options, message):
     with pytest.raises(ImproperlyConfigured, match=message):
         check_arguments(model, client, options)
+
+
+ONE_TURN = """
+import sys
+sys.modules.update(dict.fromkeys({missing}))  # as if they were not installed
+import django
+django.setup()
+from django.contrib.auth.models import User
+from django.core.management import call_command
+from django.test import override_settings
+from django.urls import path
+from rest_framework.test import APIClient
+from kizuna_tools.assistant import Assistant, testing
+
+helper = Assistant(name="helper", model={model!r})
+urlpatterns = [path("", helper.urls)]
+call_command("migrate", verbosity=0)
+with override_settings(ROOT_URLCONF=__name__), testing.{script}("Hello").standing_in(helper):
+    (api := APIClient()).force_login(User.objects.create_user("alice"))
+    id = api.post("/conversations/").json()["id"]
+    print(b"".join(api.post(f"/conversations/{{id}}/messages/", {{"prompt": "Hi"}}).streaming_content))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("missing", "model", "script"),
+    [
+        (["anthropic"], "openai-chat:local", "ScriptedChatModel"),
+        (["openai", "pydantic_ai"], None, "ScriptedModel"),
+    ],
+)
+def test_either_extra_is_enough_for_a_turn(missing, model, script, monkeypatch, tmp_path):
+    monkeypatch.setenv("TEST_POSTGRES_PORT", "")
+    monkeypatch.setenv("TEST_DATABASE", str(tmp_path / "db.sqlite3"))
+    code = ONE_TURN.format(missing=missing, model=model, script=script)
+
+    assert '{"text":"Hello"}' in succeed(sys.executable, "-c", code, cwd=ROOT)

@@ -103,7 +103,13 @@ async def test_a_stream_that_ends_without_a_reason_runs_no_call(api):
 
 @pytest.mark.parametrize(
     "input",
-    ['{"password": "hunter2"]', '["hunter2"]', '{"n": NaN}', '{"a":' * 600 + "1" + "}" * 600],
+    [
+        '{"password": "hunter2"]',
+        '["hunter2"]',
+        '{"n": NaN}',
+        '{"n": -1e999}',
+        '{"a":' * 600 + "1" + "}" * 600,
+    ],
     ids=len,
 )
 async def test_input_that_is_no_object_fails_and_stays_out_of_the_log(api, input, caplog):
@@ -203,6 +209,16 @@ async def test_a_history_can_pass_from_one_provider_to_the_other():
 
     assert "Mine." not in json.dumps(other.requests[0])
     assert ["Mine." in (sent := json.dumps(claude.requests[-1])), "Theirs." in sent] == [True, False]
+
+
+@pytest.mark.parametrize("name", ["notes.list", "メモ 一覧", "n" * 65])
+async def test_a_name_that_the_model_made_up_does_not_spoil_the_history(name):
+    model = ScriptedChatModel(tool_use(name), "Sorry.")
+    [call] = (await ask({"model": model.model()})).calls
+
+    await ask({"model": model.model()}, user("Hi"), assistant(call), user(result(call, "No such tool.")))
+
+    assert (call["name"], model.refused) == (name, [])
 
 
 async def test_calls_that_share_an_id_are_told_apart():
