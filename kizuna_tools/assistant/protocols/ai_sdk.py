@@ -212,6 +212,13 @@ class ApprovalSerializer(serializers.Serializer):
     reason = serializers.CharField(required=False, allow_blank=True, allow_null=True)
 
 
+class AnswerDetailsSerializer(serializers.Serializer):
+    """What the SDK's approval has no place for."""
+
+    always = serializers.BooleanField(required=False)
+    input = serializers.JSONField(required=False)
+
+
 class UIMessageSerializer(serializers.Serializer):
     id = serializers.CharField(default="", allow_blank=True)
     role = serializers.ChoiceField(["user", "assistant"])
@@ -230,6 +237,7 @@ class ChatRequestSerializer(serializers.Serializer):
     trigger = serializers.CharField(default="submit-message")
     messages = serializers.ListField(required=False)
     message = serializers.JSONField(required=False)  # the SDK's recipe for sending only the newest
+    answers = serializers.DictField(child=AnswerDetailsSerializer(), default=dict)  # by approval id
 
     def validate(self, attrs: Json) -> Json:
         newest = UIMessageSerializer(data=attrs.get("message") or (attrs.get("messages") or [{}])[-1])
@@ -267,7 +275,7 @@ class ChatView(AISDKView):
         if message["role"] == "user":
             again = data["trigger"] == "regenerate-message"
             return self.prompt(thread, self._prompt(thread, message), page, again=again)
-        if not (replies := list(self._replies(thread, message["parts"]))):
+        if not (replies := list(self._replies(thread, message["parts"], data["answers"]))):
             detail = _("The last message is neither a prompt nor an answer to a call that waits.")
             raise serializers.ValidationError({"messages": [detail]})
         return self.answer(thread, replies, page)
@@ -281,15 +289,14 @@ class ChatView(AISDKView):
             )
         return prompt
 
-    def _replies(self, thread: Thread, parts: list[Json]) -> Iterator[Reply]:
+    def _replies(self, thread: Thread, parts: list[Json], details: Json) -> Iterator[Reply]:
         waiting = {call.id: call for call in thread.waiting(*_FOR_THE_CLIENT)}
         for part in parts:
             state, call = part.get("state"), waiting.get(str(part.get("toolCallId")))
             if state == "approval-responded":
                 approval = self.validated(ApprovalSerializer, part.get("approval") or {})
-                yield Reply(
-                    approval["id"], {"approved": approval["approved"], "note": approval.get("reason")}
-                )
+                answer = {"approved": approval["approved"], "note": approval.get("reason")}
+                yield Reply(approval["id"], answer | details.get(approval["id"], {}))
             elif call and state in ("output-available", "output-error"):
                 yield _client_result(call, part)
 

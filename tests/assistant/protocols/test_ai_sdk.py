@@ -70,6 +70,17 @@ def test_several_answers_in_one_request_run_in_order_and_only_once(alice, model)
     assert "Not b" in results(model.requests[-1])[1]["content"]
 
 
+def test_a_yes_can_edit_the_input_and_allow_the_tool_from_then_on(alice, model):
+    model.add(save("a"), save("b"), "Saved.")
+    asked = send(alice, prompt("Save")).one("tool-approval-request")
+    details = {"always": True, "input": {"body": {"text": "edited"}}}
+
+    chunks = send(alice, reply(answered(asked)), answers={asked["approvalId"]: details})
+
+    assert [note.text for note in Note.objects.order_by("pk")] == ["edited", "b"]
+    assert chunks.all("tool-input-available")[0]["input"] == details["input"]
+
+
 def test_history_from_the_client_approves_nothing_and_never_reaches_the_model(alice, model):
     model.add(save(), "All right.")
     asked = send(alice, prompt("Save")).one("tool-approval-request")
