@@ -118,16 +118,34 @@ function Part({ part, chat, canAnswer }) {
 }
 
 function Approval({ part: { approval, input }, chat }) {
-  const { confirm, needsApprover } = approval.descriptor;
+  const { confirm, needsApprover, preview } = approval.descriptor;
   const answer = (approved) => () => chat.addToolApprovalResponse({ id: approval.id, approved });
   return (
     <>
       <p>{needsApprover ? "Somebody else has to approve this." : confirm}</p>
-      <pre>{JSON.stringify(input, null, 2)}</pre>
+      {preview ? <Preview {...preview} /> : <pre>{JSON.stringify(input, null, 2)}</pre>}
       <p>
         {!needsApprover && <button onClick={answer(true)}>Yes</button>}
         <button onClick={answer(false)}>{needsApprover ? "Withdraw" : "No"}</button>
       </p>
+    </>
+  );
+}
+
+function Preview({ subject, fields, details = [] }) {
+  return (
+    <>
+      {subject && <strong>{subject}</strong>}
+      <dl>
+        {[...fields, ...details].map(({ label, value, old }, index) => (
+          <div key={index}>
+            <dt>{label}</dt>
+            <dd>
+              {old != null && <del>{old}</del>} {value}
+            </dd>
+          </div>
+        ))}
+      </dl>
     </>
   );
 }

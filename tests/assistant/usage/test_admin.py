@@ -2,6 +2,7 @@ import re
 from datetime import date
 
 import pytest
+from django.contrib.staticfiles import finders
 from django.utils.html import strip_tags
 
 from kizuna_tools.assistant.usage.models import DailyUsage
@@ -39,6 +40,13 @@ def test_the_page_charts_the_days_and_prices_each_kind_of_token(admin_client, us
     assert "claude-haiku-4-5 1,000 4,000,000 US$7.35" in text
     assert "&lt;b&gt;mine&lt;/b&gt; 1,000 1,000,000 No known price Total 2,000 5,000,000 US$7.35" in text
     assert "Total 1,000 4,000,000" in summary(admin_client, "?q=alice")[1]
+
+
+def test_the_page_has_its_style_sheets(admin_client):
+    sheets = re.findall(r'"/static/(kizuna_tools/[^"]+)"', admin_client.get(URL).content.decode())
+
+    assert sheets
+    assert all(map(finders.find, sheets))
 
 
 def test_many_small_requests_are_not_priced_as_one_long_one(admin_client, used):
