@@ -18,12 +18,14 @@ def portable(schema: Any) -> Any:
     if isinstance(schema, list):
         return list(map(portable, schema))
     if not isinstance(schema, dict):
-        return schema
+        return {} if schema else {"not": {}}  # Ollama cannot read the schemas `true` and `false`.
     result: dict[str, Any] = {}
     notes = []
     for key, value in schema.items():
         if key in ("$defs", "properties"):
             result[key] = {name: portable(inner) for name, inner in value.items()}
+        elif key == "additionalProperties" and isinstance(value, bool):
+            result[key] = value
         elif key in ("additionalProperties", "allOf", "anyOf", "items", "oneOf", "prefixItems"):
             result[key] = portable(value)
         elif _breaks_grammars(key, value):

@@ -183,6 +183,7 @@ async def test_limits_that_break_a_servers_grammar_are_put_in_words(api):
         "pattern": {"type": "string", "maxLength": 2000, "pattern": r"\d+", "description": "A code."},
         "id": {"type": "integer", "minimum": 0, "maximum": 2**63 - 1},
         "tags": {"type": "array", "maxItems": 5},
+        "extra": {"type": "object", "properties": {"any": True}, "additionalProperties": False},
     }
     tool = {**TOOL, "input_schema": {"type": "object", "properties": fields}}
 
@@ -193,6 +194,7 @@ async def test_limits_that_break_a_servers_grammar_are_put_in_words(api):
         "pattern": {"type": "string", "description": r"A code. (maxLength: 2000, pattern: \d+)"},
         "id": {"type": "integer", "minimum": 0, "description": f"(maximum: {2**63 - 1})"},
         "tags": {"type": "array", "maxItems": 5, "items": {}},
+        "extra": {"type": "object", "properties": {"any": {}}, "additionalProperties": False},
     }
 
 
