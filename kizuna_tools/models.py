@@ -104,6 +104,7 @@ class ToolCall(models.Model):
     answered_through = models.CharField(
         _("answered through"), max_length=20, choices=ENTRY_POINTS, blank=True
     )
+    answered_preview: Any = JSONTextField(null=True)  # the card as it was for an answerer who did not ask
     note = LenientTextField(_("note"), blank=True)
     edited_input: Any = JSONTextField(_("input as edited"), null=True)
     always = models.BooleanField(_("always allowed"), default=False)  # until it is revoked

@@ -16,16 +16,18 @@ from kizuna_tools.values.calls import State
 from kizuna_tools.values.history import Happening, Reason
 
 erasing = Signal()
-"""Sent with `user` and `dry_run`, so that the layers above erase their rows too.
+"""Sent with `user`, `username` and `dry_run`, so that the layers above erase their rows too.
 
-A receiver returns how many it found of each kind, by the kind's name in the plural.
+`user` is None for a person with no account. A receiver returns how many it found of each kind, by the
+kind's name in the plural.
 """
 
 _BATCH_SIZE = 500
 
 # All that came from the person, their model, their client or the view.
 _EMPTIED = {
-    **dict.fromkeys(("input", "edited_input", "preview", "card", "progress", "outcome", "repeat_key")),
+    **dict.fromkeys(("input", "edited_input", "preview", "answered_preview", "card", "progress")),
+    **dict.fromkeys(("outcome", "repeat_key")),
     **dict.fromkeys(("confirm", "note", "sealed", "sealed_outcome", "thread_id", "call_id", "version"), ""),
     "always": False,
 }
@@ -44,7 +46,9 @@ class Person:
         return Q(user=self.account) if self.account else Q(user=None, username=self.username)
 
     def is_known(self) -> bool:
-        return bool(self.account or (self.username and HistoryEntry.objects.filter(self.rows).exists()))
+        if self.account or not self.username:
+            return bool(self.account)
+        return HistoryEntry.objects.filter(self.rows).exists() or any(_send(self, dry_run=True).values())
 
     def running_calls(self) -> int:
         return ToolCall.objects.filter(self.rows, state=State.RUNNING).count()
@@ -52,10 +56,7 @@ class Person:
 
 def erase(person: Person, *, dry_run: bool) -> Counter[str]:
     """How many there were of each kind."""
-    found: Counter[str] = Counter()
-    if person.account:
-        for _receiver, counts in erasing.send(ToolCall, user=person.account, dry_run=dry_run):
-            found.update(counts or {})
+    found = _send(person, dry_run=dry_run)
     calls, entries = ToolCall.objects.filter(person.rows), HistoryEntry.objects.filter(person.rows)
     approvals = calls.filter(gated=True).filter(Q(input__isnull=False) | Q(outcome__isnull=False))
     noted = entries.exclude(note="").exclude(call__in=calls)
@@ -68,9 +69,19 @@ def erase(person: Person, *, dry_run: bool) -> Counter[str]:
         for entry in list(noted.select_related("call")):
             _erase_note(entry)
         states.delete(calls.filter(gated=False))
+        if person.account:
+            states.forget(Q(answered_by=person.account), answered_preview=None)
         # Names then come from the account, and go when it does.
         entries.update(username="")
         states.forget(person.rows & ~Q(state=State.RUNNING), username="", external_id="")
+    return found
+
+
+def _send(person: Person, *, dry_run: bool) -> Counter[str]:
+    found: Counter[str] = Counter()
+    replies = erasing.send(ToolCall, user=person.account, username=person.username, dry_run=dry_run)
+    for _receiver, counts in replies:
+        found.update(counts or {})
     return found
 
 

@@ -12,7 +12,10 @@ from kizuna_tools.values.calls import State
 from kizuna_tools.values.history import Happening, Reason
 from kizuna_tools.values.previews import Preview
 
-_UNANSWERED = {"answered_by": None, "answered_through": "", "answered_at": None, "note": ""}
+_UNANSWERED = {
+    **dict.fromkeys(("answered_by", "answered_at", "answered_preview")),
+    **dict.fromkeys(("answered_through", "note"), ""),
+}
 
 
 def question_columns(preview: Preview) -> dict[str, Any]:

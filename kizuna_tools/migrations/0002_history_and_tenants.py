@@ -72,6 +72,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="toolcall",
+            name="answered_preview",
+            field=kizuna_tools.calls.fields.JSONTextField(null=True),
+        ),
+        migrations.AddField(
+            model_name="toolcall",
             name="cancel_requested",
             field=models.BooleanField(default=False),
         ),

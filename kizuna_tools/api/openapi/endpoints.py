@@ -56,7 +56,9 @@ def preview(register: Register) -> Schema:
     old = noted(nullable(TEXT), "What the field holds now. Set only for an update.")
     change = register("KizunaToolChange", record({"label": TEXT, "value": TEXT, "old": old}))
     fields = {"subject": noted(TEXT, "The object that the call acts on."), "fields": array(change)}
-    return register("KizunaToolPreview", record(fields, description="What a call will do, in plain words."))
+    details = {"details": noted(array(change), "What a delete takes with it.")}
+    schema = record(fields, details, description="What a call will do, in plain words.")
+    return register("KizunaToolPreview", schema)
 
 
 def page(item: Schema) -> Schema:
