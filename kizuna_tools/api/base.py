@@ -47,7 +47,7 @@ def non_atomic(view: Any) -> Any:
 
     @wraps(view)
     def outside_transaction(*args: Any, **kwargs: Any) -> Any:
-        with threads.outside_transaction(), threads.delaying_shutdown():
+        with threads.outside_transaction():
             return view(*args, **kwargs)
 
     for alias in settings.DATABASES:

@@ -1,3 +1,5 @@
+"""The routes of the Tools API, and the JSON that they answer with."""
+
 from typing import Any
 
 from django.utils.module_loading import import_string
@@ -7,11 +9,11 @@ from rest_framework.response import Response
 from kizuna_tools.api.base import BaseAPIView
 from kizuna_tools.api.openapi import endpoints
 from kizuna_tools.api.pagination import Page
-from kizuna_tools.api.shapes import definition_json, history_json, record_json, result_json
 from kizuna_tools.calls import access, answers, states
+from kizuna_tools.calls.plans import Requester
 from kizuna_tools.calls.serializers import AnswerSerializer, answer_from
-from kizuna_tools.calls.starting import Requester
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
+from kizuna_tools.catalog.tools import Definition
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall
 from kizuna_tools.values.calls import Result, State
@@ -73,7 +75,7 @@ class CallListView(BaseAPIView):
         current = [
             row for row in map(states.apply_deadline, page.records) if not wanted or row.state in wanted
         ]
-        results = [record_json(access.result_for(request, row), row) for row in current]
+        results = [_record_json(access.result_for(request, row), row) for row in current]
         return Response({"next": page.next, "previous": page.previous, "results": results})
 
 
@@ -84,7 +86,7 @@ class CallView(BaseAPIView):
 
     def get(self, request: Request, record_id: str, **kwargs: Any) -> Response:
         record = access.find(request, record_id)
-        return Response(_in_full(answers.review(record, Requester(request, EntryPoint.API)), record))
+        return Response(_detail_json(answers.review(record, Requester(request, EntryPoint.API)), record))
 
 
 class AnswerView(BaseAPIView):
@@ -102,9 +104,80 @@ class AnswerView(BaseAPIView):
         try:
             result = answers.answer(record, said, Requester(request, EntryPoint.API))
         except answers.Conflict as conflict:
-            return Response({**_in_full(conflict.result, record), "detail": conflict.detail}, 409)
-        return Response(_in_full(result, record), _status(result))
+            return Response({**_detail_json(conflict.result, record), "detail": conflict.detail}, 409)
+        return Response(_detail_json(result, record), _status(result))
 
 
-def _in_full(result: Result, record: ToolCall) -> dict[str, Any]:
-    return {**record_json(result, record), "history": history_json(record)}
+def definition_json(definition: Definition) -> dict[str, Any]:
+    return {
+        "name": definition.name,
+        "key": definition.key,
+        "title": definition.title,
+        "description": definition.description,
+        "inputSchema": definition.input_schema,
+        "outputSchema": definition.output_schema,
+    }
+
+
+def result_json(result: Result, key: str) -> dict[str, Any]:
+    rich = {"markdown": result.markdown, "embedUrl": result.embed_url}
+    return {
+        "id": result.call.id,
+        "name": key,
+        "state": result.state.value,
+        "status": result.status,
+        "body": result.body,
+        "recordId": result.record_id,
+        **{name: value for name, value in rich.items() if value is not None},
+        **({} if result.state.is_settled else _request_json(result)),
+    }
+
+
+def _record_json(result: Result, record: ToolCall) -> dict[str, Any]:
+    return {
+        **result_json(result, record.key),
+        **_request_json(result),
+        "message": result.shown.message,
+        "requestedBy": record.requested_by,
+        "withdrawn": result.shown.withdrawn,
+        "always": result.shown.always,
+        "createdAt": record.created_at,
+        "expiresAt": record.expires_at,
+    }
+
+
+def _detail_json(result: Result, record: ToolCall) -> dict[str, Any]:
+    return {**_record_json(result, record), "history": _history_json(record)}
+
+
+def _history_json(record: ToolCall) -> list[dict[str, Any]]:
+    return [
+        {
+            "event": entry.event,
+            "by": entry.by,
+            "at": entry.at,
+            "through": entry.through or None,
+            "note": entry.note,
+            "reason": entry.reason_code or None,
+            "message": entry.reason_text,
+            "status": entry.status,
+        }
+        for entry in record.history.select_related("user")
+    ]
+
+
+def _request_json(result: Result) -> dict[str, Any]:
+    """What a person needs in order to answer."""
+    shown = result.shown
+    return {
+        "title": shown.title,
+        "input": shown.input,
+        "confirm": shown.confirm,
+        "preview": shown.preview and shown.preview.to_json(),
+        "needsApprover": shown.needs_approver,
+        "version": shown.version,
+        "allowAlways": shown.offers_always,
+        "cancellable": shown.cancellable,
+        "card": result.card and result.card.to_json(),
+        "progress": shown.progress and vars(shown.progress),
+    }

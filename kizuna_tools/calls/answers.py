@@ -2,17 +2,19 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from kizuna_tools import threads
 from kizuna_tools.calls import (
     access,
     content,
     credentials,
+    outcomes,
     preflight,
     previews,
     queues,
@@ -25,18 +27,23 @@ from kizuna_tools.calls import (
 )
 from kizuna_tools.calls.accounts import account_of
 from kizuna_tools.calls.arguments import is_still_valid, prepare
-from kizuna_tools.calls.plans import CannotRun, Plan
-from kizuna_tools.calls.progress import Emit
+from kizuna_tools.calls.plans import CannotRun, Plan, Requester
 from kizuna_tools.calls.redaction import holds_hidden, restore
-from kizuna_tools.calls.starting import Requester
 from kizuna_tools.models import HistoryEntry, ToolCall
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import Answer, Result, State
 from kizuna_tools.values.context import EntryPoint
-from kizuna_tools.values.events import call_event
+from kizuna_tools.values.events import Emit, call_event
 from kizuna_tools.values.history import Happening, Reason
+from kizuna_tools.values.previews import Preview
 from kizuna_tools.values.problems import Refusal, problem
 from kizuna_tools.values.targets import Reply
+
+_EVENT_OF_A_YES = {
+    State.NEEDS_APPROVAL: Happening.APPROVED,
+    State.APPROVED: Happening.RESUMED,
+    State.ACTION_REQUIRED: Happening.ANSWERED,
+}
 
 
 class Conflict(Refusal):
@@ -54,7 +61,7 @@ class Conflict(Refusal):
         super().__init__(409, detail)
 
 
-class _Lost(Exception):
+class _TooLate(Exception):
     """Another answer, the deadline, or a change to what the call acts on came first."""
 
 
@@ -75,13 +82,14 @@ def answer(record: ToolCall, said: Answer, by: Requester, emit: Emit | None = No
     if by.enclosing_call():
         raise Refusal(403, _("A tool call cannot answer a call. Only a person can."))
     result = None
-    try:
-        if not said.is_silent:
-            scopes.require_write_scope(by.request)
-            result = _take(record, said, by, emit)
-    except _Lost:
-        states.apply_deadline(states.reload(record))
-        raise Conflict(_as_seen_by(by, record)) from None
+    if not said.is_silent:
+        scopes.require_write_scope(by.request)
+        try:
+            with threads.delaying_shutdown():
+                result = _Answering(record, said, by, emit).take()
+        except _TooLate:
+            states.apply_deadline(states.reload(record))
+            raise Conflict(_as_seen_by(by, record)) from None
     return access.result_for(by.request, record, result or records.result_of(record))
 
 
@@ -89,138 +97,6 @@ def _as_seen_by(by: Requester, record: ToolCall) -> Result:
     if record.preview is None or record.is_by(by.request.user):
         return access.result_for(by.request, record, records.result_of(record))
     return access.result_for(by.request, record, preview=previews.for_reader(by.request, record))
-
-
-def _take(record: ToolCall, said: Answer, by: Requester, emit: Emit | None) -> Result | None:
-    """The result of the run, if the answer led to one."""
-    rights = access.rights(by.request, record)
-    if said.revokes:
-        _revoke(record, said, by)
-    elif said.cancel and rights.cancel:
-        withdrawals.cancel(record, by.door)
-    elif not rights.decline or (said.card_id and said.card_id != (record.card or {}).get("id")):
-        raise _Lost
-    elif said.is_no:
-        _decline(record, said, by, withdraws=rights.withdraws)
-    else:
-        _authorize(record, said, rights)
-        return _go_ahead(record, said, by, emit)
-    return None
-
-
-def _authorize(record: ToolCall, said: Answer, rights: access.Rights) -> None:
-    is_card = record.state == State.ACTION_REQUIRED
-    for_card = said.button is not None or said.has_output or said.error is not None
-    if is_card and not for_card and record.gated:
-        raise _Lost  # a second yes, to a call that has run and now shows a card
-    if is_card != for_card:
-        detail = _("This call waits for a button or its handler’s output.")
-        raise Refusal(400, detail if is_card else _("This call waits for “approved”: true or false."))
-    if not rights.approve:
-        raise Refusal(403, _("Someone else has to approve this call. You may withdraw it."))
-    if _is_edit(record, said) and not rights.edit:
-        raise Refusal(403, _("You may not change this call’s input."))
-    if said.always and not rights.always:
-        raise Refusal(400, _("This call cannot be allowed “always”. Answer it without that."))
-
-
-def _is_edit(record: ToolCall, said: Answer) -> bool:
-    return said.input is not None and said.input != record.input_as_run
-
-
-def _entry(event: Happening, said: Answer, by: Requester) -> HistoryEntry:
-    return states.entry(event, by.request.user, through=by.door.value, note=said.note)
-
-
-def _answered(record: ToolCall, said: Answer, by: Requester) -> dict[str, Any]:
-    """The columns that say who answered. An approval stays in them through any later answer."""
-    if record.gated and record.answered_at:
-        return {}
-    who = {"answered_by": account_of(by.request.user), "answered_through": by.door.value}
-    return {**who, "answered_at": timezone.now(), "note": said.note}
-
-
-def _revoke(record: ToolCall, said: Answer, by: Requester) -> None:
-    if not record.is_by(by.request.user):
-        raise Refusal(403, _("Only the person who asked can revoke “always”."))
-    for granted in access.always_allowed(by.request, record.thread_id).filter(key=record.key):
-        states.amend(granted, Q(always=True), _entry(Happening.REVOKED, said, by), always=False)
-    states.reload(record)
-
-
-def _decline(record: ToolCall, said: Answer, by: Requester, *, withdraws: bool) -> None:
-    if record.state == State.ACTION_REQUIRED:
-        reason = Reason.CANCELLED if said.cancel else Reason.SKIPPED
-    else:
-        reason = Reason.WITHDRAWN if withdraws else Reason.DECLINED
-    text = content.with_note(records.content_for(reason), said.note)
-    outcome = {"content": text, "note": said.note, "cancelled": said.cancel}
-    entry = _entry(Happening.DECLINED, said, by)
-    if not states.end(record, reason, by=entry, outcome=outcome, **_answered(record, said, by)):
-        raise _Lost
-
-
-def _go_ahead(record: ToolCall, said: Answer, by: Requester, emit: Emit | None) -> Result | None:
-    try:
-        plan = Plan.of(record)
-    except CannotRun as error:
-        history, columns = _yes(record, said, by)
-        if not states.end(record, error.reason, *history, status=error.status, **columns):
-            raise _Lost from None
-        return None
-    work = partial(_claim_and_run, record, plan, said, by, emit)
-    return running.traced(plan.tool, plan.call, work, link=plan.trace)
-
-
-def _claim_and_run(record: ToolCall, stored: Plan, said: Answer, by: Requester, emit: Emit | None) -> Result:
-    history, columns = _yes(record, said, by)
-    is_card = record.state == State.ACTION_REQUIRED
-    step = _card_step(record, stored, said, by) if is_card else running.call_tool
-
-    working = credentials.first_working(stored, record, _callers(record, stored, by))
-    if working is None and (working := credentials.renewed(stored, record)):
-        history[-1].reason_code = history[-1].reason_code or Reason.CREDENTIALS_RENEWED.value
-    if (
-        working
-        and not is_card
-        and not is_still_valid(working.tool, working.arguments, by.request, working.caller)
-    ):
-        if not states.end(record, Reason.TOOL_CHANGED, *history, status=409, **columns):
-            raise _Lost
-        return records.result_of(record)
-    _check_version(record, working, said, by)
-    plan = replace(working or stored, holds_to_version=stored.holds_to_version or said.version is not None)
-    if _is_edit(record, said):
-        checked = _check_edit(plan, said, by)
-        plan = replace(checked.plan, identity=plan.identity)
-        columns.update(versions.question_columns(checked.preview), edited_input=plan.shown_input)
-    columns["sealed"] = plan.sealed_for(record)
-    if working is None:
-        _await_credentials(record, history, columns)
-        return records.result_of(record)
-
-    queued = not is_card and queues.goes_to_worker(plan)
-    started_at = None if queued else timezone.now()
-    if not states.claim(record, *history, started_at=started_at, outcome=None, **columns):
-        raise _Lost
-    if emit:
-        emit(call_event(access.result_for(by.request, record)))
-    if queued:
-        return queues.enqueue(record, plan)
-    return running.run(plan, record, emit if record.is_by(by.request.user) else None, step)
-
-
-def _yes(record: ToolCall, said: Answer, by: Requester) -> tuple[list[HistoryEntry], dict[str, Any]]:
-    """What a yes or a press leaves in the history and on the row."""
-    events = {State.NEEDS_APPROVAL: Happening.APPROVED, State.APPROVED: Happening.RESUMED}
-    entry = _entry(events.get(State(record.state), Happening.ANSWERED), said, by)
-    columns = _answered(record, said, by)
-    if said.always:
-        entry.reason_code, columns["always"] = Reason.ALWAYS.value, True
-    edit = [_entry(Happening.EDITED, Answer(), by)] if _is_edit(record, said) else []
-    for each in edit:
-        each.at = entry.at
-    return [*edit, entry], columns
 
 
 def _callers(record: ToolCall, plan: Plan, by: Requester) -> list[Caller]:
@@ -232,50 +108,202 @@ def _callers(record: ToolCall, plan: Plan, by: Requester) -> list[Caller]:
     return [plan.caller, by.caller] if on_a_page else [by.caller, plan.caller]
 
 
-def _check_version(record: ToolCall, plan: Plan | None, said: Answer, by: Requester) -> None:
-    """Without credentials that work there is no `plan`, and what changed shows when the call is resumed."""
-    if record.state == State.APPROVED:
-        if plan and (plan.holds_to_version or said.version) and versions.ask_again_if_changed(record, plan):
-            raise _Lost
-    elif record.state == State.NEEDS_APPROVAL and said.version is not None:
-        revision = record.revision
-        if plan:
+class _Answering:
+    """One answer to one call. Any of its steps may raise `_TooLate`."""
+
+    def __init__(self, record: ToolCall, said: Answer, by: Requester, emit: Emit | None) -> None:
+        self.record, self.said, self.by, self.emit = record, said, by, emit
+        self.is_by_asker = record.is_by(by.request.user)
+        self.is_for_card = record.state == State.ACTION_REQUIRED
+        self.is_edit = said.input is not None and said.input != record.input_as_run
+
+    def take(self) -> Result | None:
+        """The result of the run, if the answer led to one."""
+        record, said = self.record, self.said
+        rights = access.rights(self.by.request, record)
+        if said.revokes:
+            self._revoke()
+        elif said.cancel and rights.cancel:
+            withdrawals.cancel(record, self.by.door)
+        elif not rights.decline or (said.card_id and said.card_id != (record.card or {}).get("id")):
+            raise _TooLate
+        elif said.is_no:
+            self._decline(withdraws=rights.withdraws)
+        else:
+            self._authorize(rights)
+            return self._approve()
+        return None
+
+    def _revoke(self) -> None:
+        if not self.is_by_asker:
+            raise Refusal(403, _("Only the person who asked can revoke “always”."))
+        grants = access.always_allowed(self.by.request, self.record.thread_id)
+        for granted in grants.filter(key=self.record.key):
+            states.amend(granted, Q(always=True), self._entry(Happening.REVOKED), always=False)
+        states.reload(self.record)
+
+    def _decline(self, *, withdraws: bool) -> None:
+        said = self.said
+        if self.is_for_card:
+            reason = Reason.CANCELLED if said.cancel else Reason.SKIPPED
+        else:
+            reason = Reason.WITHDRAWN if withdraws else Reason.DECLINED
+        text = content.with_note(records.content_for(reason), said.note)
+        outcome = {"content": text, "note": said.note, "cancelled": said.cancel}
+        entry = self._entry(Happening.DECLINED)
+        if not states.end(self.record, reason, by=entry, outcome=outcome, **self._answerer_columns()):
+            raise _TooLate
+
+    def _authorize(self, rights: access.Rights) -> None:
+        said = self.said
+        fits_card = said.button is not None or said.has_output or said.error is not None
+        if self.is_for_card and not fits_card:
+            if self.record.gated:
+                raise _TooLate  # a second yes, to a call that has run and now shows a card
+            raise Refusal(400, _("This call waits for a button or its handler’s output."))
+        if fits_card and not self.is_for_card:
+            raise Refusal(400, _("This call waits for “approved”: true or false."))
+        if not rights.approve:
+            raise Refusal(403, _("Someone else has to approve this call. You may withdraw it."))
+        if self.is_edit and not rights.edit:
+            raise Refusal(403, _("You may not change this call’s input."))
+        if said.always and not rights.always:
+            raise Refusal(400, _("This call cannot be allowed “always”. Answer it without that."))
+
+    def _approve(self) -> Result:
+        try:
+            stored = Plan.of(self.record)
+        except CannotRun as error:
+            return self._fail(error.reason, error.status)
+        return running.traced(stored.tool, stored.call, partial(self._run, stored), link=stored.trace)
+
+    def _run(self, stored: Plan) -> Result:
+        record, request = self.record, self.by.request
+        step = self._card_step(stored) if self.is_for_card else running.call_tool
+        plan = credentials.first_working(stored, record, _callers(record, stored, self.by))
+        reason = None
+        if plan is None and (plan := credentials.renewed(stored, record)):
+            reason = Reason.CREDENTIALS_RENEWED
+        if plan is None:
+            return self._await_credentials(stored)
+        if not (self.is_for_card or is_still_valid(plan.tool, plan.arguments, request, plan.caller)):
+            return self._fail(Reason.TOOL_CHANGED, 409)
+        self._check_version(plan)
+        plan, columns = self._approved(plan)
+        queued = not self.is_for_card and queues.goes_to_worker(plan)
+        started_at = None if queued else timezone.now()
+        if not states.claim(record, *self._history(reason), started_at=started_at, outcome=None, **columns):
+            raise _TooLate
+        if self.emit:
+            self.emit(call_event(access.result_for(request, record)))
+        if queued:
+            return queues.enqueue(record, plan)
+        return outcomes.run_and_store(plan, record, self.emit if self.is_by_asker else None, step)
+
+    def _fail(self, reason: Reason, status: int) -> Result:
+        """Record the yes, and that the call could not run."""
+        if not states.end(self.record, reason, *self._history(), status=status, **self._answerer_columns()):
+            raise _TooLate
+        return records.result_of(self.record)
+
+    def _await_credentials(self, stored: Plan) -> Result:
+        record = self.record
+        if self.is_for_card:
+            raise Refusal(
+                403, _("This call’s credentials no longer work. Sign in again and answer it in the chat.")
+            )
+        if record.state == State.NEEDS_APPROVAL:
+            # What the asker could read cannot be read now, so a change to it shows when they resume.
+            self._check_shown_version()
+            _plan, columns = self._approved(stored)
+            history = self._history(Reason.CREDENTIALS_LAPSED)
+            if not states.move(record, State.APPROVED, *history, expires_at=record.expires_at, **columns):
+                raise _TooLate
+        return records.result_of(record)
+
+    def _check_version(self, plan: Plan) -> None:
+        record, version = self.record, self.said.version
+        if record.state == State.APPROVED:
+            if (plan.holds_to_version or version) and versions.ask_again_if_changed(record, plan):
+                raise _TooLate
+        elif record.state == State.NEEDS_APPROVAL and version is not None:
+            revision = record.revision
             versions.refresh(record, plan)
-        if record.revision != revision:
-            raise _Lost
-        if said.version != record.version and said.version != _as_seen_by(by, record).shown.version:
-            raise _Lost
+            if record.revision != revision:
+                raise _TooLate
+            self._check_shown_version()
 
+    def _check_shown_version(self) -> None:
+        """An approver was shown the row's version in a list, or that of their own card."""
+        if self.said.version in (None, self.record.version):
+            return
+        if not (self._approvers_card and self.said.version == self._approvers_card.digest):
+            raise _TooLate
 
-def _await_credentials(record: ToolCall, history: list[HistoryEntry], columns: dict[str, Any]) -> None:
-    if record.state == State.ACTION_REQUIRED:
-        raise Refusal(
-            403, _("This call’s credentials no longer work. Sign in again and answer it in the chat.")
-        )
-    if record.state == State.NEEDS_APPROVAL:
-        history[-1].reason_code = history[-1].reason_code or Reason.CREDENTIALS_LAPSED.value
-        if not states.move(record, State.APPROVED, *history, expires_at=record.expires_at, **columns):
-            raise _Lost
+    def _approved(self, plan: Plan) -> tuple[Plan, dict[str, Any]]:
+        """The plan as this answer leaves it, and the columns that store both."""
+        plan = replace(plan, holds_to_version=plan.holds_to_version or self.said.version is not None)
+        columns = self._answerer_columns()
+        if self.said.always:
+            columns["always"] = True
+        if self.is_edit:
+            checked = self._check_edit(plan)
+            plan = replace(checked.plan, identity=plan.identity)
+            columns.update(versions.question_columns(checked.preview), edited_input=plan.shown_input)
+        return plan, {**columns, "sealed": plan.sealed_for(self.record)}
 
+    def _check_edit(self, plan: Plan) -> preflight.Checked:
+        """An edit is checked as a new call is. If it is refused, the call goes on waiting."""
+        asked = plan.arguments
+        input = restore(self.said.input, asked.input)
+        if holds_hidden(input) and not holds_hidden(asked.input):
+            raise Refusal(400, _("A hidden value was moved. Leave it where it was, or type it again."))
+        arguments = prepare(plan.tool, input, self.by.request, pinned=asked.pinned, caller=plan.caller)
+        return preflight.check(replace(plan, arguments=arguments))
 
-def _check_edit(plan: Plan, said: Answer, by: Requester) -> preflight.Checked:
-    """An edit is checked as a new call is. If it is refused, the call goes on waiting."""
-    input = restore(said.input, plan.arguments.input)
-    if holds_hidden(input) and not holds_hidden(plan.arguments.input):
-        raise Refusal(400, _("A hidden value was moved. Leave it where it was, or type it again."))
-    arguments = prepare(plan.tool, input, by.request, pinned=plan.arguments.pinned, caller=plan.caller)
-    return preflight.check(replace(plan, arguments=arguments))
+    def _card_step(self, plan: Plan) -> running.Step:
+        said = self.said
+        if plan.card is None:
+            if said.button is not None:
+                raise Refusal(400, _("This call waits for its handler’s output, not for a button."))
+            reply = Reply(200, said.output) if said.error is None else Reply(422, problem(422, said.error))
+            return lambda plan, context: reply
+        button = next((button for button in plan.card.buttons if button.id == said.button), None)
+        if button is None:
+            raise Refusal(400, _("This card has no such button."))
+        if plan.card.assignee and plan.card.assignee != self.by.caller.device:
+            raise Refusal(403, _("Continue on %(device)s.") % {"device": plan.card.assignee})
+        return partial(running.press, button)
 
+    @cached_property
+    def _approvers_card(self) -> Preview | None:
+        """The card as somebody other than the asker reads it now. It takes requests to build."""
+        if self.is_by_asker or self.record.preview is None:
+            return None
+        return previews.for_reader(self.by.request, self.record)
 
-def _card_step(record: ToolCall, plan: Plan, said: Answer, by: Requester) -> running.Step:
-    if plan.card is None:
-        if said.button is not None:
-            raise Refusal(400, _("This call waits for its handler’s output, not for a button."))
-        reply = Reply(200, said.output) if said.error is None else Reply(422, problem(422, said.error))
-        return lambda plan, context: reply
-    button = next((button for button in plan.card.buttons if button.id == said.button), None)
-    if button is None:
-        raise Refusal(400, _("This card has no such button."))
-    if plan.card.assignee and plan.card.assignee != by.caller.device:
-        raise Refusal(403, _("Continue on %(device)s.") % {"device": plan.card.assignee})
-    return partial(running.press, button)
+    def _answerer_columns(self) -> dict[str, Any]:
+        """An approval stays in these through any later answer."""
+        if self.record.gated and self.record.answered_at:
+            return {}
+        # A no without a version, as from a list, was not given on a card.
+        card = None if self.said.is_no and self.said.version is None else self._approvers_card
+        return {
+            "answered_by": account_of(self.by.request.user),
+            "answered_through": self.by.door.value,
+            "answered_at": timezone.now(),
+            "answered_preview": card and previews.to_keep(card),
+            "note": self.said.note,
+        }
+
+    def _history(self, reason: Reason | None = None) -> list[HistoryEntry]:
+        """The entries of a yes or a press."""
+        entry = self._entry(_EVENT_OF_A_YES[State(self.record.state)])
+        entry.reason_code = Reason.ALWAYS.value if self.said.always else str(reason or "")
+        if not self.is_edit:
+            return [entry]
+        user, through = self.by.request.user, self.by.door.value
+        return [states.entry(Happening.EDITED, user, through=through, at=entry.at), entry]
+
+    def _entry(self, event: Happening) -> HistoryEntry:
+        return states.entry(event, self.by.request.user, through=self.by.door.value, note=self.said.note)

@@ -6,7 +6,7 @@ from functools import partial
 from django.utils import timezone, translation
 
 from kizuna_tools import threads
-from kizuna_tools.calls import credentials, records, running, states, versions
+from kizuna_tools.calls import credentials, outcomes, records, running, states, versions
 from kizuna_tools.calls.plans import CannotRun, Plan
 from kizuna_tools.calls.sealing import SealBroken, unseal
 from kizuna_tools.models import ToolCall
@@ -57,5 +57,5 @@ def _claim_and_run(record: ToolCall, stored: Plan) -> Result:
         return records.result_of(record)
     is_covered = not (plan.holds_to_version and versions.ask_again_if_changed(record, plan))
     if is_covered and states.claim(record, started_at=timezone.now()):
-        return running.run(plan, record, None)
+        return outcomes.run_and_store(plan, record, None)
     return records.result_of(record)

@@ -1,155 +1,133 @@
-"""Turn a reply into a result."""
+"""Run a call that has a row, and store its outcome there."""
 
 import json
 import logging
-from collections.abc import Mapping
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
+from django.db import InterfaceError, OperationalError, transaction
 from django.utils.translation import gettext as _
-from jsonschema import Draft202012Validator
 
-from kizuna_tools.calls import content
+from kizuna_tools import threads
+from kizuna_tools.calls import records, running, states
+from kizuna_tools.calls.accounts import is_person
+from kizuna_tools.calls.heartbeat import Heartbeat
 from kizuna_tools.calls.plans import Plan
-from kizuna_tools.calls.redaction import Secrets
-from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.calls.progress import Reporter
+from kizuna_tools.calls.running import refused as refused
+from kizuna_tools.calls.sealing import seal
 from kizuna_tools.conf import conf
-from kizuna_tools.targets.responses import ToolResponse, is_web_url, no_thread
-from kizuna_tools.values.calls import Call, Presentation, Result, State
-from kizuna_tools.values.context import Source
-from kizuna_tools.values.problems import Refusal, message_in
-from kizuna_tools.values.targets import Reply, Rich
+from kizuna_tools.models import ToolCall
+from kizuna_tools.values.calls import Result
+from kizuna_tools.values.events import Emit
+from kizuna_tools.values.problems import problem
+from kizuna_tools.values.targets import Reply
 
 logger = logging.getLogger("kizuna_tools")
 
-MAX_MESSAGE_CHARS = 2000
-MAX_REFUSED_INPUT_CHARS = 100_000
+_RETRY_SECONDS = (0.1, 1, 5)
+_SECRET_FOR_BROWSER = (
+    "A field of this input is named like a secret, and secrets are not sent to a browser. Rename it."
+)
 
 
-def pending(plan: Plan, record_id: str | None = None) -> Result:
-    """A call that is about to run."""
-    shown = Presentation(plan.tool.key, str(plan.tool.title), plan.shown_input)
-    text = content.WHILE_OPEN[State.RUNNING]
-    return Result(plan.call, State.RUNNING, lambda: shown, content=text, record_id=record_id)
+def run_and_store(
+    plan: Plan, record: ToolCall, emit: Emit | None, step: running.Step = running.call_tool
+) -> Result:
+    """For a call whose row this process holds in the state `running`."""
+    # Within the caller's transaction, a savepoint keeps a view's database error from breaking the rest.
+    savepoint = transaction.atomic(states.database()) if threads.in_transaction() else nullcontext()
+    with Heartbeat(record, plan.tool.route) as heartbeat:
+        with savepoint, Reporter(plan, record, emit) as reporter:
+            context = heartbeat.watching(plan.context(_approver(record), reporter))
+            reply = running.reply_to(plan.with_idempotency_key(str(record.pk)), context, step)
+        if heartbeat.cancellation.accepted and reply.status >= 400:
+            _persist(record, lambda: states.finish_cancelled(record))
+            return records.current(record.pk)
+        return store(plan, record, reply)
 
 
-def refused(call: Call, tool: Tool | None, refusal: Refusal) -> Result:
-    """A call that was turned away before its input was understood."""
-
-    def show() -> Presentation:
-        secrets = Secrets(tool.options.redact if tool else None)
-        key, title = (tool.key, str(tool.title)) if tool else (call.name[:200], call.name[:200])
-        return Presentation(
-            key, title, _unparsed(call.input, secrets), message=refusal.detail[:MAX_MESSAGE_CHARS]
-        )
-
-    text = content.of_body(None, refusal.status, refusal.problem)
-    return Result(call, State.FAILED, show, refusal.status, refusal.problem, text)
-
-
-def result_of(plan: Plan, reply: Reply, **extras: Any) -> Result:
-    """`extras` are for the model: what the person changed or said."""
-    if reply.card and plan.door.source is not Source.THREAD:
-        reply = Reply(409, no_thread(reply.card))
-    state = _state(reply)
-    rich = _rich(plan.tool, reply) if state is State.DONE else None
-    if state is State.DONE and not reply.rich and not plan.card and conf.VALIDATE_OUTPUT:
-        _log_strays(plan.tool, reply.body)
-    # A declared tool's input is all its own.
-    fields = () if plan.tool.declared else plan.arguments.input.get("fields", ())
-    if state is State.ACTION_REQUIRED:
-        text = content.WHILE_OPEN[state]
-    elif rich:
-        text = content.of_rich(plan.tool, rich.content, fields, **extras, **_notes(plan, reply))
+def store(plan: Plan, record: ToolCall, reply: Reply) -> Result:
+    """Settle the row with this reply, or have it wait on the card or the handler that the reply asks for."""
+    # Only the view may have known who is signed in. If it deleted that account, `pk` is now None.
+    is_unnamed = record.user_id is None and not record.external_id
+    asker = records.asker_columns(reply.user) if is_unnamed and is_person(reply.user) else {}
+    if is_unnamed and not asker and (reply.card or reply.handler):
+        reply = Reply(403, problem(403, _("This call needs an answer from a person. Sign in first.")))
+    if reply.handler and plan.secrets.hide_input(reply.body) != reply.body:
+        # It would reach the handler as "[hidden]".
+        reply = Reply(400, problem(400, _SECRET_FOR_BROWSER))
+    result = running.result_of(plan, reply, **_told_to_model(plan, record))
+    if result.state.is_settled:
+        columns = _settled_columns(record, plan, result)
     else:
-        text = content.of_body(plan.tool, reply.status, reply.body, fields, **extras, **_notes(plan, reply))
-    return Result(
-        call=plan.call,
-        state=state,
-        _show=lambda: _shown(plan, reply, state),
-        status=None if state.is_waiting else reply.status,
-        body=None if state.is_waiting else reply.body,
-        content=text,
-        markdown=plan.secrets.scrub(rich.markdown) if rich else None,
-        embed_url=plan.secrets.scrub(rich.embed_url) if rich else None,
-        card=reply.card,
-        handler=reply.handler,
-    )
+        columns = _waiting_columns(plan, record, reply)
+    stored = _persist(record, lambda: states.finish(record, result.state, **asker, **columns))
+    if not stored and result.state.is_waiting:
+        return records.current(record.pk)
+    if result.handler or record.always:
+        shown = replace(
+            result.shown, always=record.always, **({"input": reply.body} if result.handler else {})
+        )
+        result = replace(result, _show=lambda: shown)
+    return replace(result, record_id=str(record.pk))
 
 
-def _notes(plan: Plan, reply: Reply) -> dict[str, Any]:
-    """What the model reads beside the body."""
-    notes: dict[str, Any] = {"headers": dict(reply.headers)} if reply.headers else {}
-    if undeclared := getattr(reply, "undeclared", ()):
-        notes["undeclared"] = list(undeclared)
-    if reply.uncertain:
-        notes["warning"] = content.UNKNOWN
-    return notes
+def _approver(record: ToolCall) -> Any:
+    return record.answered_by if record.gated and record.answered_by_id != record.user_id else None
 
 
-def _state(reply: Reply) -> State:
-    if reply.uncertain:
-        return State.UNKNOWN
-    if reply.card or reply.handler:
-        return State.ACTION_REQUIRED
-    return State.DONE if reply.status < 400 else State.FAILED
+def _told_to_model(plan: Plan, record: ToolCall) -> dict[str, Any]:
+    told = {"editedInput": None if record.edited_input is None else plan.shown_input, "note": record.note}
+    return {name: value for name, value in told.items() if value}
 
 
-def _shown(plan: Plan, reply: Reply, state: State) -> Presentation:
-    shown = Presentation(plan.tool.key, str(plan.tool.title), plan.shown_input)
-    if state is State.ACTION_REQUIRED:
-        return shown
-    if state is State.DONE:
-        return replace(shown, output=plan.secrets.hide_output(reply.body))
-    errors = plan.secrets.hide_errors(reply.body)
-    message = message_in(errors).strip()
-    if not message or message.startswith("<"):  # an HTML error page says nothing in one line
-        message = _("The request failed with status %(status)d.") % {"status": reply.status}
-    return replace(shown, output=errors, message=message[:MAX_MESSAGE_CHARS])
+def _settled_columns(record: ToolCall, plan: Plan, result: Result) -> dict[str, Any]:
+    """What a settled run leaves on its row. If that hides something, the rest is kept sealed for a time."""
+    shown = result.shown
+    whole = {"body": result.body, "content": result.content}
+    outcome = {"body": shown.output, "content": _hidden_content(plan, result), "message": shown.message}
+    hides = any(outcome[part] != whole[part] for part in whole)
+    return {
+        "status": result.status,
+        "outcome": {**outcome, "markdown": result.markdown, "embedUrl": result.embed_url},
+        "sealed_outcome": seal(whole, purpose=f"outcome:{record.pk}") if hides else "",
+    }
 
 
-def _rich(tool: Tool, reply: Reply) -> Rich | None:
-    rich = reply.rich or (_present(tool, reply.body) if tool.options.present else None)
-    if rich and rich.embed_url is not None and not is_web_url(rich.embed_url):
-        logger.warning("%s gave an embed URL that is not absolute http(s), so it is left out.", tool.key)
-        return replace(rich, embed_url=None)
-    return rich
-
-
-def _present(tool: Tool, body: Any) -> Rich | None:
-    """The call has run by now, so a fault here costs only the presentation."""
+def _hidden_content(plan: Plan, result: Result) -> Any:
     try:
-        presented = tool.options.present(body) if tool.options.present else None
-        if isinstance(presented, Mapping):
-            channels = {"embed_url" if name == "embedUrl" else name: presented[name] for name in presented}
-            presented = ToolResponse(**channels)
-        rich: Rich | None = None if presented is None else presented.rich
-        content.of_rich(tool, rich and rich.content)
-    except Exception:
-        logger.exception("present= of %s failed, so its body is used as it is.", tool.key)
-        return None
-    return rich
+        data = json.loads(result.content)
+    except ValueError:
+        return plan.secrets.scrub(result.content)
+    hidden = plan.secrets.hide_errors(data) if result.is_error else plan.secrets.hide_output(data)
+    return result.content if hidden == data else json.dumps(hidden)
 
 
-def _log_strays(tool: Tool, body: Any) -> None:
-    if body is None or not tool.output_schema:
-        return
-    try:
-        error = next(Draft202012Validator(tool.output_schema).iter_errors(body), None)
-    except Exception:
-        logger.exception("The output of %s could not be checked against its schema.", tool.key)
-        return
-    if error:
-        # The error's own message would quote the value.
-        where = (tool.key, error.json_path, error.validator, error.validator_value)
-        logger.warning("The output of %s misses its schema at %s (%s: %.200s).", *where)
+def _waiting_columns(plan: Plan, record: ToolCall, reply: Reply) -> dict[str, Any]:
+    lasts: timedelta | None = conf.CLIENT_TIMEOUT if reply.handler else plan.tool.options.expires_in
+    identity = plan.identity if reply.user is None else str(reply.user.pk)
+    card = reply.card and reply.card.to_json()
+    return {
+        "lasts": lasts,
+        "card": card,
+        "handler": reply.handler or "",
+        "outcome": {"handlerInput": reply.body} if reply.handler else None,
+        "sealed": replace(plan, card=reply.card, identity=identity).sealed_for(record),
+    }
 
 
-def _unparsed(input: Any, secrets: Secrets) -> Any:
-    try:
-        text = json.dumps(input, default=str)
-        if len(text) <= MAX_REFUSED_INPUT_CHARS:
-            return secrets.hide_unparsed(json.loads(text, parse_constant=str))
-    except (RecursionError, TypeError, ValueError):
-        pass
-    return None
+def _persist(record: ToolCall, write: Callable[[], bool]) -> bool:
+    """The view has run, so its outcome is worth waiting out a database that is briefly away."""
+    for pause in () if threads.in_transaction() else _RETRY_SECONDS:
+        try:
+            return write()
+        except (InterfaceError, OperationalError) as error:
+            logger.warning("The outcome of call %s was not stored; trying again: %s", record.pk, error)
+            threads.release_connections()
+            time.sleep(pause)
+    return write()

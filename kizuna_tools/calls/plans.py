@@ -1,22 +1,24 @@
-"""Everything that it takes to run one call, now or after a wait."""
+"""Who asks for a call, and everything that it takes to run it, now or after a wait."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 from kizuna_tools import tracing
-from kizuna_tools.calls.arguments import Arguments
+from kizuna_tools.calls.accounts import is_person
+from kizuna_tools.calls.arguments import Arguments, prepare
 from kizuna_tools.calls.redaction import Secrets
 from kizuna_tools.calls.sealing import SealBroken, seal, unseal
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.conf import conf
 from kizuna_tools.models import APPROVERS_BY_RULE, ToolCall
 from kizuna_tools.targets.storage import dump_card, load_card
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import Call, Progress
 from kizuna_tools.values.cards import Card
-from kizuna_tools.values.context import EntryPoint, ToolContext
+from kizuna_tools.values.context import EntryPoint, ToolContext, current_context, tool_context
 from kizuna_tools.values.history import Reason
 from kizuna_tools.values.problems import Refusal
 
@@ -30,7 +32,31 @@ class CannotRun(Refusal):
 
 
 @dataclass(frozen=True)
+class Requester:
+    """A request, and the entry point that it came through."""
+
+    request: Any
+    door: EntryPoint
+    thread_id: str | None = None
+
+    @cached_property
+    def caller(self) -> Caller:
+        return Caller.of(self.request)
+
+    def user(self) -> Any:
+        """Who is signed in, or None. Read only when a row needs it, since a plain request queries for it."""
+        user = getattr(self.request, "user", None)
+        return user if is_person(user) else None
+
+    def enclosing_call(self) -> ToolContext | None:
+        """The tool call that this request is made from, if any."""
+        return current_context.get() or tool_context(self.request)
+
+
+@dataclass(frozen=True)
 class Plan:
+    """A call whose input is ready to send. While it waits, it is sealed into its row."""
+
     tool: Tool
     call: Call = field(repr=False)
     arguments: Arguments = field(repr=False)
@@ -47,6 +73,18 @@ class Plan:
     """Whether its yes named a version, and so stops counting if that changes before the call runs."""
     trace: str | None = None
     """The span in which it was last stored."""
+
+    @classmethod
+    def new(cls, tool: Tool, call: Call, requester: Requester, pinned: Mapping[str, str]) -> Self:
+        """`pinned` are the path parameters that the toolset sets. Raises `Refusal`."""
+        enclosing = requester.enclosing_call()
+        if enclosing and enclosing._depth >= conf.MAX_CALL_DEPTH:
+            raise Refusal(
+                400, f"Tools may call tools only {conf.MAX_CALL_DEPTH} deep, so {tool.name} did not run."
+            )
+        arguments = prepare(tool, call.input, requester.request, pinned=pinned)
+        depth = enclosing._depth + 1 if enclosing else 1
+        return cls(tool, call, arguments, requester.caller, requester.door, requester.thread_id, depth)
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -95,7 +133,7 @@ class Plan:
 
     @classmethod
     def of(cls, record: ToolCall) -> Self:
-        """Raises `CannotRun`."""
+        """The plan that is sealed in a row. Raises `CannotRun`."""
         try:
             data = unseal(record.sealed, purpose=f"plan:{record.pk}")
         except SealBroken:

@@ -2,24 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from typing import Self
 
 from django.db import DatabaseError
 
 from kizuna_tools import threads
 from kizuna_tools.calls import states
-from kizuna_tools.calls.outcomes import pending
 from kizuna_tools.calls.plans import Plan
+from kizuna_tools.calls.running import pending
 from kizuna_tools.models import ToolCall
 from kizuna_tools.values.calls import Progress
-from kizuna_tools.values.events import Event, progress_event
+from kizuna_tools.values.events import Emit as Emit
+from kizuna_tools.values.events import progress_event
 
 logger = logging.getLogger("kizuna_tools")
-
-Emit = Callable[[Event], object]
 
 MAX_MESSAGE_CHARS = 500
 _SECONDS_BETWEEN_WRITES = 0.1
@@ -43,7 +42,10 @@ class Reporter:
         if self._record and self._writer is None:
             self._writer = threads.start(self._write(self._record), daemon=True, state=self._state)
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
         self._record = self._emit = None
         if self._writer:
             self._writer.cancel()

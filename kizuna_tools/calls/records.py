@@ -1,6 +1,5 @@
-"""A row as a result, and a result as a row's columns."""
+"""Make a call's row, find it, and read it as a result."""
 
-import json
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
@@ -11,7 +10,7 @@ from kizuna_tools import tenants
 from kizuna_tools.calls import content, states
 from kizuna_tools.calls.accounts import account_of, external_id_of, username_of
 from kizuna_tools.calls.plans import Plan
-from kizuna_tools.calls.sealing import SealBroken, seal, unseal
+from kizuna_tools.calls.sealing import SealBroken, unseal
 from kizuna_tools.models import ToolCall
 from kizuna_tools.values.calls import Call, Presentation, Progress, Result, State
 from kizuna_tools.values.cards import Card
@@ -58,28 +57,6 @@ def current(record_id: Any) -> Result:
     if (record := find(record_id)) is None:
         raise Refusal(404, "No such call.")
     return result_of(record)
-
-
-def outcome_columns(record: ToolCall, plan: Plan, result: Result) -> dict[str, Any]:
-    """What a settled run leaves on its row. If that hides something, the rest is kept sealed for a time."""
-    shown = result.shown
-    whole = {"body": result.body, "content": result.content}
-    outcome = {"body": shown.output, "content": _hidden_content(plan, result), "message": shown.message}
-    hides = any(outcome[part] != whole[part] for part in whole)
-    return {
-        "status": result.status,
-        "outcome": {**outcome, "markdown": result.markdown, "embedUrl": result.embed_url},
-        "sealed_outcome": seal(whole, purpose=f"outcome:{record.pk}") if hides else "",
-    }
-
-
-def _hidden_content(plan: Plan, result: Result) -> Any:
-    try:
-        data = json.loads(result.content)
-    except ValueError:
-        return plan.secrets.scrub(result.content)
-    hidden = plan.secrets.hide_errors(data) if result.is_error else plan.secrets.hide_output(data)
-    return result.content if hidden == data else json.dumps(hidden)
 
 
 def result_of(record: ToolCall, *, whole: bool = True) -> Result:

@@ -1,40 +1,38 @@
-"""Run a call that is cleared to run, and record what came of it."""
+"""Carry a plan out, and turn the reply into a result. Nothing here reads or writes a row."""
 
+import json
 import logging
-import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any
 
-from django.db import InterfaceError, OperationalError, transaction
 from django.utils.translation import gettext as _
+from jsonschema import Draft202012Validator
 
-from kizuna_tools import threads, tracing
-from kizuna_tools.calls import outcomes, records, states
-from kizuna_tools.calls.accounts import is_person
+from kizuna_tools import tracing
+from kizuna_tools.calls import content
 from kizuna_tools.calls.arguments import send_to_view
-from kizuna_tools.calls.heartbeat import Heartbeat
 from kizuna_tools.calls.plans import Plan
-from kizuna_tools.calls.progress import Emit, Reporter
+from kizuna_tools.calls.redaction import Secrets
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
-from kizuna_tools.models import ToolCall
 from kizuna_tools.targets.declared import validated_input
 from kizuna_tools.targets.probe import probe
 from kizuna_tools.targets.replies import server_error
-from kizuna_tools.values.calls import Call, Result, State
+from kizuna_tools.targets.responses import ToolResponse, is_web_url, no_thread
+from kizuna_tools.values.calls import Call, Presentation, Result, State
 from kizuna_tools.values.cards import Button
-from kizuna_tools.values.context import ToolContext, current_context
-from kizuna_tools.values.problems import Refusal, problem
-from kizuna_tools.values.targets import Invocation, Reply, Target
+from kizuna_tools.values.context import Source, ToolContext, current_context
+from kizuna_tools.values.problems import Refusal, message_in
+from kizuna_tools.values.targets import Invocation, Reply, Rich, Target
 
 logger = logging.getLogger("kizuna_tools")
 
-Step = Callable[[Plan, ToolContext], Reply]
+MAX_MESSAGE_CHARS = 2000
+MAX_REFUSED_INPUT_CHARS = 100_000
 
-_RETRY_SECONDS = (0.1, 1, 5)
+Step = Callable[[Plan, ToolContext], Reply]
+"""What running a plan does: call its tool, or act on the answer to its card."""
 
 
 def traced(tool: Tool, call: Call, work: Callable[[], Result], **relations: str | None) -> Result:
@@ -89,27 +87,8 @@ def _run_target(target: Target, invocation: Invocation) -> Reply:
     return replace(reply, user=invocation.user, **({"body": invocation.input} if reply.handler else {}))
 
 
-def run(plan: Plan, record: ToolCall, emit: Emit | None, step: Step = call_tool) -> Result:
-    """Run a call whose row this process holds in the state `running`."""
-    with Heartbeat(record, plan.tool.route) as heartbeat:
-        # Within the caller's transaction, a savepoint keeps a view's database error from breaking the rest.
-        with transaction.atomic(states.database()) if threads.in_transaction() else nullcontext():
-            reply = reply_to(plan, emit, step, heartbeat)
-        if heartbeat.cancellation.accepted and reply.status >= 400:
-            _persist(record, lambda: states.finish_cancelled(record))
-            return records.current(record.pk)
-        return conclude(plan, record, reply)
-
-
-def reply_to(
-    plan: Plan, emit: Emit | None, step: Step = call_tool, heartbeat: Heartbeat | None = None
-) -> Reply:
-    record = heartbeat.record if heartbeat else None
-    reporter = Reporter(plan, record, emit)
-    context = plan.context(report=reporter)
-    if heartbeat:
-        context = heartbeat.watching(replace(context, approved_by=_approver(heartbeat.record)))
-        plan = plan.with_idempotency_key(str(heartbeat.record.pk))
+def reply_to(plan: Plan, context: ToolContext, step: Step = call_tool) -> Reply:
+    """Take the step. A refusal or a crash comes back as a reply too."""
     try:
         return step(plan, context)
     except Refusal as refusal:
@@ -117,68 +96,134 @@ def reply_to(
     except Exception:
         logger.exception("The call of %s failed.", plan.tool.key)
         return server_error()
-    finally:
-        reporter.close()
 
 
-def _approver(record: ToolCall) -> Any:
-    return record.answered_by if record.gated and record.answered_by_id != record.user_id else None
-
-
-def conclude(plan: Plan, record: ToolCall, reply: Reply) -> Result:
-    """Store what came of a run."""
-    # Only the view may have known who is signed in. If it deleted that account, `pk` is now None.
-    is_unnamed = record.user_id is None and not record.external_id
-    asker = records.asker_columns(reply.user) if is_unnamed and is_person(reply.user) else {}
-    if is_unnamed and not asker and (reply.card or reply.handler):
-        reply = Reply(403, problem(403, _("This call needs an answer from a person. Sign in first.")))
-    if reply.handler and plan.secrets.hide_input(reply.body) != reply.body:
-        # It would reach the handler as "[hidden]".
-        detail = (
-            "A field of this input is named like a secret, and secrets are not sent to a browser. Rename it."
-        )
-        reply = Reply(400, problem(400, detail))
-    result = outcomes.result_of(plan, reply, **_told_to_model(plan, record))
-    if result.state.is_settled:
-        columns = records.outcome_columns(record, plan, result)
+def result_of(plan: Plan, reply: Reply, *, with_content: bool = True, **extras: Any) -> Result:
+    """`extras` go into the content, for the model: what the person changed or said."""
+    if reply.card and plan.door.source is not Source.THREAD:
+        reply = Reply(409, no_thread(reply.card))
+    state = _state(reply)
+    rich = _rich(plan.tool, reply) if state is State.DONE else None
+    if state is State.DONE and not reply.rich and not plan.card and conf.VALIDATE_OUTPUT:
+        _check_output(plan.tool, reply.body)
+    is_waiting = state is State.ACTION_REQUIRED
+    if is_waiting:
+        text = content.WHILE_OPEN[state]
     else:
-        columns = _asking_columns(plan, record, reply)
-    stored = _persist(record, lambda: states.finish(record, result.state, **asker, **columns))
-    if not stored and result.state.is_waiting:
-        return records.current(record.pk)
-    if result.handler or record.always:
-        shown = replace(
-            result.shown, always=record.always, **({"input": reply.body} if result.handler else {})
+        text = _content(plan, reply, rich, extras) if with_content else ""
+    return Result(
+        call=plan.call,
+        state=state,
+        _show=lambda: _shown(plan, reply, state),
+        status=None if is_waiting else reply.status,
+        body=None if is_waiting else reply.body,
+        content=text,
+        markdown=plan.secrets.scrub(rich.markdown) if rich else None,
+        embed_url=plan.secrets.scrub(rich.embed_url) if rich else None,
+        card=reply.card,
+        handler=reply.handler,
+        _user=reply.user,
+    )
+
+
+def pending(plan: Plan) -> Result:
+    """A call that is about to run."""
+    shown = Presentation(plan.tool.key, str(plan.tool.title), plan.shown_input)
+    text = content.WHILE_OPEN[State.RUNNING]
+    return Result(plan.call, State.RUNNING, lambda: shown, content=text)
+
+
+def refused(call: Call, tool: Tool | None, refusal: Refusal) -> Result:
+    """A call that was turned away before its input was understood."""
+
+    def show() -> Presentation:
+        secrets = Secrets(tool.options.redact if tool else None)
+        key, title = (tool.key, str(tool.title)) if tool else (call.name[:200], call.name[:200])
+        return Presentation(
+            key, title, _unparsed(call.input, secrets), message=refusal.detail[:MAX_MESSAGE_CHARS]
         )
-        result = replace(result, _show=lambda: shown)
-    return replace(result, record_id=str(record.pk))
+
+    text = content.of_body(None, refusal.status, refusal.problem)
+    return Result(call, State.FAILED, show, refusal.status, refusal.problem, text)
 
 
-def _told_to_model(plan: Plan, record: ToolCall) -> dict[str, Any]:
-    told = {"editedInput": None if record.edited_input is None else plan.shown_input, "note": record.note}
-    return {name: value for name, value in told.items() if value}
+def _content(plan: Plan, reply: Reply, rich: Rich | None, notes: dict[str, Any]) -> str:
+    if reply.headers:
+        notes["headers"] = dict(reply.headers)
+    if reply.undeclared:
+        notes["undeclared"] = list(reply.undeclared)
+    if reply.uncertain:
+        notes["warning"] = content.UNKNOWN
+    # A declared tool's input is all its own.
+    fields = () if plan.tool.declared else plan.arguments.input.get("fields", ())
+    if rich:
+        return content.of_rich(plan.tool, rich.content, fields, **notes)
+    return content.of_body(plan.tool, reply.status, reply.body, fields, **notes)
 
 
-def _asking_columns(plan: Plan, record: ToolCall, reply: Reply) -> dict[str, Any]:
-    lasts: timedelta | None = conf.CLIENT_TIMEOUT if reply.handler else plan.tool.options.expires_in
-    identity = plan.identity if reply.user is None else str(reply.user.pk)
-    card = reply.card and reply.card.to_json()
-    return {
-        "lasts": lasts,
-        "card": card,
-        "handler": reply.handler or "",
-        "outcome": {"handlerInput": reply.body} if reply.handler else None,
-        "sealed": replace(plan, card=reply.card, identity=identity).sealed_for(record),
-    }
+def _state(reply: Reply) -> State:
+    if reply.uncertain:
+        return State.UNKNOWN
+    if reply.card or reply.handler:
+        return State.ACTION_REQUIRED
+    return State.DONE if reply.status < 400 else State.FAILED
 
 
-def _persist(record: ToolCall, write: Callable[[], bool]) -> bool:
-    """The view has run, so its outcome is worth waiting out a database that is briefly away."""
-    for pause in () if threads.in_transaction() else _RETRY_SECONDS:
-        try:
-            return write()
-        except (InterfaceError, OperationalError) as error:
-            logger.warning("The outcome of call %s was not stored; trying again: %s", record.pk, error)
-            threads.release_connections()
-            time.sleep(pause)
-    return write()
+def _shown(plan: Plan, reply: Reply, state: State) -> Presentation:
+    shown = Presentation(plan.tool.key, str(plan.tool.title), plan.shown_input)
+    if state is State.ACTION_REQUIRED:
+        return shown
+    if state is State.DONE:
+        return replace(shown, output=plan.secrets.hide_output(reply.body))
+    errors = plan.secrets.hide_errors(reply.body)
+    message = message_in(errors).strip()
+    if not message or message.startswith("<"):  # an HTML error page says nothing in one line
+        message = _("The request failed with status %(status)d.") % {"status": reply.status}
+    return replace(shown, output=errors, message=message[:MAX_MESSAGE_CHARS])
+
+
+def _rich(tool: Tool, reply: Reply) -> Rich | None:
+    rich = reply.rich or (_present(tool, reply.body) if tool.options.present else None)
+    if rich and rich.embed_url is not None and not is_web_url(rich.embed_url):
+        logger.warning("%s gave an embed URL that is not absolute http(s), so it is left out.", tool.key)
+        return replace(rich, embed_url=None)
+    return rich
+
+
+def _present(tool: Tool, body: Any) -> Rich | None:
+    """The call has run by now, so a fault here costs only the presentation."""
+    try:
+        presented = tool.options.present(body) if tool.options.present else None
+        if isinstance(presented, Mapping):
+            channels = {"embed_url" if name == "embedUrl" else name: presented[name] for name in presented}
+            presented = ToolResponse(**channels)
+        rich: Rich | None = None if presented is None else presented.rich
+        content.of_rich(tool, rich and rich.content)
+    except Exception:
+        logger.exception("present= of %s failed, so its body is used as it is.", tool.key)
+        return None
+    return rich
+
+
+def _check_output(tool: Tool, body: Any) -> None:
+    if body is None or not tool.output_schema:
+        return
+    try:
+        error = next(Draft202012Validator(tool.output_schema).iter_errors(body), None)
+    except Exception:
+        logger.exception("The output of %s could not be checked against its schema.", tool.key)
+        return
+    if error:
+        # The error's own message would quote the value.
+        where = (tool.key, error.json_path, error.validator, error.validator_value)
+        logger.warning("The output of %s misses its schema at %s (%s: %.200s).", *where)
+
+
+def _unparsed(input: Any, secrets: Secrets) -> Any:
+    try:
+        text = json.dumps(input, default=str)
+        if len(text) <= MAX_REFUSED_INPUT_CHARS:
+            return secrets.hide_unparsed(json.loads(text, parse_constant=str))
+    except (RecursionError, TypeError, ValueError):
+        pass
+    return None

@@ -9,9 +9,8 @@ from contextlib import aclosing, closing
 from functools import partial
 
 from kizuna_tools import notifications, threads
-from kizuna_tools.calls.progress import Emit
 from kizuna_tools.values.calls import Result, State
-from kizuna_tools.values.events import Event, event_for
+from kizuna_tools.values.events import Emit, Event, event_for
 
 _POLL_SECONDS = 0.5
 _MAX_UNREAD_PROGRESS = 1000

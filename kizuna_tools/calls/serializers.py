@@ -1,3 +1,5 @@
+"""Validate a person's answer, for every entry point."""
+
 from typing import Any
 
 from rest_framework import serializers
@@ -13,14 +15,6 @@ class AnswerSerializer(serializers.Serializer):
 
     approved = serializers.BooleanField(
         required=False, allow_null=True, help_text="Yes or no. On a card, false skips it."
-    )
-    version = serializers.CharField(
-        required=False, allow_null=True, help_text="The call’s, as shown. If it is stale, nothing runs."
-    )
-    always = serializers.BooleanField(
-        required=False,
-        allow_null=True,
-        help_text="With a yes, allow this tool for the rest of the conversation. False alone revokes that.",
     )
     note = serializers.CharField(
         required=False,
@@ -40,6 +34,15 @@ class AnswerSerializer(serializers.Serializer):
     output = serializers.JSONField(required=False, allow_null=True, help_text="A client handler’s result.")
     error = serializers.CharField(
         required=False, allow_blank=True, allow_null=True, help_text="Why a client handler failed."
+    )
+    # Generated clients take these by position, so a new field goes last.
+    version = serializers.CharField(
+        required=False, allow_null=True, help_text="The call’s, as shown. If it is stale, nothing runs."
+    )
+    always = serializers.BooleanField(
+        required=False,
+        allow_null=True,
+        help_text="With a yes, allow this tool for the rest of the conversation. False alone revokes that.",
     )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,13 @@
-"""The story of a new call: check it, then let it wait, queue it or run it."""
+"""Start a call that may need a row: let it wait, queue it, or record it and run it."""
 
 import logging
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property, partial
 from typing import Any
 
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from kizuna_tools import threads
 from kizuna_tools.calls import (
     access,
     outcomes,
@@ -23,98 +21,46 @@ from kizuna_tools.calls import (
     versions,
 )
 from kizuna_tools.calls.accounts import identity_of, is_person
-from kizuna_tools.calls.arguments import prepare
-from kizuna_tools.calls.plans import Plan
-from kizuna_tools.calls.progress import Emit
-from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.calls.plans import Plan, Requester
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall
-from kizuna_tools.values.caller import Caller
-from kizuna_tools.values.calls import Call, Result, State
-from kizuna_tools.values.context import EntryPoint, ToolContext, current_context, tool_context
-from kizuna_tools.values.events import call_event, event_for
+from kizuna_tools.values.calls import Result, State
+from kizuna_tools.values.events import Emit, announce, call_event, event_for
 from kizuna_tools.values.history import Happening, Reason
 from kizuna_tools.values.problems import Refusal
 from kizuna_tools.values.targets import Reply
 
 logger = logging.getLogger("kizuna_tools")
 
-Held = Result | tuple[Plan, ToolCall | None]
-"""The result of a call that has to wait for a person or a worker, or else what to run here and now."""
+_Admission = Result | tuple[Plan, ToolCall] | None
+"""The result of a call that does not run now, or the plan and row of one that does. None if it has no row."""
 
 
-@dataclass(frozen=True)
-class Requester:
-    """A request, and the entry point that it came through."""
-
-    request: Any
-    door: EntryPoint
-    thread_id: str | None = None
-    pinned: Mapping[str, str] | None = None
-    """The path parameters that the toolset sets."""
-
-    @cached_property
-    def caller(self) -> Caller:
-        return Caller.of(self.request)
-
-    def user(self) -> Any:
-        """Who is signed in, or None. Read only when a row needs it, since a plain request queries for it."""
-        user = getattr(self.request, "user", None)
-        return user if is_person(user) else None
-
-    def enclosing_call(self) -> ToolContext | None:
-        return current_context.get() or tool_context(self.request)
-
-
-def start(call: Call, find: Callable[[str], Tool], requester: Requester, emit: Emit | None = None) -> Result:
-    try:
-        tool = find(call.name)
-    except Refusal as refusal:
-        return _told(outcomes.refused(call, None, refusal), emit)
-    return running.traced(tool, call, partial(_start, tool, call, requester, emit))
-
-
-def _start(tool: Tool, call: Call, requester: Requester, emit: Emit | None) -> Result:
-    try:
-        plan = _plan(tool, call, requester)
-    except Refusal as refusal:
-        return _told(outcomes.refused(call, tool, refusal), emit)
-    may_need_row = tool.writes or tool.options.needs_approval or tool.options.background or conf.RECORD_READS
-    held = _hold_once(plan, requester) if may_need_row else (plan, None)
-    if isinstance(held, Result):
-        return _told(held, emit)
-    plan, record = held
-    if emit:
-        is_listed = record and (record.gated or record.background)
-        emit(call_event(records.result_of(record) if record and is_listed else outcomes.pending(plan)))
-    result = running.run(plan, record, emit) if record else _read(plan, requester, emit)
+def start(plan: Plan, requester: Requester, emit: Emit | None) -> Result | None:
+    """None, with nothing done, for a read that turns out to need no row."""
+    with threads.delaying_shutdown():
+        admission = _admit_once(plan, requester)
+        if not isinstance(admission, tuple):
+            return admission and announce(admission, emit)
+        plan, record = admission
+        if emit:
+            is_listed = record.gated or record.background
+            emit(call_event(records.result_of(record) if is_listed else running.pending(plan)))
+        result = outcomes.run_and_store(plan, record, emit)
     if emit:
         emit(event_for(result))
     return result
 
 
-def _told(result: Result, emit: Emit | None) -> Result:
-    if emit:
-        emit(opening := call_event(result))
-        if (standing := event_for(result)) != opening:
-            emit(standing)
-    return result
+def wait_after_read(plan: Plan, requester: Requester, reply: Reply) -> Result:
+    """Give a row to a read whose reply waits for the person."""
+    record = records.new_record(plan, requester.request, requester.user() or reply.user)
+    return outcomes.store(plan, states.begin(record, State.RUNNING, started_at=record.created_at), reply)
 
 
-def _plan(tool: Tool, call: Call, requester: Requester) -> Plan:
-    enclosing = requester.enclosing_call()
-    depth = enclosing._depth + 1 if enclosing else 1
-    if depth > conf.MAX_CALL_DEPTH:
-        raise Refusal(
-            400, f"Tools may call tools only {conf.MAX_CALL_DEPTH} deep, so {tool.name} did not run."
-        )
-    arguments = prepare(tool, call.input, requester.request, pinned=requester.pinned)
-    return Plan(tool, call, arguments, requester.caller, requester.door, requester.thread_id, depth)
-
-
-def _hold_once(plan: Plan, requester: Requester) -> Held:
+def _admit_once(plan: Plan, requester: Requester) -> _Admission:
     try:
-        return repeats.earlier(plan, requester.request) or _hold(plan, requester)
+        return repeats.earlier(plan, requester.request) or _admit(plan, requester)
     except IntegrityError:
         # The same call came twice at once, and the other one made the row.
         if first := repeats.earlier(plan, requester.request):
@@ -122,43 +68,32 @@ def _hold_once(plan: Plan, requester: Requester) -> Held:
         raise
 
 
-def _hold(plan: Plan, requester: Requester) -> Held:
+def _admit(plan: Plan, requester: Requester) -> _Admission:
     gated, queued = _needs_approval(plan, requester.request), queues.goes_to_worker(plan)
     if not (gated or queued):
-        return plan, _begin(plan, requester)
+        return _begin(plan, requester)
     try:
         checked = preflight.check(plan)
         user = _same_person(requester.user(), checked.user if is_person(checked.user) else None)
         if user is None and gated:
             raise Refusal(403, _("This call needs approval, and only a signed-in person can ask for that."))
     except preflight.BoundToFail as failure:
-        return outcomes.result_of(plan, failure.reply)
+        return running.result_of(plan, failure.reply)
     except Refusal as refusal:
-        return outcomes.result_of(plan, Reply(refusal.status, refusal.problem))
+        return running.result_of(plan, Reply(refusal.status, refusal.problem))
     if user is None:  # an anonymous caller could never fetch a worker's result
-        return plan, _begin(plan, requester)
+        return _begin(plan, requester)
     record = _store(checked, requester, user, gated=gated, queued=queued)
     return (checked.plan, record) if record.started_at else records.result_of(record)
 
 
-def _begin(plan: Plan, requester: Requester) -> ToolCall | None:
+def _begin(plan: Plan, requester: Requester) -> _Admission:
     """A write's row is stored before it runs, so that a crash leaves a trace."""
     if not (plan.tool.writes or conf.RECORD_READS):
         return None
     record = records.new_record(plan, requester.request, requester.user())
     repeat_key = repeats.key_for(plan, requester.request, held=False)
-    return states.begin(record, State.RUNNING, started_at=timezone.now(), repeat_key=repeat_key)
-
-
-def _read(plan: Plan, requester: Requester, emit: Emit | None) -> Result:
-    """A read gets a row only if it turns out to wait for the person."""
-    started_at = timezone.now()
-    reply = running.reply_to(plan, emit)
-    result = outcomes.result_of(plan, reply)
-    if not result.state.is_waiting:
-        return result
-    record = records.new_record(plan, requester.request, requester.user() or reply.user)
-    return running.conclude(plan, states.begin(record, State.RUNNING, started_at=started_at), reply)
+    return plan, states.begin(record, State.RUNNING, started_at=timezone.now(), repeat_key=repeat_key)
 
 
 def _needs_approval(plan: Plan, request: Any) -> bool:

@@ -1,9 +1,8 @@
-"""A choice of tools, and that choice bound to one person's request."""
+"""A choice of tools, and that choice bound to one person's request. Every call begins in `perform`."""
 
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -13,21 +12,22 @@ from django.conf import settings
 from django.urls import get_urlconf
 from django.utils.translation import gettext as _
 
-from kizuna_tools.calls import access, answers, records
+from kizuna_tools.calls import access, answers, records, running, starting
 from kizuna_tools.calls.arguments import pinned_for
-from kizuna_tools.calls.progress import Emit
+from kizuna_tools.calls.plans import Plan, Requester
+from kizuna_tools.calls.progress import Reporter
 from kizuna_tools.calls.runs import Run
 from kizuna_tools.calls.serializers import ToolAnswerSerializer, answer_from
-from kizuna_tools.calls.starting import Requester, start
 from kizuna_tools.calls.visibility import permitted
 from kizuna_tools.catalog.registry import Catalog, get_catalog
 from kizuna_tools.catalog.schemas.views import Audience
 from kizuna_tools.catalog.search import Summary, search
 from kizuna_tools.catalog.tools import Definition, Tool
+from kizuna_tools.conf import conf
 from kizuna_tools.targets.view import state_of
-from kizuna_tools.values.calls import Answer, Call, Result
+from kizuna_tools.values.calls import Answer, Call, Result, State
 from kizuna_tools.values.context import EntryPoint, Source
-from kizuna_tools.values.events import event_for
+from kizuna_tools.values.events import Emit, announce, call_event, event_for
 from kizuna_tools.values.problems import Refusal, message_in
 
 Params = Mapping[str, Any]
@@ -190,8 +190,37 @@ class BoundToolset:
 
     def perform(self, call: Any, emit: Emit | None = None) -> Result:
         """Make a call on this thread, handing its events to `emit`."""
-        requester = replace(self._requester, pinned=self.params) if self.params else self._requester
-        return start(Call.of(call), self.find, requester, emit)
+        call = Call.of(call)
+        try:
+            tool = self.find(call.name)
+        except Refusal as refusal:
+            return announce(running.refused(call, None, refusal), emit)
+        return running.traced(tool, call, partial(self._start, tool, call, emit))
+
+    def _start(self, tool: Tool, call: Call, emit: Emit | None) -> Result:
+        try:
+            plan = Plan.new(tool, call, self._requester, self.params)
+        except Refusal as refusal:
+            return announce(running.refused(call, tool, refusal), emit)
+        may_need_row = tool.writes or tool.options.needs_approval or tool.options.background
+        if (may_need_row or conf.RECORD_READS) and (result := starting.start(plan, self._requester, emit)):
+            return result
+        return self._read(plan, emit)
+
+    def _read(self, plan: Plan, emit: Emit | None) -> Result:
+        if emit:
+            emit(call_event(running.pending(plan)))
+            with Reporter(plan, None, emit) as reporter:
+                reply = running.reply_to(plan, plan.context(report=reporter))
+        else:
+            reply = running.reply_to(plan, plan.context())
+        # The Tools API answers with the body, so there nobody would read the content.
+        result = running.result_of(plan, reply, with_content=plan.door is not EntryPoint.API)
+        if result.state is State.ACTION_REQUIRED:
+            result = starting.wait_after_read(plan, self._requester, reply)
+        if emit:
+            emit(event_for(result))
+        return result
 
     def answer(self, record_id: Any, said: Answer, emit: Emit | None = None) -> Result:
         """Answer a call on this thread. Raises `Conflict` if it is already answered."""

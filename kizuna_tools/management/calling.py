@@ -10,7 +10,7 @@ from django.contrib.auth import get_user_model
 from django.core.exceptions import ObjectDoesNotExist
 from django.core.management.base import CommandError, OutputWrapper
 
-from kizuna_tools.api.shapes import result_json
+from kizuna_tools.api.views import result_json
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.management.listing import tool_named

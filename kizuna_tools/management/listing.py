@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.management.base import CommandError, OutputWrapper
 
-from kizuna_tools.api.shapes import definition_json
+from kizuna_tools.api.views import definition_json
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.names import did_you_mean, listing
 from kizuna_tools.catalog.registry import get_catalog

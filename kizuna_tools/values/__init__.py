@@ -1,1 +1,1 @@
-"""The frozen values that cross between floors."""
+"""The frozen values that cross between layers."""

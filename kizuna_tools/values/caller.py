@@ -16,6 +16,7 @@ from kizuna_tools.conf import conf
 DEVICE_HEADER = "Kizuna-Device"
 MAX_DEVICE_CHARS = 200
 
+_DEVICE_KEY = HttpHeaders.to_wsgi_name(DEVICE_HEADER)
 _KEPT = ("HTTP_", "REMOTE_", "SERVER_", "SSL_", "HTTPS")
 
 # These describe the outer body, negotiate the outer response, or belong to the outer connection.
@@ -51,24 +52,26 @@ class Caller:
 
     @classmethod
     def of(cls, request: Any) -> Self:
+        # DRF's request hands each attribute on through a failed look-up, which is slow.
+        http = getattr(request, "_request", request)
         meta = {
             key: str(value)
-            for key, value in request.META.items()
+            for key, value in http.META.items()
             if key.startswith(_KEPT) and key not in _DROPPED and not key.startswith(_DROPPED_FAMILIES)
         }
-        meta["HTTP_ACCEPT"] = _accept(request.META.get("HTTP_ACCEPT", ""))
+        meta["HTTP_ACCEPT"] = _accept(http.META.get("HTTP_ACCEPT", ""))
         return cls(
             meta=meta,
-            scheme=request.scheme,
-            script_name=request.META.get("SCRIPT_NAME") or "",
-            path=request.path_info,
+            scheme=http.scheme,
+            script_name=http.META.get("SCRIPT_NAME") or "",
+            path=http.path_info,
             language=getattr(request, "LANGUAGE_CODE", None) or translation.get_language(),
             same_site=_proved_same_site(request),
         )
 
     @property
     def device(self) -> str | None:
-        return self.meta.get(HttpHeaders.to_wsgi_name(DEVICE_HEADER), "")[:MAX_DEVICE_CHARS] or None
+        return self.meta.get(_DEVICE_KEY, "")[:MAX_DEVICE_CHARS] or None
 
     def with_credentials_of(self, other: "Caller") -> Self:
         keys = credential_keys()

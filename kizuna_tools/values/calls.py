@@ -1,11 +1,11 @@
 """A call, its result, and a person's answer to it."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, Self
-from uuid import uuid4
 
 from kizuna_tools.values.cards import Card
 from kizuna_tools.values.previews import Preview
@@ -47,12 +47,12 @@ class Call:
     @classmethod
     def of(cls, call: Any) -> Self:
         """From a mapping, or any object with `id`, `name` and `input`."""
-        id, name, input = (
-            call.get(part) if isinstance(call, Mapping) else getattr(call, part, None)
-            for part in ("id", "name", "input")
-        )
+        if isinstance(call, dict | Mapping):
+            id, name, input = call.get("id"), call.get("name"), call.get("input")
+        else:
+            id, name, input = (getattr(call, part, None) for part in ("id", "name", "input"))
         return cls(
-            id=f"call_{uuid4().hex}" if id in (None, "") else str(id),
+            id=f"call_{os.urandom(16).hex()}" if id in (None, "") else str(id),
             name="" if name is None else str(name),
             input={} if input is None else input,
         )

@@ -1,6 +1,6 @@
 """What a stream tells its client. Names on the wire are camelCase."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,19 @@ class Event:
     data: Mapping[str, Any] = field(default_factory=dict)
     seq: int | None = field(default=None, compare=False, kw_only=True)
     """Its place in a stream that can be replayed. Other streams are numbered as they are sent."""
+
+
+Emit = Callable[[Event], object]
+"""Takes a call's events as they happen."""
+
+
+def announce(result: Result, emit: Emit | None) -> Result:
+    """Emit the events of a call that does not run now: its opening, and where it stands."""
+    if emit:
+        emit(opening := call_event(result))
+        if (standing := event_for(result)) != opening:
+            emit(standing)
+    return result
 
 
 def event_for(result: Result) -> Event:

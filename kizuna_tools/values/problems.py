@@ -1,3 +1,5 @@
+"""Errors as RFC 9457 Problem Details."""
+
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any

@@ -50,7 +50,7 @@ def test_an_edit_keeps_the_values_that_it_leaves_hidden(alice):
 
 @pytest.mark.parametrize(
     "input",
-    [{"body": {**BODY, "typo": 1}}, {"body": json.dumps({**BODY, "typo": 1})}, json.dumps(BODY)[:-1], BODY],
+    [{"body": BODY, "typo": 1}, {"body": json.dumps(BODY), "typo": 1}, json.dumps(BODY)[:-1], BODY],
 )
 def test_input_that_is_refused_is_redacted_too(alice, input):
     events = stream(alice, steps=[{"id": "1", "name": "jobs.secret", "input": input}])

@@ -1,4 +1,4 @@
-"""The operations of the Tools API, as `api.shapes` writes them."""
+"""The operations of the Tools API, as `api.views` writes them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
