@@ -249,7 +249,7 @@ class _Answering:
         if self.is_edit:
             checked = self._check_edit(plan)
             plan = replace(checked.plan, identity=plan.identity)
-            columns.update(versions.question_columns(checked.preview), edited_input=plan.shown_input)
+            columns.update(versions.question_columns(checked.preview), edited_input=plan.logged_input)
         return plan, {**columns, "sealed": plan.sealed_for(self.record)}
 
     def _check_edit(self, plan: Plan) -> preflight.Checked:

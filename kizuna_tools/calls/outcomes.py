@@ -82,7 +82,7 @@ def _approver(record: ToolCall) -> Any:
 
 
 def _told_to_model(plan: Plan, record: ToolCall) -> dict[str, Any]:
-    told = {"editedInput": None if record.edited_input is None else plan.shown_input, "note": record.note}
+    told = {"editedInput": None if record.edited_input is None else plan.logged_input, "note": record.note}
     return {name: value for name, value in told.items() if value}
 
 

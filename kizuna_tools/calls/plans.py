@@ -8,7 +8,7 @@ from typing import Any, Self
 from kizuna_tools import tracing
 from kizuna_tools.calls.accounts import is_person
 from kizuna_tools.calls.arguments import Arguments, prepare
-from kizuna_tools.calls.redaction import Secrets
+from kizuna_tools.calls.redaction import Secrets, without_large_files
 from kizuna_tools.calls.sealing import SealBroken, seal, unseal
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool
@@ -92,7 +92,13 @@ class Plan:
 
     @cached_property
     def shown_input(self) -> Any:
+        """The input without its secrets."""
         return self.secrets.hide_input(self.arguments.input)
+
+    @cached_property
+    def logged_input(self) -> Any:
+        """What rows and events hold: the input without its secrets, or the bytes of large files."""
+        return without_large_files(self.shown_input)
 
     @property
     def approvers(self) -> str:

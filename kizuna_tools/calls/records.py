@@ -33,7 +33,7 @@ def new_record(plan: Plan, request: Any, user: Any) -> ToolCall:
         thread_id=plan.thread_id or "",
         call_id=plan.call.id,
         called_as=plan.call.name,
-        input=plan.shown_input,
+        input=plan.logged_input,
         background=bool(plan.tool.options.background),
     )
 
@@ -80,6 +80,7 @@ def result_of(record: ToolCall, *, whole: bool = True) -> Result:
         offers_always=record.offers_always and state is State.NEEDS_APPROVAL,
         always=record.always,
         withdrawn=record.is_withdrawn,
+        cancelled=outcome.get("cancelled") or record.reason_code in (Reason.CANCELLED, Reason.INTERRUPTED),
         cancellable=record.is_cancellable,
     )
     real: dict[str, Any] = {"body": body, "content": outcome.get("content") or _content(record, body)}

@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
+from kizuna_tools.calls.arguments.files import is_upload
+
 HIDDEN = "[hidden]"
+MAX_SHOWN_BASE64_CHARS = 4000
 
 # "token" and "key" count only as a name's last word: `token_count` and `key_results` are no secrets.
 _SECRET_NAME = re.compile(
@@ -105,6 +108,15 @@ def _masked(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: _masked(item) for name, item in value.items()}
     return [_masked(item) for item in value] if isinstance(value, list | tuple) else HIDDEN
+
+
+def without_large_files(value: Any) -> Any:
+    """Input for a row or an event. Nobody can read base64, and it may run to megabytes."""
+    if is_upload(value) and isinstance(data := value.get("base64"), str):
+        return {**value, "base64": HIDDEN} if len(data) > MAX_SHOWN_BASE64_CHARS else value
+    if isinstance(value, Mapping):
+        return {name: without_large_files(item) for name, item in value.items()}
+    return [without_large_files(item) for item in value] if isinstance(value, list) else value
 
 
 def restore(edited: Any, original: Any) -> Any:

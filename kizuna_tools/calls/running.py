@@ -128,7 +128,7 @@ def result_of(plan: Plan, reply: Reply, *, with_content: bool = True, **extras: 
 
 def pending(plan: Plan) -> Result:
     """A call that is about to run."""
-    shown = Presentation(plan.tool.key, str(plan.tool.title), plan.shown_input)
+    shown = Presentation(plan.tool.key, str(plan.tool.title), plan.logged_input)
     text = content.WHILE_OPEN[State.RUNNING]
     return Result(plan.call, State.RUNNING, lambda: shown, content=text)
 
@@ -170,7 +170,7 @@ def _state(reply: Reply) -> State:
 
 
 def _shown(plan: Plan, reply: Reply, state: State) -> Presentation:
-    shown = Presentation(plan.tool.key, str(plan.tool.title), plan.shown_input)
+    shown = Presentation(plan.tool.key, str(plan.tool.title), plan.logged_input)
     if state is State.ACTION_REQUIRED:
         return shown
     if state is State.DONE:

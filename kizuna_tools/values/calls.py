@@ -86,6 +86,8 @@ class Presentation:
     always: bool = False
     """Whether the "always" that it was approved with still holds."""
     withdrawn: bool = False
+    cancelled: bool = False
+    """Whether it ended on Cancel, which for a background call may be after it began."""
     cancellable: bool = False
 
 

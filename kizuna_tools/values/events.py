@@ -39,7 +39,7 @@ def event_for(result: Result) -> Event:
         return _event("tool_result", result, output=shown.output, **rich)
     if result.is_error:
         failure = {"message": shown.message, "status": result.status, "state": result.state.value}
-        how = _flags(withdrawn=shown.withdrawn, cancelled=result.cancelled)
+        how = _flags(withdrawn=shown.withdrawn, cancelled=shown.cancelled)
         return _event("tool_error", result, **failure, **how)
     if result.state is State.ACTION_REQUIRED:
         asked = {"card": result.card.to_json()} if result.card else _client_request(result)

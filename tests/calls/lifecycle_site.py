@@ -4,9 +4,11 @@ import time
 
 from django.db import transaction
 from django.urls import include, path
+from drf_spectacular.utils import extend_schema, inline_serializer
 from oauth2_provider.contrib.rest_framework import OAuth2Authentication
 from rest_framework.authentication import BaseAuthentication, SessionAuthentication, TokenAuthentication
 from rest_framework.authtoken.models import Token
+from rest_framework.fields import CharField, FileField
 from rest_framework.permissions import BasePermission
 from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
@@ -114,6 +116,11 @@ class ChoreViewSet(ViewSet):
     @post(approvers=is_named_in_input)
     def by_input(self, request):
         return self.work(request)
+
+    @extend_schema(request=inline_serializer("Attachment", {"title": CharField(), "file": FileField()}))
+    @post(needs_approval=True)
+    def attach(self, request):
+        return Response({"title": request.data["title"], "size": request.data["file"].size})
 
     @post(needs_approval=True)
     def leave(self, request):

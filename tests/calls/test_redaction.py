@@ -1,11 +1,12 @@
 import json
 import logging
+from base64 import b64encode
 
 import pytest
 
 from kizuna_tools.calls.redaction import Secrets
 from kizuna_tools.models import ToolCall
-from tests.support.calls import answer, ask, call, effects, stream
+from tests.support.calls import answer, ask, call, detail, effects, stream
 
 BODY = {"name": "visible", "password": "correct horse", "pin": 987654}
 SECRETS = ["correct horse", "987654", "minted-token"]
@@ -46,6 +47,18 @@ def test_an_edit_keeps_the_values_that_it_leaves_hidden(alice):
     assert answer(alice, record_id, input=moved).status_code == 400
     answer(alice, record_id, input={"body": {"name": "edited", "password": "[hidden]", "pin": 1234}})
     assert effects() == ["correct horse 1234"]
+
+
+def test_a_large_file_reaches_the_view_after_an_edit_and_is_in_no_row(alice, lifecycle_site):
+    data = b64encode(b"receipt" * 1000).decode()
+    record_id = ask(alice, "chores.attach", {"title": "Taxi", "file": {"name": "taxi.pdf", "base64": data}})
+    shown = detail(alice, record_id)
+    assert shown["input"]["body"]["file"] == {"name": "taxi.pdf", "base64": "[hidden]"}
+    assert "taxi.pdf" in str(shown["preview"])
+    edited = {"body": {**shown["input"]["body"], "title": "Cab"}}
+    answered = answer(alice, record_id, input=edited, version=shown["version"]).json()
+    assert answered["body"] == {"title": "Cab", "size": 7000}
+    assert data[:100] not in str(stored())
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,17 @@ def test_a_deleted_account_is_found_by_the_name_that_its_rows_kept(alice, refund
     assert ("private" in stored(), "alice" in stored()) == (False, False)
 
 
+def test_the_card_that_an_approver_saw_goes_with_either_person(alice, manager):
+    def kept():
+        return ToolCall.objects.filter(answered_preview__isnull=False).count()
+
+    for name in ("manager", "alice"):
+        answer(manager, ask(alice, "jobs.refund", {"name": "private", "amount": 500}))
+        assert kept() == 1
+        erase("--user", name, "--yes")
+        assert kept() == 0
+
+
 @pytest.mark.parametrize("name", ["nobody", ""])
 def test_an_unknown_name_is_an_error(refund, name):
     with pytest.raises(CommandError, match="no user named"):
