@@ -7,7 +7,7 @@ import anthropic
 import pytest
 
 from kizuna_tools.assistant.testing import Reply, ScriptedModel
-from tests.assistant.chat import Chat
+from tests.assistant.chat import Chat, Events
 
 
 @pytest.fixture
@@ -42,6 +42,25 @@ def test_a_server_that_says_nothing_is_unreachable(helper, alice, listener):
     helper.client = client_of(listener, timeout=0.05)
 
     assert Chat(alice.api).say("Hi").end["code"] == "unreachable"
+
+
+@pytest.mark.parametrize("kind", [anthropic.Anthropic, anthropic.AsyncAnthropic])
+def test_stop_hangs_up_on_a_server_that_has_sent_no_headers_and_asks_no_more(chat, helper, listener, kind):
+    helper.client = kind(api_key="sample", base_url=f"http://127.0.0.1:{listener.getsockname()[1]}")
+    listener.settimeout(20)
+    stream = chat.open(prompt="Hi")
+
+    with listener.accept()[0] as connection:
+        connection.settimeout(20)
+        connection.recv(1)
+        chat.stop()
+        while connection.recv(65536):
+            pass
+
+    assert Events(stream).end == {"state": "stopped"}
+    listener.settimeout(1)  # The SDK would try again within half a second.
+    with pytest.raises(TimeoutError):
+        listener.accept()
 
 
 def test_a_socket_that_is_cut_in_the_middle_of_a_reply_is_unreachable(helper, alice, listener):

@@ -1,6 +1,7 @@
 """Turns beside other requests, and beside each other."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
@@ -12,6 +13,7 @@ from rest_framework.test import APIClient
 from kizuna_tools.assistant.models import Message
 from kizuna_tools.assistant.testing import Reply, text, tool_use
 from kizuna_tools.models import ToolCall
+from kizuna_tools.threads import shutdown
 from tests.assistant.chat import Chat, Events, parse, results, save, until, write
 from tests.project.models import Effect
 from tests.support.programs import eventually
@@ -229,3 +231,19 @@ def test_a_call_that_hangs_is_given_up_and_the_chat_goes_on(chat, model, setting
 
     assert (events.text, events.end) == ("No answer.", {"state": "idle"})
     assert (events[events.names.index("tool_error")].data["state"], len(chat.replay().rows)) == (state, 1)
+
+
+def test_a_shutdown_hands_a_long_reply_over_and_it_goes_on_with_no_retry(chat, model, pause, monkeypatch):
+    model.add(write(), Reply("Half ", pause, "a reply."), "Whole.")
+    half = until(chat.open(prompt="Go"), "delta")[-1]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shutdown, "GRACE_SECONDS", 0)
+        patch.setattr(shutdown, "_stopping", threading.Event())
+        shutdown.drain()
+        assert (chat.state, chat.post(prompt="More").status_code) == ("running", 503)
+
+    rest = chat.replay(after=half.seq)
+    assert (rest.names[0], rest[0].data["after"] < half.seq) == ("retract", True)
+    assert (rest.text, rest.end, model.hung_up.is_set()) == ("Whole.", {"state": "idle"}, True)
+    assert Effect.objects.filter(name="end 0").count() == 1
