@@ -61,8 +61,10 @@ def prompt(principal: Principal, text: str, prompt_id: str, files: Sequence[Any]
 
 def _prompt(turn: Turn, text: str, prompt_id: str, files: Sequence[attachments.File]) -> None:
     conversation, lease, principal = turn.conversation, turn.lease, turn.get_principal()
+    params = principal.tools.params
     throttling.count_message(principal)
     attached = attachments.send(files, conversation)
+    described = attachments.blocks(attached)
     if conversation.state in (TurnState.FAILED, TurnState.RUNNING):
         _retract_what_broke_off(turn)
     if conversation.failure.get("code") == "refused":
@@ -73,11 +75,11 @@ def _prompt(turn: Turn, text: str, prompt_id: str, files: Sequence[attachments.F
     names = ", ".join(file.name for file in attached)
     lease.remember("user", [text_block(text) if text else tagged("note", f"The person sent {names}.")])
     if attached:
-        lease.remember("user", attachments.blocks(attached), Message.Kind.FILES)
+        lease.remember("user", described, Message.Kind.FILES)
     if not conversation.title:
         title = Truncator(" ".join((text or names).split())).chars(_TITLE_CHARS)
         lease.change(title=title[: 3 * _TITLE_CHARS])
-    turn.begin(prompt_id=prompt_id, page_context=principal.request.page_context)
+    turn.begin(prompt_id=prompt_id, params=params, page_context=principal.request.page_context)
 
 
 def retry(principal: Principal) -> None:

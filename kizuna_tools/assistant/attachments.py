@@ -1,15 +1,18 @@
 """Files that a person attaches. The model reads what it can of one, and hands it to a tool by reference."""
 
+import logging
 import mimetypes
 import re
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
 from django.core.files.uploadedfile import UploadedFile
 from django.template.defaultfilters import filesizeformat
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from kizuna_tools.assistant.history import tagged
@@ -20,10 +23,15 @@ from kizuna_tools.conf import conf
 from kizuna_tools.values.calls import Call
 from kizuna_tools.values.problems import Refusal
 
+logger = logging.getLogger("kizuna_tools")
+
 File = Attachment | UploadedFile
 
 MAX_PER_PROMPT = 10
 MAX_PER_CONVERSATION = 100
+MAX_UNSENT = 50
+"""For each person. Unlike messages, uploads count toward no other limit."""
+KEEP_UNSENT = timedelta(days=1)
 
 _MAX_BYTES_SHOWN = 15_000_000
 _PDF = "application/pdf"
@@ -32,7 +40,7 @@ _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
 _HOW_TO_PASS = "To give it to a tool, pass exactly that reference as the value of a file field."
 
 
-def check(files: Sequence[UploadedFile], conversation: Conversation, max_bytes: int) -> None:
+def _check(files: Sequence[UploadedFile], conversation: Conversation, max_bytes: int) -> None:
     for file in files:
         if (size := file.size or 0) > max_bytes:
             sizes = {"name": file.name, "size": filesizeformat(size), "limit": filesizeformat(max_bytes)}
@@ -42,7 +50,25 @@ def check(files: Sequence[UploadedFile], conversation: Conversation, max_bytes: 
         raise Refusal(413, detail % {"limit": MAX_PER_CONVERSATION})
 
 
-def store(file: UploadedFile, conversation: Conversation) -> Attachment:
+def upload(file: UploadedFile, conversation: Conversation, max_bytes: int) -> Attachment:
+    """Store a file that a later prompt is to send."""
+    own = {
+        "conversation__owner": conversation.owner_id,
+        "conversation__external_id": conversation.external_id,
+    }
+    delete_abandoned(**own)
+    _check([file], conversation, max_bytes)
+    if Attachment.objects.filter(sent=False, **own).count() >= MAX_UNSENT:
+        detail = _("You have %(limit)d files that are not sent yet. Send or remove some, or wait a day.")
+        raise Refusal(429, detail % {"limit": MAX_UNSENT})
+    return _store(file, conversation)
+
+
+def delete_abandoned(**filters: Any) -> None:
+    Attachment.objects.filter(sent=False, created_at__lt=timezone.now() - KEEP_UNSENT, **filters).delete()
+
+
+def _store(file: UploadedFile, conversation: Conversation) -> Attachment:
     name, given = file.name or "file", _MEDIA_TYPE.match(file.content_type or "")
     if not given or given[0] == "application/octet-stream":
         content_type = mimetypes.guess_type(name)[0] or "application/octet-stream"
@@ -62,12 +88,12 @@ def find(attachment_id: UUID | str, conversation: Conversation) -> Attachment:
 
 def gather(files: Sequence[UUID | UploadedFile], conversation: Conversation, max_bytes: int) -> list[File]:
     """A prompt's files, checked. Nothing is stored until they are sent."""
-    check([file for file in files if not isinstance(file, UUID)], conversation, max_bytes)
+    _check([file for file in files if not isinstance(file, UUID)], conversation, max_bytes)
     return [find(file, conversation) if isinstance(file, UUID) else file for file in dict.fromkeys(files)]
 
 
 def send(files: Sequence[File], conversation: Conversation) -> list[Attachment]:
-    sent = [file if isinstance(file, Attachment) else store(file, conversation) for file in files]
+    sent = [file if isinstance(file, Attachment) else _store(file, conversation) for file in files]
     conversation.attachments.filter(pk__in=[attachment.pk for attachment in sent]).update(sent=True)
     return sent
 
@@ -107,11 +133,15 @@ def load_into(messages: list[dict[str, Any]], conversation: Conversation) -> lis
         for index, block in enumerate(message["content"]):
             if block["type"] != "attachment":
                 continue
-            file = find(block["id"], conversation)
-            if (room := room - file.size) < 0:
-                message["content"][index] = tagged("note", "That file is not shown, to save room.")
+            try:
+                file = find(block["id"], conversation)
+                if (room := room - file.size) < 0:
+                    message["content"][index] = tagged("note", "That file is not shown, to save room.")
+                    continue
+                source = {"type": "base64", "media_type": block["media_type"], "data": _base64(file)}
+            except Refusal as refusal:  # Or no later turn could be answered.
+                message["content"][index] = tagged("note", refusal.detail)
                 continue
-            source = {"type": "base64", "media_type": block["media_type"], "data": _base64(file)}
             kind = "document" if block["media_type"] == _PDF else "image"
             message["content"][index] = {"type": kind, "source": source}
     return messages
@@ -133,11 +163,20 @@ def put_into(call: Call, conversation: Conversation) -> Call:
     return replace(call, input=resolved(call.input))
 
 
+def opened(attachment: Attachment) -> Any:
+    try:
+        return attachment.file.open("rb")
+    except FileNotFoundError:
+        logger.error("The storage has lost the file of attachment %s.", attachment.pk)
+        detail = _("“%(name)s” is no longer in the storage. Attach it again.")
+        raise Refusal(410, detail % {"name": attachment.name}) from None
+
+
 def _base64(attachment: Attachment) -> str:
     return b64encode(_read(attachment)).decode()
 
 
 def _read(attachment: Attachment) -> bytes:
-    with attachment.file.open("rb") as file:
+    with opened(attachment) as file:
         data: bytes = file.read()
     return data

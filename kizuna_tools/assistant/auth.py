@@ -1,5 +1,6 @@
 """Who a turn runs as: the person who asked, let in by the assistant's own checks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,11 +24,19 @@ class Principal:
     caller: Caller
     """Its path is the conversation's own route."""
     conversation: Conversation
+    page_params: Mapping[str, str] | None = None
+    """The path parameters that a new prompt's page pins. None for the rest of its turn."""
 
     @cached_property
     def tools(self) -> BoundToolset:
-        toolset = self.assistant.get_toolset(self.request)
-        return toolset.bind(self.request, door=EntryPoint.CHAT, thread_id=self.conversation.pk)
+        """With the path parameters that the turn's prompt pinned, whichever request carries the turn on."""
+        return self.assistant.get_toolset(self.request).bind(
+            self.request,
+            door=EntryPoint.CHAT,
+            thread_id=self.conversation.pk,
+            params=self.page_params,
+            pinned=self.conversation.params if self.page_params is None else None,
+        )
 
     @cached_property
     def meter(self) -> Meter:

@@ -48,7 +48,9 @@ class Conversation(models.Model):
         related_name="kizuna_conversations",
         verbose_name=_("owner"),
     )
-    external_id = models.CharField(max_length=255, blank=True, db_index=True)  # of an owner with no account
+    # Of an owner who has no account.
+    external_id = models.CharField(max_length=255, blank=True, db_index=True)
+    username = LenientTextField(blank=True)
     assistant = models.CharField(_("assistant"), max_length=100)
     tenant = models.CharField(_("tenant"), max_length=255, null=True, blank=True)  # noqa: DJ001
     title = models.CharField(_("title"), max_length=200, blank=True)
@@ -81,9 +83,10 @@ class Conversation(models.Model):
     failure: Any = JSONTextField(default=dict)
     calls: Any = JSONTextField(default=list)
     steps = models.PositiveIntegerField(default=0)
+    reserved_tokens = models.PositiveBigIntegerField(default=0)  # the most that the current reply may cost
     prompt_id = models.CharField(max_length=64, blank=True)
     trace = models.CharField(max_length=64, blank=True)  # for the rest of the turn, wherever that runs
-    params: Any = JSONTextField(default=dict)  # the pinned path parameters
+    params: Any = JSONTextField(null=True)  # the path parameters that its prompt pinned
     lease = models.UUIDField(null=True, db_index=True)
     lease_until = models.DateTimeField(null=True)
     seq = models.PositiveBigIntegerField(default=0)
@@ -124,6 +127,7 @@ class Message(models.Model):
         FILES = "files"
         INSTRUCTIONS = "instructions"
         PAGE = "page"
+        PARAMS = "params"
         RECAP = "recap"
 
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="messages")
@@ -162,7 +166,7 @@ class EventBatch(models.Model):
         return f"events up to {self.last}"
 
 
-class Sending(models.Model):
+class SentMessage(models.Model):
     """A message that counts toward a person's limit, even after its conversation is deleted."""
 
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, null=True, related_name="+")

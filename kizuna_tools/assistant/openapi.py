@@ -63,7 +63,10 @@ class AssistantSchema(BaseAPISchema):
         if operation == "create_conversation":
             return {201: ConversationSerializer}
         if operation == "upload_attachment":
-            return {201: register("KizunaAttachment", _ATTACHMENT), **problem(register, 413, "Too large.")}
+            return {
+                201: register("KizunaChatAttachment", _ATTACHMENT),
+                **problem(register, 413, "Too large."),
+            }
         found = {204: None} if operation == "delete_conversation" else {200: ConversationSerializer}
         return {**found, **problem(register, 404, "There is no such conversation.")}
 
@@ -88,7 +91,7 @@ class AssistantStreamSchema(StreamSchema, AssistantSchema):
     def get_events(self, add: Register) -> dict[str, Schema]:
         state = {"state": add("KizunaTurnState", _STATE)}
         why = {name: _FAILURE[name] for name in ("message", "status")}
-        sent = {"id": TEXT, "attachments": array(add("KizunaAttachment", _ATTACHMENT))}
+        sent = {"id": TEXT, "attachments": array(add("KizunaChatAttachment", _ATTACHMENT))}
         events = {
             "prompt": record({"text": TEXT}, sent, description="What the person sent."),
             "thinking": record({"text": TEXT}, description="The next piece of the model’s thinking."),

@@ -5,15 +5,16 @@ from typing import Any
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models import Q
 from django.db.models.signals import post_delete
 from django.dispatch import receiver
 from django.utils import timezone
 
 from kizuna_tools import signals
-from kizuna_tools.assistant import actions, runner
-from kizuna_tools.assistant.models import Attachment, Conversation, Sending, TurnState
+from kizuna_tools.assistant import actions, attachments, runner
+from kizuna_tools.assistant.models import Attachment, Conversation, TurnState
 from kizuna_tools.assistant.store import messages
-from kizuna_tools.calls.erasing import erasing
+from kizuna_tools.calls.erasing import Person, erasing
 from kizuna_tools.calls.sweeping import swept
 from kizuna_tools.conf import conf
 from kizuna_tools.models import HistoryEntry
@@ -32,19 +33,21 @@ def sweep(**kwargs: Any) -> None:
         old = Conversation.objects.filter(updated_at__lt=timezone.now() - retention)
         for conversation in list(old.exclude(state=TurnState.RUNNING).only("pk")):
             actions.delete(conversation)
+    attachments.delete_abandoned()
     runner.wake_all()
 
 
 @receiver(erasing)
-def erase(user: Any, dry_run: bool, **kwargs: Any) -> dict[str, int]:
-    conversations = Conversation.objects.filter(owner=user)
-    files = Attachment.objects.filter(conversation__owner=user)
+def erase(user: Any, dry_run: bool, username: str = "", **kwargs: Any) -> dict[str, int]:
+    person = Q(owner=user) if user else Q(owner=None, username=username)
+    conversations = Conversation.objects.filter(person)
+    files = Attachment.objects.filter(conversation__in=conversations)
     found = {"conversations": conversations.count(), "attachments": files.count()}
     if not dry_run:
         for conversation in list(conversations.only("pk")):
             actions.delete(conversation)
-        Sending.objects.filter(owner=user).delete()
-        noted = HistoryEntry.objects.filter(user=user, call__door=EntryPoint.CHAT).exclude(note="")
+        noted = HistoryEntry.objects.filter(Person(user, username).rows, call__door=EntryPoint.CHAT)
+        noted = noted.exclude(note="").exclude(call__thread_id="")
         for thread_id, call_id, note in noted.values_list("call__thread_id", "call__call_id", "note"):
             messages.remove_note(UUID(thread_id), call_id, note)
     return found

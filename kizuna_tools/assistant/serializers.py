@@ -1,4 +1,5 @@
 import json
+import re
 from base64 import b64decode
 from typing import Any
 
@@ -14,6 +15,7 @@ from kizuna_tools.calls.serializers import ToolAnswerSerializer
 
 _MAX_SEQ = 2**53
 _MAX_CONTEXT_CHARS = 16_000
+_MAX_PARAMS = 20
 
 
 class ConversationSerializer(serializers.ModelSerializer):
@@ -79,6 +81,20 @@ class AttachmentField(serializers.Field):
         return serializers.UUIDField().run_validation(data["id"] if isinstance(data, dict) else data)
 
 
+@extend_schema_field({"type": "object", "additionalProperties": {"type": "string"}})
+class ParamsField(serializers.DictField):
+    """Numbers are taken as text. A parameter that is null or empty is not pinned."""
+
+    child = serializers.CharField(max_length=255, allow_blank=True, allow_null=True, trim_whitespace=False)
+
+    def to_internal_value(self, data: Any) -> Any:
+        params = super().to_internal_value(data)
+        if len(params) > _MAX_PARAMS or not all(re.fullmatch(r"\w{1,100}", name) for name in params):
+            message = _("Send up to %(limit)d parameters, each under its name in the URL pattern.")
+            raise serializers.ValidationError(message % {"limit": _MAX_PARAMS})
+        return params
+
+
 class EventsSerializer(serializers.Serializer):
     after = serializers.IntegerField(min_value=0, max_value=_MAX_SEQ, default=0)
     follow = serializers.BooleanField(default=False)
@@ -92,6 +108,9 @@ class MessageSerializer(serializers.Serializer):
     promptId = serializers.CharField(max_length=64, required=False, allow_blank=True, allow_null=True)
     attachments = serializers.ListField(
         child=AttachmentField(), max_length=MAX_PER_PROMPT, required=False, allow_null=True
+    )
+    params = ParamsField(
+        required=False, allow_null=True, help_text="Path parameters that the model cannot set in this turn."
     )
 
     def get_fields(self) -> dict[str, serializers.Field]:

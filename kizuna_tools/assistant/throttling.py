@@ -5,7 +5,7 @@ from django.utils.translation import gettext as _
 from rest_framework.exceptions import Throttled
 
 from kizuna_tools.assistant.auth import Principal
-from kizuna_tools.assistant.models import Sending
+from kizuna_tools.assistant.models import SentMessage
 from kizuna_tools.conf import duration
 
 
@@ -16,12 +16,12 @@ def count_message(principal: Principal) -> None:
     if assistant.max_messages is None:
         return
     sender = {name: getattr(conversation, name) for name in ("owner_id", "external_id", "assistant")}
-    sent = Sending.objects.filter(**sender)
+    sent = SentMessage.objects.filter(**sender)
     start = timezone.now() - duration(assistant.max_messages_per)
     sent.filter(sent_at__lte=start).delete()
     # Counted after it is stored, so that messages sent at once cannot all take the last place.
-    sending = sent.create(**sender)
-    if sent.filter(pk__lte=sending.pk).count() > assistant.max_messages:
+    message = sent.create(**sender)
+    if sent.filter(pk__lte=message.pk).count() > assistant.max_messages:
         wait = sent.earliest("sent_at").sent_at - start
-        sending.delete()
+        message.delete()
         raise Throttled(wait.total_seconds(), _("You have sent as many messages as you may for now."))

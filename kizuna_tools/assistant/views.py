@@ -25,7 +25,7 @@ from kizuna_tools.assistant.models import Conversation, Message
 from kizuna_tools.assistant.openapi import AssistantSchema, AssistantStreamSchema
 from kizuna_tools.assistant.serializers import ConversationSerializer
 from kizuna_tools.assistant.store import events, messages
-from kizuna_tools.calls.accounts import account_of, external_id_of, identity_of
+from kizuna_tools.calls.accounts import account_of, external_id_of, identity_of, username_of
 from kizuna_tools.calls.serializers import answer_from
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.streams.feeds import Events, Feed
@@ -79,7 +79,9 @@ class AssistantView(BaseAPIView):
         return Principal(self.assistant, self.request, caller, conversation)
 
     def new_fields(self) -> dict[str, Any]:
-        return {**self.get_owner(), "tenant": tenants.tenant_of(self.request)}
+        owner = self.get_owner()
+        username = "" if owner["owner"] else username_of(self.request.user)
+        return {**owner, "username": username, "tenant": tenants.tenant_of(self.request)}
 
     def validated(self, serializer_class: Any, data: Any) -> Any:
         serializer = serializer_class(data=data, context={"request": self.request, "view": self})
@@ -142,8 +144,8 @@ class AttachmentListView(AssistantView):
     def post(self, request: Request, **kwargs: Any) -> Response:
         conversation = self.get_conversation()
         file = self.validated(serializers.UploadSerializer, request.data)["file"]
-        attachments.check([file], conversation, self.assistant.max_attachment_bytes)
-        return Response(attachments.to_json(attachments.store(file, conversation)), 201)
+        stored = attachments.upload(file, conversation, self.assistant.max_attachment_bytes)
+        return Response(attachments.to_json(stored), 201)
 
 
 class AttachmentView(AssistantView):
@@ -158,7 +160,7 @@ class AttachmentView(AssistantView):
             "content_type": found.content_type,
             "headers": headers,
         }
-        return FileResponse(found.file.open("rb"), as_attachment=True, **named)
+        return FileResponse(attachments.opened(found), as_attachment=True, **named)
 
     def delete(self, request: Request, attachment_id: UUID, **kwargs: Any) -> Response:
         if (found := attachments.find(attachment_id, self.get_conversation())).sent:
@@ -195,7 +197,8 @@ class ConversationStreamView(AssistantView, ToolStreamView):
 
     def send(self, conversation: Conversation, data: Any) -> Follower:
         """A refusal is raised before any response begins, and the turn needs no reader."""
-        if data.get("prompt") or data.get("attachments") or data.get("context") is not None:
+        is_prompt = not (data.get("answer") or data.get("retry"))
+        if is_prompt or data.get("context") is not None:
             conversation.page_context = data.get("context")
         principal, future = self.get_principal(conversation), None
         after = events.latest(conversation) if data.get("after") is None else data["after"]
@@ -204,11 +207,12 @@ class ConversationStreamView(AssistantView, ToolStreamView):
                 raise Full
             if answer := data.get("answer"):
                 future = actions.answer(principal, answer["call"]["recordId"], answer_from(answer))
-            elif data.get("retry"):
-                actions.retry(principal)
-            else:
+            elif is_prompt:
+                principal = replace(principal, page_params=data.get("params") or {})
                 files = data.get("attachments") or []
                 actions.prompt(principal, data.get("prompt") or "", data.get("promptId") or "", files)
+            else:
+                actions.retry(principal)
         except Full:
             raise Refusal(503, _("The assistant is busy. Try again in a moment.")) from None
         except LeaseLost:

@@ -115,3 +115,8 @@ class Chat:
 def results(request):
     """The tool results in the last message of a request to the model."""
     return [block for block in request["messages"][-1]["content"] if block["type"] == "tool_result"]
+
+
+def sent(model):
+    """The blocks of the last message that the model was sent."""
+    return model.requests[-1]["messages"][-1]["content"]

@@ -11,7 +11,7 @@ from rest_framework.test import APIClient
 
 from kizuna_tools import Toolset
 from kizuna_tools.assistant import Assistant
-from kizuna_tools.assistant.models import Conversation, EventBatch, Message, Sending
+from kizuna_tools.assistant.models import Conversation, EventBatch, Message, SentMessage
 from kizuna_tools.assistant.registry import base_url
 from kizuna_tools.assistant.testing import ScriptedModel
 from kizuna_tools.models import ToolCall
@@ -129,7 +129,7 @@ def test_a_message_that_makes_no_sense_is_refused_and_changes_nothing(chat, mode
     assert {alice.api.post(f"{chat.url}messages/", body).status_code for body in bodies} == {400}
     assert chat.post(retry=True).status_code == 409
     assert chat.stop()["state"] == "idle"
-    assert (chat.replay().names, Sending.objects.count()) == (["done"], 0)
+    assert (chat.replay().names, SentMessage.objects.count()) == (["done"], 0)
 
 
 def test_a_client_that_sends_every_field_is_understood(chat, model):
@@ -164,7 +164,7 @@ def test_a_persons_messages_are_limited_across_conversations_even_deleted_ones(
     assert (refused.status_code, 3500 < int(refused["Retry-After"]) <= 3600) == (429, True)
     assert Chat(bob.api).say("1").text == "Bob."
     assert chat.answer(card, approved=True).text == "Saved."
-    Sending.objects.update(sent_at=timezone.now() - timedelta(hours=1))
+    SentMessage.objects.update(sent_at=timezone.now() - timedelta(hours=1))
     assert chat.say("3").text == "Later."
 
 
