@@ -15,17 +15,19 @@ QUICK_START = blocks((ROOT / "README.md").read_text().partition("## Your first t
 
 
 class Newcomer:
-    def __init__(self, folder, python, django):
+    def __init__(self, folder, python, *, constraints):
         self.project, self.bin = folder / "mysite", folder / "venv/bin"
         self.env = {
             "PATH": f"{self.bin}{os.pathsep}{os.environ['PATH']}",
             "DJANGO_SETTINGS_MODULE": "mysite.settings",
             "DJANGO_SUPERUSER_PASSWORD": PASSWORD,
             "PYTHONPATH": "",
+            "PIP_CONSTRAINT": str(folder / "constraints.txt"),
         }
+        (folder / "constraints.txt").write_text(constraints)
         self.project.mkdir()
         self.run(python, "-m", "venv", self.bin.parent)
-        self.run("pip", "install", f"django=={django}.*")
+        self.run("pip", "install", "django")
         self.run("env", "-u", "DJANGO_SETTINGS_MODULE", "django-admin", "startproject", "mysite", ".")
 
     def attempt(self, *command):
