@@ -16,7 +16,7 @@ from kizuna_tools.calls import heartbeat, queues
 from kizuna_tools.models import ToolCall
 from kizuna_tools.testing import call_tool
 from tests.project.models import Note
-from tests.support.calls import answer, ask, detail, effects, history, run
+from tests.support.calls import answer, ask, detail, effects, history, run, stream
 from tests.support.programs import eventually
 
 
@@ -93,6 +93,8 @@ def test_a_running_call_stops_if_its_view_agrees(
         state,
         ["asked", "cancel-requested", last],
     )
+    replayed = stream(alice, "/threads/one/", answer={"call": {"recordId": record_id}})[0]
+    assert replayed.data.get("cancelled", False) is (state == "declined")
 
 
 def test_only_the_asker_cancels_and_only_what_is_in_the_background(broker, alice, person):

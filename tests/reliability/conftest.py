@@ -10,7 +10,8 @@ def site(request, tmp_path_factory, redis):
     logs = {
         "version": 1,
         "disable_existing_loggers": False,
-        "handlers": {"all": {"class": "logging.StreamHandler"}},
+        "formatters": {"by process": {"format": "%(process)d %(message)s"}},
+        "handlers": {"all": {"class": "logging.StreamHandler", "formatter": "by process"}},
         "root": {"handlers": ["all"], "level": "DEBUG"},
     }
     settings = {"LOGGING": logs, "KIZUNA_TOOLS": {"HEARTBEAT": 0.3}}

@@ -46,8 +46,8 @@ class Site:
         )
 
     @contextmanager
-    def worker(self):
-        worker = self.stack.worker()
+    def worker(self, **settings):
+        worker = self.stack.worker(**settings)
         try:
             eventually(lambda: " ready." in worker.output(), timeout=90)
             yield worker

@@ -7,10 +7,14 @@ import pytest
 from tests.support.programs import ROOT
 
 AREAS = [
+    "tests/api/test_odd_input.py",
     "tests/calls/test_approvals.py",
     "tests/calls/test_cards.py",
+    "tests/calls/test_history.py",
+    "tests/calls/test_listing.py",
     "tests/calls/test_sweep.py",
-    "tests/streams",
+    "tests/management/test_erase.py",
+    "tests/streams/test_events.py",
 ]
 
 

@@ -1,6 +1,9 @@
 """Running once, with real servers, a real broker and real workers, on SQLite and on PostgreSQL."""
 
 import json
+import os
+import re
+import signal
 import threading
 from base64 import b64decode
 from collections import Counter
@@ -103,9 +106,12 @@ def test_a_task_runs_once_however_often_it_is_delivered_and_whoever_dies(site):
         [[twice], {}],
     ]
     site.broker.lpush("celery", messages[1])
-    with site.worker():
-        person.wait_for(twice, "done")
-        eventually(lambda: person.call(killed)["progress"])
+    with site.worker(CELERY_WORKER_LOST_WAIT=0.1, CELERY_WORKER_HIJACK_ROOT_LOGGER=False) as first:
+        eventually(lambda: first.output().count("succeeded in") == 2 and person.call(killed)["progress"])
+        # With only its pool process dead, the task goes back to the queue, and finds the call taken.
+        os.kill(int(re.search(rf"(\d+) Call {killed} of \S+ is running", first.output())[1]), signal.SIGKILL)
+        eventually(lambda: first.output().count("succeeded in") == 3, timeout=60)
+    assert person.call(twice)["state"] == "done"
     site.broker.lpush("celery", *messages)
     with site.worker() as second:
         eventually(lambda: second.output().count("succeeded in") >= 2)
