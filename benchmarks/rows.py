@@ -1,4 +1,4 @@
-"""Admin and an answer with 1,000,000 calls in the table, against 1,000."""
+"""Admin, the list of calls and an answer with 1,000,000 calls in the table, against 1,000."""
 
 import json
 import tempfile
@@ -11,6 +11,7 @@ from tests.support.stack import Stack
 
 SIZES = (1000, 1_000_000)
 WAITING = 20
+LABELS = {"queue": "the queue", "answer": "an answer", "calls/": "the Tools API’s list"}
 CSRF = "c" * 32
 
 
@@ -20,12 +21,8 @@ def measure():
             with ExitStack() as stacks:
                 small, large = (actions(stacks, server, size) for size in SIZES)
                 times = {name: medians({1: small[name], 2: large[name]}, 21) for name in small}
-            worst = max(times.keys() - {"queue", "answer"}, key=lambda name: times[name][2] / times[name][1])
-            for name, label in (
-                ("queue", "the queue"),
-                ("answer", "an answer"),
-                (worst, f"the worst other page ({worst})"),
-            ):
+            worst = max(times.keys() - LABELS, key=lambda name: times[name][2] / times[name][1])
+            for name, label in (*LABELS.items(), (worst, f"the worst other page ({worst})")):
                 yield ratio(f"{database}, 1,000,000 calls ÷ 1,000: {label}", times[name][2], times[name][1])
 
 
@@ -62,7 +59,17 @@ def actions(stacks, postgres, size):
 
     for _ in range(WAITING):
         refund()
-    return {name: page(url) for name, url in pages.items()} | {"answer": answer}
+    lists = {
+        "calls/": ("/tools/calls/", alice),
+        "calls/, for an approver": ("/tools/calls/", manager),
+        "calls/, waiting": ("/tools/calls/?state=needs-approval", manager),
+        "calls/, for a newcomer": ("/tools/calls/", {"Authorization": f"Token {stack.token('bob')}"}),
+    }
+    return {
+        **{name: page(url) for name, url in pages.items()},
+        **{name: lambda sent=sent: sender(server, *sent, expect="results")() for name, sent in lists.items()},
+        "answer": answer,
+    }
 
 
 def fill(size):
