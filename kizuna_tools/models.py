@@ -34,6 +34,7 @@ ENTRY_POINTS = [
     (EntryPoint.PYTHON.value, _("Python")),
 ]
 
+MAX_THREAD_ID_CHARS = 255
 APPROVERS_BY_RULE = "*"
 ANSWER_PERMISSION = "kizuna_tools.answer_toolcall"
 
@@ -71,9 +72,11 @@ class ToolCall(models.Model):
     external_id = models.CharField(max_length=255, blank=True)  # in place of `user`, for one with no account
     client_id = models.CharField(max_length=255, blank=True)  # the OAuth application that asked
     key = models.CharField(_("tool"), max_length=255)
+    # Where its tool is routed: empty for `ROOT_URLCONF`, and None for a URLconf that has no dotted path.
+    urlconf = models.CharField(max_length=255, null=True, blank=True, default="")  # noqa: DJ001
     title = LenientTextField(_("title"))
     door = models.CharField(_("asked through"), max_length=20, choices=ENTRY_POINTS)
-    thread_id = models.CharField(_("thread"), max_length=255, blank=True, db_index=True)
+    thread_id = models.CharField(_("thread"), max_length=MAX_THREAD_ID_CHARS, blank=True, db_index=True)
     call_id: Any = JSONTextField(_("the model’s call id"))
     called_as = models.CharField(max_length=255)
     input: Any = JSONTextField(_("input as asked"), null=True)

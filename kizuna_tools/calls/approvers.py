@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.functional import SimpleLazyObject, empty
 
 from kizuna_tools.calls.accounts import account_of
-from kizuna_tools.catalog.registry import get_catalog
+from kizuna_tools.calls.plans import tool_of
 from kizuna_tools.models import ANSWER_PERMISSION, APPROVERS_BY_RULE, ToolCall
 from kizuna_tools.values.calls import State
 
@@ -49,7 +49,7 @@ def answerable(request: Any, rows: QuerySet) -> tuple[Q, ToolCall | None]:
 
 
 def _rule_accepts(request: Any, record: Any) -> bool:
-    tool = get_catalog().find(record.key)
+    tool = tool_of(record)
     rule = tool and tool.options.approvers
     try:
         # A rule that is async by mistake gives a coroutine, which would be truthy for everyone.
@@ -65,7 +65,7 @@ class _WatchedRecord(SimpleLazyObject):
 
     def __init__(self, record: ToolCall) -> None:
         super().__init__(lambda: record)
-        self.__dict__.update(key=record.key, user=record.user, user_id=record.user_id)
+        self.__dict__.update(key=record.key, urlconf=record.urlconf, user=record.user, user_id=record.user_id)
 
     def was_read_further(self) -> bool:
         return self._wrapped is not empty

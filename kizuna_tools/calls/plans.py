@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+from django.conf import settings
+
 from kizuna_tools import tracing
 from kizuna_tools.calls.accounts import is_person
 from kizuna_tools.calls.arguments import Arguments, prepare
@@ -13,7 +15,7 @@ from kizuna_tools.calls.sealing import SealBroken, seal, unseal
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
-from kizuna_tools.models import APPROVERS_BY_RULE, ToolCall
+from kizuna_tools.models import APPROVERS_BY_RULE, MAX_THREAD_ID_CHARS, ToolCall
 from kizuna_tools.targets.storage import dump_card, load_card
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import Call, Progress
@@ -29,6 +31,15 @@ class CannotRun(Refusal):
     def __init__(self, status: int, reason: Reason) -> None:
         super().__init__(status, str(reason.label))
         self.reason = reason
+
+
+def tool_of(record: ToolCall) -> Tool | None:
+    """A row's tool, which the host that this request came to may not route."""
+    try:
+        catalog = get_catalog(settings.ROOT_URLCONF if record.urlconf == "" else record.urlconf)
+    except ModuleNotFoundError:  # a deploy has renamed or removed it
+        catalog = get_catalog()
+    return catalog.find(record.key)
 
 
 @dataclass(frozen=True)
@@ -82,6 +93,10 @@ class Plan:
             raise Refusal(
                 400, f"Tools may call tools only {conf.MAX_CALL_DEPTH} deep, so {tool.name} did not run."
             )
+        if (thread := requester.thread_id) and (len(thread) > MAX_THREAD_ID_CHARS or "\0" in thread):
+            raise Refusal(
+                400, f"A thread’s id may have at most {MAX_THREAD_ID_CHARS} characters, and no NUL."
+            )
         arguments = prepare(tool, call.input, requester.request, pinned=pinned)
         depth = enclosing._depth + 1 if enclosing else 1
         return cls(tool, call, arguments, requester.caller, requester.door, requester.thread_id, depth)
@@ -124,7 +139,6 @@ class Plan:
         data = {
             "format": 1,
             "fingerprint": self.tool.fingerprint,
-            "urlconf": self.tool.urlconf if isinstance(self.tool.urlconf, str) else None,
             "asked": self.call.input,
             **self.arguments.to_json(),
             "caller": self.caller.to_json(),
@@ -144,7 +158,7 @@ class Plan:
             data = unseal(record.sealed, purpose=f"plan:{record.pk}")
         except SealBroken:
             raise CannotRun(409, Reason.KEY_CHANGED) from None
-        if (tool := get_catalog(data.get("urlconf")).find(record.key)) is None:
+        if (tool := tool_of(record)) is None:
             raise CannotRun(410, Reason.TOOL_REMOVED)
         plan = cls(
             tool=tool,

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
+from django.conf import settings
 from django.utils import translation
 
 from kizuna_tools import tenants
@@ -28,6 +29,7 @@ def new_record(plan: Plan, request: Any, user: Any) -> ToolCall:
         **asker_columns(user),
         client_id=getattr(getattr(request, "auth", None), "application_id", None) or "",
         key=plan.tool.key,
+        urlconf=_stored_urlconf(plan.tool.urlconf),
         title=str(plan.tool.title),
         door=plan.door.value,
         thread_id=plan.thread_id or "",
@@ -36,6 +38,12 @@ def new_record(plan: Plan, request: Any, user: Any) -> ToolCall:
         input=plan.logged_input,
         background=bool(plan.tool.options.background),
     )
+
+
+def _stored_urlconf(urlconf: Any) -> str | None:
+    if urlconf == settings.ROOT_URLCONF:
+        return ""
+    return urlconf if isinstance(urlconf, str) else None
 
 
 def asker_columns(user: Any) -> dict[str, Any]:

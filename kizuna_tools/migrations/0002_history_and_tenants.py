@@ -107,6 +107,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="toolcall",
+            name="urlconf",
+            field=models.CharField(blank=True, default="", max_length=255, null=True),
+        ),
+        migrations.AddField(
+            model_name="toolcall",
             name="username",
             field=kizuna_tools.calls.fields.LenientTextField(blank=True),
         ),

@@ -15,7 +15,8 @@ from rest_framework.routers import SimpleRouter
 from rest_framework.viewsets import ModelViewSet, ViewSet
 from rest_framework_simplejwt.authentication import JWTStatelessUserAuthentication
 
-from kizuna_tools import expose, tool, tool_context
+from kizuna_tools import Toolset, expose, tool, tool_context
+from kizuna_tools.assistant import Assistant
 from kizuna_tools.mcp import MCPView
 from tests.project import streams, urls
 from tests.project.models import Effect, Note
@@ -53,6 +54,17 @@ SETTINGS = {"AUTHENTICATION_CLASSES": [f"{each.__module__}.{each.__name__}" for 
 
 def tenant_by_header(request):
     return request.headers.get("X-Tenant")
+
+
+def urlconf_by_host(get_response):
+    """Middleware. Only the host `api.testserver` serves this module's routes."""
+
+    def middleware(request):
+        if request.get_host() == "api.testserver":
+            request.urlconf = __name__
+        return get_response(request)
+
+    return middleware
 
 
 def shares_a_group(request, record):
@@ -145,11 +157,13 @@ class ChoreViewSet(ViewSet):
 
 
 class ChoreStream(streams.SyncView):
-    toolset = streams.Toolset("*")
+    toolset = Toolset("*")
 
     def get_thread_id(self, data):
         return self.kwargs["thread"]
 
+
+chores = Assistant(name="chores", toolset=Toolset("chores.gated"))
 
 router = SimpleRouter()
 router.register("board", BoardViewSet, basename="board")
@@ -159,6 +173,7 @@ urlpatterns = [
     *urls.urlpatterns,
     path("api/", include(router.urls)),
     path("threads/<thread>/", ChoreStream.as_view()),
+    path("chores/assistant/", chores.urls),
     path("mcp", MCPView.as_view()),
     path("other/mcp", MCPView.as_view()),
 ]

@@ -1,24 +1,30 @@
 """Who gets into the library's own routes, and whose rows they find there."""
 
 from datetime import timedelta
+from io import StringIO
 from types import SimpleNamespace
 
 import pytest
 from django.contrib.auth.models import User
 from django.core.cache import cache
+from django.core.management import call_command
 from django.db import connections
 from django.utils import timezone
 from oauth2_provider.models import AccessToken
 from rest_framework.test import APIClient
 from rest_framework_simplejwt import tokens
 
+from kizuna_tools.assistant.testing import ScriptedModel, tool_use
 from kizuna_tools.models import ToolCall
 from kizuna_tools.testing import approve, call_tool
+from tests.assistant.chat import Chat
+from tests.calls.lifecycle_site import chores
 from tests.mcp.wire import Wire
 from tests.support.calls import answer, ask, detail, effects, listed, run, stream
 
 pytestmark = pytest.mark.usefixtures("lifecycle_site")
 
+ASSISTANT = "/chores/assistant/"
 SITE = "tests.calls.lifecycle_site"
 
 
@@ -57,6 +63,14 @@ def test_the_scope_is_needed_in_a_stream_too(alice):
     said = {"call": {"recordId": ask(alice, "chores.gated")}, "approved": True}
     events = stream(with_oauth(alice, "read"), "/threads/one/", answer=said)
     assert (events[-1].data["status"], effects()) == (403, [])
+
+
+def test_the_scope_is_needed_to_chat_and_to_delete_a_chat(alice):
+    chat, reader = Chat(alice.api, ASSISTANT), with_oauth(alice, "read").api
+    starts = [f"{ASSISTANT}{route}/" for route in ("conversations", "ai-sdk", "ag-ui")]
+    refused = [reader.post(url, {"prompt": "Hi"}) for url in (*starts, f"{chat.url}messages/")]
+    assert [response.status_code for response in (*refused, reader.delete(chat.url))] == [403] * 5
+    assert reader.get(chat.url).status_code == 200
 
 
 @pytest.mark.parametrize(
@@ -160,6 +174,22 @@ def test_the_same_mcp_call_elsewhere_is_another_call(alice, lifecycle_site, else
     assert ToolCall.objects.count() == 2
 
 
+def test_an_approver_answers_from_a_host_that_does_not_route_the_tool(alice, bob, settings):
+    settings.ROOT_URLCONF, settings.ALLOWED_HOSTS = "tests.project.urls", [".testserver"]
+    settings.MIDDLEWARE = [f"{SITE}.urlconf_by_host", *settings.MIDDLEWARE]
+    on_api = sending(Authorization=f"Token {alice.token}", Host="api.testserver")
+    record_id = ask(on_api, "chores.by_input", {"name": "bob"})
+    assert listed(bob) == [record_id]
+    assert answer(bob, record_id, version=detail(bob, record_id)["version"]).json()["state"] == "done"
+    assert detail(alice, record_id)["body"]["host"] == "api.testserver"
+
+
+def test_a_call_outlasts_the_renaming_of_its_urlconf(alice):
+    record_id = ask(alice, "chores.gated")
+    ToolCall.objects.update(urlconf="tests.calls.former_name")
+    assert answer(alice, record_id).json()["state"] == "done"
+
+
 def test_a_user_made_from_claims_is_the_account_that_they_name(alice, manager):
     asker = with_jwt(alice.pk)
     own, managed = ask(asker, "chores.gated"), ask(asker, "chores.managed")
@@ -180,6 +210,18 @@ def test_a_user_with_no_account_has_calls_of_their_own(manager):
     assert answer(guest, own).json()["body"]["as"] == "guest-1"
     done = answer(manager, managed).json()
     assert (done["state"], done["requestedBy"]) == ("done", "guest")
+
+
+def test_a_user_with_no_account_can_chat_approve_and_be_erased(transactional_db):
+    people = [with_jwt(900 + number, username=name).api for number, name in enumerate(("carol", "dave"))]
+    chat, others = (Chat(api, ASSISTANT) for api in people)
+    with ScriptedModel(tool_use("chores_gated", {"body": {"name": "job"}}), "Done.").standing_in(chores):
+        [row] = chat.say("Do the job").rows
+        assert (chat.answer(row, approved=True).text, effects()) == ("Done.", ["job"])
+    assert people[1].get(chat.url).status_code == 404
+    call_command("kizuna_tools", "erase", "--user", "carol", "--yes", stdout=StringIO())
+    assert (people[0].get(chat.url).status_code, people[1].get(others.url).status_code) == (404, 200)
+    assert ToolCall.objects.get().input is None
 
 
 def test_claims_that_name_someone_else_do_not_reach_the_account_with_that_key(alice):
