@@ -4,7 +4,7 @@ PORT ?= 8000
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo demo-full test test-slow lint bench
+.PHONY: demo demo-full test test-slow lint messages bench
 
 demo: .venv/demo.stamp
 	@$(BIN)/python manage.py migrate --verbosity 0
@@ -27,6 +27,10 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py makemigrations --check --dry-run
 	$(BIN)/python manage.py check --fail-level WARNING
+
+messages: .venv/dev.stamp
+	cd kizuna_tools && ../$(BIN)/django-admin makemessages --all --no-location --no-obsolete
+	cd kizuna_tools && ../$(BIN)/django-admin compilemessages
 
 bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks $(ONLY)
