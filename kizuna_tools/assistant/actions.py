@@ -31,11 +31,11 @@ from kizuna_tools.values.problems import Refusal
 logger = logging.getLogger("kizuna_tools")
 
 _TITLE_CHARS = 60
-_PATIENCE_SECONDS = 3
-_TALKED_PAST = "This call did not run: the person sent a new message instead of answering."
+_WAIT_SECONDS = 3
+_TOLD_OF_NEW_MESSAGE = "This call did not run: the person sent a new message instead of answering."
 _GO_ON = "Your last reply was cut short. Continue from where it ended."
 # Asked the very same thing, a model tends to fail in the very same way.
-_NUDGES = {
+_TOLD_ON_RETRY = {
     "cut-off": (
         "Your last reply reached the length limit, and no call in it ran. Go on in smaller pieces. You are "
         "in a new paragraph, so begin again any sentence or code block that was left unfinished."
@@ -51,7 +51,7 @@ def prompt(principal: Principal, text: str, prompt_id: str, files: Sequence[Any]
         return
     files = attachments.gather(files, conversation, principal.assistant.max_attachment_bytes)
     try:
-        with _free_turn(principal) as turn:
+        with _new_turn(principal) as turn:
             if not (prompt_id and prompt_id == turn.conversation.prompt_id):
                 _prompt(turn, text, prompt_id, files)
     except Refusal:
@@ -69,13 +69,13 @@ def _prompt(turn: Turn, text: str, prompt_id: str, files: Sequence[attachments.F
         _retract_what_broke_off(turn)
     if conversation.failure.get("code") == "refused":
         messages.mark_refused(conversation)
-    turn.calls.call_off(Reason.NOT_ANSWERED, _TALKED_PAST)
+    turn.calls.close_pending(Reason.NOT_ANSWERED, _TOLD_OF_NEW_MESSAGE)
     given = {"id": prompt_id, "attachments": [attachments.to_json(file) for file in attached]}
     lease.emit("prompt", {"text": text, **{name: value for name, value in given.items() if value}})
     names = ", ".join(file.name for file in attached)
-    lease.remember("user", [text_block(text) if text else tagged("note", f"The person sent {names}.")])
+    lease.add_message("user", [text_block(text) if text else tagged("note", f"The person sent {names}.")])
     if attached:
-        lease.remember("user", described, Message.Kind.FILES)
+        lease.add_message("user", described, Message.Kind.FILES)
     if not conversation.title:
         title = Truncator(" ".join((text or names).split())).chars(_TITLE_CHARS)
         lease.change(title=title[: 3 * _TITLE_CHARS])
@@ -83,18 +83,18 @@ def _prompt(turn: Turn, text: str, prompt_id: str, files: Sequence[attachments.F
 
 
 def retry(principal: Principal) -> None:
-    with _free_turn(principal) as turn:
+    with _new_turn(principal) as turn:
         conversation, code = turn.conversation, turn.conversation.failure.get("code")
         if conversation.state in (TurnState.IDLE, TurnState.WAITING):
             raise Refusal(409, _("There is nothing to retry."))
         throttling.count_message(principal)
         latest = _retract_what_broke_off(turn)
-        broke_off = latest.role == "assistant" and not turn.calls.owed
+        broke_off = latest.role == "assistant" and not turn.calls.unreported
         if broke_off and code == "cut-off":
             in_code = messages.text_of(latest.content).count("```") % 2
             turn.lease.emit("delta", {"text": "\n```\n\n" if in_code else "\n\n"})
-        if nudge := _NUDGES.get(code, _GO_ON if broke_off else ""):
-            turn.lease.remember("user", [tagged("note", nudge)], Message.Kind.NUDGE)
+        if nudge := _TOLD_ON_RETRY.get(code, _GO_ON if broke_off else ""):
+            turn.lease.add_message("user", [tagged("note", nudge)], Message.Kind.NUDGE)
         turn.begin(page_context=principal.request.page_context)
 
 
@@ -117,7 +117,7 @@ def answer(principal: Principal, record_id: str, said: Answer) -> Future[Result]
     give = partial(principal.tools.answer, record.pk, said)
     if lease := leases.take(pk):
         with runner.starting(lease, principal) as turn:
-            if turn.calls.owed and (lease.inherited or turn.conversation.state == TurnState.FAILED):
+            if turn.calls.unreported and (lease.inherited or turn.conversation.state == TurnState.FAILED):
                 turn.begin()
             future = turn.calls.answer(str(record.pk), give) or threads.submit(give)
     else:
@@ -140,8 +140,8 @@ def stop(conversation: Conversation) -> None:
         return
     if lease := leases.held.get(conversation.pk):
         lease.stop()
-    for _attempt in _patiently(conversation):
-        runner.wake(conversation.pk)
+    for _attempt in _attempts(conversation):
+        runner.advance(conversation.pk)
         if not row.filter(stop_requested=True).exists():
             return
 
@@ -159,11 +159,11 @@ def delete(conversation: Conversation) -> None:
 
 
 @contextmanager
-def _free_turn(principal: Principal) -> Iterator[Turn]:
+def _new_turn(principal: Principal) -> Iterator[Turn]:
     busy = Refusal(409, _("The assistant is still working on the last message. Wait for it, or stop it."))
     row, lease = Conversation.objects.filter(pk=principal.conversation.pk), None
     # The lease of a turn that is not running is held only for a moment.
-    for _attempt in _patiently(principal.conversation):
+    for _attempt in _attempts(principal.conversation):
         if (lease := leases.take(principal.conversation.pk)) or row.filter(state=TurnState.RUNNING).exists():
             break
         if not row.exists():
@@ -176,9 +176,9 @@ def _free_turn(principal: Principal) -> Iterator[Turn]:
         yield turn
 
 
-def _patiently(conversation: Conversation) -> Iterator[None]:
+def _attempts(conversation: Conversation) -> Iterator[None]:
     """Yields at once, and again whenever the conversation may have changed, for a few seconds."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _WAIT_SECONDS
     with notifications.subscribe(leases.topic(conversation.pk)) as subscription:
         while time.monotonic() < deadline:
             yield

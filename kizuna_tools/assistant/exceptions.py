@@ -1,5 +1,6 @@
 """The ways that a turn breaks off, and what the person is told."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from django.utils.translation import gettext_lazy as _
@@ -30,7 +31,7 @@ _FAILURES = {
 }
 
 
-class Full(Exception):
+class AtCapacity(Exception):
     """This process is running `MAX_TURNS` turns, or is shutting down."""
 
 
@@ -59,3 +60,8 @@ class TurnFailed(Exception):
             "status": status,
             "retry": self.code != "too-long",
         }
+
+
+def in_current_language(data: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A stored failure, with its message translated for whoever reads it now."""
+    return {**data, **TurnFailed(data["code"]).to_json()} if data.get("code") in _FAILURES else data

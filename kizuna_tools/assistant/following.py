@@ -14,8 +14,9 @@ from django.utils.translation import gettext as _
 
 from kizuna_tools import notifications, threads
 from kizuna_tools.assistant import auth
+from kizuna_tools.assistant.exceptions import in_current_language
 from kizuna_tools.assistant.models import Conversation, TurnState
-from kizuna_tools.assistant.runner import wake
+from kizuna_tools.assistant.runner import advance
 from kizuna_tools.assistant.store import events as stored
 from kizuna_tools.assistant.store import leases
 from kizuna_tools.calls.answers import Conflict
@@ -42,8 +43,8 @@ class Follower:
     """The stream's own answer, which it does not end before."""
 
     def __post_init__(self) -> None:
-        self._patience: float | None = 0
-        self._rested = False
+        self._timeout: float | None = 0
+        self._was_idle = False
         self._tool_events: list[Event] = []
         self._answer_due = time.monotonic() + conf.RUN_TIMEOUT.total_seconds()
         self._replay: list[Event] = []
@@ -56,56 +57,57 @@ class Follower:
         with notifications.subscribe(leases.topic(self.conversation_id)) as subscription:
             while True:
                 if (events := self._replay or self._from_memory()) is None:
-                    # After a rest, the person's request is made again, which is no quick query.
-                    events = await threads.off_loop(self._from_rows, quick=not self._rested)
+                    # After an idle spell, the person's request is made again, which is no quick query.
+                    events = await threads.off_loop(self._from_rows, quick=not self._was_idle)
                 for event in events:
                     yield event
                     if event.name in LAST_EVENTS:
                         return
-                if self._patience != 0:
-                    await subscription.await_notification(self._patience)
+                if self._timeout != 0:
+                    await subscription.await_notification(self._timeout)
 
     def _from_memory(self) -> list[Event] | None:
-        lease = None if self._rested else leases.held.get(self.conversation_id)
+        lease = None if self._was_idle else leases.held.get(self.conversation_id)
         if (events := lease.events_after(self.seq) if lease else None) is None:
             return None
-        self._patience = None  # A lease in this process tells of every change, and of its end.
+        self._timeout = None  # A lease in this process tells of every change, and of its end.
         return [*self._pass(events), *self._refusal()]
 
     def _from_rows(self, *, waits: bool = True) -> list[Event]:
         answered = self.answer is None or self.answer.done() or time.monotonic() > self._answer_due
-        resting = wake(self.conversation_id)
-        if resting is None:
+        inactive = advance(self.conversation_id)
+        if inactive is None:
             current = Conversation.objects.filter(pk=self.conversation_id).first()
             if current is None:
                 return [self._error(_("This conversation has been deleted."), 404)]
-            resting = None if waits else current
-        events, more = stored.after(self.conversation_id, self.seq, upto=resting.seq if resting else None)
-        if self.stay_as and self._rested and (events or not resting):
+            inactive = None if waits else current
+        events, more = stored.after(self.conversation_id, self.seq, upto=inactive.seq if inactive else None)
+        if self.stay_as and self._was_idle and (events or not inactive):
             if (status := auth.request_conversation(self.stay_as).status_code) != 200:
                 return [self._error(_("You are no longer signed in."), status if status >= 400 else 401)]
-            self._rested = False
-        if not (resting or more) and events and _ends_turn(events[-1]):
+            self._was_idle = False
+        if not (inactive or more) and events and _ends_turn(events[-1]):
             events.pop()  # The lease is being given back, and the next read will say so.
-        self._patience = 0 if more else _patience(resting)
-        if more or not (resting and answered) or (waits and resting.state == TurnState.RUNNING):
+        self._timeout = 0 if more else _timeout(inactive)
+        if more or not (inactive and answered) or (waits and inactive.state == TurnState.RUNNING):
             return [*self._pass(events), *self._refusal()]
         if self.stay_as:
-            self._rested = True
+            self._was_idle = True
             return self._pass(events)
-        return self._closing(events, resting)
+        return self._closing(events, inactive)
 
     def _closing(self, events: list[Event], conversation: Conversation) -> list[Event]:
         """The `turn` event that comes last is sent as the stream's end, under its own number."""
         last = events.pop() if events and events[-1].name == "turn" else None
         events = [*self._pass(events), *self._repeat(), *self._refusal()]
         name = "error" if conversation.state == TurnState.FAILED else "done"
-        data = {"state": conversation.state, **conversation.failure}
+        data = {"state": conversation.state, **in_current_language(conversation.failure)}
         return [*events, Event(name, data, seq=last.seq if last else self.seq)]
 
     def _pass(self, events: list[Event]) -> list[Event]:
         if events:
             self.seq = events[-1].seq or self.seq
+        events = [replace(e, data=in_current_language(e.data)) if e.name == "turn" else e for e in events]
         if self.answer:
             self._tool_events += [event for event in events if event.name != "delta"]
         return [event for event in events if event.name not in _FOR_REPLAY] if self.brief else events
@@ -133,7 +135,7 @@ def _ends_turn(event: Event) -> bool:
     return event.name == "turn" and event.data["state"] != TurnState.RUNNING
 
 
-def _patience(resting: Conversation | None) -> float:
-    if resting is None or resting.state == TurnState.RUNNING:
+def _timeout(inactive: Conversation | None) -> float:
+    if inactive is None or inactive.state == TurnState.RUNNING:
         return _POLL_SECONDS["working"]
-    return _POLL_SECONDS["waiting" if resting.calls else "idle"]
+    return _POLL_SECONDS["waiting" if inactive.calls else "idle"]

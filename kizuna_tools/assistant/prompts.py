@@ -43,7 +43,7 @@ def update(lease: Lease, principal: Principal, provider: Provider) -> History:
     if not due:
         return history
     for kind, content in due.items():
-        lease.remember("user", content, kind)
+        lease.add_message("user", content, kind)
     lease.save()
     return History(conversation)
 

@@ -24,7 +24,7 @@ from kizuna_tools.values.context import EntryPoint
 @receiver([signals.call_answered, signals.call_waiting, signals.call_ended])
 def carry_on(record: Any, **kwargs: Any) -> None:
     if record.door == EntryPoint.CHAT and record.thread_id:  # An erased call has none.
-        runner.wake(UUID(record.thread_id))
+        runner.advance(UUID(record.thread_id))
 
 
 @receiver(swept)
@@ -34,11 +34,11 @@ def sweep(**kwargs: Any) -> None:
         for conversation in list(old.exclude(state=TurnState.RUNNING).only("pk")):
             actions.delete(conversation)
     attachments.delete_abandoned()
-    runner.wake_all()
+    runner.advance_all()
 
 
 @receiver(erasing)
-def erase(user: Any, dry_run: bool, username: str = "", **kwargs: Any) -> dict[str, int]:
+def erase(user: Any, username: str, dry_run: bool, **kwargs: Any) -> dict[str, int]:
     person = Q(owner=user) if user else Q(owner=None, username=username)
     conversations = Conversation.objects.filter(person)
     files = Attachment.objects.filter(conversation__in=conversations)

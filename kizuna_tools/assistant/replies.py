@@ -44,7 +44,7 @@ class Replies:
 
     def __init__(self, lease: Lease, get_principal: Callable[[], Principal]) -> None:
         self._lease, self._conversation, self._get_principal = lease, lease.conversation, get_principal
-        self._told = False
+        self._is_prepared = False
 
     async def next(self) -> list[Block]:
         """Store the next reply and return its calls. A history that is too long is shortened first."""
@@ -66,16 +66,16 @@ class Replies:
 
     def _request(self) -> ModelRequest:
         conversation, principal = self._conversation, self._get_principal()
-        self._lease.resume()
+        self._lease.mark_running()
         if self._lease.has_changes:
             self._lease.save()
         if conversation.steps >= principal.assistant.max_steps:
             raise TurnFailed("too-many-steps")
-        if self._told:
+        if self._is_prepared:
             self._history = History(conversation)
         else:
             self._provider, self._meter = principal.assistant.get_provider(principal.request), principal.meter
-            self._history, self._told = prompts.update(self._lease, principal, self._provider), True
+            self._history, self._is_prepared = prompts.update(self._lease, principal, self._provider), True
         return ModelRequest(
             system=conversation.system,
             tools=conversation.tool_list.tools if conversation.tool_list else [],
@@ -107,7 +107,7 @@ class Replies:
             # A result names its call by id alone.
             if any(call["id"] == earlier["id"] for earlier in reply.calls[:index]):
                 call["id"] = f"call_{uuid4().hex}"
-        lease.remember("assistant", reply.content)
+        lease.add_message("assistant", reply.content)
         return reply.calls
 
     def _pass_on(self, event: str, text: str) -> None:
@@ -116,7 +116,7 @@ class Replies:
     def _keep_text(self, progress: Progress) -> None:
         """The person has read it, so the model should know it too."""
         if text := progress.text.strip():
-            self._lease.remember("assistant", [text_block(text)])
+            self._lease.add_message("assistant", [text_block(text)])
 
     async def _ask(self, request: ModelRequest, progress: Progress) -> ModelReply:
         asking = asyncio.create_task(self._traced(request, progress))
@@ -184,7 +184,7 @@ class Replies:
             summary = await summarize(self._conversation.summary, older[1], self._write, self._window)
             fields = history.rewritten(summary=summary, summarized_to=older[0])
             self._notice("summarized", _("From here on, the model has a summary of the earlier messages."))
-            self._told = False
+            self._is_prepared = False
         if not fields:
             fields = await in_pool(lambda: history.trim() or (history.trim(unread=True) if unread else None))
         self._lease.change(**fields or {})

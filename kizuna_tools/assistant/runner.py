@@ -15,7 +15,7 @@ from django.utils import timezone, translation
 from kizuna_tools import threads, tracing
 from kizuna_tools.assistant import auth, loop
 from kizuna_tools.assistant.auth import Principal
-from kizuna_tools.assistant.exceptions import Full, HandedOver, LeaseLost, Stopped, TurnFailed
+from kizuna_tools.assistant.exceptions import AtCapacity, HandedOver, LeaseLost, Stopped, TurnFailed
 from kizuna_tools.assistant.models import OPEN_TURN, Conversation, TurnState
 from kizuna_tools.assistant.replies import Replies
 from kizuna_tools.assistant.store import leases, slots
@@ -34,7 +34,7 @@ _TOLD_OF_STOP = "The person stopped the turn, so this call did not go ahead."
 _renewed: dict[Hashable, set[Lease]] = {}
 """The leases of running turns, by the table that holds them and the loop that renews them."""
 _postponed: dict[UUID, threads.RequestState] = {}
-"""Conversations that were due while this process was full. A follower or a sweep would wake them too."""
+"""Conversations that were due while this process was full. A follower or a sweep would advance them too."""
 _lock = threading.Lock()
 
 
@@ -45,7 +45,7 @@ class Turn:
         self.lease, self.conversation, self._principal = lease, lease.conversation, principal
         self.calls = ToolCalls(lease, self.get_principal)
         died = lease.inherited and self.conversation.state == TurnState.RUNNING
-        self._interrupted = died and not self.calls.were_elsewhere
+        self._interrupted = died and not self.calls.were_only_waiting
 
     def get_principal(self) -> Principal:
         self._principal = self._principal or auth.restore(self.conversation)
@@ -70,7 +70,7 @@ class Turn:
                 if failure:
                     tracing.fail(span, failure["code"])
             self.lease.change(trace=trace)
-            await threads.off_loop(partial(self._rest, state, failure), quick=True)
+            await threads.off_loop(partial(self._release, state, failure), quick=True)
         except LeaseLost:
             logger.info("The turn of conversation %s was deleted or taken over.", self.lease.id)
         finally:
@@ -97,11 +97,11 @@ class Turn:
             logger.exception("A turn in conversation %s failed.", self.lease.id)
             return TurnState.FAILED, TurnFailed("broken").to_json()
 
-    def _rest(self, state: str, failure: dict[str, Any]) -> None:
+    def _release(self, state: str, failure: dict[str, Any]) -> None:
         was = self.conversation.state
         if state == TurnState.STOPPED and was in OPEN_TURN:
             self.lease.save()  # A turn that has lost its lease is stopped too, and must withdraw nothing.
-            self.calls.call_off(Reason.STOPPED, _TOLD_OF_STOP)
+            self.calls.close_pending(Reason.STOPPED, _TOLD_OF_STOP)
         # A client that has seen new events is told again that the turn waits, since that ends its stream.
         news = state != was or (state == TurnState.WAITING and self.lease.has_events)
         last = Event("turn", {"state": str(state), **failure}) if news else None
@@ -109,14 +109,14 @@ class Turn:
         self.lease.release(last, state=state, failure=failure, **wiped)
         # Whoever changed a row while the lease was held has left the rest to its holder.
         if state in OPEN_TURN or self.conversation.calls:
-            wake(self.lease.id)
+            advance(self.lease.id)
         for conversation_id in list(_postponed)[:1]:
             if due := _postponed.pop(conversation_id, None):
-                threads.submit(partial(wake, conversation_id), quick=True, state=due)
+                threads.submit(partial(advance, conversation_id), quick=True, state=due)
 
 
-def wake(conversation_id: UUID) -> Conversation | None:
-    """Set the turn going if it has anything to do. Returns the conversation if it has not, and is at rest."""
+def advance(conversation_id: UUID) -> Conversation | None:
+    """Run the turn if it has anything to do. Returns the conversation if it has not, and nobody holds it."""
     if lease := leases.held.get(conversation_id):
         lease.changed.notify()
         return None
@@ -125,13 +125,11 @@ def wake(conversation_id: UUID) -> Conversation | None:
         return None
     if not (conversation.lease or conversation.stop_requested or slots.are_due(conversation)):
         return conversation
+    if threads.is_stopping():
+        return None
     try:
-        lease = (
-            None
-            if threads.is_stopping()
-            else leases.take(conversation_id, even_if_full=conversation.stop_requested)
-        )
-    except Full:
+        lease = leases.take(conversation_id, ignore_limit=conversation.stop_requested)
+    except AtCapacity:
         _postponed[conversation_id] = threads.RequestState()
     if lease:
         with starting(lease):
@@ -139,10 +137,10 @@ def wake(conversation_id: UUID) -> Conversation | None:
     return None
 
 
-def wake_all() -> None:
+def advance_all() -> None:
     """For the turns that nobody is following: those of dead processes, and those whose signal was lost."""
     for pk in list(Conversation.objects.filter(state__in=OPEN_TURN).values_list("pk", flat=True)):
-        wake(pk)
+        advance(pk)
 
 
 @contextmanager
@@ -164,7 +162,7 @@ def starting(lease: Lease, principal: Principal | None = None) -> Iterator[Turn]
 
 
 def _state_of_owner(conversation: Conversation) -> threads.RequestState:
-    """Whoever woke the turn, such as a manager in admin, has a language and a time zone of their own."""
+    """Whoever advanced the turn, such as a manager in admin, has a language and a time zone of their own."""
     if caller := auth.stored_caller(conversation):
         with suppress(Refusal), translation.override(caller.language):
             return state_of(caller)

@@ -21,13 +21,12 @@ from kizuna_tools.assistant.providers import Block
 from kizuna_tools.assistant.store import messages, slots
 from kizuna_tools.assistant.store.leases import Lease
 from kizuna_tools.assistant.store.slots import Slot
-from kizuna_tools.calls import content, outcomes, records, searching, states, withdrawals
-from kizuna_tools.calls.progress import Emit
+from kizuna_tools.calls import content, records, running, searching, states, withdrawals
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.conf import conf
 from kizuna_tools.values.calls import Call, Result, State
 from kizuna_tools.values.context import EntryPoint
-from kizuna_tools.values.events import Event, call_event, event_for
+from kizuna_tools.values.events import Emit, Event, call_event, event_for
 from kizuna_tools.values.history import Reason
 from kizuna_tools.values.problems import Refusal
 
@@ -56,14 +55,16 @@ class ToolCalls:
         self._slots = slots.read(lease.conversation)
         self._jobs: dict[Slot, _Job] = {}
         self._reply: list[Block] = []
-        self.were_elsewhere = bool(self.owed) and all(s.is_open and not s.in_hand for s in self.owed)
+        self.were_only_waiting = bool(self.unreported) and all(
+            s.is_open and not s.executing for s in self.unreported
+        )
         """Whether the last holder of the lease was only waiting, for a person or a worker."""
         for slot in self._slots:
-            if slot.in_hand:
+            if slot.executing:
                 self._recover(slot, Reason.SERVER_STOPPED if lease.inherited else None)
 
     @property
-    def owed(self) -> list[Slot]:
+    def unreported(self) -> list[Slot]:
         """The calls whose results are not in the history yet."""
         return [slot for slot in self._slots if not slot.reported]
 
@@ -73,30 +74,32 @@ class ToolCalls:
         self._stage()
 
     async def run(self) -> TurnState | None:
-        """None once every call has its result, and otherwise the state in which the turn has to rest."""
+        """None once every call has its result, and otherwise the state in which the turn has to pause."""
         while self._slots:
             await self.finish()
             self._lease.check()
-            if not (unstarted := [slot for slot in self.owed if slot.state is None]):
+            if not (unstarted := [slot for slot in self.unreported if slot.state is None]):
                 break
             await self._lease.in_pool(partial(self._start, unstarted[:_MAX_SIDE_BY_SIDE]))
-        if not self.owed:
+        if not self.unreported:
             return None
-        return TurnState.RUNNING if any(s.state == State.RUNNING for s in self.owed) else TurnState.WAITING
+        return (
+            TurnState.RUNNING if any(s.state == State.RUNNING for s in self.unreported) else TurnState.WAITING
+        )
 
     async def finish(self) -> None:
-        """Wait for the calls in hand, and meanwhile show what happens to the others."""
+        """Wait for the calls in the pool, and meanwhile show what happens to the others."""
         while bool(self._slots) and await threads.off_loop(self._catch_up, quick=True):
             await self._lease.changed.await_notification(_POLL_SECONDS)
 
     def answer(self, record_id: str, give: Callable[[Emit], Result]) -> Future[Result] | None:
         """Give an answer with its events shown in the chat. None if the turn is not waiting for it."""
-        slot = next((slot for slot in self.owed if slot.is_open and slot.record_id == record_id), None)
+        slot = next((slot for slot in self.unreported if slot.is_open and slot.record_id == record_id), None)
         return self._submit(slot, give, writes=True) if slot else None
 
-    def call_off(self, reason: Reason, told: str) -> None:
-        """Close every call that has not run, and give the model a result for each call that it is owed."""
-        for slot in self.owed:
+    def close_pending(self, reason: Reason, told: str) -> None:
+        """Close every call that has not run, and give the model a result for each call that lacks one."""
+        for slot in self.unreported:
             if slot.state is None:
                 self._end(slot, State.DECLINED, str(reason.label), told)
             elif slot.is_open and records.find(slot.record_id):
@@ -115,11 +118,11 @@ class ToolCalls:
                 self._show(slot, result)
             else:
                 self._end(slot, State.UNKNOWN, _("The record of this call is gone."), content.UNKNOWN)
-        if any(slot.cancelled for slot in self.owed):
+        if any(slot.cancelled for slot in self.unreported):
             self._lease.stop()
         self._stage()
         if self._jobs and self._lease.has_events:
-            self._lease.resume()
+            self._lease.mark_running()
         if self._jobs and self._lease.has_changes:
             self._lease.save()
         return bool(self._jobs)
@@ -133,10 +136,10 @@ class ToolCalls:
         found = {slot: _find(tools, unwrap(calls[slot.id])) for slot in unstarted}
         reads = list(takewhile(lambda slot: not found[slot][1], unstarted))
         for slot in (batch := reads or unstarted[:1]):
-            slot.key, slot.started_at, slot.in_hand = found[slot][0], timezone.now().isoformat(), True
+            slot.key, slot.started_at, slot.executing = found[slot][0], timezone.now().isoformat(), True
         # Stored first, so that whoever takes over after a crash looks for the call's row.
         self._stage()
-        self._lease.resume()
+        self._lease.mark_running()
         self._lease.save()
         for slot in batch:
             self._submit(slot, partial(self._perform, tools, slot, calls[slot.id]), writes=not reads)
@@ -149,13 +152,15 @@ class ToolCalls:
                 attachments.put_into(resolved, conversation) if isinstance(resolved, Call) else resolved
             )
         except Refusal as refusal:
-            resolved = outcomes.refused(call, None, refusal)
+            resolved = running.refused(call, None, refusal)
         if isinstance(resolved, Result):
             emit(call_event(resolved))
             emit(event_for(resolved))
             return resolved
         result = tools.perform(resolved, emit)
-        if not slot.in_hand and result.state.is_waiting:  # It was left behind, so nobody would see its card.
+        if (
+            not slot.executing and result.state.is_waiting
+        ):  # It was left behind, so nobody would see its card.
             withdrawals.withdraw(result.record_id, Reason.STOPPED)
         return result
 
@@ -166,7 +171,7 @@ class ToolCalls:
                 self._lease.emit(event.name, event.data)
                 self._lease.changed.notify()
 
-        slot.in_hand, self._jobs[slot] = True, (job := _Job(writes))
+        slot.executing, self._jobs[slot] = True, (job := _Job(writes))
         job.future = threads.submit(partial(work, emit))
         job.future.add_done_callback(lambda _future: self._lease.changed.notify())
         return job.future
@@ -180,19 +185,19 @@ class ToolCalls:
         if not (job.future.done() or overdue or (leaving and not job.writes)):
             return
         del self._jobs[slot]
-        slot.in_hand = False
+        slot.executing = False
         if job.future.cancelled() or not job.future.done():
             if overdue:
-                self._give_up(slot, job)
+                self._abandon(slot, job)
         elif (error := job.future.exception()) is None:
             slot.take(job.future.result())
         elif slot.state is None:
             logger.error("The call of %s failed.", slot.key, exc_info=error)
-            self._give_up(slot, job)
+            self._abandon(slot, job)
         elif not isinstance(error, Refusal):  # An answer's fault is told to its sender.
-            self._give_up(slot, job)
+            self._abandon(slot, job)
 
-    def _give_up(self, slot: Slot, job: _Job) -> None:
+    def _abandon(self, slot: Slot, job: _Job) -> None:
         if self._recover(slot, Reason.NO_REPORT):
             return
         if job.writes and slot.started_at:
@@ -202,7 +207,7 @@ class ToolCalls:
 
     def _recover(self, slot: Slot, given_up: Reason | None) -> bool:
         """Follow a call by its row from now on. One without a row has changed nothing."""
-        slot.in_hand = False
+        slot.executing = False
         if (record := slots.row_of(slot, self._lease.conversation)) is None:
             return False
         if slot.state is None:
@@ -231,8 +236,8 @@ class ToolCalls:
 
     def _stage(self, *, every: bool = False) -> None:
         """Move the results that are in to the history, at the lease's next `save`."""
-        if due := [slot for slot in self.owed if every or (slot.state and not slot.is_open)]:
-            self._lease.remember("user", [_result_block(slot) for slot in due])
+        if due := [slot for slot in self.unreported if every or (slot.state and not slot.is_open)]:
+            self._lease.add_message("user", [_result_block(slot) for slot in due])
         for slot in due:
             slot.reported = True
         self._slots = [slot for slot in self._slots if slot.is_followed or not slot.reported]

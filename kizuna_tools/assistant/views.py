@@ -18,7 +18,7 @@ from kizuna_tools.api.base import BaseAPIView
 from kizuna_tools.assistant import actions, attachments, serializers
 from kizuna_tools.assistant.auth import Principal
 from kizuna_tools.assistant.base import BaseAssistant
-from kizuna_tools.assistant.exceptions import Full, LeaseLost
+from kizuna_tools.assistant.exceptions import AtCapacity, LeaseLost
 from kizuna_tools.assistant.following import Follower
 from kizuna_tools.assistant.history import History
 from kizuna_tools.assistant.models import Conversation, Message
@@ -204,7 +204,7 @@ class ConversationStreamView(AssistantView, ToolStreamView):
         after = events.latest(conversation) if data.get("after") is None else data["after"]
         try:
             if threads.is_stopping():
-                raise Full
+                raise AtCapacity
             if answer := data.get("answer"):
                 future = actions.answer(principal, answer["call"]["recordId"], answer_from(answer))
             elif is_prompt:
@@ -213,7 +213,7 @@ class ConversationStreamView(AssistantView, ToolStreamView):
                 actions.prompt(principal, data.get("prompt") or "", data.get("promptId") or "", files)
             else:
                 actions.retry(principal)
-        except Full:
+        except AtCapacity:
             raise Refusal(503, _("The assistant is busy. Try again in a moment.")) from None
         except LeaseLost:
             self.get_conversation(conversation.pk)

@@ -141,3 +141,13 @@ def test_a_file_that_the_storage_has_lost_is_named_and_the_chat_goes_on(chat, mo
     assert (events.text, events.rows[0]["state"]) == ("It is gone.", "failed")
     assert "no longer in the storage" in model.requests[-1]["messages"][0]["content"][1]["text"]
     assert chat.api.get(f"{chat.url}attachments/{file}/").status_code == 410
+
+
+def test_the_bytes_of_a_file_are_in_no_event_and_no_request_to_the_model(chat, model):
+    content = bytes(range(256)) * 1000
+    file = upload(chat, "a.bin", content, "").json()["id"]
+    model.add(keep(f"attachment:{file}"), "Kept.")
+
+    chat.answer(chat.say("Keep this", attachments=[file]).rows[0], approved=True)
+
+    assert len(str(chat.replay())) + len(str(model.requests[-1]["messages"])) < 20_000

@@ -9,7 +9,7 @@ from anthropic.types import StopReason
 from kizuna_tools.assistant import replies
 from kizuna_tools.assistant.testing import Failure, Reply, text, thinking, tool_use
 from kizuna_tools.models import ToolCall
-from tests.assistant.chat import Chat, Events, results, save, until, write
+from tests.assistant.chat import Chat, Events, parse, results, save, until, write
 from tests.project.models import Effect
 
 API_ERRORS = {
@@ -206,3 +206,14 @@ def test_a_silent_model_is_announced_and_then_given_up(chat, model, helper, paus
     assert model.hung_up.wait(20)
     helper.timeout = 60
     assert chat.retry().text == "Prompt."
+
+
+def test_a_stored_failure_is_read_in_the_language_of_each_request(chat, model):
+    model.add(Failure("overloaded_error"), Failure("overloaded_error"))
+    assert "overloaded" in chat.say("Hi").end["message"]
+    chat.retry()
+
+    response = chat.api.get(f"{chat.url}events/", headers={"Accept-Language": "de"})
+
+    messages = [event.data["message"] for event in parse(response.streaming_content) if "code" in event.data]
+    assert ["überlastet" in message for message in messages] == [True, True]

@@ -6,11 +6,14 @@ from io import StringIO
 from django.apps import apps
 from django.core.management import call_command
 from django.utils import timezone
+from rest_framework.test import APIClient
 
+from kizuna_tools.assistant import Assistant
 from kizuna_tools.assistant.models import Conversation
-from kizuna_tools.assistant.testing import thinking
+from kizuna_tools.assistant.testing import ScriptedModel, thinking
 from kizuna_tools.models import ToolCall
-from tests.assistant.chat import Chat, save
+from tests.assistant.chat import Chat, route, save
+from tests.assistant.test_routes import ClaimsAuthentication
 from tests.support.programs import eventually
 
 
@@ -36,6 +39,17 @@ def test_erasing_leaves_none_of_a_persons_text_or_files(chat, model, alice, bob,
 
     assert ("zebra" in all_we_store().lower(), media()) == (False, [])
     assert kept.replay().text == "Hello Bob."
+
+
+def test_erasing_finds_the_conversations_of_a_person_who_has_no_account(gate, settings):
+    route(settings, helper := Assistant(name="a", authentication_classes=[ClaimsAuthentication]))
+    with ScriptedModel("Yes.", "Yes.").standing_in(helper):
+        for name, prompt in (("ann", "Zebra"), ("ben", "Okapi")):
+            Chat(APIClient(headers={"Authorization": name})).say(prompt)
+
+    call_command("kizuna_tools", "erase", "--user", "ann", "--yes", stdout=StringIO())
+
+    assert ("Zebra" in all_we_store(), "Okapi" in all_we_store()) == (False, True)
 
 
 def test_erasing_an_approver_takes_their_notes_out_of_other_peoples_chats(chat, model, person):

@@ -16,7 +16,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from kizuna_tools import notifications, threads
-from kizuna_tools.assistant.exceptions import Full, HandedOver, LeaseLost, Stopped
+from kizuna_tools.assistant.exceptions import AtCapacity, HandedOver, LeaseLost, Stopped
 from kizuna_tools.assistant.models import Conversation, EventBatch, Message, TurnState
 from kizuna_tools.assistant.providers import Block
 from kizuna_tools.assistant.store import messages
@@ -39,14 +39,14 @@ def topic(conversation_id: UUID) -> str:
     return f"thread:{conversation_id}"
 
 
-def take(conversation_id: UUID, *, even_if_full: bool = False) -> "Lease | None":
+def take(conversation_id: UUID, *, ignore_limit: bool = False) -> "Lease | None":
     """None if somebody holds the lease, or the conversation is gone."""
     lease, taken = Lease(conversation_id), False
     with _lock:
         if conversation_id in held:
             return None
-        if len(held) >= conf.MAX_TURNS and not even_if_full:
-            raise Full
+        if len(held) >= conf.MAX_TURNS and not ignore_limit:
+            raise AtCapacity
         held[conversation_id] = lease
     try:
         taken = lease._claim()
@@ -106,7 +106,7 @@ class Lease:
             self._events.append(Event(name, data, seq=self.seq + 1))
         notifications.notify_local(self._topics)
 
-    def remember(self, role: str, content: list[Block], kind: str = Message.Kind.SAID) -> None:
+    def add_message(self, role: str, content: list[Block], kind: str = Message.Kind.SAID) -> None:
         """Add to the model's history at the next `save`."""
         self._messages.append(messages.new(self.id, role, content, kind, self.seq))
 
@@ -150,7 +150,7 @@ class Lease:
             await self.changed.await_notification(None)
         return future.result()
 
-    def resume(self) -> None:
+    def mark_running(self) -> None:
         """Say that a turn that was waiting is running again."""
         if self.conversation.state == TurnState.WAITING:
             self.emit("turn", {"state": TurnState.RUNNING.value})

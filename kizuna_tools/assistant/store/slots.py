@@ -13,28 +13,24 @@ from kizuna_tools.models import ToolCall
 from kizuna_tools.values.calls import Result, State
 
 # A call's input is in the history alone, and its result goes there as it settles.
-_STORED = (
-    "id",
-    "key",
-    "started_at",
-    "in_hand",
-    "record_id",
-    "seen_at",
-    "state",
-    "detail",
-    "offers",
-    "reported",
-)
+_STORED = {
+    **{key: key for key in ("id", "key", "started_at", "record_id", "seen_at", "state", "detail", "offers")},
+    "reported": "reported",
+    "in_hand": "executing",
+}
+"""Each stored key, and the field of `Slot` that it holds."""
 # Release 0.1.0 kept results here until all were in.
-_READ = (*_STORED, "content", "cancelled")
+_READ = {**_STORED, "content": "content", "cancelled": "cancelled"}
 
 
 @dataclass(eq=False)
 class Slot:
+    """One call of the model's, from when it is asked for until the chat has shown its end."""
+
     id: str
     key: str = ""
     started_at: str | None = None
-    in_hand: bool = False
+    executing: bool = False
     """The holder of the lease is carrying it out."""
     record_id: str | None = None
     seen_at: str | None = None
@@ -69,16 +65,16 @@ class Slot:
             self.content = [text_block(result.content), {"type": "image", "source": source}]
 
     def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _STORED}
+        return {key: getattr(self, name) for key, name in _STORED.items()}
 
 
 def read(conversation: Conversation) -> list[Slot]:
-    return [Slot(**{name: slot[name] for name in _READ if name in slot}) for slot in conversation.calls]
+    return [Slot(**{_READ[key]: slot[key] for key in _READ.keys() & slot}) for slot in conversation.calls]
 
 
 def changes(slots: list[Slot]) -> Iterator[tuple[Slot, Result | None]]:
     """The calls whose rows differ from what was shown, or are gone. The others cost one query in all."""
-    followed = [slot for slot in slots if slot.is_followed and not slot.in_hand]
+    followed = [slot for slot in slots if slot.is_followed and not slot.executing]
     rows = ToolCall.objects.filter(pk__in=[slot.record_id for slot in followed])
     in_time = rows.exclude(expires_at__lte=timezone.now()).values_list("pk", "updated_at")
     unchanged = {(str(pk), updated_at.isoformat()) for pk, updated_at in in_time}
@@ -96,8 +92,8 @@ def changes(slots: list[Slot]) -> Iterator[tuple[Slot, Result | None]]:
 def are_due(conversation: Conversation) -> bool:
     """Whether a conversation that nobody holds has something to show, or a turn to go on with."""
     slots = read(conversation)
-    owed = [slot for slot in slots if not slot.reported]
-    handed_over = not (owed and all(slot.state for slot in owed)) and conversation.state == TurnState.RUNNING
+    started = [slot.state for slot in slots if not slot.reported]
+    handed_over = not (started and all(started)) and conversation.state == TurnState.RUNNING
     return handed_over or any(changes(slots))
 
 
