@@ -22,7 +22,7 @@ from django.utils.translation import ngettext
 from django.views import View
 
 from kizuna_tools.calls import access, answers, records
-from kizuna_tools.calls.starting import Requester
+from kizuna_tools.calls.plans import Requester
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.models import Approval, ToolCall, ToolInventory
 from kizuna_tools.pages.context import Detail, Row, for_lists

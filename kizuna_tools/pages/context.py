@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 
 from kizuna_tools.calls import access, answers, previews
 from kizuna_tools.calls.fields import JSONTextField
-from kizuna_tools.calls.starting import Requester
+from kizuna_tools.calls.plans import Requester
 from kizuna_tools.models import STATES, HistoryEntry, ToolCall
 from kizuna_tools.pages.text import Moment, as_json, elapsed, moment, readable
 from kizuna_tools.values.calls import Progress, Result, State
@@ -67,7 +67,7 @@ class Row:
     @classmethod
     def of(cls, record: ToolCall, viewer: Any) -> Self:
         state, is_own = state_now(record), record.is_by(viewer)
-        card = previews.from_input(record)
+        card = previews.as_answered(record, viewer) or previews.from_input(record)
         # The stored card has the names that the asker could read.
         if is_own and record.preview:
             card = Preview.from_json(record.preview)
@@ -162,6 +162,8 @@ class Detail(Row):
     subject: str
     fields: tuple[Change, ...]
     details: tuple[Change, ...]
+    is_rebuilt: bool
+    """Whether the call has ended and this person has no card of the time, so that its names are today's."""
     input: str
     edited_input: str
     thread_id: str
@@ -187,16 +189,14 @@ class Detail(Row):
             subject=readable(preview.subject),
             fields=tuple(map(_readable_change, preview.fields)),
             details=tuple(map(_readable_change, preview.details)),
+            is_rebuilt=bool(record.preview)
+            and not (row.is_own or record.waiting or previews.as_answered(record, request.user)),
             input=as_json(record.input),
             edited_input="" if record.edited_input is None else as_json(record.edited_input),
             thread_id=record.thread_id,
             history=[Step.of(entry, record) for entry in record.history.select_related("user")],
             outcome=outcome,
         )
-
-    @property
-    def is_update(self) -> bool:
-        return any(field.old is not None for field in self.fields)
 
     @property
     def can_approve(self) -> bool:

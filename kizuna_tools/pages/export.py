@@ -42,7 +42,9 @@ def history_csv(records: QuerySet) -> HttpResponse:
     response.write("\N{BYTE ORDER MARK}")
     writer = csv.writer(response)
     writer.writerow(COLUMNS)
-    calls = ToolCall.objects.defer("sealed", "sealed_outcome", "outcome", "preview", "card")
+    calls = ToolCall.objects.defer(
+        "sealed", "sealed_outcome", "outcome", "preview", "answered_preview", "card"
+    )
     calls = calls.select_related("user").prefetch_related("history__user")
     for start in range(0, len(keys), _BATCH):
         batch = calls.in_bulk(keys[start : start + _BATCH])

@@ -8,9 +8,9 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from kizuna_tools.calls import access, answers
+from kizuna_tools.calls.plans import Requester
 from kizuna_tools.calls.redaction import Secrets
 from kizuna_tools.calls.serializers import MAX_NOTE_CHARS
-from kizuna_tools.calls.starting import Requester
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.models import ToolCall
 from kizuna_tools.pages.inputs import InputField, InputForm, fields_to_edit, with_newlines

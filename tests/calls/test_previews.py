@@ -31,6 +31,7 @@ from tests.project.models import Note
 from tests.shop import api
 from tests.shop.models import Product, Review
 from tests.support.declared import declarations  # noqa: F401
+from tests.support.examples import example, execute
 from tests.support.forms import ADMIN, Visitor
 
 User = get_user_model()
@@ -236,6 +237,24 @@ def test_a_cached_read_is_not_taken_for_the_old_value(site, tea, alice, settings
     alice.api.get(f"/products/{tea.pk}/", headers={"Accept": "application/json, */*"})
     Product.objects.update(price=6)
     assert lines(ask(alice, "partial_update", tea, {"price": "9"})) == [("Price", "9.00", "6.00")]
+
+
+@pytest.mark.parametrize("said", [{"approved": True}, {"approved": False}])
+@pytest.mark.parametrize(("action", "body"), [("partial_update", {"title": "Matcha"}), ("destroy", None)])
+def test_an_approver_keeps_the_card_that_they_answered(site, tea, alice, person, action, body, said):
+    site({"products": products()}, approvers="shop.change_product")
+    manager, other = (person(name, permissions=["shop.change_product"]) for name in ("manager", "other"))
+    call = ask(alice, action, tea, body)
+    seen = opened(manager, call)
+    manager.api.post(f"/tools/calls/{call['recordId']}/answer/", {**said, "version": seen["version"]})
+    Product.objects.update(title="Hojicha")
+
+    after = opened(manager, call)
+    assert (after["confirm"], after["preview"]) == (seen["confirm"], seen["preview"])
+    assert "Sencha" in Visitor(manager).get("/tools/approvals/").text
+    for who, is_rebuilt in ((alice, False), (manager, False), (other, True)):
+        page = Visitor(who).get(f"/tools/approvals/{call['recordId']}/").text
+        assert ("Sencha" not in page, "names that you can read today" in page) == (is_rebuilt, is_rebuilt)
 
 
 # Names
@@ -456,6 +475,46 @@ def test_a_text_in_several_languages(site, alice):
     assert lines(call) == [("Name › English", "Tea"), ("Name › German", "Tee")]
 
 
+@pytest.mark.parametrize(
+    ("held", "sent", "expected"),
+    [
+        (
+            {"en": "Tea", "de": "Tee"},
+            {"en": "Chai"},
+            [("It › English", "Chai", "Tea"), ("It › German", "(left out)", "Tee")],
+        ),
+        ({"size": 1, "lid": True}, {"size": 2}, [("It › Size", "2", "1"), ("It › Lid", "(left out)", "Yes")]),
+        (None, {"size": 2}, [("It › Size", "2", "(empty)")]),
+    ],
+)
+def test_an_object_that_is_replaced_whole_shows_what_it_loses(
+    site, tea, alice, monkeypatch, held, sent, expected
+):
+    monkeypatch.setattr(Product, "it", held, raising=False)
+    site({"products": viewset(serializer(Product, "title it", it=serializers.JSONField()))})
+    assert lines(ask(alice, "partial_update", tea, {"it": sent})) == expected
+
+
+@pytest.mark.parametrize(("overridden", "label"), [(False, "Product (read-only)"), (True, "Product")])
+def test_a_read_only_field_is_shown_in_full_since_the_view_may_read_it(site, tea, alice, overridden, label):
+    of = serializer(Review, "stars product", product=serializers.PrimaryKeyRelatedField(read_only=True))
+    members = {"update": lambda self, request, **kwargs: Response()} if overridden else {}
+    site({"reviews": viewset(of, **members), "products": products()})
+    review, new = (
+        Review.objects.create(product=tea, stars=1),
+        Product.objects.create(slug="m", title="Matcha"),
+    )
+    assert lines(ask(alice, "partial_update", review, {"product": new.pk}))[-1] == (label, "Matcha", "Sencha")
+
+
+def test_a_put_shows_what_it_resets_to_a_default(site, tea, alice):
+    Product.objects.update(stock=7)
+    site({"products": viewset(serializer(Product, "title stock", stock=serializers.IntegerField(default=0)))})
+    body = {"title": "Matcha"}
+    assert lines(ask(alice, "update", tea, body)) == [("Title", "Matcha", "Sencha"), ("Stock", "0", "7")]
+    assert lines(ask(alice, "partial_update", tea, body)) == [("Title", "Matcha", "Sencha")]
+
+
 def test_a_file_is_shown_by_its_name(site, alice):
     site({"products": viewset(serializer(Product, "photo", photo=serializers.FileField()))})
     assert lines(ask(alice, "create", body={"photo": {"name": "a.txt", "text": "x"}})) == [("Photo", "a.txt")]
@@ -472,6 +531,20 @@ def test_a_preview_function_writes_the_lines(site, tea, alice, written):
     site({"products": products()}, preview=lambda request, input: written)
     call = ask(alice, "destroy", tea)
     assert (call["preview"]["subject"], lines(call)) == ("Sencha", [("Takes", "3"), ("Who", "alice")])
+
+
+def test_the_manuals_preview_function_and_a_yes_after_its_lines_have_changed(serve, alice):  # noqa: F811
+    names = {"Note": Note, "NoteSerializer": serializer(Note, "text"), "Response": Response}
+    made = execute(example("previews.md", "what_it_clears"), viewsets=viewsets, action=action, **names)
+    router = SimpleRouter()
+    router.register("notes", made["NoteViewSet"], basename="it")
+    serve(*router.urls, path("tools/", include("kizuna_tools.urls")))
+    call = ask(alice, "clear")
+    assert lines(call) == [("Notes to delete", "0"), ("Pinned notes are kept.",)]
+    Note.objects.create(owner=alice, text="New")
+    said = {"approved": True, "version": call["version"]}
+    again = alice.api.post(f"/tools/calls/{call['recordId']}/answer/", said)
+    assert (again.status_code, lines(again.json())[0]) == (409, ("Notes to delete", "1"))
 
 
 def test_a_preview_function_is_called_for_each_reader(site, tea, alice, person):
@@ -512,3 +585,22 @@ def test_the_version_follows_what_the_card_shows(site, alice, action, change, as
         said = {"approved": True, "version": call["version"]}
         url = f"/tools/calls/{call['recordId']}/answer/"
         assert (alice.api.post(url, said, headers={"Accept-Language": "de"}).status_code == 409) is asks_again
+
+
+@pytest.mark.parametrize(("change", "status"), [({"size": 2}, 409), ({"seen": "2031-01-01T00:00Z"}, 200)])
+def test_the_version_follows_an_object_that_is_no_model(site, alice, change, status):
+    held = {"name": "Backup", "size": 1, "seen": "2030-01-01T00:00Z"}
+
+    class Files(viewsets.ViewSet):
+        def retrieve(self, request, pk):
+            return Response(held)
+
+        def destroy(self, request, pk):
+            return Response(status=204)
+
+    site({"files": Files})
+    call = ask(alice, "destroy", id="a")
+    assert (call["preview"]["subject"], lines(call, "details")) == ("Backup", [("Size", "1")])
+    held.update(change)
+    said = {"approved": True, "version": call["version"]}
+    assert alice.api.post(f"/tools/calls/{call['recordId']}/answer/", said).status_code == status

@@ -270,6 +270,6 @@ def test_a_queued_call_is_cancelled_from_its_page(alice, visit, page):
 
 
 def test_digits_that_a_float_would_lose_survive_an_edit(alice, visit, page):
-    url = page(ask(alice, body={"amount": 0}))
+    url = page(ask(alice, body={"name": 0}))
     visit(alice).submit(url, answer="approve", **{"input-0": "1.000000000000000000001"})
-    assert ToolCall.objects.get().edited_input == {"body": {"amount": "1.000000000000000000001"}}
+    assert effects() == ["1.000000000000000000001"]

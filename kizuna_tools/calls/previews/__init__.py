@@ -11,7 +11,8 @@ from django.utils import timezone
 from django.utils.crypto import salted_hmac
 from django.utils.translation import gettext as _
 
-from kizuna_tools.calls.arguments import prepare
+from kizuna_tools.calls.accounts import account_of
+from kizuna_tools.calls.arguments import encode
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.previews.building import Builder, plain_lines, uninspected
 from kizuna_tools.calls.previews.checking import MAX_LINES, Inspection, body_of, inspect, observe
@@ -27,7 +28,7 @@ from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.previews import Change, Preview
 from kizuna_tools.values.problems import Refusal
 
-__all__ = ["Inspection", "build", "for_reader", "from_input", "observe", "to_keep"]
+__all__ = ["Inspection", "as_answered", "build", "for_reader", "from_input", "observe", "to_keep"]
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -43,7 +44,9 @@ def build(plan: Plan, inspection: Inspection | None = None) -> Preview:
 
 
 def for_reader(request: Any, record: ToolCall) -> Preview:
-    """The card as the sender of `request` may read it now."""
+    """The card as the sender of `request` answered it, or else as they may read it now."""
+    if kept := as_answered(record, request.user):
+        return kept
     caller = Caller.of(request)
     try:
         plan = Plan.of(record) if record.waiting else _past_plan(request, record, caller)
@@ -58,6 +61,14 @@ def to_keep(preview: Preview) -> dict[str, Any]:
     return {**preview.to_json(), "question": preview.question, "digest": preview.digest}
 
 
+def as_answered(record: ToolCall, user: Any) -> Preview | None:
+    """The card that this person answered for someone else, if they did."""
+    kept, account = record.answered_preview, account_of(user)
+    if not (kept and account and account.pk == record.answered_by_id):
+        return None
+    return replace(Preview.from_json(kept), question=kept["question"], digest=kept["digest"])
+
+
 def from_input(record: ToolCall) -> Preview:
     """A card that anyone who may see the call may read. It makes no request and no query."""
     return _plain(get_catalog().find(record.key), record.title, record.input_as_run)
@@ -68,7 +79,7 @@ def _past_plan(request: Any, record: ToolCall, caller: Caller) -> Plan:
     if (tool := get_catalog().find(record.key)) is None:
         raise Refusal(410, "The tool was removed.")
     call = Call(record.call_id, record.called_as, record.input_as_run)
-    return Plan(tool, call, prepare(tool, call.input, request), caller, EntryPoint(record.door))
+    return Plan(tool, call, encode(tool, call.input, request), caller, EntryPoint(record.door))
 
 
 def _card(plan: Plan, caller: Caller, inspection: Inspection | None, *, is_waiting: bool = True) -> Preview:

@@ -13,7 +13,16 @@ from rest_framework import serializers
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.previews.addresses import lookup_of, prefixes
 from kizuna_tools.calls.previews.checking import MAX_LINES, Inspection, Item, body_of
-from kizuna_tools.calls.previews.formats import currency_of, joined, label_of, name_in, text_of
+from kizuna_tools.calls.previews.formats import (
+    currency_of,
+    is_moment,
+    is_translated,
+    joined,
+    label_of,
+    language_name,
+    name_in,
+    text_of,
+)
 from kizuna_tools.calls.previews.inputs import Entry, Walker
 from kizuna_tools.calls.previews.objects import Readable, Value, model_field, stored
 from kizuna_tools.calls.previews.reading import Reader
@@ -181,6 +190,9 @@ class Builder:
             held, known = self._held(item, entry), entry.serializer_field
             name = str(entry.path[-1][0]) if entry.path else ""
             current = [target.value.shown] if target else []
+            if entry.is_heading and isinstance(entry.value, Mapping):
+                yield from self._left_out_lines(joined(title, entry.label), entry.value, held)
+                continue
             old = held and self._old(held, known, currency_of(name, [*current, *self._parent_data]))
             if not entry.is_heading:
                 sources = [entry.siblings, *current, *self._parent_data, _default_currency(known)]
@@ -188,6 +200,15 @@ class Builder:
             elif old is not None:
                 count = _("Items: %(count)d") % {"count": len(entry.value)}
                 yield Change(joined(title, entry.label), count, old)
+
+    def _left_out_lines(self, label: str, sent: Mapping[str, Any], held: Value | None) -> Iterator[Change]:
+        """The keys that an object has now, and that the one sent in its place lacks."""
+        if held is None:
+            return
+        for key, value in held.children.items():
+            if key not in sent and value.shown not in (None, "", [], {}):
+                title = language_name(key) if is_translated(held.shown) else label_of(key)
+                yield Change(joined(label, title), _("(left out)"), self._old(value, None, ""))
 
     def _new(self, entry: Entry, currency: str) -> str:
         if not entry.objects:
@@ -265,13 +286,15 @@ def _is_detail(subject: Readable, name: str, value: Value) -> bool:
     known = value.serializer_field
     if value.shown in (None, "", [], {}) or name in ("id", "pk", "url") or holds_hidden(value.shown):
         return False
+    if subject.instance is None:
+        return not is_moment(value.shown)
     column = model_field(subject.instance, getattr(known, "source", name))
     if column is None or column.auto_created or getattr(column, "primary_key", False):
         return False
     if name not in ("status", "state") and _is_default(column, subject.instance):
         return False
     is_read_only = known is None or known.read_only
-    return not (isinstance(column, DateTimeField) and is_read_only)
+    return not (getattr(column, "auto_now", False) or (isinstance(column, DateTimeField) and is_read_only))
 
 
 def _is_default(column: Any, instance: Any) -> bool:

@@ -17,7 +17,7 @@ from rest_framework.renderers import BrowsableAPIRenderer
 
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.previews.addresses import lookup_of, model_of
-from kizuna_tools.calls.previews.inputs import Entry, Walker, objects_listed
+from kizuna_tools.calls.previews.inputs import Entry, Walker, objects_listed, with_defaults
 from kizuna_tools.calls.previews.reading import key_of, rolled_back
 from kizuna_tools.calls.previews.written import Written, written_by
 from kizuna_tools.targets.probe import probe
@@ -103,6 +103,8 @@ def observe(plan: Plan, view: Any, request: Any) -> Inspection:
     if is_bulk:
         items = list(_bulk_items(plan, view, walker, getattr(serializer, "child", serializer)))
     else:
+        if tool.is_standard and tool.route.method == "PUT":
+            body = with_defaults(body, serializer)
         items = [Item(list(islice(walker.entries(body, serializer), MAX_LINES + 1)), instance)]
     deletes = tool.route.method == "DELETE" and (is_bulk or tool.standard_action == "destroy")
     doomed = [item.instance for item in items if item.instance and deletes]

@@ -60,6 +60,14 @@ def is_translated(value: Any) -> bool:
     return not main.isdisjoint(value) and value.keys() <= dict(settings.LANGUAGES).keys()
 
 
+def language_name(code: str) -> str:
+    return str(dict(settings.LANGUAGES)[code])
+
+
+def is_moment(value: Any) -> bool:
+    return isinstance(value, datetime) or (isinstance(value, str) and bool(_MOMENT.match(value)))
+
+
 def currency_of(name: str, sources: Iterable[Mapping[str, Any]]) -> str:
     """The currency of a field, from the first source with a `<name>_currency` or, for money, a `currency`."""
     keys = (f"{name}_currency", f"{name}Currency", *(["currency"] if _MONEY.search(name) else []))
@@ -113,7 +121,7 @@ def _moment(value: Any, field: Field | None) -> str:
     if isinstance(field, serializers.TimeField):
         clock = dateparse.parse_time(text)
         return _clock(clock) if clock else ""
-    if not (isinstance(field, serializers.DateTimeField) or (field is None and _MOMENT.match(text))):
+    if not (isinstance(field, serializers.DateTimeField) or (field is None and is_moment(text))):
         return ""
     if (moment := dateparse.parse_datetime(text)) is None:
         return ""

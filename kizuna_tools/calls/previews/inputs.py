@@ -7,16 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from django.apps import apps
-from django.conf import settings
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db.models import Model
 from django.utils.translation import gettext as _
 from rest_framework import serializers
-from rest_framework.fields import Field
+from rest_framework.fields import Field, empty
 
 from kizuna_tools.calls.arguments.files import is_upload
 from kizuna_tools.calls.plans import Plan
-from kizuna_tools.calls.previews.formats import is_translated, joined, label_of, name_in
+from kizuna_tools.calls.previews.formats import is_translated, joined, label_of, language_name, name_in
 from kizuna_tools.calls.previews.objects import generic_key, model_field
 from kizuna_tools.calls.previews.reading import rolled_back
 from kizuna_tools.calls.redaction import holds_hidden
@@ -29,6 +28,7 @@ _DRF_LOOKUPS = (
     serializers.SlugRelatedField.to_internal_value,
     serializers.HyperlinkedRelatedField.to_internal_value,
 )
+_DRF_MAPPINGS = (serializers.JSONField.to_internal_value, serializers.DictField.to_internal_value)
 
 Path = tuple[tuple[Any, Field | None], ...]
 
@@ -47,7 +47,7 @@ class Entry:
     is_choice: bool = False
     """Whether the field itself found them, among the objects that it offers to this reader."""
     is_heading: bool = False
-    """Whether it is a list whose items have entries of their own."""
+    """Whether it is a list or an object that replaces the old one whole. Its items have their own entries."""
 
     @property
     def serializer_field(self) -> Field | None:
@@ -62,16 +62,15 @@ class Walker:
         self._model = model
         self._validates = bool(plan and plan.tool.options.validate_first)
         self._undeclared = _paths_in(part, plan.arguments.undeclared if plan else ())
-        self._read_only = _paths_in(part, plan.arguments.read_only if plan else ())
+        # A handler of the project's own may read the body with another serializer than the one it declares.
+        is_standard = plan and plan.tool.is_standard
+        self._read_only = _paths_in(part, plan.arguments.read_only if plan and is_standard else ())
         self._lookups = 0
 
     def entries(
         self, value: Any, known: Any = None, label: str = "", path: Path = (), siblings: Any = None
     ) -> Iterator[Entry]:
         siblings = siblings or {}
-        if path and _spelling(path) in self._read_only:
-            yield Entry(label, value)  # with no path, since it replaces nothing
-            return
         objects, is_choice = self._objects(value, known, path, siblings)
         if is_upload(value) or (value and isinstance(known, serializers.FileField)):
             yield Entry(label or _("Value"), name_in(value) or _("A file"), path)
@@ -81,8 +80,10 @@ class Walker:
             for name, item in value.items():
                 child = _field_named(known, name)
                 here = (*path, (getattr(child, "field_name", None) or name, child))
-                title = _language_name(name) if is_translated(value) else self._label(name, here)
+                title = language_name(name) if is_translated(value) else self._label(name, here)
                 yield from self.entries(item, child, joined(label, title), here, value)
+            if path and (is_translated(value) or _is_stored_whole(known)):
+                yield Entry(label, value, path, is_heading=True)
         elif isinstance(value, list) and any(isinstance(item, Mapping | list) for item in value):
             yield Entry(label, value, path, is_heading=True)
             child = getattr(known, "child", known)
@@ -97,7 +98,7 @@ class Walker:
         if _spelling(path) in self._undeclared:
             return _("%(label)s (undeclared)") % {"label": label}
         if _spelling(path) in self._read_only:
-            return _("%(label)s (read-only, so ignored)") % {"label": label}
+            return _("%(label)s (read-only)") % {"label": label}
         return label
 
     def _objects(
@@ -156,6 +157,20 @@ class Walker:
         return None
 
 
+def with_defaults(body: Any, serializer: Any) -> Any:
+    """A PUT also sets each field that it leaves out and that has a default."""
+    if not (isinstance(body, Mapping) and isinstance(serializer, serializers.Serializer)):
+        return body
+    sent = [_field_named(serializer, name) for name in body]
+    defaults = {
+        name: known.default
+        for name, known in serializer.fields.items()
+        if not (known in sent or known.read_only or known.write_only)
+        and not (known.default is empty or callable(known.default))
+    }
+    return {**body, **defaults}
+
+
 def objects_listed(items: list[Any], view: Any) -> tuple[str, list[Model | None]]:
     """For a bulk call: the key by which its items name the view's objects, and the object of each."""
     queryset = view.get_queryset()
@@ -205,8 +220,9 @@ def _field_named(known: Any, name: str) -> Field | None:
     return next((each for key, each in fields.items() if _letters(key) == _letters(name)), None)
 
 
-def _language_name(code: str) -> str:
-    return str(dict(settings.LANGUAGES)[code])
+def _is_stored_whole(known: Any) -> bool:
+    """A field of the project's own may merge what it is sent with what it has."""
+    return getattr(type(known), "to_internal_value", None) in _DRF_MAPPINGS
 
 
 def _spelling(path: Path) -> str:

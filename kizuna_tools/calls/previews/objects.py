@@ -37,6 +37,8 @@ class Value:
         """By name or, since an API may write `tag_id` and read `tag`, by the source of a written field."""
         if found := self.children.get(name):
             return found
+        if self.shown in (None, {}) and not getattr(written, "write_only", False):
+            return Value(None, stored(None))
         source = str(getattr(written, "source", "")).removesuffix("_id")
         same = (v for v in self.children.values() if getattr(v.serializer_field, "source", None) == source)
         return next(same, None)
