@@ -12,9 +12,10 @@ from django.utils.translation import gettext_lazy
 
 from kizuna_tools import tenants
 from kizuna_tools.admin.forms import TryForm
-from kizuna_tools.admin.profiles import Profile, route_of, view_of
+from kizuna_tools.admin.profiles import Cost, Profile, route_of, view_of
 from kizuna_tools.admin.usage import usage_of
 from kizuna_tools.admin.views import AdminView
+from kizuna_tools.catalog.checks.schemas import definition_bytes
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.models import STATES, Approval, ToolCall
@@ -48,7 +49,7 @@ def _choice(label: Any, traits: _Traits) -> forms.ChoiceField:
 
 
 class ToolFilters(forms.Form):
-    """None of these builds a schema, so they stay quick among a thousand tools."""
+    """Only the order by size builds schemas, so the rest stay quick among a thousand tools."""
 
     q = forms.CharField(
         label=gettext_lazy("Search"), required=False, max_length=200, widget=forms.SearchInput
@@ -56,6 +57,11 @@ class ToolFilters(forms.Form):
     group = _choice(gettext_lazy("Group"), {})
     kind = _choice(gettext_lazy("Kind"), _KINDS)
     approval = _choice(gettext_lazy("Approval"), _APPROVALS)
+    order = forms.ChoiceField(
+        label=gettext_lazy("Order by"),
+        required=False,
+        choices=[("", gettext_lazy("Name")), ("size", gettext_lazy("Largest first"))],
+    )
 
     def __init__(self, data: Any, tools: Sequence[Tool]) -> None:
         super().__init__(data, label_suffix="")
@@ -102,9 +108,16 @@ class InventoryView(BaseToolView):
         tools = get_catalog().tools
         filters = ToolFilters(request.GET, tools)
         found = list(filter(filters.passes, tools))
+        total = None
+        if filters.given.get("order") == "size":
+            sizes = {tool.key: definition_bytes(tool) for tool in found}
+            found.sort(key=lambda tool: -sizes[tool.key])
+            total = Cost(sum(sizes.values()))
         page = Paginator(found, self.model_admin.list_per_page).get_page(request.GET.get("page"))
         context: dict[str, Any] = {"filters": filters, "page": page, "profiles": self.profiles(list(page))}
-        return self.render("inventory", _("Inventory"), history_url=self.link(ToolCall), **context)
+        return self.render(
+            "inventory", _("Inventory"), total=total, history_url=self.link(ToolCall), **context
+        )
 
 
 class ToolView(BaseToolView):
@@ -120,7 +133,11 @@ class ToolView(BaseToolView):
         context: dict[str, Any] = {"profile": profile, "tool": tool, "form": form}
         if result:
             standing = {"state": result.state, "label": dict(STATES)[result.state], "status": result.status}
-            context["tried"] = {**standing, "outcome": Outcome.of(result)}
+            context["tried"] = {
+                **standing,
+                "outcome": Outcome.of(result),
+                "cost": Cost(len(result.content.encode())),
+            }
         if history := self.admin_of(ToolCall):
             calls = for_lists(history.get_queryset(request).filter(key=tool.key), request.user)
             records = calls.order_by("-created_at", "-pk")[:RECENT_CALLS]

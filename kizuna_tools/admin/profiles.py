@@ -17,7 +17,7 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from kizuna_tools.admin.usage import Usage
-from kizuna_tools.catalog.checks.schemas import MAX_DEFINITION_BYTES
+from kizuna_tools.catalog.checks.schemas import MAX_DEFINITION_BYTES, definition_bytes
 from kizuna_tools.catalog.schemas.inputs import Input
 from kizuna_tools.catalog.schemas.outputs import Output
 from kizuna_tools.catalog.tools import Tool
@@ -27,6 +27,22 @@ from kizuna_tools.pages.text import as_json
 from kizuna_tools.targets.app import AppTarget
 from kizuna_tools.targets.client import ClientTarget
 from kizuna_tools.targets.url import UrlTarget
+
+BYTES_PER_TOKEN = 4
+"""The usual rule of thumb. Each model counts in its own way."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """How much a model reads."""
+
+    size: int
+    """In bytes."""
+
+    @property
+    def tokens(self) -> int:
+        """To two digits, since it is an estimate."""
+        return int(float(f"{self.size / BYTES_PER_TOKEN:.2g}"))
 
 
 def route_of(tool: Tool) -> tuple[str, str]:
@@ -121,13 +137,33 @@ class Profile:
         return bool(self.tool.writes or options.needs_approval or options.background or conf.RECORD_READS)
 
     @cached_property
-    def size(self) -> int:
-        """The bytes that a model reads of it on every turn."""
-        return len(json.dumps([self.tool.description, self.tool.input_schema], separators=(",", ":")))
+    def cost(self) -> Cost:
+        """Its definition, which a model reads on every turn that offers the tool."""
+        return Cost(definition_bytes(self.tool))
+
+    @property
+    def cost_by_part(self) -> list[tuple[str, int]]:
+        """Where the bytes of its definition are, the most first."""
+        schema = self.tool.input_schema
+        titles = {"params": _("Path"), "query": _("Filters"), "headers": _("Headers"), "body": _("Body")}
+        given = {"body": schema} if self.tool.declared else schema.get("properties", {})
+        parts = {titles[name]: part for name, part in given.items() if name in titles}
+        parts[_("Description")] = self.tool.description
+        sizes = ((title, len(json.dumps(part, separators=(",", ":")))) for title, part in parts.items())
+        return sorted(sizes, key=lambda pair: -pair[1])
+
+    @property
+    def max_result_chars(self) -> int:
+        return conf.MAX_CONTENT_CHARS
 
     @property
     def is_large(self) -> bool:
-        return self.size > MAX_DEFINITION_BYTES
+        return self.cost.size > MAX_DEFINITION_BYTES
+
+    @property
+    def has_schema_error(self) -> bool:
+        """A schema that fails without a request may be whole with this person's."""
+        return bool(self.tool.input().error and self.tool.input(self.request).error)
 
     @cached_property
     def schemas(self) -> list[dict[str, Any]]:

@@ -7,16 +7,22 @@ from drf_spectacular.utils import extend_schema, inline_serializer
 from rest_framework import serializers
 from rest_framework.authentication import TokenAuthentication
 from rest_framework.decorators import api_view, authentication_classes
+from rest_framework.mixins import CreateModelMixin
 from rest_framework.response import Response
+from rest_framework.viewsets import GenericViewSet
 
-from kizuna_tools import tool
+from kizuna_tools import expose, tool
+from kizuna_tools.catalog.checks.schemas import definition_bytes
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.models import ToolCall
 from tests.project import urls
 from tests.project.models import Note
 from tests.support.calls import ask, effects
+from tests.support.declared import declarations  # noqa: F401
 from tests.support.examples import route
 from tests.support.forms import ADMIN
+
+pytestmark = pytest.mark.usefixtures("declarations")
 
 INVENTORY = f"{ADMIN}toolinventory/"
 
@@ -34,6 +40,45 @@ def test_search_and_filters(admin):
     assert keys(group="jobs", kind="background", approval="always") == {"jobs.gated_export"}
     assert keys(q="NoteViewSet pin") == {"notes.pin"}
     assert keys(page="nonsense", kind="nonsense") == keys()
+
+
+def test_what_tools_cost_a_model_the_largest_first(admin, settings):
+    fields = {f"field_{n}": serializers.CharField(help_text=f"{n} " + "word " * 20) for n in range(150)}
+
+    @tool(key="wide")
+    @extend_schema(request=inline_serializer("Wide", fields))
+    @api_view(["POST"])
+    def wide(request):
+        return Response()
+
+    route(settings, path("wide/", wide), *urls.urlpatterns)
+    found = admin.get(INVENTORY, {"order": "size"})
+    sizes = [profile.cost.size for profile in found.context["profiles"]]
+    assert (found.context["profiles"][0].tool.key, sizes) == ("wide", sorted(sizes, reverse=True))
+    assert sizes[0] > 150 * 100
+    assert found.context["total"].size == sum(map(definition_bytes, get_catalog().tools))
+    shown = admin.get(page("wide")).text
+    assert re.search(
+        r"about \d,?\d00 tokens.*Body \d\d\.\d\sKB · Description.*That is large", shown, re.DOTALL
+    )
+
+
+def test_a_tried_read_says_how_much_of_it_a_model_would_read(boss, admin):
+    Note.objects.bulk_create(Note(owner=boss, text="x" * 200) for _ in range(5))
+    assert re.search(r"A model would read 1\.\d\sKB of this result", admin.submit(page("notes.list")).text)
+
+
+def test_a_schema_that_cannot_be_built_is_marked_in_the_list_and_explained(admin, settings):
+    @expose
+    class BrokenViewSet(CreateModelMixin, GenericViewSet):
+        def get_serializer_class(self):
+            raise LookupError("no such form")
+
+    route(settings, path("broken/", BrokenViewSet.as_view({"post": "create"})), *urls.urlpatterns)
+    (profile,) = (found := admin.get(INVENTORY, {"q": "broken"})).context["profiles"]
+    assert "Schema incomplete" in found.text
+    assert "no such form" in admin.get(page(profile.tool.key)).text
+    assert "Schema incomplete" not in admin.get(INVENTORY, {"group": "notes"}).text
 
 
 def test_every_tool_has_a_page(admin):
