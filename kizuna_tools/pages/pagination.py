@@ -1,3 +1,5 @@
+"""Paging whose cost does not grow with the table."""
+
 from functools import cached_property
 from typing import Any
 

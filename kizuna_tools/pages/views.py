@@ -1,3 +1,5 @@
+"""The approval pages, for people who are not staff."""
+
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -5,6 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth.decorators import login_not_required, login_required
 from django.contrib.auth.views import redirect_to_login
+from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
@@ -13,10 +16,14 @@ from django.views.decorators.clickjacking import xframe_options_deny
 from django.views.decorators.csrf import csrf_protect
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_safe
+from rest_framework.authentication import SessionAuthentication
+from rest_framework.exceptions import APIException
+from rest_framework.request import Request
 
-from kizuna_tools.api.base import non_atomic
+from kizuna_tools.api.base import BaseAPIView, non_atomic
 from kizuna_tools.calls import access
 from kizuna_tools.calls.serializers import MAX_NOTE_CHARS
+from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall
 from kizuna_tools.pages import queue
 from kizuna_tools.pages.context import Detail, Row, for_lists
@@ -55,9 +62,28 @@ def _signed_out(request: HttpRequest, login_url: Any) -> HttpResponse:
     return render(request, "kizuna_tools/approvals/signed_out.html", context, status=403)
 
 
+class _PageAuthentication(SessionAuthentication):
+    def enforce_csrf(self, request: Request) -> None:
+        """`form_view` has done so."""
+
+
+def _check_permissions(request: HttpRequest, kwargs: dict[str, Any]) -> None:
+    """`PERMISSION_CLASSES` may be what keeps a person out of a tenant, so it guards these routes too."""
+    if conf.PERMISSION_CLASSES is None:
+        return
+    view = BaseAPIView(authentication_classes=[_PageAuthentication], args=(), kwargs=kwargs)
+    view.request = view.initialize_request(request)
+    try:
+        view.perform_authentication(view.request)
+        view.check_permissions(view.request)
+    except APIException as error:
+        raise PermissionDenied(error.detail) from None
+
+
 def _page(view: View) -> Any:
     @wraps(view)
     def or_missing(request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        _check_permissions(request, kwargs)
         try:
             return view(request, **kwargs)
         except Refusal as refusal:

@@ -1,6 +1,6 @@
 from django.template import RequestContext, Template
 
-from tests.support.calls import answer, ask
+from tests.support.calls import answer, ask, effects
 from tests.support.examples import example
 from tests.support.forms import Visitor
 
@@ -48,6 +48,16 @@ def test_the_manuals_link_counts_what_this_person_can_answer(alice, person, clie
     for browser, count in ((Visitor(alice), 2), (Visitor(manager), 1), (client, 0)):
         link = template.render(RequestContext(browser.get(LIST).wsgi_request)).strip()
         assert link == f'<a href="{LIST}">Approvals ({count})</a>'
+
+
+def test_the_projects_permission_classes_guard_the_pages(alice, settings):
+    url, browser = f"{LIST}{ask(alice)}/", Visitor(alice)
+    settings.KIZUNA_TOOLS = {"PERMISSION_CLASSES": ["rest_framework.permissions.IsAdminUser"]}
+    assert {browser.get(each).status_code for each in (LIST, url, f"{url}history.csv")} == {403}
+    assert (browser.submit(url, answer="approve").status_code, effects()) == (403, [])
+    alice.is_staff = True
+    alice.save()
+    assert (browser.submit(url, answer="approve").status_code, effects()) == (302, ["job"])
 
 
 def test_a_project_overrides_a_block(alice, settings, tmp_path):
