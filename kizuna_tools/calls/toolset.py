@@ -20,7 +20,7 @@ from kizuna_tools.calls.runs import Run
 from kizuna_tools.calls.serializers import ToolAnswerSerializer, answer_from
 from kizuna_tools.calls.visibility import permitted
 from kizuna_tools.catalog.registry import Catalog, get_catalog
-from kizuna_tools.catalog.schemas.views import Audience
+from kizuna_tools.catalog.schemas.variants import Audience
 from kizuna_tools.catalog.search import Summary, search
 from kizuna_tools.catalog.tools import Definition, Tool
 from kizuna_tools.conf import conf

@@ -8,8 +8,8 @@ something that middleware attaches, and the path is known, they are watched agai
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from copy import copy
-from dataclasses import dataclass, field
+from copy import copy, deepcopy
+from dataclasses import dataclass, field, replace
 from inspect import iscoroutine
 from typing import Any
 
@@ -20,14 +20,20 @@ from rest_framework import exceptions
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from kizuna_tools.catalog.observation import Lookups, WatchedDict, watch_attributes, watch_query
-from kizuna_tools.catalog.schemas.views import Audience
+from kizuna_tools.catalog.observation import (
+    ABSENT,
+    Lookups,
+    WatchedDict,
+    watch_attributes,
+    watch_query,
+    watched_object,
+)
+from kizuna_tools.catalog.schemas.variants import Audience
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.targets.probe import rehearse
 
 _OF_THE_INPUT = frozenset(("data", "body", "stream", "POST", "FILES", "content_type", "_kizuna_context"))
 _OF_THE_PATH = frozenset(("path", "path_info", "get_full_path", "build_absolute_uri", "version"))
-_ABSENT = object()
 
 
 @dataclass
@@ -50,21 +56,6 @@ class _Verdict:
     def needs_path(self, unknown: Iterable[str]) -> bool:
         read_all = self.path.whole or self.request & _OF_THE_PATH
         return any(read_all or name in self.path for name in unknown)
-
-
-class _WatchedView:
-    def __init__(self, view: Any, seen: dict[str, Any]) -> None:
-        object.__setattr__(self, "watching", (view, seen))
-
-    def __getattribute__(self, name: str) -> Any:
-        view, seen = object.__getattribute__(self, "watching")
-        if name not in ("request", "kwargs"):
-            seen[name] = _ABSENT
-            seen[name] = getattr(view, name)
-        return getattr(view, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(object.__getattribute__(self, "watching")[0], name, value)
 
 
 def permitted(audiences: Mapping[Tool, Audience], request: Any) -> list[Tool]:
@@ -96,7 +87,7 @@ class _Judge:
         situation = rules, route.method, tuple(map(type, view.get_authenticators())), *route.parameters
         earlier = self.settled.setdefault(situation, [])
         for seen, allows in earlier:
-            if all(_is_same(getattr(view, name, _ABSENT), value) for name, value in seen.items()):
+            if all(_is_same(getattr(view, name, ABSENT), value) for name, value in seen.items()):
                 return allows
 
         unknown = route.parameters.keys() - audience.params.keys()
@@ -149,9 +140,10 @@ def _within_request(tool: Tool, audience: Audience) -> _Verdict | None:
 
     def before_view(view: Any, request: Any) -> None:
         def check_permissions(request: Request) -> None:
-            verdicts.append(verdict := _Verdict())
-            _watch(view, request, verdict)
+            _watch(view, request, verdict := _Verdict())
             _ask(view, verdict)
+            # A copy, since middleware goes on to read from the request.
+            verdicts.append(replace(deepcopy(replace(verdict, view={})), view=verdict.view))
             # The rest of the view's `initial` is of no interest.
             raise exceptions.PermissionDenied
 
@@ -188,10 +180,12 @@ def _note_name(verdict: _Verdict) -> Any:
 def _ask(view: Any, verdict: _Verdict) -> None:
     with suppress(Exception):
         try:
-            watched = _WatchedView(view, verdict.view)
+            watched = watched_object(view, verdict.view)
             verdict.allows = all(_says(each, view.request, watched) for each in view.get_permissions())
         except (exceptions.PermissionDenied, exceptions.NotAuthenticated, PermissionDenied):
             verdict.allows = False
+    # What is read from these two is noted name by name.
+    verdict.view = {name: value for name, value in verdict.view.items() if name not in ("request", "kwargs")}
 
 
 def _says(permission: Any, request: Any, view: Any) -> bool:

@@ -11,6 +11,8 @@ from django.http import HttpRequest, QueryDict
 # Every request to a route has the same method, and the query is watched name by name.
 _ALIKE = frozenset(("method", "GET", "query_params", "encoding", "parser_context"))
 
+ABSENT = object()
+
 
 @dataclass
 class Lookups:
@@ -159,6 +161,26 @@ def watch_attributes(request: Any, note: Callable[[str], Any]) -> None:
     """Report each attribute that is read from a Django or DRF request, whether or not it is there."""
     request._kizuna_note = note
     request.__class__ = _watching(type(request))
+
+
+def watched_object(target: Any, seen: dict[str, Any]) -> Any:
+    """A proxy that puts each attribute that is read in `seen`, with its value or `ABSENT`."""
+
+    class ProxyType(type):
+        def __getattribute__(cls, name: str) -> Any:
+            seen["__class__"] = type(target)
+            return getattr(type(target), name)
+
+    class Proxy(metaclass=ProxyType):
+        def __getattribute__(self, name: str) -> Any:
+            seen[name] = ABSENT
+            seen[name] = getattr(target, name)
+            return seen[name]
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            setattr(target, name, value)
+
+    return Proxy()
 
 
 @cache

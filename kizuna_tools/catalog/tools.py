@@ -19,8 +19,7 @@ from kizuna_tools.catalog.routing import template_of
 from kizuna_tools.catalog.schemas.inputs import Input, read_input
 from kizuna_tools.catalog.schemas.inspector import declared_description, declared_request
 from kizuna_tools.catalog.schemas.outputs import Output, read_output
-from kizuna_tools.catalog.schemas.variants import Variants, quietly
-from kizuna_tools.catalog.schemas.views import Audience
+from kizuna_tools.catalog.schemas.variants import Audience, Variants, quietly
 from kizuna_tools.targets.routes import Route
 from kizuna_tools.values.targets import Target
 
@@ -63,11 +62,11 @@ class Tool:
     def name(self) -> str:
         return name_for(self.key)
 
-    @property
+    @cached_property
     def target(self) -> Target | None:
         return self.declared.target if self.declared else None
 
-    @property
+    @cached_property
     def writes(self) -> bool:
         return self.declared.target.writes if self.declared else not self.route.is_safe
 

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from kizuna_tools.calls.arguments import limits, parameters, undeclared
+from kizuna_tools.calls.arguments import parameters, undeclared
 from kizuna_tools.calls.arguments.bodies import clean_body
 from kizuna_tools.calls.arguments.encoding import encode_body
-from kizuna_tools.calls.arguments.scalars import as_text
+from kizuna_tools.calls.arguments.values import as_object, as_text, bounded, decoded
 from kizuna_tools.catalog.names import did_you_mean, listing
 from kizuna_tools.catalog.schemas.inputs import Input
 from kizuna_tools.catalog.schemas.parameters import Parameters, public_name
-from kizuna_tools.catalog.schemas.views import Audience
+from kizuna_tools.catalog.schemas.variants import Audience
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.targets.probe import probe
@@ -90,6 +90,8 @@ def prepare(
     parts, body = arguments.parts, arguments.input.get("body") if takes.has_parts else arguments.input
     if parts.headers:
         _refuse_other_tenant(tool, parts, audience.caller, request)
+    if not (body or parts.query):
+        return arguments
     if body and not tool.route.is_safe:
         arguments = replace(arguments, read_only=undeclared.read_only_names(takes, body))
     is_document = bool(body and takes.body and takes.body.parsed_shape)
@@ -140,7 +142,7 @@ def pinned_for(tool: Tool, values: Mapping[str, Any]) -> dict[str, str]:
 def _encoded(
     tool: Tool, input: Any, audience: Audience, pinned: Mapping[str, Any]
 ) -> tuple[Arguments, Input, Audience]:
-    given = limits.as_object(limits.bounded(input), "The input")
+    given = as_object(bounded(input), "The input")
     takes = tool.inputs.general(audience)
     if tool.declared and (takes := tool.inputs.get(audience, for_call=True)).body:
         fields = clean_body(given, takes.body, ())
@@ -148,12 +150,12 @@ def _encoded(
 
     _refuse_strays(given, takes)
     pinned = pinned_for(tool, pinned)
-    params, path = parameters.path(limits.as_object(given.get("params"), "“params”"), takes.params, pinned)
-    headers = parameters.headers(limits.as_object(given.get("headers"), "“headers”"), takes.headers)
+    params, path = parameters.path(as_object(given.get("params"), "“params”"), takes.params, pinned)
+    headers = parameters.headers(as_object(given.get("headers"), "“headers”"), takes.headers)
     if (takes.reads or takes.error) and any(given.get(part) not in _NOTHING for part in ("query", "body")):
         audience = replace(audience, params=path, headers=headers)
         takes = tool.inputs.get(audience, for_call=True)
-    query, query_string = parameters.query(limits.as_object(given.get("query"), "“query”"), takes.query)
+    query, query_string = parameters.query(as_object(given.get("query"), "“query”"), takes.query)
     named = {"params": params, "query": query, "headers": headers, "fields": _fields(given.get("fields"))}
     cleaned: dict[str, Any] = {name: part for name, part in named.items() if part}
     parts = Parts(path, query_string, headers=headers)
@@ -170,7 +172,7 @@ def _fields(value: Any) -> list[str]:
         return []
     if isinstance(value, str):
         try:
-            value = limits.decoded(value, 1) if value.lstrip().startswith('["') else value.split(",")
+            value = decoded(value, 1) if value.lstrip().startswith('["') else value.split(",")
         except ValueError:
             value = None
     if not (

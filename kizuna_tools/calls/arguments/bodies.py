@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from kizuna_tools.calls.arguments import keys, limits
+from kizuna_tools.calls.arguments import keys
 from kizuna_tools.calls.arguments.keys import Path
-from kizuna_tools.calls.arguments.scalars import converted
+from kizuna_tools.calls.arguments.values import converted, decoded, not_json
 from kizuna_tools.catalog.schemas.bodies import Body
 from kizuna_tools.catalog.schemas.shapes import Shape
 
@@ -19,10 +19,10 @@ def clean_body(value: Any, body: Body, path: Path) -> Any:
 
 def _from_text(text: str, body: Body) -> Any:
     try:
-        value = limits.decoded(text, 1)
+        value = decoded(text, 1)
     except ValueError as error:
         if body.certain or text.lstrip().startswith(("{", "[")):
-            raise limits.not_json("“body”", error) from None
+            raise not_json("“body”", error) from None
         return text
     return value if isinstance(value, dict | list) else text
 

@@ -8,8 +8,7 @@ from urllib.parse import quote, urlencode
 
 from kizuna_tools.calls.arguments.files import Upload, is_upload, upload_from
 from kizuna_tools.calls.arguments.keys import Path
-from kizuna_tools.calls.arguments.limits import to_json
-from kizuna_tools.calls.arguments.scalars import as_text
+from kizuna_tools.calls.arguments.values import as_text, to_json
 from kizuna_tools.catalog.schemas.bodies import FORM, MULTIPART, Body
 from kizuna_tools.catalog.schemas.shapes import JSON, Shape
 from kizuna_tools.targets.routes import Parts

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from kizuna_tools.calls.arguments import keys, limits
+from kizuna_tools.calls.arguments import keys
 from kizuna_tools.calls.arguments.keys import Path
+from kizuna_tools.calls.arguments.values import decoded
 from kizuna_tools.catalog.schemas.rendering import FILE_FIELDS
 from kizuna_tools.values.problems import Refusal
 
@@ -38,7 +39,7 @@ def upload_from(value: Any, path: Path) -> Upload:
     """Read the object that the schema describes, or its JSON text, a `data:` URL, or bare base64."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
         with suppress(ValueError):
-            value = limits.decoded(value, len(path))
+            value = decoded(value, len(path))
     if isinstance(value, str):
         url = _DATA_URL.fullmatch(value)
         if url and not url[2]:

@@ -8,8 +8,7 @@ from urllib.parse import urlencode
 from rest_framework.settings import api_settings
 
 from kizuna_tools.calls.arguments import keys
-from kizuna_tools.calls.arguments.limits import to_json
-from kizuna_tools.calls.arguments.scalars import as_text, converted
+from kizuna_tools.calls.arguments.values import as_text, converted, to_json
 from kizuna_tools.catalog.names import folded
 from kizuna_tools.catalog.schemas.parameters import Parameter, Parameters
 from kizuna_tools.catalog.schemas.shapes import ANYTHING, Document

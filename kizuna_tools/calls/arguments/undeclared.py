@@ -150,21 +150,23 @@ class _QueryWatcher:
         self.start(request)
         self.query, self.lookups.whole = request.GET.unwatched(), False
 
-    def leave(self, request: Any) -> None:
+    def leave(self, request: Any, response: Any) -> None:
         # Django's page cache has answered if it says that there is nothing to store.
-        self.may_have_read_any = self.lookups.whole or vars(request).get("_cache_update_cache") is False
+        # On a handler it says so on DRF's request, which falls back on Django's.
+        request = (getattr(response, "renderer_context", None) or {}).get("request", request)
+        self.may_have_read_any = self.lookups.whole or getattr(request, "_cache_update_cache", None) is False
 
     def around(self, view: Any) -> Any:
         def watched(request: Any, *args: Any, **kwargs: Any) -> Any:
             self.enter(request)
             response = view(request, *args, **kwargs)
-            self.leave(request)
+            self.leave(request, response)
             return response
 
         async def awatched(request: Any, *args: Any, **kwargs: Any) -> Any:
             self.enter(request)
             response = await view(request, *args, **kwargs)
-            self.leave(request)
+            self.leave(request, response)
             return response
 
         return wraps(view)(awatched if iscoroutinefunction(view) else watched)

@@ -13,7 +13,7 @@ from kizuna_tools.catalog.registry import Catalog
 from kizuna_tools.catalog.schemas.inspector import declared_request, inspector_for
 from kizuna_tools.catalog.schemas.variants import quietly
 from kizuna_tools.catalog.schemas.views import offline_view
-from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.catalog.tools import Definition, Tool
 
 MAX_DEFINITION_BYTES = 12_000
 FEW_TOOLS = 60
@@ -65,9 +65,11 @@ def check_schemas(catalog: Catalog) -> Iterator[checks.CheckMessage]:
     yield from _secrets(catalog)
 
 
-def definition_bytes(tool: Tool) -> int:
+def definition_bytes(tool: Tool | Definition) -> int:
     """What a model reads of a tool on every turn."""
-    return len(json.dumps([tool.description, tool.input_schema], separators=(",", ":")))
+    return len(
+        json.dumps([tool.description, tool.input_schema], separators=(",", ":"), ensure_ascii=False).encode()
+    )
 
 
 def _sizes(catalog: Catalog) -> Iterator[checks.CheckMessage]:

@@ -343,8 +343,9 @@ class Inspector(AutoSchema):
             name for name in fields if not isinstance(fields[name], serializers.HiddenField)
         ]
         if self.side == "request":
-            for name in _also_read(fields):
-                properties.setdefault(name, {"type": "string", shapes.CUSTOM: True})
+            also = _also_read(fields)
+            properties.update({name: {"type": "string", shapes.CUSTOM: True} for name in also})
+            schema["required"] = [name for name in schema.get("required", ()) if name not in also]
         if direction == "response" and "required" in schema:
             schema["required"] = [name for name in schema["required"] if not _may_be_skipped(fields[name])]
         schema[shapes.CUSTOM] = (
@@ -429,7 +430,8 @@ def _also_read(fields: Mapping[str, Any]) -> list[str]:
         if not field.read_only and type(field).get_value.__module__ not in _DRF_MODULES:
             with suppress(Exception):
                 field.get_value(data)
-    return [name for name in data.lookups.names if isinstance(name, str) and name not in fields]
+    names = (name for name in data.lookups.names if isinstance(name, str))
+    return [name for name in names if name not in fields or fields[name].read_only]
 
 
 def _reads_in_own_way(field: Any) -> bool:

@@ -143,7 +143,7 @@ def query_parameters(
         joined = not each.get("explode", style == "form")
         raw = _raw(each)
         if inspector and name in offered:
-            raw = _with_choices(raw, name, inspector)
+            raw = _with_choices(raw, name, inspector, is_observed=name in observed)
         by_alias[aliases[name]] = Parameter(
             name,
             operation.document.shape(raw),
@@ -185,12 +185,15 @@ def _offered(found: Mapping[str, Any], aliases: Mapping[str, str], options: Opti
     return always | set(sorted(rest, key=_rank)[: max(conf.MAX_FILTERS - len(always), 0)])
 
 
-def _with_choices(raw: dict[str, Any], name: str, inspector: Inspector) -> dict[str, Any]:
+def _with_choices(
+    raw: dict[str, Any], name: str, inspector: Inspector, *, is_observed: bool
+) -> dict[str, Any]:
     """A text filter with the choices that its form field or its model field has."""
     values = raw.get("items", raw)
     if values.get("type") != "string" or values.keys() & {"enum", "format"}:
         return raw
-    declared = getattr(getattr(inspector.view, "filterset_class", None), "base_filters", {}).get(name)
+    filterset = None if is_observed else getattr(inspector.view, "filterset_class", None)
+    declared = getattr(filterset, "base_filters", {}).get(name)
     choices = getattr(declared, "extra", {}).get("choices")
     with suppress(Exception):
         if choices is None and getattr(declared, "lookup_expr", "exact") in ("exact", "iexact", "in"):

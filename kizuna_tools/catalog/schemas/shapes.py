@@ -18,7 +18,7 @@ PERHAPS = "x-kizuna-perhaps"
 
 Raw = Mapping[str, Any]
 
-_TYPES = {
+JSON_TYPES = {
     bool: "boolean",
     int: "integer",
     float: "number",
@@ -27,10 +27,6 @@ _TYPES = {
     dict: "object",
     type(None): "null",
 }
-
-
-def type_of(value: Any) -> str:
-    return _TYPES.get(type(value), "string")
 
 
 class Document:
@@ -101,15 +97,15 @@ class Shape:
         if flat.get("format") == "decimal" and "string" in types:
             types.append("number")
         if types or "enum" in flat:
-            types += [type_of(choice) for choice in flat.get("enum", ())]
+            types += [JSON_TYPES.get(type(choice), "string") for choice in flat.get("enum", ())]
             types += ["null"] if flat.get("nullable") else []
-        types = [name for name in _TYPES.values() if name in types]
+        types = [name for name in JSON_TYPES.values() if name in types]
         return tuple(name for name in types if name != "integer" or "number" not in types)
 
     @cached_property
     def types(self) -> frozenset[str]:
         """The JSON types that it allows, which are all of them if it does not say."""
-        types = {name for leaf in self.leaves for name in leaf.own_types or _TYPES.values()}
+        types = {name for leaf in self.leaves for name in leaf.own_types or JSON_TYPES.values()}
         types |= {"integer"} if "number" in types else set()
         return frozenset(types | {"null"} if self.flat.get("nullable") else types)
 

@@ -7,10 +7,10 @@ something personal is described again: with the caller's user if that is all, or
 import inspect
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from threading import RLock
 from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
@@ -28,7 +28,6 @@ from kizuna_tools.catalog.observation import Lookups, watch_query
 from kizuna_tools.catalog.routing import default_version
 from kizuna_tools.catalog.schemas.inspector import Inspector, Side, inspector_for
 from kizuna_tools.catalog.schemas.views import (
-    Audience,
     WatchedView,
     documented_copy,
     look_up_filters,
@@ -37,6 +36,8 @@ from kizuna_tools.catalog.schemas.views import (
 )
 from kizuna_tools.targets.probe import rehearse
 from kizuna_tools.targets.routes import Route
+from kizuna_tools.tenants import tenant_of
+from kizuna_tools.values.caller import Caller
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -57,6 +58,41 @@ def quietly() -> Iterator[None]:
     """Use drf-spectacular alone, in silence, and in one language whoever happens to ask first."""
     with _lock, GENERATOR_STATS.silence(), translation.override(settings.LANGUAGE_CODE):
         yield
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Whom a schema is for."""
+
+    request: Any
+    params: Mapping[str, str] = field(default_factory=dict)
+    """The path's values that are known, by the URL pattern's names."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    sender: Caller | None = None
+    """Whose request the view gets, if not the sender of `request`."""
+
+    def at(self, params: Mapping[str, str]) -> "Audience":
+        """The same people, where these values of the path are known."""
+        if params == self.params:
+            return self
+        other = replace(self, params=params)
+        vars(other).update(site=self.site, caller=self.caller)
+        return other
+
+    @cached_property
+    def caller(self) -> Caller:
+        return self.sender or Caller.of(self.request)
+
+    @property
+    def is_signed_in(self) -> bool:
+        """Whether `request` shows whom the view will see."""
+        return not self.sender and getattr(getattr(self.request, "user", None), "is_authenticated", False)
+
+    @cached_property
+    def site(self) -> tuple[Any, ...]:
+        """Nothing that was built for one of these is used for another."""
+        meta = self.request.META
+        return meta.get("HTTP_HOST"), meta.get("HTTP_X_FORWARDED_HOST"), tenant_of(self.request)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,7 +191,9 @@ class Variants(Generic[D]):
     def _offline(self, site: Any, audience: Audience | None, *, with_permissions: bool = False) -> D:
         try:
             with quietly():
-                watched = offline_view(self._route, audience)
+                watched = offline_view(
+                    self._route, audience and audience.request, audience and audience.params
+                )
         except Exception as error:
             return self._logged(replace(self._build(None), error=error))
         if with_permissions:

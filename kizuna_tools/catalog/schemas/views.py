@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,45 +19,8 @@ from kizuna_tools.catalog import actions
 from kizuna_tools.catalog.observation import Lookups, WatchedDict, watch_attributes, watch_query
 from kizuna_tools.catalog.routing import default_version
 from kizuna_tools.targets.routes import Route
-from kizuna_tools.tenants import tenant_of
-from kizuna_tools.values.caller import Caller
 
 _DESCRIBES_NOTHING = BaseFilterBackend.get_schema_operation_parameters
-
-
-@dataclass(frozen=True)
-class Audience:
-    """Whom a schema is for."""
-
-    request: Any
-    params: Mapping[str, str] = field(default_factory=dict)
-    """The path's values that are known, by the URL pattern's names."""
-    headers: Mapping[str, str] = field(default_factory=dict)
-    sender: Caller | None = None
-    """Whose request the view gets, if not the sender of `request`."""
-
-    def at(self, params: Mapping[str, str]) -> "Audience":
-        """The same people, where these values of the path are known."""
-        if params == self.params:
-            return self
-        other = replace(self, params=params)
-        vars(other).update(site=self.site, caller=self.caller)
-        return other
-
-    @cached_property
-    def caller(self) -> Caller:
-        return self.sender or Caller.of(self.request)
-
-    @property
-    def is_signed_in(self) -> bool:
-        """Whether `request` shows whom the view will see."""
-        return not self.sender and getattr(getattr(self.request, "user", None), "is_authenticated", False)
-
-    @cached_property
-    def site(self) -> tuple[Any, ...]:
-        """Nothing that was built for one of these is used for another."""
-        meta = self.request.META
-        return meta.get("HTTP_HOST"), meta.get("HTTP_X_FORWARDED_HOST"), tenant_of(self.request)
 
 
 @dataclass
@@ -88,11 +50,10 @@ class _Flag:
         return True
 
 
-def offline_view(route: Route, audience: Audience | None = None) -> WatchedView:
-    """The view with a request that is never sent: an anonymous one, or a copy of the audience's own."""
+def offline_view(route: Route, outer: Any = None, params: Mapping[str, str] | None = None) -> WatchedView:
+    """The view with a request that is never sent: an anonymous one, or a copy of `outer`."""
     watched = WatchedView(documented_view(route))
-    view, outer = watched.view, audience and audience.request
-    known = dict(audience.params) if audience else {}
+    view, known = watched.view, params or {}
     view.kwargs = WatchedDict({name: known.get(name, "0") for name in route.parameters})
     plain = copy(getattr(outer, "_request", outer)) if outer else _anonymous_request()
     plain.method, plain.GET = route.method, QueryDict()

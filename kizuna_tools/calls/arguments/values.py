@@ -1,14 +1,24 @@
-"""Input is plain JSON of a bounded size and depth before anything else looks at it."""
+"""JSON values as a model sends them: bounded in size and depth, and read in the type that a schema asks for.
+
+Each is read as DRF would read it, so an approval rule and a person see what the view will act on.
+"""
 
 import json
+import math
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from django.core.serializers.json import DjangoJSONEncoder
+from rest_framework.fields import BooleanField
 
-from kizuna_tools.catalog.schemas.shapes import type_of
+from kizuna_tools.catalog.schemas.shapes import JSON_TYPES, Shape
 from kizuna_tools.conf import conf
 from kizuna_tools.values.problems import Refusal
+
+MAX_NUMBER_CHARS = 1000
 
 
 class _Encoder(DjangoJSONEncoder):
@@ -64,11 +74,55 @@ def as_object(value: Any, label: str) -> dict[str, Any]:
         return value
     if value is None or value == []:
         return {}
-    raise Refusal(400, f"{label} must be a JSON object, not a value of type {type_of(value)}.")
+    raise Refusal(400, f"{label} must be a JSON object, not a value of type {JSON_TYPES[type(value)]}.")
 
 
 def not_json(label: str, error: ValueError) -> Refusal:
     return Refusal(400, f"{label} must be a JSON object, but is text that is not valid JSON: {error}.")
+
+
+def converted(value: Any, shape: Shape, depth: int, *, exact: bool = False) -> Any:
+    """The value in a type that the shape allows, or as it came if there is none, for the view to judge.
+
+    `exact` is for a value that the project's own code reads, to which "007" or "yes" may mean something else.
+    """
+    types = shape.types
+    if JSON_TYPES[type(value)] in types:
+        return value
+    if isinstance(value, str):
+        read = _from_text(value, types, depth)
+        is_respelled = isinstance(read, int) and as_text(read) != value.strip().lower().removesuffix(".0")
+        return value if exact and is_respelled else read
+    if isinstance(value, float) and value.is_integer() and "integer" in types:
+        return int(value)
+    if isinstance(value, int | float) and value in (0, 1) and "boolean" in types:
+        return bool(value)
+    return value
+
+
+def as_text(value: Any) -> str:
+    """A number, a boolean or a string as it is written in a URL or a form."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _from_text(text: str, types: frozenset[str], depth: int) -> Any:
+    word = text.strip()
+    if len(word) <= MAX_NUMBER_CHARS:
+        if "integer" in types:
+            with suppress(ValueError):
+                return int(word if "number" in types else re.sub(r"\.0*$", "", word))
+        if "number" in types:
+            with suppress(ValueError):
+                # A decimal field keeps more digits than a float has.
+                is_exact = math.isfinite(number := float(word)) and Decimal(repr(number)) == Decimal(word)
+                return number if is_exact else text
+        if "boolean" in types and word.lower() in BooleanField.TRUE_VALUES | BooleanField.FALSE_VALUES:
+            return word.lower() in BooleanField.TRUE_VALUES
+    if word.startswith(("{", "[", "null")):
+        with suppress(ValueError):
+            value = decoded(word, depth)
+            return value if JSON_TYPES[type(value)] in types else text
+    return text
 
 
 def _is_deeper(value: Any, room: int) -> bool:
