@@ -12,7 +12,8 @@ MAX_DEPTH = 100
 
 _WITHHELD = "[withheld: this text may hold fields that are hidden from the model]"
 # A value of this form is no ordinary word, so wherever else it turns up, as in a link, it is the same secret.
-_TOKEN = re.compile(r"[A-Za-z0-9_-]{16,}")
+_MIN_TOKEN = 16
+_TOKEN = re.compile(rf"[A-Za-z0-9_-]{{{_MIN_TOKEN},}}")
 
 Path = tuple[str, ...]
 
@@ -29,7 +30,8 @@ class HiddenFields:
     def __init__(self, names: Iterable[str]) -> None:
         self._paths = {tuple(map(_plain, name.strip().split("."))) for name in names}
         self._lengths = {len(path) for path in self._paths}
-        self._tokens: set[str] = set()
+        self._tokens: dict[str, set[str]] = {}
+        """Those that were taken out, by how they begin."""
 
     def covers(self, path: Path) -> bool:
         return any(tuple(map(_plain, path[-length:])) in self._paths for length in self._lengths)
@@ -51,8 +53,17 @@ class HiddenFields:
         if isinstance(value, list):
             return list(map(self.scrub, value))
         if isinstance(value, str):
-            return _TOKEN.sub(lambda found: HIDDEN if found[0] in self._tokens else found[0], value)
+            return _TOKEN.sub(self._scrubbed, value)
         return value
+
+    def _scrubbed(self, found: re.Match[str]) -> str:
+        """A token may be part of a longer word, as in `ticket-TOKEN.pdf`."""
+        word = found[0]
+        starts = (word[at : at + _MIN_TOKEN] for at in range(len(word)))
+        tokens = {token for start in starts for token in self._tokens.get(start, ())}
+        for token in sorted(tokens, key=len, reverse=True):
+            word = word.replace(token, HIDDEN)
+        return word
 
     def _without(self, value: Any, path: Path, depth: int, keep_messages: bool) -> Any:
         if not isinstance(value, dict | list):
@@ -66,7 +77,7 @@ class HiddenFields:
             if not self.covers((*path, name)) or (keep_messages and _is_messages(item)):
                 kept[name] = self._without(item, (*path, name), depth + 1, keep_messages)
             elif isinstance(item, str) and _TOKEN.fullmatch(item):
-                self._tokens.add(item)
+                self._tokens.setdefault(item[:_MIN_TOKEN], set()).add(item)
         return kept
 
 

@@ -1,6 +1,7 @@
 """The input's `fields`: keep only the named parts of a result, or of each of its rows.
 
 A path is names joined by dots. A name, or the start of the path, may have a slice: `[20:]`, `text[4000:]`.
+Models also write JSONPath's `$`, `*` and `[0]`, and start at the `body` that they read.
 """
 
 import re
@@ -11,8 +12,14 @@ from typing import Any, Self
 MAX_STEPS = 20
 _MAX_NAMES_LISTED = 80
 
-_STEP = re.compile(r"(?P<name>.*?)(?:\[(?:(?P<start>\d{0,12}):(?P<stop>\d{0,12})|\*?)\])?", re.DOTALL)
-_PAGING = re.compile(r"next|prev|cursor|^(count|total|links|meta|page|has_?more|pagination)", re.IGNORECASE)
+_STEP = re.compile(
+    r"(?P<name>.*?)(?:\[(?:(?P<start>\d{0,12}):(?P<stop>\d{0,12})|(?P<index>\d{1,12})|\*?)\])?", re.DOTALL
+)
+_PAGING = re.compile(
+    r"next|prev|cursor|page|^_?(count|total|links|meta|has_?more|pagination|limit|offset)", re.IGNORECASE
+)
+_ENVELOPE = ("ok", "success", "message")
+_WRAPPED = ("data", "result", "results", "response", "payload")
 _ONWARD = re.compile(r"next|after|cursor", re.IGNORECASE)
 _USUAL_ROWS = ("results", "data", "items")
 
@@ -128,15 +135,15 @@ class Selection:
         steps: list[tuple[str, slice | None]] = []
         for text in path.strip().split(".", MAX_STEPS):
             step: Any = _STEP.fullmatch(text)
-            stop = int(step["stop"]) if step["stop"] else None
-            steps.append(
-                (step["name"], None if step["start"] is None else slice(int(step["start"] or 0), stop))
-            )
-        if self.rows and tuple(name for name, _ in steps[: len(self.rows)]) == self.rows:
-            rows = _at(self._body, self.rows)
-            if not (rows and isinstance(rows[0], dict) and self.rows[0] in rows[0]):
-                return [("", steps[len(self.rows) - 1][1]), *steps[len(self.rows) :]]
-        return steps if steps[0][0] == "" else [("", None), *steps]
+            if text != "*":
+                steps.append(("" if step["name"] == "$" else step["name"], _slice_in(step)))
+        rows = _at(self._body, self.rows)
+        if steps[:1] == [("", None)] or (steps and steps[0][0] == "body" and not _has(rows, "body")):
+            steps[:1] = [("", steps[0][1])] if steps[0][1] else []
+        leading = tuple(name for name, _ in steps[: len(self.rows)])
+        if self.rows and leading == self.rows and not _has(rows, self.rows[0]):
+            return [("", steps[len(self.rows) - 1][1]), *steps[len(self.rows) :]]
+        return steps if steps and steps[0][0] == "" else [("", None), *steps]
 
     def _add(self, steps: list[tuple[str, slice | None]]) -> None:
         node = self._root
@@ -156,15 +163,35 @@ class Selection:
         return not (node.found or on_page)
 
 
+def _slice_in(step: re.Match[str]) -> slice | None:
+    if step["index"]:
+        return slice(int(step["index"]), int(step["index"]) + 1)
+    if step["start"] is None:
+        return None
+    return slice(int(step["start"] or 0), int(step["stop"]) if step["stop"] else None)
+
+
+def _has(value: Any, name: str) -> bool:
+    """Whether an object, or any row of a list, has a field."""
+    rows = value if isinstance(value, list) else [value]
+    return any(isinstance(row, dict) and name in row for row in rows)
+
+
 def _rows_in(body: Any, is_list: bool, depth: int = 0) -> Keys:
     if not isinstance(body, dict) or "id" in body or depth > 1:
         return ()
     lists = [key for key, value in body.items() if isinstance(value, list)]
-    if lists and (is_list or "results" in lists or any(map(_PAGING.search, body))):
+    # An order has a `total` and a list too, but most of what it says is about itself.
+    is_paging = [bool(_PAGING.search(key)) for key in body if key not in (*lists, *_ENVELOPE)]
+    is_page = 2 * sum(is_paging) > len(is_paging) or (
+        "results" in lists and (any(is_paging) or not is_paging)
+    )
+    if lists and (is_list or is_page):
         usual = (key for key in _USUAL_ROWS if key in lists)
         return (next(usual, None) or max(lists, key=lambda key: len(body[key])),)
     # Some projects wrap every response in an object of their own.
-    inner = ((key, _rows_in(value, is_list, depth + 1)) for key, value in body.items())
+    wrapped = body if is_list else [key for key in _WRAPPED if key in body]
+    inner = ((key, _rows_in(body[key], is_list, depth + 1)) for key in wrapped)
     return next(((key, *rows) for key, rows in inner if rows), ())
 
 
