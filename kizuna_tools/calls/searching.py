@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from kizuna_tools.calls import outcomes
+from kizuna_tools.calls import running
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.catalog.names import did_you_mean, listing
-from kizuna_tools.catalog.search import search
 from kizuna_tools.catalog.tools import Definition
 from kizuna_tools.values.calls import Call, Presentation, Result, State
 from kizuna_tools.values.problems import Refusal
@@ -84,7 +83,7 @@ def resolve(tools: BoundToolset, call: Call) -> Call | Result:
             return _result(call, DESCRIBE, _describe(tools, _input(call, DESCRIBE)["name"]))
         return _inner(call) if call.name == CALL.name else call
     except Refusal as refusal:
-        return outcomes.refused(call, None, refusal)
+        return running.refused(call, None, refusal)
 
 
 def _inner(call: Call) -> Call:
@@ -115,7 +114,7 @@ def _search(tools: BoundToolset, given: Mapping[str, Any]) -> dict[str, Any]:
         raise Refusal(400, f"“limit” must be a whole number from 1 to {MAX_RESULTS}.")
     found = [
         {"name": each.name, "description": each.description, **({"writes": True} if each.writes else {})}
-        for each in search(tools.offered, given["query"], int(limit))
+        for each in tools.search(given["query"], int(limit))
     ]
     if found:
         return {"tools": found}
@@ -126,7 +125,7 @@ def _describe(tools: BoundToolset, name: str) -> dict[str, Any]:
     tool = tools.find(name.strip())
     if tool not in tools.offered:
         raise Refusal(404, f"There is no tool named “{name.strip()}”.")
-    definition = tool.definition(tools.request)
+    definition = tools.definition(tool)
     return {
         "name": definition.name,
         "title": definition.title,

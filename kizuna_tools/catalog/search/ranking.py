@@ -7,6 +7,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import lru_cache
 from heapq import nlargest
 from itertools import pairwise
@@ -57,10 +58,10 @@ class Summary:
 
 def search(tools: Sequence[Tool], text: str, limit: int = 10) -> list[Summary]:
     """Those of the tools that best match some words, best first."""
-    return [summary_of(tool) for tool in _index(tuple(tools), get_language()).rank(text, limit)]
+    return [_summary(tool) for tool in _index(tuple(tools), get_language()).rank(text, limit)]
 
 
-def summary_of(tool: Tool) -> Summary:
+def _summary(tool: Tool) -> Summary:
     first = " ".join(tool.description.strip().partition("\n\n")[0].split())
     short = first if len(first) <= MAX_SUMMARY_CHARS else Truncator(first).chars(MAX_SUMMARY_CHARS)
     return Summary(tool.name, tool.key, str(tool.title), short, tool.writes)
@@ -80,6 +81,7 @@ class _Index:
         weakref.finalize(self, self._database.close)
         self._rows: dict[str, list[list[int]]] = {}
         documents = [document_for(tool) for tool in tools]
+        self._names = {word for each in documents for word in f"{each.place} {each.action}".split()}
         for part in _WEIGHTS:
             sharing: dict[str, list[int]] = defaultdict(list)
             for at, document in enumerate(documents):
@@ -94,10 +96,7 @@ class _Index:
 
     def rank(self, text: str, limit: int) -> list[Tool]:
         request = read_request(text)
-        scores: dict[int, float] = defaultdict(float)
-        for part, weight in _WEIGHTS.items():
-            for at, score in self._matches(part, request.nouns).items():
-                scores[at] += weight * score
+        scores = self._scores(request.nouns) or self._scores(self._respelled(request.nouns))
         fits = {kind: _fit(request, *kind) for kind in set(self._kinds)}
         asked = self._matches("action", request.words)
         for at in scores:
@@ -106,6 +105,16 @@ class _Index:
         if (named := self._named.get(text.strip().casefold())) is not None:
             scores[named] = float("inf")
         return [self._tools[at] for at in nlargest(limit, scores, key=lambda at: (scores[at], -at))]
+
+    def _scores(self, words: tuple[str, ...]) -> dict[int, float]:
+        scores: dict[int, float] = defaultdict(float)
+        for part, weight in _WEIGHTS.items():
+            for at, score in self._matches(part, words).items():
+                scores[at] += weight * score
+        return scores
+
+    def _respelled(self, words: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(near for word in words for near in get_close_matches(word, self._names, n=2, cutoff=0.8))
 
     def _matches(self, part: str, words: tuple[str, ...]) -> dict[int, float]:
         """The score of each tool that matches in one part."""
