@@ -4,12 +4,12 @@ from typing import Any
 
 from django.urls import NoReverseMatch, reverse
 
-from kizuna_tools.calls import answers, outcomes, repeats, searching
-from kizuna_tools.calls.progress import Emit
+from kizuna_tools.calls import answers, repeats, running, searching
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.mcp import questions, results
 from kizuna_tools.mcp.protocol.messages import Message
 from kizuna_tools.values.calls import Answer, Call, Result, State
+from kizuna_tools.values.events import Emit
 from kizuna_tools.values.problems import Refusal
 
 # No question has this version, so it cannot count as the yes to a call that has just been asked again.
@@ -23,7 +23,7 @@ class Exchange:
         self.message, self.tools, self._search = message, tools, search
         # The call gets an id of its own, since every client counts its requests from the same start.
         self.call = Call.of({"name": message.params["name"], "input": message.params.get("arguments")})
-        self.retry = questions.retry_in(message, tools.request.user)
+        self.retry = questions.retry_in(message, tools.request)
         self.is_repeat = False
         """Whether the outcome is of a call that ended before this request came."""
         self._has_changed = False
@@ -50,8 +50,8 @@ class Exchange:
         return question or results.reply(self.message, result, page=page)
 
     def _question(self, result: Result, page: str | None) -> bytes | None:
-        request, tool = self.tools.request, self.tools.find(result.shown.key)
-        form = questions.in_form(self.message, result, tool, request, changed=self._has_changed)
+        request = self.tools.request
+        form = questions.in_form(self.message, result, request, changed=self._has_changed)
         return form or (questions.on_page(self.message, result, page, request) if page else None)
 
     def _call(self, emit: Emit | None) -> Result:
@@ -73,7 +73,7 @@ class Exchange:
             result = conflict.result
             self.is_repeat, self._has_changed = result.state.is_settled, conflict.is_stale
         except Refusal as refusal:
-            return outcomes.refused(self.call, None, refusal)
+            return running.refused(self.call, None, refusal)
         if result.state.is_settled:
             repeats.handed_over(record_id)
         return result

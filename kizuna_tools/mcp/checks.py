@@ -11,7 +11,7 @@ from rest_framework.authentication import SessionAuthentication
 from kizuna_tools.catalog.names import listing
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.routing import template_of
-from kizuna_tools.mcp.challenges import METADATA_PATH, takes_oauth
+from kizuna_tools.mcp.authentication import METADATA_PATH, takes_oauth
 from kizuna_tools.values.context import EntryPoint
 
 

@@ -1,8 +1,9 @@
-"""`tools/list`: pages of entries, each rendered once for each language."""
+"""`tools/list`: pages of entries, each rendered once for each language and site."""
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -25,8 +26,6 @@ _LOOKUP_HINTS = {
     "openWorldHint": False,
 }
 
-_entries: dict[str | None, WeakKeyDictionary[Tool, bytes]] = {}
-
 
 def list_tools(message: Message, tools: BoundToolset, page_size: int) -> bytes:
     offered = tools.offered
@@ -34,8 +33,8 @@ def list_tools(message: Message, tools: BoundToolset, page_size: int) -> bytes:
     start = bisect_right(offered, _key_in(message.params.get("cursor")), key=attrgetter("key"))
     page = offered[start : start + page_size]
     cursor = signing.dumps(page[-1].key, salt=_CURSOR_SALT) if start + page_size < len(offered) else None
-    known = _entries.setdefault(get_language(), WeakKeyDictionary())
-    entries = [known.get(tool) or _render(tool, tools.request, known) for tool in page]
+    known = _entries(get_language(), tools.cache_key)
+    entries = [known.get(tool) or _render(tool, tools, known) for tool in page]
     return replies.reply(message, {"tools": [], "nextCursor": cursor}, tools=b"[%b]" % b",".join(entries))
 
 
@@ -53,7 +52,8 @@ def list_search_tools(message: Message, tools: BoundToolset) -> bytes:
 def _hints_of_all(tools: Sequence[Tool]) -> dict[str, bool]:
     """What holds whichever of them is called."""
     rules = {"readOnlyHint": all, "destructiveHint": any, "idempotentHint": all, "openWorldHint": any}
-    return {name: rule(tool.hints[name] for tool in tools) for name, rule in rules.items()}
+    # To MCP, a tool that does not say may be destructive.
+    return {name: rule(tool.hints.get(name, True) for tool in tools) for name, rule in rules.items()}
 
 
 def _key_in(cursor: str | None) -> str:
@@ -65,10 +65,15 @@ def _key_in(cursor: str | None) -> str:
         ) from None
 
 
-def _render(tool: Tool, request: Any, known: WeakKeyDictionary[Tool, bytes]) -> bytes:
-    definition = tool.definition(request)
+@lru_cache(maxsize=32)
+def _entries(language: str | None, cache_key: Any) -> WeakKeyDictionary[Tool, bytes]:
+    return WeakKeyDictionary()
+
+
+def _render(tool: Tool, tools: BoundToolset, known: WeakKeyDictionary[Tool, bytes]) -> bytes:
+    definition = tools.definition(tool)
     entry = _entry(definition, tool.hints, results.output_schema(tool, definition.output_schema))
-    if not any(part.personal or part.is_provisional for part in (tool.input(), tool.output())):
+    if tools.is_stable(tool):
         known[tool] = entry
     return entry
 

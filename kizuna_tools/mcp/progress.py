@@ -12,6 +12,7 @@ from django.http import StreamingHttpResponse
 from kizuna_tools.calls.runs import Run
 from kizuna_tools.mcp.calling import Exchange
 from kizuna_tools.mcp.protocol import errors, replies
+from kizuna_tools.values.calls import Result
 from kizuna_tools.values.events import Event
 
 logger = logging.getLogger("kizuna_tools")
@@ -28,17 +29,17 @@ _UNBUFFERED = {
 }
 
 
-def watch(exchange: Exchange, token: int | str | None, request: Any) -> StreamingHttpResponse | bytes:
-    """A stream if there is anything to say before the reply. Mostly there is not, and this is the reply."""
+def watch(exchange: Exchange, token: int | str, request: Any) -> StreamingHttpResponse | Result:
+    """A stream if there is anything to say before the reply. Mostly there is not, and this is the result."""
     stream = _Stream(exchange, token)
     if (first := stream.first()) is None:
-        return exchange.reply(stream.run.result)
+        return stream.run.result
     chunks = stream.achunks(first) if isinstance(request, ASGIRequest) else stream.chunks(first)
     return StreamingHttpResponse(chunks, content_type="text/event-stream", headers=_UNBUFFERED)
 
 
 class _Stream:
-    def __init__(self, exchange: Exchange, token: int | str | None) -> None:
+    def __init__(self, exchange: Exchange, token: int | str) -> None:
         # The call runs in the pool, so a client that hangs up does not cut it short.
         self.run = Run(exchange.perform, None, exchange.tools.hung_up)
         self._exchange, self._token = exchange, token
@@ -71,8 +72,6 @@ class _Stream:
 
     def _notice(self, event: Event | None) -> bytes | None:
         """For None, which is a spell of silence, the last progress is repeated."""
-        if self._token is None:
-            return None if event else b": still running\n\n"
         if event:
             if event.name != "tool_progress":
                 return None

@@ -8,9 +8,6 @@ from django.core import signing
 from django.utils.translation import gettext as _
 
 from kizuna_tools.calls import scopes
-from kizuna_tools.calls.content.hiding import HiddenFields
-from kizuna_tools.calls.redaction import HIDDEN
-from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.mcp.protocol import errors, replies
 from kizuna_tools.mcp.protocol.messages import Message
@@ -33,11 +30,11 @@ class Retry:
     """They closed the question, or were offered the page, so asking again would only loop."""
 
 
-def in_form(message: Message, result: Result, tool: Tool, request: Any, *, changed: bool) -> bytes | None:
+def in_form(message: Message, result: Result, request: Any, *, changed: bool) -> bytes | None:
     """None if this call has to go to the approval page."""
     if conf.MCP_FORCE_APPROVAL_PAGE or not (message.can_show_form and scopes.may_write(request)):
         return None
-    text = _question(result.shown, HiddenFields(tool.options.hide))
+    text = _question(result.shown)
     if changed:
         text = f"{_('This call has changed since it was shown, so nothing ran. Look at it again.')}\n\n{text}"
     if len(text) > MAX_QUESTION_CHARS:
@@ -57,13 +54,13 @@ def on_page(message: Message, result: Result, page: str, request: Any) -> bytes 
     return _ask(message, request.user, offer, {"call": result.record_id, "page": True})
 
 
-def retry_in(message: Message, user: Any) -> Retry | None:
+def retry_in(message: Message, request: Any) -> Retry | None:
     """None for a new call. Only the state that was signed for a form makes an answer count."""
     signed = message.params.get("requestState") if message.is_modern else None
     if signed is None:
         return None
     try:
-        state = signing.loads(signed, salt=_binding(message, user))
+        state = signing.loads(signed, salt=_binding(message, request.user))
     except signing.BadSignature:
         raise errors.invalid_params(
             "This requestState was not issued to this person for this call."
@@ -91,22 +88,16 @@ def _binding(message: Message, user: Any) -> str:
     return f"kizuna_tools.mcp.state:{json.dumps(call, sort_keys=True)}"
 
 
-def _question(shown: Presentation, hidden: HiddenFields) -> str:
-    """The question passes through the model's client, so it has no stored value of a hidden field."""
-
-    def is_hidden(change: Change) -> bool:
-        return hidden.covers(tuple(change.label.split("›")))
-
+def _question(shown: Presentation) -> str:
     preview = shown.preview or Preview()
-    changes = [_line(each, HIDDEN if each.old and is_hidden(each) else each.old) for each in preview.fields]
-    details = [_line(each, None) for each in preview.details if not is_hidden(each)]
+    changes, details = list(map(_line, preview.fields)), list(map(_line, preview.details))
     input = [_("Input: %(json)s") % {"json": replies.encode(shown.input).decode()}] if shown.input else []
     paragraphs = ([shown.confirm], changes, details and [f"{_('It now holds')}:", *details], input)
     return "\n\n".join("\n".join(map(_one_line, lines)) for lines in paragraphs if lines)
 
 
-def _line(change: Change, old: str | None) -> str:
-    value = change.value if old in (None, change.value) else f"{old} → {change.value}"
+def _line(change: Change) -> str:
+    value = change.value if change.old in (None, change.value) else f"{change.old} → {change.value}"
     return f"{change.label}: {value}" if change.label else value
 
 

@@ -42,4 +42,5 @@ def body_of(request: HttpRequest) -> bytes:
     body = request.read(limit + 1)
     if len(body) > limit:
         raise unacceptable(413, f"The request is over the limit of {limit} bytes.")
+    request._body = body  # as Django keeps it, for an authenticator or middleware that looks later
     return body

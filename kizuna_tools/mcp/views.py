@@ -6,15 +6,17 @@ from django.http import HttpResponse, HttpResponseBase
 from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 
-from kizuna_tools.api.base import ASCIIJSONRenderer, BaseAPIView
+from kizuna_tools.api.base import ASCIIJSONRenderer
 from kizuna_tools.calls import searching
-from kizuna_tools.calls.toolset import Toolset
+from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
 from kizuna_tools.mcp import listing, progress, transport
+from kizuna_tools.mcp.authentication import DeferringAPIView, is_plain_read
 from kizuna_tools.mcp.calling import Exchange
-from kizuna_tools.mcp.challenges import challenge
 from kizuna_tools.mcp.protocol import errors, messages, replies
 from kizuna_tools.mcp.protocol.errors import ProtocolError
+from kizuna_tools.mcp.protocol.messages import Message
+from kizuna_tools.values.calls import Call, Result
 from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.problems import Refusal
 
@@ -23,7 +25,7 @@ logger = logging.getLogger("kizuna_tools")
 _METHODS = ("initialize", "server/discover", "ping", "tools/list", "tools/call")
 
 
-class MCPView(BaseAPIView):
+class MCPView(DeferringAPIView):
     """An MCP server for a toolset. It keeps no session, so any worker can answer any request."""
 
     toolset = Toolset("*")
@@ -54,11 +56,13 @@ class MCPView(BaseAPIView):
         try:
             data = messages.parse(body)
             if messages.is_batch(data, request.META):
+                self.authenticate()
                 reply: Any = self._serve_batch(data)
             else:
                 reply = self._serve(data, may_stream=True)
         except ProtocolError as error:
-            return _refusal(error, messages.id_in(body))
+            reply = _refusal(error, messages.id_in(body))
+        self.authenticate()
         if reply is None:
             return HttpResponse(status=202)
         return reply if isinstance(reply, HttpResponseBase) else _json(reply)
@@ -67,11 +71,12 @@ class MCPView(BaseAPIView):
         transport.check_origin(request._request)
         super().initial(request, *args, **kwargs)
 
+    def may_defer(self) -> bool:
+        # A subclass may have rules of its own anywhere.
+        return type(self) is MCPView and not conf.RECORD_READS and super().may_defer()
+
     def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
         return ASCIIJSONRenderer(), transport.JSON
-
-    def get_authenticate_header(self, request: Request) -> str:
-        return challenge(request)
 
     def handle_exception(self, exc: Exception) -> Any:
         return _refusal(exc, None) if isinstance(exc, ProtocolError) else super().handle_exception(exc)
@@ -82,6 +87,8 @@ class MCPView(BaseAPIView):
         if message is None:
             return None
         tools = self.get_toolset().bind(self.request, door=self.door)
+        if self.expected and not self._is_plain_read(message, tools):
+            self.authenticate()
         match message.method:
             case "tools/call":
                 return self._call_tool(Exchange(message, tools, search=self.search), may_stream)
@@ -109,8 +116,24 @@ class MCPView(BaseAPIView):
     def _call_tool(self, exchange: Exchange, may_stream: bool) -> HttpResponseBase | bytes:
         token = exchange.message.meta.get("progressToken")
         if token is not None and may_stream and self.request.accepts("text/event-stream"):
-            return progress.watch(exchange, token, self.request._request)
-        return exchange.reply(exchange.perform())
+            outcome = progress.watch(exchange, token, self.request._request)
+        else:
+            outcome = exchange.perform()
+        if not isinstance(outcome, Result):
+            return outcome
+        self.authenticate(outcome._user)
+        return exchange.reply(outcome)
+
+    def _is_plain_read(self, message: Message, tools: BoundToolset) -> bool:
+        if message.method != "tools/call" or "requestState" in message.params:
+            return False
+        name = message.params["name"]
+        if self.search:
+            name = searching.unwrap(Call("", name, message.params.get("arguments"))).name
+        try:
+            return is_plain_read(tools.find(name), self.request.authenticators or ())
+        except Refusal:
+            return False
 
 
 def _as_protocol_error(error: Exception) -> ProtocolError:

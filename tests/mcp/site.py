@@ -146,7 +146,21 @@ class ScopedViewSet(ViewSet):
         return Response({"as": request.user.username})
 
 
+class AnyoneViewSet(ViewSet):
+    authentication_classes = permission_classes = []
+
+    @read()
+    def hello(self, request):
+        Effect.objects.create(name="greeted")
+        return Response({})
+
+    @post()
+    def write(self, request):
+        return self.hello(request)
+
+
 router = SimpleRouter()
+router.register("anyone", AnyoneViewSet, basename="anyone")
 router.register("odd", OddViewSet, basename="odd")
 router.register("posts", PostViewSet, basename="posts")
 router.register("scoped", ScopedViewSet, basename="scoped")

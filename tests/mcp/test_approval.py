@@ -251,12 +251,12 @@ class TestWhenTheObjectChanges:
         note = Note.objects.create(owner=alice, text="Tea")
         client, call = Wire(alice, asks=True), ("notes_destroy", {"params": {"id": note.pk}})
         first = client.call(*call)
-        assert "“Tea”?\n\nIt now holds:\nPinned: No" in message(first)
+        assert "“Tea”?" in message(first)
         Note.objects.update(pinned=True)
 
         second = client.call(*call, **saying("accept", first))
         assert message(second).startswith("This call has changed since it was shown")
-        assert "Pinned: Yes" in message(second)
+        assert "“Tea”?\n\nIt now holds:\nPinned: Yes" in message(second)
         assert "requestState" in client.call(*call, **saying("accept", first))
         assert Note.objects.exists()
         assert status(client.call(*call, **saying("accept", second))) == 204

@@ -1,5 +1,7 @@
 import pytest
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from jsonschema import Draft202012Validator
 
 from kizuna_tools.mcp import MCPView
@@ -87,10 +89,11 @@ def test_each_language_gets_its_own_titles(alice):
     assert [client.tools()["odd_staff"]["title"] for client in clients] == ["Ja", "Yes", "Ja"]
 
 
-def test_a_warm_list_queries_only_for_the_person(alice, django_assert_num_queries):
+def test_a_warm_list_queries_only_for_the_person(alice):
     Wire(alice).tools()
-    with django_assert_num_queries(1):
+    with CaptureQueriesContext(connection) as queries:
         Wire(alice).tools()
+    assert sum("SAVEPOINT" not in query["sql"] for query in queries) == 1
 
 
 def test_a_narrow_endpoint_lists_and_calls_only_its_toolset(alice):

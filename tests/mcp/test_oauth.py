@@ -122,7 +122,7 @@ def test_a_client_s_token_works_in_tool_calls_and_nowhere_else(alice, resource):
     for path in (f"/tools/calls/{record_id}/answer/", "/tools/run/jobs_plain/", "/sync/"):
         assert Client().post(path, {"approved": True}, "application/json", headers=headers).status_code == 401
     page = Client().post(f"/tools/approvals/{record_id}/", headers=headers)
-    assert "login" in page["Location"]
+    assert (page.status_code, b"login" in page.content) == (403, True)
     assert effects() == []
 
 
@@ -141,6 +141,13 @@ def test_a_token_is_good_at_its_own_endpoint_only(alice):
     assert served(f"{SITE}/mcp") == ["/mcp"]
     assert served(f"{SITE}/mcp/notes") == ["/mcp/notes"]
     assert served("https://other.example.com/mcp") == []
+
+
+def test_reads_at_its_own_endpoint_do_not_open_another_to_a_token(alice):
+    headers = signed_in(alice)
+    paths = ("/mcp", "/mcp", "/mcp/notes")
+    responses = [Wire(path=each, headers=headers).post("tools/call", name="notes_list") for each in paths]
+    assert [response.status_code for response in responses] == [200, 200, 401]
 
 
 def test_the_site_s_own_applications_keep_the_toolkit_s_rules(alice):

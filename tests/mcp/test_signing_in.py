@@ -1,6 +1,9 @@
 import pytest
+from django.db import connection
 from django.middleware.csrf import get_token
 from django.test import RequestFactory
+from django.test.utils import CaptureQueriesContext
+from rest_framework.authtoken.models import Token
 
 from tests.mcp.wire import LEGACY, MODERN, Wire, body, status
 from tests.support.calls import effects
@@ -50,3 +53,40 @@ def test_the_site_s_own_and_trusted_origins_are_served(alice, settings, origin):
 def test_a_site_that_requires_login_everywhere_still_sends_the_challenge(db, settings):
     settings.MIDDLEWARE = [*settings.MIDDLEWARE, "django.contrib.auth.middleware.LoginRequiredMiddleware"]
     assert Wire().post("tools/list").status_code == 401
+
+
+class TestAReadFromAKnownClient:
+    @pytest.fixture
+    def client(self, alice):
+        client = Wire(alice)
+        assert status(client.call("notes_list")) == 200
+        return client
+
+    def test_it_costs_no_query_but_the_view_s(self, client, alice, django_assert_num_queries):
+        with CaptureQueriesContext(connection) as direct:
+            alice.api.get("/api/notes/")
+        with django_assert_num_queries(len(direct)):
+            response = client.post("tools/call", name="notes_list")
+        assert response.wsgi_request.user == alice
+
+    @pytest.mark.parametrize(
+        ("method", "params"),
+        [
+            ("tools/call", {"name": "notes_list"}),
+            ("tools/call", {"name": "odd_erratic", "_meta": {"progressToken": 1}}),
+            ("tools/call", {"name": "notes_list", "arguments": {"nope": 1}}),
+            ("tools/call", {"name": "anyone_hello"}),
+            ("tools/call", {"name": "anyone_write"}),
+            ("tools/call", {"name": "nope"}),
+            ("tools/list", {}),
+            ("nope", {}),
+        ],
+    )
+    def test_a_revoked_token_gets_nothing_from_its_very_next_request(self, client, method, params):
+        Token.objects.all().delete()
+        response = client.post(method, **params)
+        assert (response.status_code, response["WWW-Authenticate"], effects()) == (401, "Token", [])
+
+    def test_the_endpoint_s_own_rules_are_still_applied_first(self, client, settings):
+        settings.KIZUNA_TOOLS = {"PERMISSION_CLASSES": ["rest_framework.permissions.IsAdminUser"]}
+        assert client.post("tools/call", name="notes_list").status_code == 403

@@ -1,4 +1,4 @@
-"""Have each program make a read and a gated write in the demo. They are too large to install for every CI run.
+"""Have each program make a read and a gated write in the demo. They are too large to install in CI.
 
 npm install --prefix DIR @anthropic-ai/claude-code @openai/codex @google/gemini-cli
 python -m tests.mcp.agents DIR

@@ -14,7 +14,7 @@ class Script:
         self.read, self.tools, self.strays = [], [], []
 
     def next(self, tools, results):
-        """The tool to call and its input, or None to end. `tools` maps a client's names to its own entries."""
+        """The tool to call and its input, or None to end. `tools` are by the client's names."""
         if not any(self.steps[0][0] in name for name in tools):
             return None  # a request of the client's own, as for a title
         self.read, self.tools = results, list(tools.values())
