@@ -1,10 +1,12 @@
 """Files that a person attaches. The model reads what it can of one, and hands it to a tool by reference."""
 
+import json
 import logging
 import mimetypes
 import re
 from base64 import b64encode
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -19,6 +21,7 @@ from kizuna_tools.assistant.history import tagged
 from kizuna_tools.assistant.models import Attachment, Conversation
 from kizuna_tools.assistant.providers import Block
 from kizuna_tools.calls.content import picture_type
+from kizuna_tools.catalog.schemas.rendering import FILE_FIELDS
 from kizuna_tools.conf import conf
 from kizuna_tools.values.calls import Call
 from kizuna_tools.values.problems import Refusal
@@ -151,16 +154,28 @@ def put_into(call: Call, conversation: Conversation) -> Call:
     """The call with each reference replaced by its file. Raises `Refusal` for one that leads nowhere."""
 
     def resolved(value: Any) -> Any:
+        if attachment_id := _referred_to(value):
+            file = find(attachment_id, conversation)
+            name = value.get("name") if isinstance(value, dict) else None
+            return {"name": name or file.name, "content_type": file.content_type, "base64": _base64(file)}
         if isinstance(value, dict):
             return {key: resolved(item) for key, item in value.items()}
         if isinstance(value, list):
             return list(map(resolved, value))
-        if not (isinstance(value, str) and (reference := _REFERENCE.fullmatch(value))):
-            return value
-        file = find(reference[1], conversation)
-        return {"name": file.name, "content_type": file.content_type, "base64": _base64(file)}
+        if isinstance(value, str) and value.lstrip().startswith(("{", "[")) and _REFERENCE.search(value):
+            with suppress(ValueError, RecursionError):  # Models also write an object as JSON text.
+                parsed = json.loads(value)
+                return value if (filled := resolved(parsed)) == parsed else filled
+        return value
 
     return replace(call, input=resolved(call.input))
+
+
+def _referred_to(value: Any) -> str | None:
+    """A file's schema is an object, so a model may give the reference as that object's content."""
+    if isinstance(value, dict) and value.keys() <= FILE_FIELDS.keys():
+        value = value.get("base64") or value.get("text")
+    return found[1] if isinstance(value, str) and (found := _REFERENCE.fullmatch(value)) else None
 
 
 def opened(attachment: Attachment) -> Any:

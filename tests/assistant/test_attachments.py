@@ -1,5 +1,6 @@
 """Files that come with a prompt."""
 
+import json
 from base64 import b64decode, b64encode
 from datetime import timedelta
 from hashlib import sha256
@@ -37,6 +38,26 @@ def test_a_file_reaches_a_file_field_byte_for_byte_after_a_yes(chat, model):
     assert f"attachment:{file['id']}" in described["text"]
     assert (b64decode(picture["source"]["data"]), prompt["text"]) == (PNG, "Keep this")
     assert chat.replay()[0].data["attachments"] == [file]
+
+
+def test_a_reference_works_in_each_form_that_a_model_writes_it(chat, model):
+    reference = f"attachment:{upload(chat).json()['id']}"
+    model.add(
+        [
+            keep({"name": "receipt.png", "base64": reference}),
+            keep({"name": "renamed.png", "content_type": "image/png", "text": reference}),
+            keep(json.dumps({"base64": reference})),
+            tool_use("chores_keep", {"body": json.dumps({"file": reference})}),
+        ],
+        "Kept.",
+    )
+
+    for card in chat.say("Keep this").rows:
+        chat.answer(card, approved=True)
+
+    outputs = [row["output"] for row in chat.replay().rows]
+    assert {output["sha256"] for output in outputs} == {sha256(PNG).hexdigest()}
+    assert [output["name"] for output in outputs] == ["receipt.png", "renamed.png", *["receipt.png"] * 2]
 
 
 @pytest.mark.parametrize(
