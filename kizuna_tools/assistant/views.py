@@ -181,8 +181,10 @@ class ConversationStreamView(AssistantView, ToolStreamView):
     def get_thread(self, thread_id: str, *, create: bool = False) -> Conversation:
         """The conversation that a client has named, which is another one for each person and tenant."""
         fields, person = self.new_fields(), identity_of(self.request.user)
+        # A process knows its running turns by id alone, so the ids of two schemas must never be equal.
+        table = threads.database_key(Conversation)
         ids = [
-            uuid5(NAMESPACE_URL, json.dumps([self.assistant.name, person, tenant, thread_id]))
+            uuid5(NAMESPACE_URL, json.dumps([self.assistant.name, table, person, tenant, thread_id]))
             for tenant in (fields["tenant"], None)
         ]
         with suppress(ValueError):

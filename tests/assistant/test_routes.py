@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
 from django.utils import timezone
 from rest_framework.authentication import BaseAuthentication, SessionAuthentication
 from rest_framework.permissions import IsAdminUser
@@ -220,6 +221,17 @@ def test_under_a_tenants_path_a_conversation_exists_in_that_tenant_alone(gate, a
     listed = alice.api.get("/globex/assistant/conversations/").json()["results"]
     assert [row["id"] for row in listed] == [earlier.id]
     assert base_url("teams", {"team": "acme", "event": "spring"}) == "/acme/assistant/"
+
+
+def test_one_thread_id_names_another_conversation_in_each_database_schema(chat, model, alice, monkeypatch):
+    model.add("One.", "Two.")
+    message = {"id": "m", "role": "user", "parts": [{"type": "text", "text": "Hi"}]}
+
+    for schema in ("acme", "globex"):
+        monkeypatch.setattr(connections["default"], "schema_name", schema, raising=False)
+        list(alice.api.post("/assistant/ai-sdk/", {"id": "main", "messages": [message]}))
+
+    assert Conversation.objects.filter(title="Hi").count() == 2
 
 
 class ClaimsUser:
