@@ -5,14 +5,14 @@ from typing import Any
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 from django.db.models.signals import post_delete
 from django.dispatch import receiver
 from django.utils import timezone
 
 from kizuna_tools import signals
 from kizuna_tools.assistant import actions, attachments, runner
-from kizuna_tools.assistant.models import Attachment, Conversation, TurnState
+from kizuna_tools.assistant.models import Attachment, Conversation, ToolList, TurnState
 from kizuna_tools.assistant.store import messages
 from kizuna_tools.calls.erasing import Person, erasing
 from kizuna_tools.calls.sweeping import swept
@@ -46,6 +46,9 @@ def erase(user: Any, username: str, dry_run: bool, **kwargs: Any) -> dict[str, i
     if not dry_run:
         for conversation in list(conversations.only("pk")):
             actions.delete(conversation)
+        # Definitions may hold choices that were made from the person's own data.
+        in_use = Conversation.objects.filter(tool_list=OuterRef("pk"))
+        ToolList.objects.filter(~Exists(in_use)).delete()
         noted = HistoryEntry.objects.filter(Person(user, username).rows, call__door=EntryPoint.CHAT)
         noted = noted.exclude(note="").exclude(call__thread_id="")
         for thread_id, call_id, note in noted.values_list("call__thread_id", "call__call_id", "note"):

@@ -9,7 +9,7 @@ from django.utils import timezone
 from rest_framework.test import APIClient
 
 from kizuna_tools.assistant import Assistant
-from kizuna_tools.assistant.models import Conversation
+from kizuna_tools.assistant.models import Conversation, ToolList
 from kizuna_tools.assistant.testing import ScriptedModel, thinking
 from kizuna_tools.models import ToolCall
 from tests.assistant.chat import Chat, route, save
@@ -30,7 +30,10 @@ def erase(person, *flags):
 def test_erasing_leaves_none_of_a_persons_text_or_files(chat, model, alice, bob, media):
     model.add(["Zebra, yes.", save("zebra one")], save("zebra two"), "Hello Bob.")
     file = {"name": "zebra.txt", "data": "emVicmE="}
-    chat.answer(chat.say("Zebra", context={"zebra": 1}, attachments=[file]).rows[0], approved=True)
+    chat.answer(
+        chat.say("Zebra", context={"zebra": 1}, params={"id": "zebra"}, attachments=[file]).rows[0],
+        approved=True,
+    )
     (kept := Chat(bob.api)).say("Hi")
 
     assert "conversations" in erase(alice)
@@ -38,7 +41,7 @@ def test_erasing_leaves_none_of_a_persons_text_or_files(chat, model, alice, bob,
     erase(alice, "--yes")
 
     assert ("zebra" in all_we_store().lower(), media()) == (False, [])
-    assert kept.replay().text == "Hello Bob."
+    assert (kept.replay().text, ToolList.objects.count()) == ("Hello Bob.", 1)
 
 
 def test_erasing_finds_the_conversations_of_a_person_who_has_no_account(gate, settings):
