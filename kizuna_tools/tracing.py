@@ -19,6 +19,11 @@ MAX_CONTENT_CHARS = 40_000
 _propagator = TraceContextTextMapPropagator()
 
 
+def is_enabled() -> bool:
+    """Whether the project has set up an SDK."""
+    return _tracer(trace.get_tracer_provider()) is not None
+
+
 @contextmanager
 def span(
     operation: str,
@@ -73,6 +78,8 @@ def add_content(span: Span, name: str, content: Callable[[], Any]) -> None:
 
 def traceparent() -> str | None:
     """The current span, as text to store or send."""
+    if not context.get_current():
+        return None
     headers: dict[str, str] = {}
     _propagator.inject(headers)
     return headers.get("traceparent")

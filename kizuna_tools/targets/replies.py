@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from base64 import b64encode
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -26,16 +26,16 @@ _TEXT_ENDINGS = (
     *("json", "jsonl", "json-seq", "xml", "yaml", "toml", "csv"),
     *("javascript", "urlencoded", "sql", "graphql", "rfc822"),
 )
-_MODEL_HEADERS = ("Link", "Location", "ETag", "Retry-After")
+_MODEL_HEADERS = {name.lower(): name for name in ("Link", "Location", "ETag", "Retry-After")}
 
 
 def server_error(status: int = 500) -> Reply:
     return Reply(status, {**problem(500, "The server failed. The error is in its log."), "status": status})
 
 
-def model_headers(headers: Any) -> dict[str, str]:
-    """Those of a response's headers that the model reads."""
-    return {name: headers[name] for name in _MODEL_HEADERS if name in headers}
+def model_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Those of a response's headers, which are looked up in lower case, that the model reads."""
+    return {name: headers[key] for key, name in _MODEL_HEADERS.items() if key in headers}
 
 
 def read_response(response: Any, request: HttpRequest) -> Reply:
@@ -44,7 +44,7 @@ def read_response(response: Any, request: HttpRequest) -> Reply:
     except Exception:
         # A streaming view does its work while it is read.
         logger.exception("Reading the response to %s %s failed.", request.method, request.resolver_match)
-        return server_error()
+        return replace(server_error(), user=_authenticated(response))
     finally:
         # `response.close()` would also send `request_finished`, which closes the caller's connection.
         while response._resource_closers:
@@ -53,24 +53,32 @@ def read_response(response: Any, request: HttpRequest) -> Reply:
 
 
 def _read(response: Any) -> Reply:
-    status = response.status_code
+    status, user = response.status_code, _authenticated(response)
+    headers = {name.lower(): value for name, value in response.items()}
     # Only an outage that a view reports on purpose keeps its body. Any other may hold exception text.
     if status == 500 or (status > 500 and not isinstance(response, Response)):
-        return replace(server_error(status), headers=model_headers(response.headers))
-    if 300 <= status < 400 and response.has_header("Location"):
-        return Reply(status, {"location": response["Location"]})
+        return replace(server_error(status), user=user, headers=model_headers(headers))
+    if 300 <= status < 400 and "location" in headers:
+        return Reply(status, {"location": headers["location"]}, user=user)
     if response.streaming:
         content, whole = _drain(response)
     else:
         content, whole = b"" if status == 204 else response.content, True
-    if content and response.has_header("Content-Encoding"):
-        content, whole = _decompressed(content, response["Content-Encoding"], whole)
-    body = read_body(content, response.get("Content-Type", ""), response.get("Content-Disposition", ""))
+    if content and "content-encoding" in headers:
+        content, whole = _decompressed(content, headers["content-encoding"], whole)
+    body = read_body(content, headers.get("content-type", ""), headers.get("content-disposition", ""))
     if not whole:
         body = {"incomplete": "The response was too large or never ended. This is its start.", "start": body}
     rich = response.rich if isinstance(response, ToolResponse) else None
     card = response.card if isinstance(response, ActionRequired) else None
-    return Reply(status, body, rich, card, headers=model_headers(response.headers))
+    return Reply(status, body, rich, card, user=user, headers=model_headers(headers))
+
+
+def _authenticated(response: Any) -> Any:
+    """Whom DRF authenticated, without making it try if it has not."""
+    request = getattr(response, "renderer_context", {}).get("request")
+    user = vars(request).get("_user") if request else None
+    return user if getattr(user, "is_authenticated", False) else None
 
 
 def read_body(content: bytes, content_type: str, disposition: str = "") -> Any:

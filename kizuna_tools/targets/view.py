@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -173,14 +173,14 @@ def keep_tenant(request: Any) -> None:
     questions += [partial(router.db_for_write, get_user_model()), partial(current_tenant, request)]
     answers = list(map(_answer, questions))
 
-    def surround(work: Callable[[], T], quick: bool) -> T:
+    def in_tenant(work: Callable[[], T], quick: bool) -> T:
         # The library's own queries need only the right database.
         asked = questions[:-1] if quick else questions
         if list(map(_answer, asked)) == answers[: len(asked)]:
             return work()
         return _within_middleware(Caller.of(request), lambda request: work())
 
-    threads.surround_work(surround)
+    threads.wrap_work(in_tenant)
 
 
 def _answer(question: Callable[[], str]) -> str | None:
@@ -192,7 +192,8 @@ def _answer(question: Callable[[], str]) -> str | None:
 
 def _isolated(serve: Callable[[], T]) -> T:
     # Middleware's variables stay behind, and the current span is in one of them.
-    return threads.isolated(tracing.in_current_trace(serve))
+    serve, context = tracing.in_current_trace(serve), threads.clean_context()
+    return threads.isolated(serve) if context is None else context.run(serve)
 
 
 def _send(
@@ -207,18 +208,22 @@ def _send(
         translation.activate(caller.language)
     path = caller.path if destination.unrouted else route.path(parts.params)
     request: Any = caller.request(route.method, path, parts.query, parts.body, parts.content_type)
-    request.META.update(HttpHeaders.to_wsgi_names(parts.headers))
+    if parts.headers:
+        request.META.update(HttpHeaders.to_wsgi_names(parts.headers))
     if parts.disposition:
         request.META["HTTP_CONTENT_DISPOSITION"] = parts.disposition
     request._kizuna_context = context
     current_context.set(context)
     if prepare:
         prepare(request)
-    with nullcontext() if route.is_safe or destination.callback else _queueing_for_sqlite():
+    if route.is_safe or destination.callback:
         response = _respond(request, destination)
+    else:
+        with _queueing_for_sqlite():
+            response = _respond(request, destination)
     if destination.missed:
         raise not_found(parts.params)
-    return replace(read_response(response, request), user=_authenticated(response))
+    return read_response(response, request)
 
 
 @contextmanager
@@ -246,10 +251,3 @@ def _respond(request: Any, destination: _Destination) -> HttpResponseBase:
         request.META["HTTP_TRACEPARENT"] = traceparent
     set_script_prefix(request.META["SCRIPT_NAME"] or "/")
     return _handler().get_response(request)
-
-
-def _authenticated(response: HttpResponseBase) -> Any:
-    """Whom DRF authenticated, without making it try if it has not."""
-    request = getattr(response, "renderer_context", {}).get("request")
-    user = vars(request).get("_user") if request else None
-    return user if getattr(user, "is_authenticated", False) else None

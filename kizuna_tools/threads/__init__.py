@@ -1,14 +1,8 @@
 """Where work runs: the event loop, the pool, and the thread that a tool's request has to itself."""
 
-from kizuna_tools.threads.database import (
-    database_key,
-    in_transaction,
-    is_pinned,
-    release_connections,
-)
+from kizuna_tools.threads.database import database_key, is_pinned, release_connections
 from kizuna_tools.threads.loop import background_loop, start
 from kizuna_tools.threads.pool import (
-    holds_worker,
     isolated,
     off_loop,
     on_request_thread,
@@ -16,6 +10,14 @@ from kizuna_tools.threads.pool import (
     own_thread,
     spawn,
     submit,
+)
+from kizuna_tools.threads.serving import (
+    clean_context,
+    holds_worker,
+    in_transaction,
+    like_a_request,
+    outside_transaction,
+    wrap_work,
 )
 from kizuna_tools.threads.shutdown import (
     delaying_shutdown,
@@ -25,11 +27,12 @@ from kizuna_tools.threads.shutdown import (
     watch_signals,
     work_drained,
 )
-from kizuna_tools.threads.state import RequestState, like_a_request, outside_transaction, surround_work
+from kizuna_tools.threads.state import RequestState
 
 __all__ = [
     "RequestState",
     "background_loop",
+    "clean_context",
     "database_key",
     "delaying_shutdown",
     "holds_worker",
@@ -49,7 +52,7 @@ __all__ = [
     "spawn",
     "start",
     "submit",
-    "surround_work",
     "watch_signals",
     "work_drained",
+    "wrap_work",
 ]

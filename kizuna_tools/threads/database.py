@@ -1,21 +1,16 @@
 """What a thread's database connections hold: a transaction, and perhaps a tenant's schema."""
 
 import asyncio
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.db.models import Model
-from django.db.utils import load_backend
+
+from kizuna_tools.threads.serving import has_schemas, in_transaction
 
 Schemas = Mapping[str, tuple[Any, bool]]
 """For each database that has a schema for each tenant, the arguments of its `set_tenant`."""
-
-
-def in_transaction() -> bool:
-    return any(connection.in_atomic_block for connection in connections.all(initialized_only=True))
 
 
 def is_pinned() -> bool:
@@ -34,17 +29,6 @@ def release_connections() -> None:
                 connection.close()
 
 
-@contextmanager
-def committed() -> Iterator[None]:
-    """Commit this thread's transactions, and open them again afterwards."""
-    with ExitStack() as reopening:
-        for connection in connections.all(initialized_only=True):
-            for block in connection.atomic_blocks[::-1]:
-                reopening.callback(block.__enter__)
-                block.__exit__(None, None, None)
-        yield
-
-
 def pool_size() -> int | None:
     """How many connections Django's pool of the default database gives out, if it has one."""
     options = connections.settings[DEFAULT_DB_ALIAS]["OPTIONS"].get("pool")
@@ -57,7 +41,7 @@ def pool_size() -> int | None:
 
 def current_schemas() -> Schemas:
     """Back ends with a schema for each tenant keep it on the connection, which no other thread sees."""
-    if not any(_has_schemas(options["ENGINE"]) for options in connections.settings.values()):
+    if not has_schemas():
         return {}
     opened: Any = connections.all(initialized_only=True)
     return {
@@ -65,11 +49,6 @@ def current_schemas() -> Schemas:
         for connection in opened
         if hasattr(connection, "set_tenant")
     }
-
-
-@cache
-def _has_schemas(engine: str) -> bool:
-    return hasattr(load_backend(engine).DatabaseWrapper, "set_tenant")
 
 
 def database_key(model: type[Model]) -> Hashable:

@@ -6,26 +6,25 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from contextvars import Context, ContextVar, copy_context
+from contextvars import Context, ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
-from django.conf import settings
 from django.core.handlers.base import BaseHandler
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from kizuna_tools.conf import conf
 from kizuna_tools.threads import database, shutdown
 from kizuna_tools.threads.executor import Executor, Job, perform
-from kizuna_tools.threads.state import (
-    RequestState,
-    in_request,
-    is_carried,
+from kizuna_tools.threads.serving import (
+    holds_worker,
+    in_transaction,
     like_a_request,
-    note_transaction,
-    running_loop,
+    needs_other_thread,
+    this_thread,
 )
+from kizuna_tools.threads.state import RequestState, running_loop
 
 T = TypeVar("T")
 
@@ -33,13 +32,6 @@ QUICK_WORKERS = 3
 
 pinned_thread: ContextVar[Callable[[Job], bool] | None] = ContextVar("kizuna_tools.pinned", default=None)
 """Hands a job to the thread whose transaction it has to share. False once that thread has moved on."""
-
-
-class _Thread(threading.local):
-    holds_worker = False
-
-
-_thread = _Thread()
 
 
 def _max_workers() -> int:
@@ -52,11 +44,6 @@ _workers = Executor("kizuna-pool", _max_workers)
 _quick_workers = Executor("kizuna-quick", lambda: QUICK_WORKERS)
 # Each of these takes the place of a thread that waits for it, so they add no load and no connection.
 _request_threads = Executor("kizuna-request", lambda: math.inf)
-
-
-def holds_worker() -> bool:
-    """Whether a place in the pool is taken until this code returns. If so, it must not wait for the pool."""
-    return _thread.holds_worker
 
 
 def submit(work: Callable[[], T], *, quick: bool = False, state: RequestState | None = None) -> Future[T]:
@@ -83,14 +70,14 @@ async def off_loop(work: Callable[[], T], *, quick: bool = False, state: Request
 
 
 def _run(work: Callable[[], T], state: RequestState) -> T:
-    _thread.holds_worker = True
+    this_thread.holds_worker = True
     state.restore()
     with like_a_request():
         return state.call(work)
 
 
 def _run_quickly(work: Callable[[], T], state: RequestState) -> T:
-    _thread.holds_worker = True
+    this_thread.holds_worker = True
     state.restore()
     try:
         return state.call(work, quick=True)
@@ -166,20 +153,7 @@ def isolated(serve: Callable[[], T]) -> T:
     before the middleware ran, and another thread. That thread borrows this one's database connections, and
     with them any transaction. Workers do this too, so that no person's thread-locals are left on them.
     """
-    if (in_request() or holds_worker()) and _may_use_thread_locals():
-        return on_request_thread(serve)
-    if in_request() or is_carried():
-        return RequestState.before_middleware().run(serve)
-    schemas = database.current_schemas()
-    try:
-        return copy_context().run(serve)
-    finally:
-        database.enter_schemas(schemas)
-
-
-def _may_use_thread_locals() -> bool:
-    """Django's own middleware does not, which saves the change of thread."""
-    return not all(path.startswith("django.") for path in settings.MIDDLEWARE)
+    return on_request_thread(serve) if needs_other_thread() else RequestState.before_middleware().run(serve)
 
 
 def on_request_thread(serve: Callable[[], T]) -> T:
@@ -200,7 +174,7 @@ def on_request_thread(serve: Callable[[], T]) -> T:
 
 
 def _serve(serve: Callable[[], T], state: RequestState, lent: set[Any], for_worker: bool) -> T:
-    _thread.holds_worker = for_worker
+    this_thread.holds_worker = for_worker
     state.restore_variables()
     state.restore_loop()
     # The request signals would close the connections, so those are borrowed in between.
@@ -208,7 +182,7 @@ def _serve(serve: Callable[[], T], state: RequestState, lent: set[Any], for_work
         connections.close_all()  # any that a receiver opened
         for connection in lent:
             connections[connection.alias] = connection
-        note_transaction()
+        this_thread.began_in_transaction = in_transaction()
         try:
             return serve()
         finally:

@@ -17,7 +17,7 @@ from django.core import signals
 from django.dispatch import Signal
 
 from kizuna_tools.conf import conf
-from kizuna_tools.threads import state
+from kizuna_tools.threads import serving, state
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -45,8 +45,8 @@ _draining = threading.Lock()
 
 def setup() -> None:
     """Called once, when the app is ready."""
-    signals.request_started.connect(state.note_request_started)
-    signals.request_finished.connect(state.note_request_finished)
+    signals.request_started.connect(serving.note_request_started)
+    signals.request_finished.connect(serving.note_request_finished)
     watch_signals()
     # Unlike with `atexit`, threads can still be started then.
     threading._register_atexit(drain)  # type: ignore[attr-defined]
