@@ -5,7 +5,10 @@ from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
+from django.utils.functional import empty
 from django.utils.module_loading import import_string
+
+_lazy_settings = vars(settings)
 
 
 def duration(value: timedelta | float) -> timedelta:
@@ -14,7 +17,9 @@ def duration(value: timedelta | float) -> timedelta:
 
 
 def _get(key: str, default: Any) -> Any:
-    return getattr(settings, "KIZUNA_TOOLS", {}).get(key, default)
+    # A call reads a dozen keys, and the lazy wrapper is slow to find that a setting is absent.
+    loaded = _lazy_settings["_wrapped"]
+    return getattr(settings if loaded is empty else loaded, "KIZUNA_TOOLS", {}).get(key, default)
 
 
 def _function(key: str) -> Callable[..., Any] | None:
