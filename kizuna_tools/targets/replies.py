@@ -54,7 +54,7 @@ def read_response(response: Any, request: HttpRequest) -> Reply:
 
 def _read(response: Any) -> Reply:
     status, user = response.status_code, _authenticated(response)
-    headers = {name.lower(): value for name, value in response.items()}
+    headers = {key: value for key, (_name, value) in response.headers._store.items()}
     # Only an outage that a view reports on purpose keeps its body. Any other may hold exception text.
     if status == 500 or (status > 500 and not isinstance(response, Response)):
         return replace(server_error(status), user=user, headers=model_headers(headers))
@@ -88,9 +88,9 @@ def read_body(content: bytes, content_type: str, disposition: str = "") -> Any:
     media_type, parameters = parse_header_parameters(content_type)
     if media_type.endswith(("/json", "+json")):
         with suppress(ValueError, RecursionError):
-            source = _text(content, content_type) if "charset" in parameters else content
-            # NaN and Infinity are not JSON, so they travel as text.
-            return json.loads(source, parse_constant=str, parse_float=_finite)
+            if "charset" in parameters:
+                return _parse_json(_text(content, content_type))
+            return _parse_json(content.decode(json.detect_encoding(content), "surrogatepass"))
     if media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS):
         return _text(content, content_type)
     return {
@@ -119,6 +119,10 @@ def _decompressed(content: bytes, encoding: str, whole: bool) -> tuple[bytes, bo
 
 def _finite(number: str) -> float | str:
     return value if math.isfinite(value := float(number)) else number
+
+
+# NaN and Infinity are not JSON, so they travel as text.
+_parse_json = json.JSONDecoder(parse_constant=str, parse_float=_finite).decode
 
 
 class _Buffer:

@@ -90,6 +90,11 @@ def slow(request):
 
 
 @read
+def large(request):
+    return Response([{"id": number, "text": f"Row {number} " * 500} for number in range(500)])
+
+
+@read
 def nested(request):
     run = Toolset("site").bind(request).run({"name": "site.slow"})
     return Response({"events": [event.name for event in run]})
@@ -106,8 +111,11 @@ class FloodView(ToolStreamView):
     events = {"block": None}
 
     async def stream(self, data, tools):
-        for number in range(data["blocks"]):
-            yield Event("block", {"number": number, "text": "x" * 100_000})
+        try:
+            for number in range(data["blocks"]):
+                yield Event("block", {"number": number, "text": "x" * 100_000})
+        finally:
+            print(f"The flood of {data['blocks']} has ended.", flush=True)
 
 
 helper = Assistant(name="threads", toolset=Toolset("jobs"))
@@ -115,6 +123,7 @@ everything = Toolset("*")
 
 urlpatterns = [
     path("api/variables/", variables),
+    path("api/large/", large),
     path("api/slow/", slow),
     path("api/nested/", nested),
     path("sync/", streams.SyncView.as_view(toolset=everything)),

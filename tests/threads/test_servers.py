@@ -126,13 +126,13 @@ def test_a_socket_that_stops_reading_is_closed_and_a_slow_one_is_not(serve):
             with connect(f"ws://127.0.0.1:{server.port}/", **options) as socket:
                 socket.send(json.dumps({"stream": 1, "path": "/flood/", "body": {"blocks": blocks}}))
                 socket.recv(30)
-                time.sleep(pause)
+                pause()
                 return [json.loads(socket.recv(30))["event"] for _ in range(blocks)][-1]
 
-        assert read(200, 1) == "done"
+        assert read(200, lambda: time.sleep(1)) == "done"
         before = megabytes(server)
         with pytest.raises(ConnectionClosed):
-            read(3000, 16)
+            read(3000, lambda: eventually(lambda: "3000 has ended" in server.output(), timeout=60))
         assert megabytes(server) - before < 50
 
     servers = [serve(name).server for name in ("daphne", "uvicorn")]
