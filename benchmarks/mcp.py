@@ -23,6 +23,8 @@ def measure():
         gunicorn, daphne = site.gunicorn(**more), site.daphne(**more)
         yield from compare("kizuna_tools, gunicorn", site, gunicorn, gunicorn, *ours)
         yield from compare("kizuna_tools, daphne", site, daphne, daphne, *ours)
+        daphne = site.daphne("asgi_streams", **more)
+        yield from compare("kizuna_tools, daphne and `with_tool_streams`", site, daphne, daphne, *ours)
 
         apps = ["django.contrib.auth", "django.contrib.contenttypes", "django.contrib.sessions"]
         apps += ["rest_framework.authtoken", "benchmarks.site", "djangorestframework_mcp"]

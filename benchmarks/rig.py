@@ -62,9 +62,9 @@ class Site(Stack):
             "shell", "-c", f"from benchmarks.site.models import Task; Task.objects.bulk_create({tasks})"
         )
 
-    def daphne(self, **settings):
+    def daphne(self, module="asgi", **settings):
         port = free_port()
-        arguments = ["-b", "127.0.0.1", "-p", port, "-v", 0, "benchmarks.site.asgi:application"]
+        arguments = ["-b", "127.0.0.1", "-p", port, "-v", 0, f"benchmarks.site.{module}:application"]
         return self.start("daphne", *arguments, port=port, **settings)
 
     def gunicorn(self, python=sys.executable, **settings):

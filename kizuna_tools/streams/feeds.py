@@ -52,6 +52,10 @@ class Feed:
         self._drained.notify()
         self._filled.notify()
 
+    async def release_request_thread(self) -> None:
+        if not self._pinned:
+            await threads.release_request_thread(self.state)
+
     def batches(self, patience: float) -> Generator[list[Frame], None, None]:
         """An empty batch means that the stream has been silent for `patience` seconds."""
         with closing(self):

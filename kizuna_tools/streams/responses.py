@@ -3,10 +3,8 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing
 
-from asgiref.sync import sync_to_async
 from django.http import StreamingHttpResponse
 
-from kizuna_tools import threads
 from kizuna_tools.conf import conf
 from kizuna_tools.streams.checking import Frame
 from kizuna_tools.streams.feeds import Feed
@@ -40,7 +38,7 @@ def _chunks(feed: Feed, render: Render) -> Iterator[str]:
 
 
 async def _achunks(feed: Feed, render: Render) -> AsyncIterator[str]:
-    await sync_to_async(threads.release_connections)()
+    await feed.release_request_thread()
     async with aclosing(feed.abatches(conf.HEARTBEAT.total_seconds())) as batches:
         async for batch in batches:
             yield "".join(map(render, batch)) or _HEARTBEAT

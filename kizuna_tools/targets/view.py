@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.apps import apps
-from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.core.handlers.base import BaseHandler
 from django.core.signals import setting_changed
@@ -102,8 +101,14 @@ def _forget_handler(**kwargs: Any) -> None:
     _handler.cache_clear()
 
 
+def get_response(request: Any) -> HttpResponseBase:
+    """Django's response to a request from a server, through the sync middleware chain."""
+    request._kizuna_destination = _Destination(lambda view: True)
+    return _handler().get_response(request)
+
+
 def respond(request: HttpRequest, *, only: Accepts = lambda view: True) -> HttpResponseBase:
-    """Django's response to a request. Raises `Refusal` unless it leads to a view that `only` accepts."""
+    """Django's response to a request of our making. Raises `Refusal` unless `only` accepts its view."""
     destination = _Destination(only)
     response = _isolated(partial(_respond, request, destination))
     if destination.missed:
@@ -167,8 +172,11 @@ def keep_tenant(request: Any) -> None:
     So the other thread asks `TENANT` and the database routers again. If they answer differently there, the
     work runs inside the middleware, which sets the thread-local once more.
     """
-    if not (conf.TENANT or settings.DATABASE_ROUTERS):
-        return
+    if conf.TENANT or router.routers:
+        threads.wrap_work(partial(_tenant_wrapper, request))
+
+
+def _tenant_wrapper(request: Any) -> Callable[[Callable[[], Any], bool], Any]:
     questions = [partial(router.db_for_write, apps.get_model("kizuna_tools.ToolCall"))]
     questions += [partial(router.db_for_write, get_user_model()), partial(current_tenant, request)]
     answers = list(map(_answer, questions))
@@ -180,7 +188,7 @@ def keep_tenant(request: Any) -> None:
             return work()
         return _within_middleware(Caller.of(request), lambda request: work())
 
-    threads.wrap_work(in_tenant)
+    return in_tenant
 
 
 def _answer(question: Callable[[], str]) -> str | None:

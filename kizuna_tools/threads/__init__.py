@@ -8,6 +8,7 @@ from kizuna_tools.threads.pool import (
     on_request_thread,
     on_sync_thread,
     own_thread,
+    release_request_thread,
     spawn,
     submit,
 )
@@ -47,6 +48,7 @@ __all__ = [
     "outside_transaction",
     "own_thread",
     "release_connections",
+    "release_request_thread",
     "setup",
     "shutdown_started",
     "spawn",

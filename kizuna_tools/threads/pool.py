@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
+from django.core import signals
 from django.core.handlers.base import BaseHandler
 from django.db import DEFAULT_DB_ALIAS, connections
 
@@ -108,20 +109,28 @@ def spawn(
 
 
 class _OwnThread(ThreadPoolExecutor):
+    """The thread for one task's `sync_to_async` calls. It starts at the first of them."""
+
     def __init__(self, state: RequestState) -> None:
         super().__init__(1, "kizuna-stream", self._begin, (state,))
         self.has_started = False
 
     def _begin(self, state: RequestState) -> None:
         self.has_started = True
+        signals.request_started.send(sender=None, environ={})
         database.enter_schemas(state.schemas)
+
+
+def _end_thread() -> None:
+    signals.request_finished.send(sender=None)
+    connections.close_all()
 
 
 @contextmanager
 def own_thread(state: RequestState) -> Iterator[None]:
     """Give this task's `sync_to_async` calls one thread, in the tenant, as Django gives a request's.
 
-    The thread starts at the first of them. A task that is part of a request keeps that request's.
+    A task that is part of a request keeps that request's.
     """
     if SyncToAsync.thread_sensitive_context.get(None):
         yield
@@ -133,8 +142,24 @@ def own_thread(state: RequestState) -> Iterator[None]:
         yield
     finally:
         if executor.has_started:
-            executor.submit(connections.close_all)
+            executor.submit(_end_thread)
         executor.shutdown(wait=False)
+
+
+async def release_request_thread(state: RequestState) -> None:
+    """End the thread that Django keeps for an ASGI request, which would sit idle for as long as it streams.
+
+    Any later sync work of the request gets a new one, in the tenant.
+    """
+    context = SyncToAsync.thread_sensitive_context.get(None)
+    executor = SyncToAsync.context_to_thread_executor.get(context) if context else None
+    # An executor that the project gave to its own context is not ours to end.
+    if context is None or executor is None or executor is getattr(context, "_executor", None):
+        await sync_to_async(database.release_connections)()
+        return
+    SyncToAsync.context_to_thread_executor[context] = _OwnThread(state)
+    executor.submit(_end_thread)
+    executor.shutdown(wait=False)
 
 
 async def on_sync_thread(work: Callable[[], T]) -> T:

@@ -55,10 +55,10 @@ def like_a_request(sender: Any = None) -> Iterator[None]:
         signals.request_finished.send(sender=sender)
 
 
-def wrap_work(wrapper: Wrapper) -> None:
-    """Have all the work that this thread's request hands to other threads go through `wrapper`."""
-    if this_thread.context is not None:
-        this_thread.wrapper = wrapper
+def wrap_work(make_wrapper: Callable[[], Wrapper]) -> None:
+    """Have all the work that this thread's request hands to other threads go through one wrapper."""
+    if this_thread.context is not None and this_thread.wrapper is None:
+        this_thread.wrapper = make_wrapper()
 
 
 def holds_worker() -> bool:

@@ -1,7 +1,8 @@
 import asyncio
 import json
-import time
+import threading
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 from asgiref.sync import sync_to_async
@@ -12,6 +13,7 @@ from django.test import Client
 from django.urls import path
 
 from kizuna_tools.streams import with_tool_streams
+from tests.project import views
 from tests.project.asgi import application
 from tests.support.calls import answer, ask, call, effects
 
@@ -180,15 +182,16 @@ async def test_a_disconnect_does_not_cut_an_approved_call(session, alice):
 
 
 @pytest.mark.parametrize("view", ["/sync/", "/async/"])
-async def test_sockets_do_not_queue_behind_each_other(session, view):
+async def test_sockets_do_not_queue_behind_each_other(session, view, monkeypatch):
+    # Each view naps until all ten are napping.
+    together = threading.Barrier(10)
+    monkeypatch.setattr(views, "time", SimpleNamespace(sleep=lambda seconds: together.wait(60)))
+
     async def nap():
         async with opened(session.cookie) as socket:
             return (await socket.ask(view, steps=[call("jobs.nap")]))[1]["event"]
 
-    await nap()
-    started = time.monotonic()
     assert set(await asyncio.gather(*(nap() for _ in range(10)))) == {"tool_result"}
-    assert time.monotonic() - started < 10 * 0.3 * 0.7
 
 
 async def test_a_slow_reader_loses_nothing(session):
