@@ -17,11 +17,12 @@ ENDING = "The call has settled, and this reply takes a while to stream."
 
 
 def respond(request):
-    """The model: it makes the call that the prompt spells out, once."""
+    """The model: it makes the calls that the prompt spells out, in its first reply."""
     blocks = [block for message in request["messages"] for block in message["content"]]
     if any(block["type"] == "tool_use" for block in blocks):
         return Reply(ENDING, delay=0.03)
-    return Reply("I will ask first. ", tool_use(*json.loads(blocks[0]["text"])), delay=0.03)
+    name, input, times = json.loads(blocks[0]["text"])
+    return Reply("I will ask first. ", *(tool_use(name, input) for _ in range(times)), delay=0.03)
 
 
 def folded(events):
@@ -71,7 +72,7 @@ class Client:
         state, seq = None, 0
         while state != "idle" or not self.events:
             if not self.events:
-                route, body = "messages/", {"prompt": json.dumps([self.tool, self.input]), "promptId": "1"}
+                route, body = "messages/", {"prompt": json.dumps([self.tool, self.input, 1]), "promptId": "1"}
             elif state == "waiting":
                 answer = {"call": folded(self.events)[1][-1], "approved": True}
                 route, body = "messages/", {"answer": answer}
