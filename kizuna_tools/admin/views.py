@@ -22,7 +22,7 @@ from django.utils.translation import ngettext
 from django.views import View
 
 from kizuna_tools.calls import access, answers, records
-from kizuna_tools.calls.plans import Requester
+from kizuna_tools.calls.plans import Requester, tool_of
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.models import Approval, ToolCall, ToolInventory
 from kizuna_tools.pages.context import Detail, Row, for_lists
@@ -104,12 +104,11 @@ class CallView(AdminView):
 
     def show(self, record: ToolCall, status: int = 200, **context: Any) -> HttpResponse:
         call = Detail.shown_to(self.request, record, EntryPoint.ADMIN)
-        is_offered = get_catalog().find(record.key) is not None
         can_act = call.rights.decline or call.rights.cancel or call.rights.revoke
         context |= {
             "call": call,
-            "tool_is_gone": not is_offered,
-            "tool_url": self.link(ToolInventory, record.key) if is_offered else "",
+            "tool_is_gone": tool_of(record) is None,
+            "tool_url": self.link(ToolInventory, record.key) if get_catalog().find(record.key) else "",
             "history_url": self.link(ToolCall),
             "approval_url": self.link(Approval, record.pk) if can_act else "",
             "csv_url": "?csv",

@@ -8,10 +8,9 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from kizuna_tools.calls import access, answers
-from kizuna_tools.calls.plans import Requester
+from kizuna_tools.calls.plans import Requester, tool_of
 from kizuna_tools.calls.redaction import Secrets
 from kizuna_tools.calls.serializers import MAX_NOTE_CHARS
-from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.models import ToolCall
 from kizuna_tools.pages.inputs import InputField, InputForm, fields_to_edit, with_newlines
 from kizuna_tools.pages.text import Moment, readable
@@ -98,7 +97,7 @@ class AnswerForm(InputForm):
         self.add_error(None, readable(detail))
 
     def _editable(self) -> list[InputField]:
-        tool = get_catalog().find(self._record.key)
+        tool = tool_of(self._record)
         if tool is None or not access.rights(self._request, self._record).edit:
             return []
         schema = tool.input(self._request).schema

@@ -13,6 +13,7 @@ from rest_framework.fields import empty
 from rest_framework.utils import json
 
 from kizuna_tools.calls.previews.formats import joined, label_of
+from kizuna_tools.calls.previews.inputs import PARTS
 from kizuna_tools.calls.redaction import HIDDEN, Secrets, holds_hidden
 from kizuna_tools.catalog.schemas.rendering import FILE_FIELDS
 from kizuna_tools.conf import conf
@@ -22,7 +23,6 @@ from kizuna_tools.pages.text import as_json, readable
 MAX_FIELDS = 100
 MAX_CHARS = 200_000
 
-_PARTS = ("params", "query", "headers", "body")
 _TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 Path = tuple[str, ...]
@@ -182,7 +182,7 @@ def blank_fields(
             yield UploadField(here, inner, note)
         elif has_parts and inner.get("properties"):
             yield from blank_fields(inner, secrets, has_parts=False, path=here)
-        elif not has_parts or name in _PARTS:
+        elif not has_parts or name in PARTS:
             yield InputField(here, inner, secrets, note=note)
 
 
@@ -201,7 +201,7 @@ def with_newlines(text: str) -> str:
 
 def _is_for_the_model(path: Path, input: Any) -> bool:
     """The top-level `fields` narrows what a model reads of the result, and is no part of the request."""
-    return path == ("fields",) and input.keys() <= {*_PARTS, "fields"}
+    return path == ("fields",) and input.keys() <= {*PARTS, "fields"}
 
 
 def _number(typed: str) -> Any:
@@ -214,7 +214,7 @@ def _number(typed: str) -> Any:
 
 
 def _label_for(path: Path, schema: Mapping[str, Any]) -> str:
-    names = path[1:] if len(path) > 1 and path[0] in _PARTS else path
+    names = path[1:] if len(path) > 1 and path[0] in PARTS else path
     words = [label_of(name) for name in names] or [_("Input")]
     label = readable(joined(*words[:-1], str(schema.get("title") or words[-1])))
     # The body may have a field of the same name, as when a slug is renamed.

@@ -13,12 +13,11 @@ from django.utils.translation import gettext as _
 
 from kizuna_tools.calls.accounts import account_of
 from kizuna_tools.calls.arguments import encode
-from kizuna_tools.calls.plans import Plan
+from kizuna_tools.calls.plans import Plan, tool_of
 from kizuna_tools.calls.previews.building import Builder, plain_lines, uninspected
 from kizuna_tools.calls.previews.checking import MAX_LINES, Inspection, body_of, inspect, observe
-from kizuna_tools.calls.previews.inputs import Walker
+from kizuna_tools.calls.previews.inputs import PARTS, Walker
 from kizuna_tools.calls.previews.written import written_by
-from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.models import ToolCall
 from kizuna_tools.targets.references import sentence
@@ -31,8 +30,6 @@ from kizuna_tools.values.problems import Refusal
 __all__ = ["Inspection", "as_answered", "build", "for_reader", "from_input", "observe", "to_keep"]
 
 logger = logging.getLogger("kizuna_tools")
-
-_PARTS = ("params", "query", "headers", "body")
 
 
 def build(plan: Plan, inspection: Inspection | None = None) -> Preview:
@@ -71,12 +68,12 @@ def as_answered(record: ToolCall, user: Any) -> Preview | None:
 
 def from_input(record: ToolCall) -> Preview:
     """A card that anyone who may see the call may read. It makes no request and no query."""
-    return _plain(get_catalog().find(record.key), record.title, record.input_as_run)
+    return _plain(tool_of(record), record.title, record.input_as_run)
 
 
 def _past_plan(request: Any, record: ToolCall, caller: Caller) -> Plan:
     """A row's own plan is wiped when the call ends. Its input is enough for a card."""
-    if (tool := get_catalog().find(record.key)) is None:
+    if (tool := tool_of(record)) is None:
         raise Refusal(410, "The tool was removed.")
     call = Call(record.call_id, record.called_as, record.input_as_run)
     return Plan(tool, call, encode(tool, call.input, request), caller, EntryPoint(record.door))
@@ -102,10 +99,8 @@ def _card(plan: Plan, caller: Caller, inspection: Inspection | None, *, is_waiti
 
 
 def _plain(tool: Tool | None, title: str, input: Any) -> Preview:
-    is_split = (
-        isinstance(input, dict) and input.keys() <= {*_PARTS, "fields"} and not (tool and tool.declared)
-    )
-    parts = [input[part] for part in _PARTS if part in input] if is_split else [input or {}]
+    is_split = isinstance(input, dict) and input.keys() <= {*PARTS, "fields"} and not (tool and tool.declared)
+    parts = [input[part] for part in PARTS if part in input] if is_split else [input or {}]
     lines = _bounded(line for part in parts for line in plain_lines(part, Walker()))
     return Preview("", lines, (), _question(tool, title, input, ""), _digest(input, []))
 

@@ -21,6 +21,8 @@ from kizuna_tools.calls.previews.reading import rolled_back
 from kizuna_tools.calls.redaction import holds_hidden
 
 MAX_LOOKUPS = 1000
+PARTS = ("params", "query", "headers", "body")
+"""The parts of an input that go into a request."""
 
 _KEYS = ("id", "pk")
 _DRF_LOOKUPS = (

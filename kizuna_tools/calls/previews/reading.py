@@ -43,7 +43,7 @@ class Reader:
     """One person's reads, for one card. They count against no throttle, and what they write is undone."""
 
     def __init__(self, plan: Plan, caller: Caller) -> None:
-        self.addresses = addresses_in(get_catalog().routes)
+        self.addresses = addresses_in(get_catalog(plan.tool.urlconf).routes)
         options = plan.tool.options
         # An MCP client is sent the card in a result, where nothing that is kept from the model may be.
         self.secrets = Secrets(
