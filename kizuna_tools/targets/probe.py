@@ -55,6 +55,7 @@ def probe(
     inspect: Inspect | None = None,
     permissions: bool = True,
     throttles: bool = False,
+    silent: bool = False,
     prepare: Callable[[HttpRequest], None] | None = None,
     before_view: Callable[[Any, HttpRequest], None] | None = None,
 ) -> Findings:
@@ -62,12 +63,16 @@ def probe(
 
     The checks that are left out are switched off on one instance of the view. Its class is untouched.
     `prepare(request)` runs before the middleware, and `before_view(view, request)` after it.
+    With `silent`, a refusal has only its status, and is neither logged nor given to the exception handler.
     """
     passed: list[Findings] = []
 
     @wraps(route.callback)
     def callback(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         view = route.instantiate()
+        if silent:
+            view.handle_exception = _silent_refusal
+            view.finalize_response = partial(APIView.finalize_response, view)
         if before_view:
             before_view(view, request)
         initial, handle_exception = view.initial, view.handle_exception
@@ -115,22 +120,15 @@ def rehearse(
     inspect: Inspect | None = None,
     before_view: Callable[[Any, HttpRequest], None],
 ) -> Findings:
-    """Probe a route with no call behind it, to learn about its view. A refusal is not logged or reported."""
-
-    def silence(view: Any, request: HttpRequest) -> None:
-        view.handle_exception = _silent_refusal
-        view.finalize_response = partial(APIView.finalize_response, view)
-        before_view(view, request)
-
+    """Probe a route silently and with no call behind it, to learn about its view."""
     if (placeholders := route.placeholders(params)) is None:
         return Findings(Reply(404), None)
     parts = Parts({**params, **placeholders}, headers=headers)
     context = ToolContext(Source.API, "", is_check=True)
+    # It reaches no handler, so a list of tools needs no CSRF token.
+    caller = replace(caller, same_site=True)
     try:
-        # It reaches no handler, so a list of tools needs no CSRF token.
-        return probe(
-            route, parts, replace(caller, same_site=True), context, inspect=inspect, before_view=silence
-        )
+        return probe(route, parts, caller, context, inspect=inspect, silent=True, before_view=before_view)
     except Refusal as refusal:
         return Findings(Reply(refusal.status), None)
 
