@@ -76,7 +76,8 @@ def _action_docstring(route: Route, action: str | None) -> str:
 
 
 def _docstring(subject: Any) -> str:
-    text = "" if spectacular_settings.DISABLE_DOCSTRING_DESCRIPTIONS else subject.__doc__
+    # The setting is new in drf-spectacular 0.30.
+    text = "" if getattr(spectacular_settings, "DISABLE_DOCSTRING_DESCRIPTIONS", False) else subject.__doc__
     return inspect.cleandoc(text or "")
 
 
