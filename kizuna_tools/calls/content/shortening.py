@@ -10,6 +10,7 @@ MAX_DEPTH = 40
 _SMALL = 60
 """A value this short is kept or dropped whole, since the note about a cut would be longer."""
 _ROWS_AT_ONCE = 100
+_CONTAINERS = (dict, list)
 
 _dump = JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -42,8 +43,13 @@ def within(value: Any, limit: int) -> str | None:
 
 def _plainly_exceeds(value: Any, limit: int, depth: int) -> bool:
     if isinstance(value, dict):
-        return depth > 0 and any(_plainly_exceeds(item, limit, depth - 1) for item in value.values())
-    if isinstance(value, list) and len(value) > _ROWS_AT_ONCE:
+        for item in value.values() if depth else ():
+            if type(item) is str:
+                if len(item) > limit:
+                    return True
+            elif isinstance(item, _CONTAINERS) and _plainly_exceeds(item, limit, depth - 1):
+                return True
+    elif isinstance(value, list) and len(value) > _ROWS_AT_ONCE:
         for start in range(0, len(value), _ROWS_AT_ONCE):
             limit -= len(_dump(value[start : start + _ROWS_AT_ONCE])) - 1
             if limit < 0:
