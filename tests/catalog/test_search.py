@@ -69,6 +69,11 @@ def search(serve):
         ("list ｂｏｏｋｓ", "books.list"),
         ("list the mémbers", "members.list"),
         ("list membres", "members.list"),
+        ("list the memebrs with this loan", "members.list"),
+        ("Which people do we have?", "members.list"),
+        ("Open a new office", "library_branches.create"),
+        ("Postpone the loan", "loans.renew"),
+        ("Show the loans of member 4", "loans.list"),
         ("members_update", "members.update"),
         (" book_copies.retrieve ", "book_copies.retrieve"),
         ("利用者を見る", "図書館の利用者.list"),
@@ -82,6 +87,10 @@ def test_a_hit_is_a_short_summary(search):
     (found,) = search("renew", limit=1)
     assert (found.name, found["title"], found.writes) == ("loans_renew", "Renew", True)
     assert found.description == "Push back the date on which it is due."
+
+
+def test_one_kind_of_object_does_not_fill_the_list(search):
+    assert "book_copies.destroy" in [found.key for found in search("delete a book", limit=3)]
 
 
 def test_only_the_toolset_is_searched_however_small(search):

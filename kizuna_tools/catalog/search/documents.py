@@ -54,6 +54,7 @@ def document_for(tool: Tool) -> Document:
     own = last if is_own or not tool.route.actions else ""
     # An action of a viewset's own has a segment of its own, after that of its objects.
     names = [words_in(each) for each in (segments[:-1] if is_own else segments)[-1:]]
+    names.append([word for word in words_in(view.__name__) if word not in _CODE_WORDS])
     if model and tool.route.actions:
         names += [words_in(model._meta.verbose_name), words_in(model._meta.verbose_name_plural)]
     else:

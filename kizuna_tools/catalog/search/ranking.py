@@ -4,13 +4,11 @@ import re
 import sqlite3
 import threading
 import weakref
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import lru_cache
-from heapq import nlargest
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 from django.utils.text import Truncator
@@ -18,11 +16,16 @@ from django.utils.translation import get_language
 
 from kizuna_tools.catalog.search.documents import document_for, kind_of
 from kizuna_tools.catalog.search.requests import Request, read_request
+from kizuna_tools.catalog.search.synonyms import Vocabulary
 from kizuna_tools.catalog.tools import Tool
 
 MAX_SUMMARY_CHARS = 160
 
 _WEIGHTS = {"subjects": 1.0, "action": 0.8, "place": 0.4, "prose": 0.25, "fields": 0.2}
+_GUESSED = {"subjects": 0.7, "action": 0.6, "place": 0.2}
+_HEAD = {"subjects": 0.5}
+_SAME_GROUP = 0.8
+"""For each better match in its group, so that one kind of object does not fill the list."""
 # BM25 gives nothing for a word that most documents have, as any word is in a small toolset.
 _ANY_MATCH = 0.2
 _FITS = {
@@ -56,9 +59,18 @@ class Summary:
         return vars(self)[name]
 
 
-def search(tools: Sequence[Tool], text: str, limit: int = 10) -> list[Summary]:
-    """Those of the tools that best match some words, best first."""
-    return [_summary(tool) for tool in _index(tuple(tools), get_language()).rank(text, limit)]
+def search(
+    tools: Sequence[Tool], text: str, limit: int = 10, keep: Callable[[list[Tool]], list[Tool]] = list
+) -> list[Summary]:
+    """Those of the tools that best match some words, best first.
+
+    `keep` filters them a few at a time, so that people share an index and only the best are judged.
+    """
+    ranked = _index(tuple(tools), get_language()).rank(text)
+    found: list[Tool] = []
+    while len(found) < limit and (some := list(islice(ranked, limit))):
+        found += keep(some)
+    return [_summary(tool) for tool in found[:limit]]
 
 
 def _summary(tool: Tool) -> Summary:
@@ -81,7 +93,8 @@ class _Index:
         weakref.finalize(self, self._database.close)
         self._rows: dict[str, list[list[int]]] = {}
         documents = [document_for(tool) for tool in tools]
-        self._names = {word for each in documents for word in f"{each.place} {each.action}".split()}
+        names = {name for each in documents for name in (*each.subjects, each.place, each.action)}
+        self._vocabulary = Vocabulary(word for name in names for word in name.split())
         for part in _WEIGHTS:
             sharing: dict[str, list[int]] = defaultdict(list)
             for at, document in enumerate(documents):
@@ -94,27 +107,32 @@ class _Index:
                 f"INSERT INTO in_{part} (rowid, text) VALUES (?, ?)", enumerate(sharing)
             )
 
-    def rank(self, text: str, limit: int) -> list[Tool]:
+    def rank(self, text: str) -> Iterator[Tool]:
+        """Every tool that matches, best first."""
         request = read_request(text)
-        scores = self._scores(request.nouns) or self._scores(self._respelled(request.nouns))
+        joined = tuple(word for word in request.joined if word in self._vocabulary)
+        guessed = self._guessed(request.nouns)
+        head = (*request.head, *self._guessed(request.head))
+        scores: dict[int, float] = defaultdict(float)
+        for words, weights in (((*request.nouns, *joined), _WEIGHTS), (guessed, _GUESSED), (head, _HEAD)):
+            for part, weight in weights.items():
+                for at, score in self._matches(part, words).items():
+                    scores[at] += weight * score
         fits = {kind: _fit(request, *kind) for kind in set(self._kinds)}
-        asked = self._matches("action", request.words)
+        asked = self._matches("action", (*request.words, *joined, *guessed))
         for at in scores:
             is_unasked = self._kinds[at][0] == "other" and at not in asked
             scores[at] *= fits[self._kinds[at]] * (_UNASKED if is_unasked else 1)
         if (named := self._named.get(text.strip().casefold())) is not None:
             scores[named] = float("inf")
-        return [self._tools[at] for at in nlargest(limit, scores, key=lambda at: (scores[at], -at))]
+        earlier: Counter[str] = Counter()
+        for at in _best_first(scores):
+            scores[at] *= _SAME_GROUP ** earlier[self._tools[at].group]
+            earlier[self._tools[at].group] += 1
+        return map(self._tools.__getitem__, _best_first(scores))
 
-    def _scores(self, words: tuple[str, ...]) -> dict[int, float]:
-        scores: dict[int, float] = defaultdict(float)
-        for part, weight in _WEIGHTS.items():
-            for at, score in self._matches(part, words).items():
-                scores[at] += weight * score
-        return scores
-
-    def _respelled(self, words: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(near for word in words for near in get_close_matches(word, self._names, n=2, cutoff=0.8))
+    def _guessed(self, words: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(guess for word in words for guess in self._vocabulary.in_place_of(word))
 
     def _matches(self, part: str, words: tuple[str, ...]) -> dict[int, float]:
         """The score of each tool that matches in one part."""
@@ -129,6 +147,10 @@ class _Index:
             rows = self._database.execute(sql, [query]).fetchall()
         scored = sorted(((score + _ANY_MATCH) * _share(text), row) for row, text, score in rows)
         return {at: score for score, row in scored for at in self._rows[part][row]}
+
+
+def _best_first(scores: dict[int, float]) -> list[int]:
+    return sorted(sorted(scores), key=scores.__getitem__, reverse=True)
 
 
 def _share(marked: str) -> float:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise, takewhile
 
 from kizuna_tools.catalog.search.documents import words_in
 
@@ -20,6 +21,7 @@ _FILLER = _set(
     there these they this those to tool too up us ve want was we were what when where which who whom whose
     why will with would you your"""
 )
+_PREPOSITIONS = _set("about at by for from in into of on to under with")
 _QUESTIONS = _set("what which who whom whose when where why how is are was were do does did has have any")
 _VERBS = {
     "read": _set(
@@ -27,7 +29,8 @@ _VERBS = {
     ),
     "create": _set(
         """create add new make register open insert post write record upload attach book reserve schedule
-        submit start define onboard provision allocate issue invite grant log file connect assign setup"""
+        submit start define onboard provision allocate issue invite grant log file connect assign setup
+        generate leave"""
     ),
     "update": _set(
         """update change edit modify set rename move fix correct adjust mark enable disable turn switch
@@ -46,6 +49,7 @@ _PHRASES = {
 }
 _PHRASE = re.compile(rf"\b({'|'.join(_PHRASES)})\b", re.IGNORECASE)
 _MANY = re.compile(r"\b(bulk|batch|several|multiple|all|these|those|every|at once)\b", re.IGNORECASE)
+_PLURAL = re.compile(r"(?!details).+[^su]s")
 _ONE = re.compile(r"\b(details?|retrieve|about|by id|one|single)\b|\s#?\d+\W*$", re.IGNORECASE)
 
 
@@ -55,6 +59,10 @@ class Request:
     """Without its filler."""
     nouns: tuple[str, ...]
     """Without, too, an opening verb that names no thing."""
+    head: tuple[str, ...]
+    """The nouns before the first that a preposition leads to: in "a note on this order", the note."""
+    joined: tuple[str, ...]
+    """Each word with the next, since "check in" is also written `checkin`."""
     kinds: frozenset[str]
     """Of `read`, `create`, `update`, `delete` and `write` (any of those three). Empty if it does not say."""
     is_for_many: bool
@@ -74,4 +82,9 @@ def read_request(text: str) -> Request:
         kinds = frozenset(["write"])
     kept = tuple(word for word in words if word not in _FILLER and not word.isdecimal())[:MAX_WORDS]
     nouns = kept[1:] if len(kept) > 1 and kept[0] in _ONLY_VERBS else kept
-    return Request(kept, nouns, kinds, bool(_MANY.search(text)), bool(_ONE.search(text)))
+    start = words.index(nouns[0]) if nouns else 0
+    leading = set(takewhile(lambda word: word not in _PREPOSITIONS, words[start:]))
+    head = tuple(word for word in nouns if word in leading)
+    joined = tuple(a + b for a, b in pairwise(words))
+    is_for_one = bool(_ONE.search(text)) and not (head and _PLURAL.fullmatch(head[-1]))
+    return Request(kept, nouns, head, joined, kinds, bool(_MANY.search(text)), is_for_one)
