@@ -1,0 +1,93 @@
+"""A database for each tenant, under a real server and a Celery worker."""
+
+import json
+import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import httpx2
+import pytest
+from django.urls import include, path
+
+from kizuna_tools import Toolset
+from kizuna_tools.assistant import Assistant
+from kizuna_tools.assistant.testing import ScriptedModel, tool_use
+from tests.project.models import Effect
+from tests.support.sse import events_in
+from tests.support.stack import Stack
+from tests.tenants import thread_local
+
+pytestmark = pytest.mark.slow
+
+NAMES = ("acme", "other")
+
+helper = Assistant(
+    name="databases", toolset=Toolset("jobs"), system=lambda request: Effect.objects.earliest("pk").name
+)
+urlpatterns = [path("assistant/", helper.urls), path("", include("tests.project.urls"))]
+
+
+def respond(request):
+    """Exports under the name in the prompt, and then repeats its system text."""
+    last = request["messages"][-1]["content"]
+    if any(block["type"] == "tool_result" for block in last):
+        return json.dumps(request["system"])
+    return tool_use("jobs_gated_export", {"body": {"name": last[-1]["text"], "seconds": 0.3}})
+
+
+def sql(file, query):
+    with closing(sqlite3.connect(file, timeout=30)) as connection, connection:
+        return [row[0] for row in connection.execute(query)]
+
+
+@pytest.fixture
+def stack(tmp_path, redis, settings):
+    with ScriptedModel(responder=respond).serve() as model:
+        env = {"ANTHROPIC_API_KEY": "stand-in", "ANTHROPIC_BASE_URL": model}
+        with Stack(tmp_path, redis=redis, env=env, ROOT_URLCONF=__name__) as stack:
+            stack.token("alice", key="alice")
+            for name in NAMES:
+                shutil.copy(tmp_path / "db.sqlite3", tmp_path / name)
+                sql(tmp_path / name, f"INSERT INTO project_effect (name) VALUES ('Only at {name}')")
+            options = {
+                "ENGINE": "django.db.backends.sqlite3",
+                "OPTIONS": settings.DATABASES["default"]["OPTIONS"],
+            }
+            # Any query that loses its tenant finds no table.
+            databases = {name: {**options, "NAME": str(tmp_path / name)} for name in ("default", *NAMES)}
+            stack.settings |= {
+                "DATABASES": databases,
+                "DATABASE_ROUTERS": [f"{thread_local.__name__}.Router"],
+                "MIDDLEWARE": [f"{thread_local.__name__}.middleware", *settings.MIDDLEWARE],
+                "KIZUNA_TOOLS": {"TENANT": f"{thread_local.__name__}.current", "MAX_WORKERS": 2},
+            }
+            yield stack
+
+
+def test_a_chat_its_approval_and_its_worker_use_their_tenants_database(stack):
+    worker, server = stack.worker(), stack.uvicorn()
+
+    def chat(name):
+        headers = {"Authorization": "Token alice", "X-Tenant": name}
+        with httpx2.Client(base_url=server.url, headers=headers, timeout=90, trust_env=False) as client:
+            url = (
+                f"/assistant/conversations/{client.post('/assistant/conversations/').json()['id']}/messages/"
+            )
+            asked = dict(events_in(client.post(url, json={"prompt": f"For {name}"})))["tool_call"]
+            events = events_in(client.post(url, json={"answer": {"call": asked, "approved": True}}))
+        assert events[-1] == ("done", {"state": "idle"})
+        assert f"Only at {name}" in "".join(data["text"] for event, data in events if event == "delta")
+
+    try:
+        with ThreadPoolExecutor() as clients:
+            list(clients.map(chat, NAMES))
+    finally:
+        print(output := server.output() + worker.output())
+    assert "no such table" not in output
+    for name in NAMES:
+        assert sql(stack.folder / name, "SELECT name FROM project_effect") == [
+            f"Only at {name}",
+            f"For {name}",
+        ]
+        assert sql(stack.folder / name, "SELECT state FROM kizuna_tools_toolcall") == ["done"]
