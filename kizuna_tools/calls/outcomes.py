@@ -18,7 +18,6 @@ from kizuna_tools.calls.accounts import is_person
 from kizuna_tools.calls.heartbeat import Heartbeat
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.progress import Reporter
-from kizuna_tools.calls.running import refused as refused
 from kizuna_tools.calls.sealing import seal
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall

@@ -17,6 +17,7 @@ from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.models import APPROVERS_BY_RULE, MAX_THREAD_ID_CHARS, ToolCall
 from kizuna_tools.targets.storage import dump_card, load_card
+from kizuna_tools.targets.view import keep_tenant
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import Call, Progress
 from kizuna_tools.values.cards import Card
@@ -49,6 +50,10 @@ class Requester:
     request: Any
     door: EntryPoint
     thread_id: str | None = None
+
+    def __post_init__(self) -> None:
+        # Progress, heartbeats and streamed calls run on other threads.
+        keep_tenant(self.request)
 
     @cached_property
     def caller(self) -> Caller:

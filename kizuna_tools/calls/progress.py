@@ -15,8 +15,7 @@ from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.running import pending
 from kizuna_tools.models import ToolCall
 from kizuna_tools.values.calls import Progress
-from kizuna_tools.values.events import Emit as Emit
-from kizuna_tools.values.events import progress_event
+from kizuna_tools.values.events import Emit, progress_event
 
 logger = logging.getLogger("kizuna_tools")
 

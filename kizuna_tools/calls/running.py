@@ -37,6 +37,8 @@ Step = Callable[[Plan, ToolContext], Reply]
 
 def traced(tool: Tool, call: Call, work: Callable[[], Result], **relations: str | None) -> Result:
     """Do `work` in an `execute_tool` span, whose `parent` or `link` may be a plan's `trace`."""
+    if not tracing.is_enabled():
+        return work()
     attributes = {
         "gen_ai.tool.name": tool.name,
         "gen_ai.tool.call.id": call.id,

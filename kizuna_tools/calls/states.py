@@ -101,12 +101,12 @@ def finish(record: ToolCall, state: State, *, lasts: timedelta | None = None, **
     event = Happening.RAN if state.is_settled else Happening.PROMPTED
     history = [entry_by_asker(record, event, status=fields.get("status"))]
     columns = _entering(state, lasts) | {"reason": "", "reason_code": ""} | fields
-    return _update(record, _in_hand(or_given_up=state.is_settled), columns, history)
+    return _update(record, _still_running(or_given_up=state.is_settled), columns, history)
 
 
 def finish_cancelled(record: ToolCall, **fields: Any) -> bool:
     """Record that a view stopped because it was asked to."""
-    return _end(record, _in_hand(or_given_up=True), Reason.INTERRUPTED, (), None, fields)
+    return _end(record, _still_running(or_given_up=True), Reason.INTERRUPTED, (), None, fields)
 
 
 def apply_deadline(record: ToolCall) -> ToolCall:
@@ -177,7 +177,7 @@ def _unchanged(record: ToolCall) -> Q:
     return Q(revision=record.revision, expires_at__gt=timezone.now())
 
 
-def _in_hand(*, or_given_up: bool) -> Q:
+def _still_running(*, or_given_up: bool) -> Q:
     return Q(state__in=(State.RUNNING, State.UNKNOWN) if or_given_up else (State.RUNNING,))
 
 
