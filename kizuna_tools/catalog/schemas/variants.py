@@ -127,6 +127,7 @@ class Variants(Generic[D]):
         self._by_signature: dict[Any, D] = {}
         self._signature_suffices = True
         self._by_request: dict[Any, tuple[float, D | None]] = {}
+        self._logged: dict[str, None] = {}
 
     def general(self, audience: Audience | None) -> D:
         """The schema for nobody in particular."""
@@ -147,6 +148,14 @@ class Variants(Generic[D]):
 
     def get(self, audience: Audience | None, *, for_call: bool = False) -> D:
         """With `for_call`, filters that the view reads by itself may be missing: the call will show them."""
+        found = self._best(audience, for_call)
+        if found.error and (error := repr(found.error)) not in self._logged:
+            _keep(self._logged, error, None)
+            name = f"{self._route.view.__name__}.{self._route.action}"
+            logger.warning("The %s schema of %s is not whole: %s", self._side, name, error)
+        return found
+
+    def _best(self, audience: Audience | None, for_call: bool) -> D:
         general = self.general(audience)
         if audience is None:
             return general
@@ -195,7 +204,7 @@ class Variants(Generic[D]):
                     self._route, audience and audience.request, audience and audience.params
                 )
         except Exception as error:
-            return self._logged(replace(self._build(None), error=error))
+            return replace(self._build(None), error=error)
         if with_permissions:
             try:
                 with without_writes():
@@ -218,7 +227,7 @@ class Variants(Generic[D]):
             if not inspector.needs_serializer:
                 filter_reads, reads = filter_reads | reads, frozenset()
             if (built := self._by_signature.get(key)) is None:
-                built = self._logged(self._build(inspector))
+                built = self._build(inspector)
                 built = replace(built, reads=inspector.parameter_reads - {"kwargs"})
                 # Filters that read the request differ in ways that the serializer's signature does not show.
                 self._signature_suffices &= not built.reads
@@ -228,12 +237,6 @@ class Variants(Generic[D]):
         return replace(
             built, reads=(built.reads | reads) - unversioned, filter_reads=filter_reads - unversioned
         )
-
-    def _logged(self, built: D) -> D:
-        if built.error:
-            name = f"{self._route.view.__name__}.{self._route.action}"
-            logger.warning("The %s schema of %s is not whole: %r", self._side, name, built.error)
-        return built
 
     def _depends_on_initial(self, audience: Audience) -> bool:
         """Whether the view's own `initial` was seen to set something on the view, or to read the query."""
