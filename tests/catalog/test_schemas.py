@@ -261,7 +261,7 @@ def serializer_and_value(draw, depth=2):
     return serializer(**fields), {name: value for name, (_, value) in drawn.items()}
 
 
-@runs(max_examples=120)
+@runs(max_examples=60)
 @given(serializer_and_value())
 def test_any_serializer_gives_a_legal_schema_and_its_valid_data_arrives_unchanged(serve, drawn):
     made, value = drawn

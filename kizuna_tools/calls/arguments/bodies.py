@@ -11,7 +11,7 @@ from kizuna_tools.catalog.schemas.shapes import Shape
 
 def clean_body(value: Any, body: Body, path: Path) -> Any:
     """Each field under its one key and in its own type, so that an approval rule sees what the view will."""
-    wants_text = body.certain and ("string" in body.shape.types or body.shape.is_file)
+    wants_text = body.writer or (body.certain and ("string" in body.shape.types or body.shape.is_file))
     if isinstance(value, str) and not wants_text:
         value = _from_text(value, body)
     return _clean(value, body.shape, path, body) if body.certain or body.renaming_parser else value

@@ -1,5 +1,6 @@
 """A cleaned body, written the way one of the view's parsers reads it."""
 
+from base64 import b64encode
 from collections.abc import Iterator
 from dataclasses import replace
 from secrets import token_hex
@@ -10,6 +11,7 @@ from kizuna_tools.calls.arguments.files import Upload, is_upload, upload_from
 from kizuna_tools.calls.arguments.keys import Path
 from kizuna_tools.calls.arguments.values import as_text, to_json
 from kizuna_tools.catalog.schemas.bodies import FORM, MULTIPART, Body
+from kizuna_tools.catalog.schemas.formats import written
 from kizuna_tools.catalog.schemas.shapes import JSON, Shape
 from kizuna_tools.targets.routes import Parts
 from kizuna_tools.values.problems import Refusal
@@ -18,13 +20,15 @@ Field = tuple[str, str | Upload]
 
 
 def encode_body(value: Any, body: Body, parts: Parts) -> Parts:
-    if body.is_raw:
+    if body.is_raw and not (body.writer and isinstance(value, dict | list)):
         return parts if value is None else _raw(value, body, parts)
     if value is None:
         # No body at all reads as an empty form, in which DRF takes a missing boolean for false.
         value = [] if "object" not in body.shape.types else {}
     uploads: list[Upload] = []
     value = _for_view(value, body.shape, ("body",), body, uploads)
+    if body.writer:
+        return replace(parts, body=written(body.writer, value), content_type=body.writer.media_type)
     if body.json_type and not uploads:
         return replace(parts, body=to_json(value), content_type=body.json_type)
     if not isinstance(value, dict | list):
@@ -44,6 +48,8 @@ def _for_view(value: Any, shape: Shape, path: Path, body: Body, uploads: list[Up
     if (shape.is_file or guessed) and MULTIPART in body.media_types and value not in (None, ""):
         uploads.append(upload_from(value, path))
         return uploads[-1]
+    if shape.flat.get("format") == "byte" and is_upload(value):
+        return b64encode(upload_from(value, path).content).decode()
     if not shape.flat and body.json_type:
         return value
     if isinstance(value, list):
@@ -102,8 +108,8 @@ def _multipart(fields: list[Field], parts: Parts) -> Parts:
 
 
 def _raw(value: Any, body: Body, parts: Parts) -> Parts:
-    media_type = next(iter(body.media_types), "*/*")
-    if body.shape.is_file:
+    media_type = body.writer.media_type if body.writer else next(iter(body.media_types), "*/*")
+    if body.shape.is_file or is_upload(value):
         upload = upload_from(value, ("body",))
         media_type = upload.content_type if "*" in media_type else media_type
         disposition = f"attachment; {_filename(upload)}"

@@ -11,7 +11,7 @@ from kizuna_tools.catalog.names import aliases_for, listing
 from kizuna_tools.catalog.options import Options
 from kizuna_tools.catalog.schemas import formats
 from kizuna_tools.catalog.schemas.inspector import Inspector, Operation
-from kizuna_tools.catalog.schemas.rendering import Renderer
+from kizuna_tools.catalog.schemas.rendering import Renderer, joined
 from kizuna_tools.catalog.schemas.shapes import ACCEPTS, ANYTHING, Shape
 from kizuna_tools.targets.routes import Route
 
@@ -46,10 +46,12 @@ class Body:
     spellings: Mapping[str, str] = field(default_factory=dict)
     parsed_shape: Shape | None = None
     """The view's fields, if its parser takes them out of some document that `shape` leaves open."""
+    writer: Any = None
+    """The view's renderer that writes fields as its parser reads them, if that is neither JSON nor a form."""
 
     @property
     def is_raw(self) -> bool:
-        """Whether the body is one file or one text, and not fields."""
+        """Whether the body is one file or one text, and not JSON or a form."""
         return not self.json_type and not {FORM, MULTIPART}.intersection(self.media_types)
 
     def parsed_name(self, key: str) -> str:
@@ -60,6 +62,10 @@ class Body:
     def schema(self) -> dict[str, Any] | None:
         if not self.offered:
             return None
+        if self.writer:
+            schema = replace(self, writer=None).schema() or {}
+            note = joined(schema.get("description"), f"Or send {self.writer.media_type} as text.")
+            return {**schema, "type": ["object", "array", "string"], "items": {}, "description": note}
         if self.parsed_shape:
             return self._document_schema(self.parsed_shape)
         if self.certain:
@@ -81,10 +87,10 @@ class Body:
         else:
             types = ["array", "object"] if takes == "array" else ["object", "array"]
             schema |= {"type": types, "items": schema.get("items", {})}
-        return {**schema, "description": " ".join(filter(None, notes))} if any(notes) else schema
+        return {**schema, "description": joined(*notes)} if any(notes) else schema
 
     def _document_schema(self, parsed: Shape) -> dict[str, Any]:
-        names = [name for name, each in parsed.fields.items() if not each.flag("readOnly")]
+        names = _writable_names(parsed)
         note = f"A whole {self.json_type} document, not bare fields."
         if names and self.described:
             note += f" Its fields: {listing(names, 60)}."
@@ -118,9 +124,14 @@ def body_of(route: Route, options: Options, inspector: Inspector | None, operati
     if raw is None and is_whole and (declared or (standard and route.method == "DELETE")):
         nothing = document.shape({"type": "object", "properties": {}, "additionalProperties": False})
         return body if options.allow_unknown else replace(body, shape=nothing, offered=False)
-    if body.is_raw and parsers:
+    if body.is_raw and inspector and not body.shape.is_file and body.shape.fields:
+        body = replace(body, writer=formats.writer_for(parsers, inspector.view))
+    if body.is_raw and parsers and not body.writer:
         upload = body.shape.is_file or isinstance(parsers[0], FileUploadParser)
-        return replace(body, shape=document.shape(_FILE if upload else _TEXT), certain=True)
+        names = _writable_names(body.shape) if inspector and inspector.needs_serializer else []
+        about = joined(f"Text of type {parsers[0].media_type}", f"Its fields: {listing(names, 60)}.")
+        text = {**_TEXT, "description": about} if names else _TEXT
+        return replace(body, shape=document.shape(_FILE if upload else text), certain=True)
     if inspector is None:
         return body
     if route.method == "DELETE" and actions.bulk_action(route):
@@ -149,6 +160,10 @@ def field_names(shape: Shape) -> Iterator[str]:
         yield from each.fields
         inner = (*each.fields.values(), each.items, each.extras)
         shapes += [child for child in dict.fromkeys(inner) if child.flat and child not in shapes]
+
+
+def _writable_names(shape: Shape) -> list[str]:
+    return [name for name, each in shape.fields.items() if not each.flag("readOnly")]
 
 
 def _for_parser(body: Body, parser: Any, view: Any) -> Body:

@@ -1,10 +1,13 @@
-"""What a view's parser and renderer do to JSON, found by passing samples through them."""
+"""What a view's parser and renderer do to data, found by passing samples through them."""
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from io import BytesIO
+from itertools import product
 from typing import Any
 
+from django.utils.encoding import force_bytes
 from rest_framework.exceptions import APIException
 from rest_framework.parsers import JSONParser
 from rest_framework.renderers import JSONRenderer
@@ -40,6 +43,22 @@ def rendered_names(view: Any, names: Iterable[str]) -> Renames | None:
         return _renames(sample, json.loads(renderers[0].render(dict(sample), "application/json", context)))
     except Exception:
         return None
+
+
+def writer_for(parsers: Iterable[Any], view: Any) -> Any:
+    """One of the view's renderers whose output one of its parsers reads back unchanged, or None."""
+    sample = {"name": "value", "rows": [{"name": "value"}]}
+    for parser, renderer in product(parsers, view.get_renderers()):
+        if parser.media_type == renderer.media_type:
+            with suppress(Exception):
+                stream = BytesIO(written(renderer, sample))
+                if parser.parse(stream, parser.media_type, {"encoding": "utf-8"}) == sample:
+                    return renderer
+    return None
+
+
+def written(renderer: Any, data: Any) -> bytes:
+    return force_bytes(renderer.render(data, renderer.media_type, {}))
 
 
 def _sample(names: Iterable[str]) -> dict[str, str]:

@@ -10,7 +10,11 @@ from typing import Any, Literal
 
 from django.db.models import QuerySet
 from drf_spectacular.drainage import get_override
-from drf_spectacular.extensions import OpenApiSerializerExtension, OpenApiViewExtension
+from drf_spectacular.extensions import (
+    OpenApiSerializerExtension,
+    OpenApiSerializerFieldExtension,
+    OpenApiViewExtension,
+)
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.plumbing import (
@@ -369,11 +373,17 @@ class Inspector(AutoSchema):
         if self.side == "request" and field.read_only and field.parent is not None:
             # Only its name counts, and a nested one can take long to describe.
             return {"readOnly": True}
+        if isinstance(field, serializers.ChoiceField):
+            # DRF takes any object for a label, and drf-spectacular only what JSON can hold.
+            field = copy(field)
+            field.choices = [(value, str(label)) for value, label in field.choices.items()]
         try:
             schema = super()._map_serializer_field(field, direction, *args, **kwargs)
         except Exception as error:
             self._serializer_error = self._serializer_error or error
             return {"writeOnly": field.write_only}
+        if schema and _is_guessed_text(field, schema):
+            schema = {key: value for key, value in schema.items() if key != "type"}
         if schema is None or direction != "request":
             return schema
         if isinstance(field, serializers.FileField) and not get_override(field, "field"):
@@ -432,6 +442,17 @@ def _also_read(fields: Mapping[str, Any]) -> list[str]:
                 field.get_value(data)
     names = (name for name in data.lookups.names if isinstance(name, str))
     return [name for name in names if name not in fields or fields[name].read_only]
+
+
+def _is_guessed_text(field: Any, schema: Mapping[str, Any]) -> bool:
+    """drf-spectacular says "string" of a field that it does not know, which may as well hold an object."""
+    base = next((each for each in type(field).__mro__ if each.__module__ in _DRF_MODULES), None)
+    return (
+        base in (serializers.Field, serializers.RelatedField)
+        and schema.get("type") == "string"
+        and not schema.keys() & {"format", "enum", "pattern"}
+        and not (get_override(field, "field") or OpenApiSerializerFieldExtension.get_match(field))
+    )
 
 
 def _reads_in_own_way(field: Any) -> bool:

@@ -72,7 +72,7 @@ class Renderer:
                 return plain
             plain = _without_repeats(plain, "", {})
             if self._has_references:
-                plain["description"] = f"{plain.get('description', '')} Give related objects by id.".strip()
+                plain["description"] = joined(plain.get("description"), "Give related objects by id.")
             if depth <= 1 or len(json.dumps(plain)) <= MAX_BYTES:
                 return plain
             depth -= 1
@@ -96,7 +96,7 @@ class Renderer:
         schema |= self._keywords(shape)
         if not self.output and len(choices := schema.get("enum", ())) > MAX_CHOICES:
             schema["examples"] = schema.pop("enum")[:: len(choices) // 8][:8]
-            schema["description"] = f"{description} One of {len(choices)} values.".strip()
+            schema["description"] = joined(description, f"One of {len(choices)} values.")
         if name := flat.get("$ref"):
             depth = 0 if path.count(name) >= MAX_REPEATS else depth
             path = (*path, name)
@@ -105,11 +105,15 @@ class Renderer:
             schema["items"] = (
                 self._node(shape.items, inner, path, closable=closable, root=root) if depth > 0 else {}
             )
+            if schema["items"].get("description") == description:
+                del schema["items"]["description"]
         if depth <= 0:
             return schema
         if shape.branches:
             # Branches may overlap, which `oneOf` forbids and a view does not.
             branches = [self._node(branch, depth - 1, path, closable=False) for branch in shape.branches]
+            for branch, rendered in zip(shape.branches, branches, strict=True):
+                _name_branch(flat.get("discriminator", {}), branch, rendered)
             branches += [{"type": "null"}] if flat.get("nullable") else []
             schema["anyOf"] = [each for index, each in enumerate(branches) if each not in branches[:index]]
         if "object" in types:
@@ -182,6 +186,12 @@ class _Encoder(JSONEncoder):
             return str(obj)
 
 
+def joined(*notes: str | None) -> str:
+    """One description from several. A field's label has no full stop of its own."""
+    *first, last = [note for note in notes if note] or [""]
+    return " ".join([*(f"{note}." if note[-1].isalnum() else note for note in first), last])
+
+
 def _one_or_list(types: Any) -> Any:
     return types[0] if len(types) == 1 else list(types)
 
@@ -205,6 +215,15 @@ def _letters(text: str) -> str:
     return snake_case(text).replace("_", "")
 
 
+def _name_branch(discriminator: Mapping[str, Any], branch: Shape, schema: dict[str, Any]) -> None:
+    """Say which value of the discriminator chooses a branch, since JSON Schema has no mapping for it."""
+    mapping = discriminator.get("mapping", {})
+    values = [value for value, ref in mapping.items() if ref.rpartition("/")[2] == branch.flat.get("$ref")]
+    field = schema.get("properties", {}).get(discriminator.get("propertyName"), {})
+    if values and field.get("type") == "string":
+        field.setdefault("enum", values)
+
+
 def _reference(shape: Shape) -> dict[str, Any] | None:
     """A related object that may be given by its id, or by fields that a serializer of its own looks up."""
     objects = [leaf for leaf in shape.leaves if "object" in leaf.own_types]
@@ -224,7 +243,7 @@ def _without_repeats(schema: dict[str, Any], place: str, first: dict[str, str]) 
         note = f"Same as {first[block] or 'the single object'}."
         own = schema.get("description", "") if "properties" in schema else ""
         kept = {key: schema[key] for key in ("type", "default") if key in schema}
-        return {**kept, "description": f"{own} {note}".strip()}
+        return {**kept, "description": joined(own, note)}
     first.setdefault(block, place)
     shorter = dict(schema)
     if "properties" in schema:
