@@ -1,6 +1,6 @@
 """Put a card together from what the view says about the input, and what the reader could read."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
@@ -24,7 +24,7 @@ from kizuna_tools.calls.previews.formats import (
     text_of,
 )
 from kizuna_tools.calls.previews.inputs import Entry, Walker
-from kizuna_tools.calls.previews.objects import Readable, Value, model_field, stored
+from kizuna_tools.calls.previews.objects import Readable, Value, model_field, parent_fields, stored
 from kizuna_tools.calls.previews.reading import Reader
 from kizuna_tools.calls.redaction import HIDDEN, holds_hidden
 from kizuna_tools.values.caller import Caller
@@ -44,6 +44,7 @@ class Builder:
         self._plan, self._inspection, self._reader = plan, inspection, Reader(plan, caller)
         self._is_waiting = is_waiting
         self._method = plan.tool.route.method
+        self._parent_fields = parent_fields(inspection.model)
         self.covered: list[str] = []
         self._parents: dict[str, Readable] = {}
         self._subject: Readable | None = None
@@ -60,14 +61,21 @@ class Builder:
 
     def lines(self) -> Iterator[Change]:
         yield from self._path_lines()
+        if not self._deletes:  # whose details have them
+            for name, value in self._unique_within(self._subject).items():
+                yield Change(label_of(name, value.serializer_field), self._old(value, None, ""))
         if written := self._inspection.written:
             self.covered.append(written.stored)
             yield from written.lines
             return
         for part in () if self._plan.tool.declared else ("query", "headers"):
             yield from plain_lines(self._plan.shown_input.get(part, {}), Walker(self._plan, part))
-        for item in self._inspection.items:
-            yield from self._item_lines(item)
+        items = self._inspection.items
+        names = [self._full_name(found) if (found := self._listed(item)) else "" for item in items]
+        counts = Counter(names)
+        for item, name in zip(items, names, strict=True):
+            title = f"{name} ({item.label})" if name and counts[name] > 1 else name or item.label
+            yield from self._item_lines(item, title)
         if self._is_waiting:
             yield from self._dependent_lines()
 
@@ -103,10 +111,11 @@ class Builder:
     def _wanted(self) -> set[str]:
         """The fields whose present values the card may show."""
         if self._deletes:
-            return {"*"}
+            return {"*", *self._parent_fields}
         steps = [step for item in self._inspection.items for entry in item.entries for step in entry.path]
         sources = {str(known.source).removesuffix("_id") for _name, known in steps if known is not None}
-        return {str(name) for name, _known in steps} | sources if self._updates else set()
+        written = {str(name) for name, _known in steps} | sources
+        return self._parent_fields | (written if self._updates else set())
 
     def _read_path(self) -> None:
         """The objects that the path names. The last is the subject, unless the call is to a list under it."""
@@ -140,13 +149,28 @@ class Builder:
             self._reader.load((item.instance for item in items if item.instance), self._wanted - {"*"})
         entries = [(entry, self._held(item, entry)) for item in items for entry in item.entries]
         new = [each for entry, _held in entries for each in entry.objects if each]
-        self._reader.load([*new, *(each for _entry, held in entries if held for each in self._unnamed(held))])
+        shown = [held for _entry, held in entries if held]
+        for found in (self._subject, *map(self._listed, items)):
+            shown += self._unique_within(found).values()
+        self._reader.load([*new, *(each for held in shown for each in self._unnamed(held))])
+
+    def _unique_within(self, found: Readable | None) -> dict[str, Value]:
+        """The parents that tell an object from others of its name, less those that the path names."""
+        in_path = [parent.instance for parent in self._parents.values()]
+        return {
+            name: value
+            for name, value in (found.value.children if found else {}).items()
+            if str(getattr(value.serializer_field, "source", "")).removesuffix("_id") in self._parent_fields
+            and any(each not in in_path for each in value.objects)
+        }
+
+    def _listed(self, item: Item) -> Readable | None:
+        """The object of one item of a bulk call, if the reader could read it."""
+        return self._reader.found(item.instance) if item.instance and self._inspection.is_bulk else None
 
     def _held(self, item: Item, entry: Entry) -> Value | None:
         """What an update replaces, if the reader's own GET has it."""
-        target = self._target
-        if self._inspection.is_bulk:
-            target = self._reader.found(item.instance) if item.instance else None
+        target = self._listed(item) if self._inspection.is_bulk else self._target
         value = target.value if target and self._updates and entry.path else None
         for name, known in entry.path:
             value = value and value.child(name, known)
@@ -167,6 +191,10 @@ class Builder:
             Truncator(found.name).chars(_MAX_NAME_CHARS) if len(found.name) > _MAX_NAME_CHARS else found.name
         )
 
+    def _full_name(self, found: Readable) -> str:
+        parents = (self._old(value, None, "") for value in self._unique_within(found).values())
+        return (name := self._name(found)) and joined(*parents, name)
+
     def _path_lines(self) -> Iterator[Change]:
         given = {} if self._plan.tool.declared else self._plan.shown_input.get("params", {})
         values = self._plan.arguments.parts.params
@@ -180,12 +208,10 @@ class Builder:
             elif not (name == self._subject_parameter and self._subject and self._subject.name):
                 yield Change(label_of(alias), text_of(value))
 
-    def _item_lines(self, item: Item) -> Iterator[Change]:
-        found = self._reader.found(item.instance) if item.instance and self._inspection.is_bulk else None
-        title = (found and self._name(found)) or item.label
+    def _item_lines(self, item: Item, title: str) -> Iterator[Change]:
         if self._inspection.is_bulk and not item.entries and self._inspection.model:
             yield Change(capfirst(str(self._inspection.model._meta.verbose_name)), title)
-        target = found or self._target or self._subject
+        target = self._listed(item) or self._target or self._subject
         for entry in item.entries:
             held, known = self._held(item, entry), entry.serializer_field
             name = str(entry.path[-1][0]) if entry.path else ""

@@ -73,7 +73,13 @@ def inspect(plan: Plan, caller: Caller) -> Inspection | None:
     with suppress(Refusal):
         look = partial(_observe_anyone, plan)
         findings = probe(
-            plan.tool.route, plan.arguments.parts, caller, context, inspect=look, permissions=False
+            plan.tool.route,
+            plan.arguments.parts,
+            caller,
+            context,
+            inspect=look,
+            permissions=False,
+            silent=True,
         )
         seen: Inspection | None = findings.seen
         return seen

@@ -133,6 +133,8 @@ class Walker:
         source = str(getattr(known, "source", None) or name)
         if generic := generic_key(holder or self._model, source):
             return _model_named(siblings.get(generic.ct_field))
+        if content_type := _content_type_field(known):
+            return _model_named(siblings.get(content_type))
         columns = (
             model_field(holder or self._model, each) for each in (source, re.sub("_ids$", "s", source))
         )
@@ -197,6 +199,17 @@ def _with_key(model: type[Model], item: Any) -> Model | None:
     if isinstance(item, Mapping):
         item = next((item[key] for key in _KEYS if key in item), None)
     return None if item is None else model._base_manager.filter(pk=item).first()
+
+
+def _content_type_field(known: Any) -> str:
+    """For `object_id` in a serializer with no model, the field beside it that takes a content type."""
+    stem, _sign, end = str(getattr(known, "field_name", "")).rpartition("_")
+    beside = getattr(getattr(known, "parent", None), "fields", {}) if end in _KEYS else {}
+    for name in (f"{stem}_type", *(["content_type"] if stem == "object" else [])):
+        model = getattr(getattr(beside.get(name), "queryset", None), "model", None)
+        if hasattr(model, "model_class"):  # `ContentType` cannot be imported unless its app is installed
+            return name
+    return ""
 
 
 def _model_named(content_type: Any) -> Any:

@@ -124,6 +124,16 @@ def model_field(model: Any, name: Any) -> Any:
     return None
 
 
+def parent_fields(model: type[Model] | None) -> set[str]:
+    """The relations within which an object is unique, as a port is within its device."""
+    if model is None:
+        return set()
+    options = model._meta
+    groups = [*options.unique_together, *(each.fields for each in options.total_unique_constraints)]
+    columns = (options.get_field(name) for group in groups if len(group) > 1 for name in group)
+    return {column.name for column in columns if column.many_to_one}
+
+
 def generic_key(model: Any, name: Any) -> Any:
     """The `GenericForeignKey` whose object id this field is, or None."""
     fields = model._meta.private_fields if hasattr(model, "_meta") else ()

@@ -120,7 +120,7 @@ class Reader:
             with rolled_back():
                 if send(*arguments).status != 200:
                     return []
-        findings = probe(*arguments, inspect=handle)
+        findings = probe(*arguments, inspect=handle, silent=True)
         if findings.refusal:
             return None if findings.refusal.status == 200 else []
         return None if findings.seen is _CACHED else findings.seen or []
@@ -134,7 +134,8 @@ class Reader:
             response = async_to_sync(_awaited)(response) if isawaitable(response) else response
             if hasattr(response, "data") and response.is_rendered:
                 return _CACHED
-            response = view.finalize_response(request, response, *view.args, **view.kwargs)
+            # The class's own, which may take fields out. A silent probe has replaced it on the instance.
+            response = type(view).finalize_response(view, request, response, *view.args, **view.kwargs)
             if response.status_code != 200 or response.streaming:
                 return []
             data = response.data if hasattr(response, "data") else read_response(response, request).body
