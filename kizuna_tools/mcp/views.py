@@ -79,6 +79,11 @@ class MCPView(DeferringAPIView):
         return ASCIIJSONRenderer(), transport.JSON
 
     def handle_exception(self, exc: Exception) -> Any:
+        try:
+            # The project's own code may have failed because these credentials no longer name anybody.
+            self.authenticate()
+        except APIException as refusal:
+            exc = refusal
         return _refusal(exc, None) if isinstance(exc, ProtocolError) else super().handle_exception(exc)
 
     def _serve(self, data: Any, *, may_stream: bool) -> Any:

@@ -170,6 +170,7 @@ urlpatterns = [
     path("api/", include(router.urls)),
     path("", include("kizuna_tools.mcp.urls")),
     path("", include("kizuna_tools.mcp.oauth.urls")),
+    path("mcp/pinned", MCPView.as_view(toolset=Toolset("*", params=lambda r: {"email": r.user.email}))),
     path("mcp/notes", MCPView.as_view(toolset=Toolset("notes", instructions="Notes are private."))),
     path("mcp/paged", MCPView.as_view(page_size=7)),
     path("mcp/search", MCPView.as_view(toolset=Toolset("*", hide_forbidden=True), search=True)),

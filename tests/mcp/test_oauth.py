@@ -150,6 +150,13 @@ def test_reads_at_its_own_endpoint_do_not_open_another_to_a_token(alice):
     assert [response.status_code for response in responses] == [200, 200, 401]
 
 
+def test_a_token_that_has_just_expired_gets_its_401_also_from_a_toolset_that_reads_the_person(alice):
+    client = Wire(path="/mcp/pinned", headers=signed_in(alice, resource=f"{SITE}/mcp/pinned"))
+    assert status(client.call("notes_list")) == 200
+    AccessToken.objects.update(expires=timezone.now())
+    assert client.post("tools/call", name="notes_list").status_code == 401
+
+
 def test_the_site_s_own_applications_keep_the_toolkit_s_rules(alice):
     assert direct("/api/notes/", own_token(alice)) == 200
     assert direct("/api/notes/", own_token(alice, f"{SITE}/api")) == 200
