@@ -125,6 +125,7 @@ def result_of(plan: Plan, reply: Reply, *, with_content: bool = True, **extras: 
         card=reply.card,
         handler=reply.handler,
         _user=reply.user,
+        _is_json=not (rich or is_waiting),
     )
 
 
@@ -160,6 +161,9 @@ def _content(plan: Plan, reply: Reply, rich: Rich | None, notes: dict[str, Any])
     fields = () if plan.tool.declared else plan.arguments.input.get("fields", ())
     if rich:
         return content.of_rich(plan.tool, rich.content, fields, **notes)
+    source = reply.source if reply.source and reply.source[0] is reply.body else None
+    if source and not (fields or notes) and (text := content.of_source(plan.tool, reply.status, *source)):
+        return text
     return content.of_body(plan.tool, reply.status, reply.body, fields, **notes)
 
 

@@ -20,6 +20,10 @@ METADATA_PATH = ".well-known/oauth-protected-resource"
 
 _REMEMBERED_SECONDS = 300
 _MAX_REMEMBERED = 4096
+_CREDENTIALS_AND_ADDRESS = (
+    *("HTTP_AUTHORIZATION", "QUERY_STRING", "HTTP_HOST", "SERVER_NAME", "SERVER_PORT"),
+    *("HTTP_X_FORWARDED_HOST", "HTTP_X_FORWARDED_PORT"),
+)
 
 _accepted: dict[bytes | None, tuple[str | None, float]] = {}
 
@@ -88,9 +92,10 @@ class DeferringAPIView(BaseAPIView):
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         # A cookie may be a session, which has a check of its own against CSRF.
-        given = not request.META.get("HTTP_COOKIE") and request.META.get("HTTP_AUTHORIZATION")
-        if given and self.may_defer():
-            self._key = sha256(ascii([request._request.build_absolute_uri(), given]).encode()).digest()
+        http = request._request
+        if http.META.get("HTTP_AUTHORIZATION") and not http.META.get("HTTP_COOKIE") and self.may_defer():
+            parts = [http.scheme, http.path, *map(http.META.get, _CREDENTIALS_AND_ADDRESS)]
+            self._key = sha256(ascii(parts).encode()).digest()
             identity, until = _accepted.get(self._key, (None, 0.0))
             self.expected = identity if time.monotonic() < until else None
         super().initial(request, *args, **kwargs)

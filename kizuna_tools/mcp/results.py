@@ -88,10 +88,9 @@ def reply(
         file, notes = None, [*notes, _NOT_ATTACHED]
     if notes:
         structured = b'%b,"notice":%b}' % (structured[:-1], replies.encode(" ".join(notes)))
-    blocks = [{"type": "text", "text": each} for each in (text, *notes)] + ([_block(file)] if file else [])
-    if file and file.is_picture and user_agent.startswith(_DROPS_PICTURES):
-        return replies.reply(message, {"content": blocks, "isError": result.is_error})
-    return replies.call_result(message, blocks, structured, is_error=result.is_error)
+    blocks = [*map(replies.text_block, (text, *notes)), *([replies.encode(_block(file))] if file else [])]
+    is_dropped = file and file.is_picture and user_agent.startswith(_DROPS_PICTURES)
+    return replies.call_result(message, blocks, None if is_dropped else structured, is_error=result.is_error)
 
 
 def _structured(result: Result, text: str, page: str | None) -> bytes:
@@ -100,6 +99,9 @@ def _structured(result: Result, text: str, page: str | None) -> bytes:
         body = {"state": result.state.value, "detail": text, "recordId": result.record_id}
         return replies.encode({"status": None, "body": body | ({"approvalUrl": page} if page else {})})
     encoded = text.encode(errors="replace").strip()
+    start = f'{{"status":{result.status},"body":'
+    if result._is_json and text.startswith(start) and replies.is_shallow(encoded):
+        return encoded
     match data := replies.parsed(encoded):
         case {"status": result.status, "body": _}:
             # An event of a stream is one line, and JSON means the same without its line breaks.
@@ -108,7 +110,7 @@ def _structured(result: Result, text: str, page: str | None) -> bytes:
             whole = {**data, "body": None}
         case {"content": content, **beside} if beside and beside.keys() <= _BESIDE_CONTENT:
             whole = {"status": result.status, "body": {"content": content}, **beside}
-        case None if text.startswith(f'{{"status":{result.status},"body":'):
+        case None if text.startswith(start):
             whole = {"status": result.status, "body": text}  # too deep for a client to parse
         case _:
             content = data if isinstance(data, dict | list) else text

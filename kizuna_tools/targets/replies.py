@@ -26,6 +26,8 @@ _TEXT_ENDINGS = (
     *("json", "jsonl", "json-seq", "xml", "yaml", "toml", "csv"),
     *("javascript", "urlencoded", "sql", "graphql", "rfc822"),
 )
+# White space, escapes, what is not JSON, and the marks of another encoding.
+_NOT_COMPACT = (b"\n", b"\r", b'": ', b"\\u", b"NaN", b"Infinity", b"\0", b"\xef\xbb\xbf")
 _MODEL_HEADERS = {name.lower(): name for name in ("Link", "Location", "ETag", "Retry-After")}
 
 
@@ -67,11 +69,23 @@ def _read(response: Any) -> Reply:
     if content and "content-encoding" in headers:
         content, whole = _decompressed(content, headers["content-encoding"], whole)
     body = read_body(content, headers.get("content-type", ""), headers.get("content-disposition", ""))
+    is_json = headers.get("content-type") == "application/json" and isinstance(body, dict | list)
+    source = (body, text) if is_json and (text := _compact(content)) else None
     if not whole:
         body = {"incomplete": "The response was too large or never ended. This is its start.", "start": body}
     rich = response.rich if isinstance(response, ToolResponse) else None
     card = response.card if isinstance(response, ActionRequired) else None
-    return Reply(status, body, rich, card, user=user, headers=model_headers(headers))
+    return Reply(status, body, rich, card, user=user, headers=model_headers(headers), source=source)
+
+
+def _compact(content: bytes) -> str | None:
+    """JSON that a model can read as it stands, so that its body need not be encoded again."""
+    if len(content) > conf.MAX_CONTENT_CHARS or any(map(content.__contains__, _NOT_COMPACT)):
+        return None
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return None
 
 
 def _authenticated(response: Any) -> Any:

@@ -35,6 +35,8 @@ class Reply:
     """The headers of the response that the model reads, such as `Link`."""
     undeclared: tuple[str, ...] = ()
     """Names in the input that were sent, though the view was not seen to read them."""
+    source: tuple[Any, str] | None = field(default=None, repr=False, compare=False)
+    """A body, and the compact JSON that it was parsed from. It does not hold for any other body."""
 
 
 @dataclass(frozen=True)

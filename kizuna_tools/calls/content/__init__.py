@@ -73,6 +73,14 @@ def of_body(tool: Tool | None, status: int, body: Any, fields: Sequence[str] = (
     return _written({"status": status, "body": body, **extras}, "body", tool, fields if status < 300 else ())
 
 
+def of_source(tool: Tool, status: int, body: Any, text: str) -> str | None:
+    """What `of_body` would give, around the JSON that the view wrote. None if any of that has to change."""
+    if tool.options.hide or tool.options.present or _is_file(body):
+        return None
+    written = f'{{"status":{status},"body":{text}}}'
+    return written if len(written) <= conf.MAX_CONTENT_CHARS else None
+
+
 def of_rich(tool: Tool, content: Any, fields: Sequence[str] = (), **extras: Any) -> str:
     """A rich result's own content, as it stands if it fits and there is nothing to add."""
     plain = content if isinstance(content, str) else json.loads(_dump(content), parse_constant=str)

@@ -8,7 +8,7 @@ import mcp_types
 from drf_spectacular.settings import spectacular_settings
 from mcp_types import methods
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 from rest_framework.utils.encoders import JSONEncoder
 
 from kizuna_tools.conf import conf
@@ -27,6 +27,16 @@ def encode(data: Any) -> bytes:
     return _dump(data).encode(errors="replace")
 
 
+def text_block(text: str) -> bytes:
+    # Pydantic takes bytes for text, and escapes them several times faster than `json` does.
+    return b'{"type":"text","text":%b}' % to_json(text.encode(errors="replace"))
+
+
+def is_shallow(text: bytes) -> bool:
+    """Whether JSON has too few brackets to be deeper than a client can parse."""
+    return text.count(b"{") + text.count(b"[") < _SAFE_DEPTH
+
+
 def parsed(text: bytes) -> Any:
     """JSON that is to go inside a result. None if the official client could not parse it there.
 
@@ -34,7 +44,7 @@ def parsed(text: bytes) -> Any:
     """
     try:
         data = from_json(text, allow_inf_nan=False)
-        if text.count(b"{") + text.count(b"[") >= _SAFE_DEPTH:
+        if not is_shallow(text):
             from_json(b"[[[[%b]]]]" % text)
     except ValueError:
         return None
@@ -55,12 +65,12 @@ def reply(message: Message, result: Mapping[str, Any], **rendered: bytes) -> byt
     return b'{"jsonrpc":"2.0","id":%b,"result":{%b}}' % (encode(message.id), b",".join(members))
 
 
-def call_result(
-    message: Message, content: list[dict[str, Any]], structured: bytes, *, is_error: bool
-) -> bytes:
-    """The reply to `tools/call`. `structured` is already JSON."""
+def call_result(message: Message, blocks: list[bytes], structured: bytes | None, *, is_error: bool) -> bytes:
+    """The reply to `tools/call`, from parts that are already JSON."""
     shell = _call_shell(message.version, is_error, *_server().values())
-    members = b'"content":%b,"structuredContent":%b,%b' % (encode(content), structured, shell)
+    if structured is not None:
+        shell = b'"structuredContent":%b,%b' % (structured, shell)
+    members = b'"content":[%b],%b' % (b",".join(blocks), shell)
     return b'{"jsonrpc":"2.0","id":%b,"result":{%b}}' % (encode(message.id), members)
 
 
