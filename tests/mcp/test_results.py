@@ -21,6 +21,7 @@ from kizuna_tools.testing import call_tool
 from tests.mcp.wire import Wire, body, text
 from tests.project.models import Note
 from tests.project.views import NoteSerializer
+from tests.support.calls import answer
 from tests.support.declared import declarations  # noqa: F401
 from tests.support.examples import route
 
@@ -52,9 +53,8 @@ def client(settings, declarations, alice):  # noqa: F811
             view = extend_schema(request=None, responses=OrderSerializer)(
                 api_view([method])(lambda r: make())
             )
-        route(
-            settings, path("it/", tool(key="it", **options)(view)), path("", include("kizuna_tools.mcp.urls"))
-        )
+        ours = path("", include("kizuna_tools.mcp.urls")), path("tools/", include("kizuna_tools.urls"))
+        route(settings, path("it/", tool(key="it", **options)(view)), *ours)
         return Wire(alice)
 
     return serve
@@ -135,6 +135,11 @@ class TestWhatIsKeptFromTheModel:
         assert list(body(first)) == list(body(again)) == ["code", "url"]
         assert SECRET not in json.dumps([first, again])
         assert "Nothing ran just now" in again["structuredContent"]["notice"]
+
+    def test_a_hidden_field_that_the_person_filled_in_is_not_told(self, client, alice):
+        mcp, input = client(ORDER, "POST", hide=["pin"], needs_approval=True, allow_unknown=True), {"a": 1}
+        answer(alice, body(mcp.call("it", {"body": input}))["recordId"], input={"body": {"a": 2, "pin": 7}})
+        assert json.loads(text(mcp.call("it", {"body": input})))["editedInput"] == {"body": {"a": 2}}
 
     @pytest.mark.parametrize(("method", "input"), [("patch", {"body": {"text": "New"}}), ("delete", {})])
     @pytest.mark.usefixtures("declarations")

@@ -132,6 +132,8 @@ def _hidden(tool: Tool) -> HiddenFields:
 
 def _without_hidden(message: dict[str, Any], key: str, hidden: HiddenFields) -> dict[str, Any]:
     value = message[key]
+    if "editedInput" in message:
+        message = {**message, "editedInput": hidden.remove(message["editedInput"])}
     # A rich result's text is what its developer wrote for the model.
     if key == "body" or not isinstance(value, str):
         value = hidden.remove(value, keep_messages=message.get("status") == 400)
