@@ -1,7 +1,7 @@
 """Requests and data that behave as usual, and note what a view reads from them."""
 
 from collections.abc import Callable
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Self
@@ -144,11 +144,39 @@ class WatchedDict(dict[Any, Any]):
 
 def watched_data(data: Any) -> Any:
     """A copy of a parsed body, in which each object notes its own look-ups."""
+    if isinstance(data, WatchedDict | WatchedQueryDict):
+        return data
     if isinstance(data, QueryDict):
         return WatchedQueryDict.of(data, Lookups())
     if isinstance(data, dict):
         return WatchedDict({key: watched_data(value) for key, value in data.items()})
     return [watched_data(item) for item in data] if isinstance(data, list) else data
+
+
+def watch_data(view: Any) -> None:
+    """Have a view's `request.data` note look-ups from the moment that it is parsed."""
+    initialize_request = view.initialize_request
+
+    def initialize(*args: Any, **kwargs: Any) -> Any:
+        request = initialize_request(*args, **kwargs)
+        load = request._load_data_and_files
+
+        def load_and_watch() -> None:
+            load()
+            request._full_data = watched_data(request._full_data)
+
+        request._load_data_and_files = load_and_watch
+        return request
+
+    view.initialize_request = initialize
+
+
+def watch_meta(request: Any) -> Lookups:
+    """What is read from `request.META` from now on, except to build a link, as a paginator does."""
+    plain, lookups = copy(request), Lookups()
+    request.META = WatchedDict(request.META, lookups)
+    request.build_absolute_uri = plain.build_absolute_uri
+    return lookups
 
 
 def watch_query(request: HttpRequest, lookups: Lookups) -> None:

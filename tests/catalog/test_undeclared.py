@@ -11,7 +11,7 @@ from django.urls import path
 from django.utils.decorators import method_decorator
 from django.views.decorators.cache import cache_page
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
-from rest_framework import filters, serializers
+from rest_framework import filters, pagination, permissions, serializers
 from rest_framework.decorators import action
 from rest_framework.response import Response
 
@@ -83,6 +83,30 @@ def test_a_filter_that_the_queryset_looks_up_is_offered_and_its_typo_refused(cal
 )
 def test_a_view_that_goes_through_its_whole_query(call, choose):
     assert slugs(call(filtering(choose), "list", query={"slug": "jam"})) == ["jam"]
+
+
+@pytest.mark.parametrize(
+    "raw", [lambda request: request.META["QUERY_STRING"], lambda request: request.get_full_path()]
+)
+def test_a_view_that_reads_its_query_as_text(call, raw):
+    view = products(list=lambda self, request: Response(raw(request)))
+    assert call(view, "list", query={"flavour": "x"}).body.endswith("flavour=x")
+
+
+def test_a_link_to_the_next_page_vouches_for_no_filter(call):
+    view = products(pagination_class=type("Short", (pagination.PageNumberPagination,), {"page_size": 1}))
+    assert call(view, "list").body["next"]
+    assert call_tool("things.list", {"query": {"flavour": "x"}}).status == 400
+
+
+def test_a_field_that_only_a_permission_reads(call):
+    class Confirmed(permissions.BasePermission):
+        def has_permission(self, request, view):
+            return request.data.get("code") == "1234"
+
+    result = call(products(permission_classes=[Confirmed]), "create", body={**TEA, "code": "1234"})
+    assert (result.status, "undeclared" in result.content) == (201, False)
+    assert call_tool("things.create", {"body": {**TEA, "code": "1234", "flavour": 1}}).status == 400
 
 
 def test_a_name_that_is_only_gone_past_is_called_undeclared_and_a_typo_still_refused(call):

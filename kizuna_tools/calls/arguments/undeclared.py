@@ -18,7 +18,7 @@ from kizuna_tools.calls.arguments import keys
 from kizuna_tools.calls.arguments.keys import Path
 from kizuna_tools.catalog import actions
 from kizuna_tools.catalog.names import is_near_miss
-from kizuna_tools.catalog.observation import Lookups, watch_query, watched_data
+from kizuna_tools.catalog.observation import Lookups, watch_data, watch_meta, watch_query, watched_data
 from kizuna_tools.catalog.schemas.bodies import Body
 from kizuna_tools.catalog.schemas.inputs import Input
 from kizuna_tools.catalog.schemas.parameters import Parameters
@@ -98,7 +98,7 @@ def check_write(tool: Tool, takes: Input, parts: Parts, body: Any, caller: Calle
         ToolContext(Source.API, "", is_check=True),
         inspect=partial(_watch_validation, tool, takes, body, watcher),
         prepare=watcher.start,
-        before_view=lambda view, request: watcher.enter(request),
+        before_view=watcher.enter_with_data,
     )
     if findings.seen is None:
         return None
@@ -142,6 +142,7 @@ class _QueryWatcher:
         self.query: QueryDict | None = None
         """As the view got it."""
         self.may_have_read_any = False
+        self._meta = Lookups()
 
     def start(self, request: Any) -> None:
         watch_query(request, self.lookups)
@@ -149,12 +150,18 @@ class _QueryWatcher:
     def enter(self, request: Any) -> None:
         self.start(request)
         self.query, self.lookups.whole = request.GET.unwatched(), False
+        self._meta = watch_meta(request)
+
+    def enter_with_data(self, view: Any, request: Any) -> None:
+        self.enter(request)
+        watch_data(view)
 
     def leave(self, request: Any, response: Any) -> None:
         # Django's page cache has answered if it says that there is nothing to store.
         # On a handler it says so on DRF's request, which falls back on Django's.
         request = (getattr(response, "renderer_context", None) or {}).get("request", request)
-        self.may_have_read_any = self.lookups.whole or getattr(request, "_cache_update_cache", None) is False
+        is_cached = getattr(request, "_cache_update_cache", None) is False
+        self.may_have_read_any = self.lookups.whole or "QUERY_STRING" in self._meta or is_cached
 
     def around(self, view: Any) -> Any:
         def watched(request: Any, *args: Any, **kwargs: Any) -> Any:
