@@ -133,10 +133,7 @@ class BoundToolset:
 
     @cached_property
     def offered(self) -> list[Tool]:
-        tools = [tool for tool in self.toolset.tools_in(self._catalog) if self._can_run_here(tool)]
-        if not self.toolset.hide_forbidden:
-            return tools
-        return permitted({tool: self._audience_for(tool) for tool in tools}, self.request)
+        return self._visible(self._runnable)
 
     @cached_property
     def definitions(self) -> list[Definition]:
@@ -158,7 +155,7 @@ class BoundToolset:
 
     def search(self, text: str, limit: int = 10) -> list[Summary]:
         """The tools that best match some words, best first."""
-        return search(self.offered, text, limit)
+        return search(self._runnable, text, limit, self._visible)
 
     def find(self, name: str) -> Tool:
         """By key or by name. Raises `Refusal`, which reads the same for a tool outside the toolset."""
@@ -247,6 +244,15 @@ class BoundToolset:
     def _reread(self, result: Result) -> Result:
         record = access.find(self.request, result.record_id)
         return access.result_for(self.request, record, records.result_of(record))
+
+    @cached_property
+    def _runnable(self) -> list[Tool]:
+        return [tool for tool in self.toolset.tools_in(self._catalog) if self._can_run_here(tool)]
+
+    def _visible(self, tools: list[Tool]) -> list[Tool]:
+        if not self.toolset.hide_forbidden:
+            return tools
+        return permitted({tool: self._audience_for(tool) for tool in tools}, self.request)
 
     @cached_property
     def _catalog(self) -> Catalog:
