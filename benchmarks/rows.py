@@ -74,10 +74,13 @@ def actions(stacks, postgres, size):
 
 def fill(size):
     from django.contrib.auth.models import User
+    from django.db import connection
     from django.test import Client
 
     from tests.admin.crowd import PAGES, crowd
 
+    if connection.vendor == "sqlite":
+        connection.cursor().execute("PRAGMA cache_size = -500000")  # for this connection, to fill sooner
     manager, browser = User.objects.create_superuser("manager"), Client()
     crowd(1, size, User.objects.get(username="alice"), manager)
     browser.force_login(manager)

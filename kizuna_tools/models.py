@@ -39,6 +39,19 @@ APPROVERS_BY_RULE = "*"
 ANSWER_PERMISSION = "kizuna_tools.answer_toolcall"
 
 
+def unindexed(condition: models.Q) -> models.Q:
+    """The same condition, in a form for which no database takes an index, and so takes another's.
+
+    SQLite has no statistics by default, and would as soon read a million rows of one index as ten of another.
+    """
+    return models.Q(models.Case(models.When(condition, then=True), default=False))
+
+
+def in_states(*states: str) -> models.Q:
+    """Most calls are `done`, so for those the state's index narrows nothing."""
+    return unindexed(models.Q(state__in=states)) if State.DONE in states else models.Q(state__in=states)
+
+
 class PrimaryQuerySet(models.QuerySet):
     """Reads where it writes, since a replica may not yet know that a call was asked or answered."""
 
@@ -144,7 +157,9 @@ class ToolCall(models.Model):
             models.Index(fields=["door", "-created_at", "-id"], name="kizuna_call_door"),
             models.Index(fields=["state", "expires_at"], name="kizuna_call_deadline"),
             models.Index(fields=["user", "gated", "-created_at", "-id"], name="kizuna_call_asked"),
-            models.Index(fields=["answered_by", "gated", "-created_at", "-id"], name="kizuna_call_answered"),
+            models.Index(fields=["user", "always", "-created_at"], name="kizuna_call_always"),
+            models.Index(fields=["answered_by", "-created_at", "-id"], name="kizuna_call_answerer"),
+            models.Index(fields=["key", "door", "-created_at", "-id"], name="kizuna_call_tool_door"),
             models.Index(fields=["tenant", "-created_at", "-id"], name="kizuna_call_tenant"),
             models.Index(fields=["external_id", "-created_at", "-id"], name="kizuna_call_external"),
         ]

@@ -14,7 +14,7 @@ from django.forms.utils import from_current_timezone
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from kizuna_tools.models import STATES, ToolCall
+from kizuna_tools.models import STATES, ToolCall, in_states
 from kizuna_tools.values.calls import WAITING_STATES, State
 from kizuna_tools.values.history import WITHDRAWALS
 
@@ -47,7 +47,7 @@ class ShowFilter(SimpleListFilter):
         from kizuna_tools.pages import queue
 
         if self.value() == "all":
-            return queryset
+            return queryset.filter(queue.approvals_of(request).condition)
         return queryset.filter(
             queue.recent(request, RECENT_APPROVALS) if self.value() == "recent" else queue.waiting()
         )
@@ -80,7 +80,7 @@ class StateFilter(SimpleListFilter):
         overdue = lapsing.get(State(state), Q(pk__in=[])) & Q(expires_at__lte=now)
         # With nothing overdue, the state's index alone gives the rows in order.
         return queryset.filter(
-            Q(state=state) | overdue if ToolCall.objects.filter(overdue).exists() else Q(state=state)
+            Q(state=state) | overdue if ToolCall.objects.filter(overdue).exists() else in_states(state)
         )
 
 
@@ -129,6 +129,11 @@ class AnsweredByFilter(InputFilter):
     title = _("answered by")
     parameter_name = "answered_by"
     column = f"answered_by__{get_user_model().USERNAME_FIELD}"
+
+    def condition(self, value: str) -> Q:
+        # Given the key and not a join, the database knows whether this person has answered few calls or many.
+        users = get_user_model()._default_manager.filter(**{get_user_model().USERNAME_FIELD: value})
+        return Q(answered_by__in=list(users.values_list("pk", flat=True)))
 
 
 class SinceFilter(InputFilter):

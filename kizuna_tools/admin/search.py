@@ -55,5 +55,4 @@ def indexed_matches(term: str, search_fields: Collection[str]) -> Iterator[Q]:
     if user and ASKER in search_fields:
         yield Q(user=user)
     if user and ANSWERER in search_fields:
-        # The index has `gated` before the date. For a bare boolean Django writes no comparison.
-        yield from (Q(answered_by=user, gated=Value(gated)) for gated in (True, False))
+        yield Q(answered_by=user)

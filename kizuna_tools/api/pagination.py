@@ -1,6 +1,7 @@
 """Pages of the calls that a person may see, newest first."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Self
 
 from django.core import signing
@@ -26,13 +27,19 @@ class Page:
     previous: str | None
 
     @classmethod
-    def of(cls, request: Request, rows: QuerySet) -> Self:
+    def of(cls, request: Request, rows: QuerySet, *, are_few: bool = False) -> Self:
+        """`are_few` says that `rows` are sooner read through than the person's own calls are."""
         start, backwards = _read_cursor(request)
         rows = rows.order_by(*(("created_at", "pk") if backwards else ("-created_at", "-pk")))
         selection = access.visible(request, rows.filter(_from(start, backwards)) if start else rows)
         following = _place(selection.undecided) if selection.undecided else None
-        decided = selection.rows.exclude(_from(following, backwards)) if following else selection.rows
-        records: list[ToolCall] = list(decided.select_related("user")[: PAGE_SIZE + 1])
+        decided = ~_from(following, backwards) if following else Q()
+        # An index gives each ground's rows in order. Asked for together, all of them would be sorted.
+        parts = [selection.rows] if are_few else map(selection.among.filter, selection.grounds)
+        found = {
+            row for part in parts for row in part.filter(decided).select_related("user")[: PAGE_SIZE + 1]
+        }
+        records = sorted(found, key=attrgetter("created_at", "pk"), reverse=not backwards)[: PAGE_SIZE + 1]
         if len(records) > PAGE_SIZE:
             following = _place(records.pop())
         onward = _link(request, following, backwards) if following else None

@@ -15,8 +15,8 @@ from kizuna_tools.calls.serializers import AnswerSerializer, answer_from
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.catalog.tools import Definition
 from kizuna_tools.conf import conf
-from kizuna_tools.models import ToolCall
-from kizuna_tools.values.calls import Result, State
+from kizuna_tools.models import ToolCall, in_states
+from kizuna_tools.values.calls import OPEN_STATES, Result, State
 from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.problems import Refusal
 
@@ -70,8 +70,8 @@ class CallListView(BaseAPIView):
         if wanted := request.query_params.getlist("state"):
             if not set(wanted) <= set(State):
                 raise Refusal(400, f"“state” is one of: {', '.join(State)}.")
-            rows = rows.filter(state__in=wanted)
-        page = Page.of(request, rows)
+            rows = rows.filter(in_states(*wanted))
+        page = Page.of(request, rows, are_few=bool(wanted) and set(wanted) <= set(OPEN_STATES))
         current = [
             row for row in map(states.apply_deadline, page.records) if not wanted or row.state in wanted
         ]

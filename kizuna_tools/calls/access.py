@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, Value
 from django.utils.translation import gettext as _
 
 from kizuna_tools import tenants
 from kizuna_tools.calls import approvers, previews, records
 from kizuna_tools.calls.accounts import account_of, external_id_of
-from kizuna_tools.models import ToolCall
+from kizuna_tools.models import ToolCall, unindexed
 from kizuna_tools.values.calls import Result, State
 from kizuna_tools.values.previews import Preview
 from kizuna_tools.values.problems import Refusal
@@ -33,11 +33,22 @@ class Rights:
 
 @dataclass(frozen=True)
 class Selection:
-    """Calls, as far as one request may spend on `approvers` functions."""
+    """The calls that a person may see, as far as one request may spend on `approvers` functions."""
 
-    rows: QuerySet
+    among: QuerySet
+    grounds: tuple[Q, ...]
+    """Each way in which a call can be theirs to see. Alone, each has an index."""
     undecided: ToolCall | None = None
     """The first call whose function was not asked. From it on, `rows` may lack some."""
+
+    @property
+    def condition(self) -> Q:
+        return Q(*self.grounds, _connector=Q.OR)
+
+    @property
+    def rows(self) -> QuerySet:
+        """To narrow further, by something with a better index than all that the person ever asked."""
+        return self.among.filter(unindexed(self.condition))
 
 
 def rights(request: Any, record: ToolCall) -> Rights:
@@ -73,13 +84,14 @@ def visible(request: Any, among: QuerySet) -> Selection:
     """The person's own calls, those that they answered, and those that they may answer, in the same order."""
     rows = _in_tenant(request, among)
     others, undecided = approvers.answerable(request, rows)
-    answered = Q(answered_by=account) if (account := account_of(request.user)) else Q()
-    return Selection(rows.filter(asked_by(request.user) | answered | others), undecided)
+    answered = [Q(answered_by=account)] if (account := account_of(request.user)) else []
+    return Selection(rows, (asked_by(request.user), *answered, others), undecided)
 
 
 def always_allowed(request: Any, thread_id: str | None = None) -> QuerySet:
     """The calls on which this person said "always", and has not revoked it."""
-    rows = _in_tenant(request).filter(asked_by(request.user), always=True)
+    # For a bare `True` Django writes no comparison, and SQLite then passes over the index.
+    rows = _in_tenant(request).filter(asked_by(request.user), always=Value(True))
     return rows if thread_id is None else rows.filter(thread_id=thread_id)
 
 

@@ -122,6 +122,19 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="toolcall",
+            index=models.Index(fields=["user", "always", "-created_at"], name="kizuna_call_always"),
+        ),
+        migrations.AddIndex(
+            model_name="toolcall",
+            index=models.Index(fields=["answered_by", "-created_at", "-id"], name="kizuna_call_answerer"),
+        ),
+        migrations.RemoveIndex(model_name="toolcall", name="kizuna_call_answered"),
+        migrations.AddIndex(
+            model_name="toolcall",
+            index=models.Index(fields=["key", "door", "-created_at", "-id"], name="kizuna_call_tool_door"),
+        ),
+        migrations.AddIndex(
+            model_name="toolcall",
             index=models.Index(fields=["tenant", "-created_at", "-id"], name="kizuna_call_tenant"),
         ),
         migrations.AddIndex(

@@ -22,9 +22,7 @@ def approvals_of(request: Any) -> access.Selection:
 
 
 def waiting() -> Q:
-    # In a subquery the state's index is the only choice. The person's would lead to all that they ever asked.
-    rows = ToolCall.objects.filter(state__in=WAITING_STATES, expires_at__gt=timezone.now())
-    return Q(pk__in=rows.values("pk"))
+    return Q(state__in=WAITING_STATES, expires_at__gt=timezone.now())
 
 
 def recent(request: Any, count: int) -> Q:

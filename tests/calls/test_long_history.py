@@ -1,0 +1,45 @@
+"""A list costs no more in a longer table. SQLite's own count of its steps shows that, whatever the load."""
+
+from datetime import timedelta
+from functools import partial
+
+from django.db import connection
+from django.test import Client
+from django.utils import timezone
+
+from kizuna_tools.models import ToolCall
+from tests.admin.crowd import PAGES, crowd
+from tests.support.calls import answer, ask
+
+
+def steps(request):
+    """In hundreds."""
+    counted = []
+    connection.connection.set_progress_handler(partial(counted.append, None), 100)
+    try:
+        assert request().status_code == 200
+    finally:
+        connection.connection.set_progress_handler(None, 0)
+    return len(counted)
+
+
+def test_no_page_reads_more_as_settled_calls_pile_up(alice, bob, person):
+    boss, browser = person("boss", is_staff=True, is_superuser=True), Client()
+    browser.force_login(boss)
+    by_answerer = [f"{PAGES['history']}?answered_by={name}" for name in ("boss", "bob")]
+    requests = {url: partial(browser.get, url) for url in (*PAGES.values(), *by_answerer)}
+    for user in (alice, bob, boss):
+        for query in ("", "?state=done", "?state=needs-approval"):
+            requests[f"calls/{query} for {user}"] = partial(user.api.get, f"/tools/calls/{query}")
+    requests["an answer"] = lambda: answer(boss, ask(alice, "jobs.refund", {"amount": 500}))
+    ask(alice, "jobs.refund", {"amount": 500})
+
+    crowd(1, 2500, alice, boss)  # more than any page looks through
+    before = {name: steps(request) for name, request in requests.items()}
+    crowd(2501, 12_500, alice, boss)
+    # Calls that lapse unanswered do cost something, until a sweep settles them.
+    ToolCall.objects.filter(waiting=True, created_at__lt=timezone.now() - timedelta(seconds=2500)).delete()
+    after = {name: steps(request) for name, request in requests.items()}
+    assert {
+        name: (before[name], after[name]) for name in requests if after[name] > before[name] * 1.2 + 5
+    } == {}
