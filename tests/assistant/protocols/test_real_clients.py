@@ -42,7 +42,8 @@ def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     example = folder / "examples/use-chat"
     shutil.copytree(ROOT / "examples/use-chat", example, ignore=shutil.ignore_patterns("node_modules"))
-    shutil.copy(Path(__file__).with_name("agent.mjs"), folder)
+    for script in Path(__file__).parent.glob("*.mjs"):
+        shutil.copy(script, folder)
     (folder / "node_modules").symlink_to(PACKAGES)
     _esbuild, *arguments = json.loads((example / "package.json").read_text())["scripts"]["build"].split()
     succeed(node(), PACKAGES / ".bin/esbuild", *arguments, cwd=example)
@@ -54,11 +55,12 @@ def tab(demo, project, browser):
     with browser.new_context(base_url=demo.url) as context:
         built = project / "static/dist"
         context.route(
-            "**/static/dist/*", lambda at: at.fulfill(path=built / at.request.url.rpartition("/")[2])
+            f"{demo.url}/static/dist/*", lambda at: at.fulfill(path=built / at.request.url.rpartition("/")[2])
         )
         tab = Tab(context.new_page())
-        tab.page.goto("/static/dist/index.html")
+        tab.page.goto("/accounts/login/")
         tab.sign_in("member")
+        tab.page.goto("/static/dist/index.html")
         tab.replies = tab.page.locator("article.assistant")
         yield tab
     assert tab.errors == []
@@ -112,6 +114,31 @@ def test_use_chat_shows_a_failure_and_retries_without_the_half_reply(demo, tab):
     tab.button("Retry").click()
 
     expect(tab.replies).to_have_text([in_order("Looking.", "DoneYou have some.")])
+
+
+def test_the_default_transport_answers_every_kind_of_waiting_call(demo, project):
+    refund = tool_use("refunds_create", {"body": {"order": "A-1", "amount": "500", "reason": "Broken"}})
+    demo.model.add(save("Plain"), "Saved.", tool_use("theme_switch", {"theme": "dark"}), "Dark.")
+    demo.model.add(refund, "Withdrawn.")
+    steps = [{"say": "Save"}, {"reload": True}, {"approve": True}, {"say": "Dark"}, {"output": {"on": True}}]
+    steps += [{"say": "Refund"}, {"approve": True}, {"approve": False}]
+    job = {"url": f"{demo.url}/assistant/ai-sdk/", "token": demo.token("member"), "steps": steps}
+
+    seen = json.loads(succeed(node(), project / "chat.mjs", json.dumps(job)))
+
+    parts = [[part for part in step["messages"][-1]["parts"] if "state" in part] for step in seen]
+    assert [[part.get("text") or part["state"] for part in step] for step in parts] == [
+        ["approval-requested"],
+        ["approval-requested"],
+        ["output-available", "Saved."],
+        ["input-available"],
+        ["output-available", "Dark."],
+        ["approval-requested"],
+        ["approval-requested"],  # Only a manager may say yes.
+        ["output-denied", "Withdrawn."],
+    ]
+    assert [index for index, step in enumerate(seen) if step["error"]] == [6]
+    assert (notes(demo, "Plain"), demo.sql("SELECT 1 FROM workspace_refund")) == (1, [])
 
 
 def test_the_ag_ui_client_approves_retries_and_restores_a_thread(demo, project):
