@@ -40,7 +40,7 @@ class Principal:
 
     @cached_property
     def meter(self) -> Meter:
-        return Meter.of(self.assistant, self.request)
+        return Meter.of(self.assistant, self.request, self.conversation)
 
     def sealed(self) -> str:
         return seal(self.caller.to_json(), purpose=f"conversation:{self.conversation.pk}")

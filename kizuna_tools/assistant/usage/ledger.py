@@ -4,21 +4,22 @@ import asyncio
 import hashlib
 import json
 import logging
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+import random
+from dataclasses import asdict, dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import partial
 from time import monotonic
 from typing import Any
+from uuid import UUID
 
 from django.db import DatabaseError
-from django.db.models import F, Q, Sum
+from django.db.models import F, Q, QuerySet, Sum
 from django.utils import timezone
 from django.utils.translation import gettext as _
 from rest_framework.exceptions import Throttled
 
 from kizuna_tools import tenants, threads
+from kizuna_tools.assistant.models import Conversation
 from kizuna_tools.assistant.providers import (
     ModelError,
     ModelReply,
@@ -29,65 +30,102 @@ from kizuna_tools.assistant.providers import (
     estimate_tokens,
 )
 from kizuna_tools.assistant.usage.models import TOKEN_FIELDS, DailyUsage
-from kizuna_tools.calls.accounts import account_of, external_id_of
 
 logger = logging.getLogger("kizuna_tools")
 
-_POLL_SECONDS = 0.05
-
-_in_flight: dict[object, tuple[Hashable, int]] = {}
-"""This process's requests that are under a budget, oldest first: whose each is, and the most it may cost."""
+_POLL_SECONDS = (0.05, 0.4)
 
 
 @dataclass(frozen=True)
 class Meter:
-    """One person's use of one assistant, in one tenant."""
+    """One person's use of one assistant, in one tenant, as one of their conversations sees it."""
 
+    conversation_id: UUID
     assistant: str
     owner_id: Any
     external_id: str
     tenant: str | None
-    budget: int | None = field(compare=False)
+    budget: int | None
 
     @classmethod
-    def of(cls, assistant: Any, request: Any) -> "Meter":
+    def of(cls, assistant: Any, request: Any, conversation: Conversation) -> "Meter":
         """Calls the project's functions, so it is not for an event loop."""
-        budget, owner = assistant.token_budget, account_of(request.user)
+        budget = assistant.token_budget
         return cls(
-            assistant=assistant.name,
-            owner_id=owner.pk if owner else None,
-            external_id=external_id_of(request.user),
+            conversation_id=conversation.pk,
+            assistant=conversation.assistant,
+            owner_id=conversation.owner_id,
+            external_id=conversation.external_id,
             tenant=tenants.tenant_of(request),
             budget=budget(request) if callable(budget) else budget,
         )
 
     def check(self) -> None:
         """Raise `Throttled` if today's budget is spent."""
-        if self.budget is not None and self.spent_today() >= self.budget:
+        if self.budget is not None and self._spent_today() >= self.budget:
             midnight = datetime.combine(today() + timedelta(days=1), time(), timezone.get_default_timezone())
             wait = (midnight - timezone.now().astimezone(UTC)).total_seconds()
             raise Throttled(wait, _("You have used as much of the assistant as you may today."))
 
     async def ask(self, provider: Provider, request: ModelRequest, progress: Progress) -> ModelReply:
         """`provider.ask`, within the budget. A reply that fails or is stopped is counted as well."""
-        with self._take_place(request) as place:
+        try:
             if self.budget is not None:
-                await self._wait_for_room(place, self.budget)
+                most = estimate_tokens(vars(request)) + request.max_tokens
+                while not await threads.off_loop(partial(self._reserve, most, self.budget), quick=True):
+                    await asyncio.sleep(random.uniform(*_POLL_SECONDS))
                 progress.heard_at = monotonic()
-            try:
-                return await provider.ask(request, progress)
-            finally:
-                if progress.usage.total:
-                    counting = threads.submit(partial(self.record, provider, progress.usage), quick=True)
-                    await asyncio.shield(asyncio.wrap_future(counting))
+            return await provider.ask(request, progress)
+        finally:
+            if progress.usage.total or self.budget is not None:
+                settling = threads.submit(partial(self._settle, provider, progress.usage), quick=True)
+                await asyncio.shield(asyncio.wrap_future(settling))
 
-    def spent_today(self) -> int:
-        person = {"owner_id": self.owner_id, "external_id": self.external_id, "assistant": self.assistant}
-        in_tenant = Q() if self.tenant is None else Q(tenant=self.tenant) | Q(tenant__isnull=True)
-        rows = DailyUsage.objects.filter(in_tenant, day=today(), **person)
+    def _reserve(self, tokens: int, budget: int) -> bool:
+        """Set aside the most that a reply may cost, unless the replies in progress may use up the budget.
+
+        So a person's chats, in whatever process, pass the budget by one reply at most. Of two that reserve
+        at once, at least one sees the other when it looks again, and gives way.
+        """
+        if self._has_room(budget):
+            Conversation.objects.filter(pk=self.conversation_id).update(reserved_tokens=tokens)
+            if self._has_room(budget):
+                return True
+        self._release()
+        return False
+
+    def _release(self) -> None:
+        Conversation.objects.filter(pk=self.conversation_id, reserved_tokens__gt=0).update(reserved_tokens=0)
+
+    def _has_room(self, budget: int) -> bool:
+        # A reservation lapses with its turn's lease, so a process that dies holds up nobody for long.
+        others = self._own(Conversation.objects.filter(lease_until__gt=timezone.now()))
+        others = others.exclude(pk=self.conversation_id)
+        # In this order, a reply that ends in between is counted twice rather than not at all.
+        reserved: int = others.aggregate(all=Sum("reserved_tokens", default=0))["all"]
+        if (spent := self._spent_today()) >= budget:
+            raise ModelError("over-budget")
+        return spent + reserved < budget
+
+    def _spent_today(self) -> int:
+        rows = self._own(DailyUsage.objects.filter(day=today()))
         return sum(rows.aggregate(*(Sum(name, default=0) for name in TOKEN_FIELDS)).values())
 
-    def record(self, provider: Provider, usage: Usage) -> None:
+    def _own(self, rows: QuerySet) -> QuerySet:
+        person = {"owner_id": self.owner_id, "external_id": self.external_id, "assistant": self.assistant}
+        in_tenant = Q() if self.tenant is None else Q(tenant=self.tenant) | Q(tenant__isnull=True)
+        return rows.filter(in_tenant, **person)
+
+    def _settle(self, provider: Provider, usage: Usage) -> None:
+        try:
+            if usage.total:
+                self._record(provider, usage)
+            if self.budget is not None:
+                self._release()
+        except DatabaseError:  # The reply has been paid for, so it is not thrown away.
+            logger.exception("%s of %s may not have been counted.", usage, provider.model)
+
+    def _record(self, provider: Provider, usage: Usage) -> None:
         columns = {
             "day": today(),
             "owner_id": self.owner_id,
@@ -100,40 +138,9 @@ class Meter:
         digest = hashlib.sha256(json.dumps(columns, default=str).encode()).hexdigest()
         row = DailyUsage.objects.filter(pk=digest)
         more = {name: F(name) + count for name, count in {"requests": 1, **asdict(usage)}.items()}
-        try:
-            if not row.update(**more):
-                DailyUsage.objects.bulk_create([DailyUsage(digest, **columns)], ignore_conflicts=True)
-                row.update(**more)
-        except DatabaseError:  # The reply has been paid for, so it is not thrown away.
-            logger.exception("%s of %s was not counted.", usage, provider.model)
-
-    @contextmanager
-    def _take_place(self, request: ModelRequest) -> Iterator[object]:
-        place = object()
-        if self.budget is not None:
-            _in_flight[place] = self, estimate_tokens(vars(request)) + request.max_tokens
-        try:
-            yield place
-        finally:
-            _in_flight.pop(place, None)
-
-    async def _wait_for_room(self, place: object, budget: int) -> None:
-        """Near the end of a budget, a person's chats ask one by one, so that only one reply can pass it."""
-        while True:
-            # In this order, a reply that ends in between is counted twice rather than not at all.
-            ahead = self._ahead_of(place)
-            spent = await threads.off_loop(self.spent_today, quick=True)
-            if spent >= budget:
-                raise ModelError("over-budget")
-            if spent + ahead < budget:
-                return
-            while self._ahead_of(place) == ahead:
-                await asyncio.sleep(_POLL_SECONDS)
-
-    def _ahead_of(self, place: object) -> int:
-        places = _in_flight.copy()  # Another event loop may change it.
-        earlier = list(places.values())[: list(places).index(place)]
-        return sum(tokens for meter, tokens in earlier if meter == self)
+        if not row.update(**more):
+            DailyUsage.objects.bulk_create([DailyUsage(digest, **columns)], ignore_conflicts=True)
+            row.update(**more)
 
 
 def today() -> date:

@@ -3,10 +3,15 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.utils import timezone
 
+from kizuna_tools import Toolset
+from kizuna_tools.assistant import Assistant
+from kizuna_tools.assistant.models import Conversation
 from kizuna_tools.assistant.testing import Failure, Pause, Reply, ScriptedChatModel, tool_use
 from kizuna_tools.assistant.usage.models import DailyUsage
-from tests.assistant.chat import Chat, Events, save
+from kizuna_tools.assistant.usage.reports import Report
+from tests.assistant.chat import Chat, Events, route, save
 from tests.project.models import Note
+from tests.support.examples import example, execute
 from tests.support.programs import eventually
 
 
@@ -104,3 +109,30 @@ def test_chats_ask_side_by_side_only_while_the_budget_has_room_for_all(
 
     ends = [Events(stream).end.get("code") for stream in streams]
     assert (ends.count(None), ends.count("over-budget")) == (replies, 4 - replies)
+
+
+def test_a_reservation_holds_other_chats_up_only_while_its_turn_lives(chat, model, helper, alice):
+    helper.token_budget, helper.timeout = 1000, 0.3
+    model.add("Fine.")
+    elsewhere = Conversation.objects.filter(pk=Chat(alice.api).id)
+    elsewhere.update(reserved_tokens=1000, lease_until=timezone.now() + timedelta(minutes=5))
+    assert (chat.say("Hi").end["code"], len(model.requests)) == ("timeout", 0)
+
+    helper.timeout = 60
+    elsewhere.update(lease_until=timezone.now())
+
+    assert chat.retry().text == "Fine."
+    assert Conversation.objects.get(pk=chat.id).reserved_tokens == 0
+
+
+def test_the_manuals_budget_and_prices(alice, settings):
+    made = execute(example("usage.md", "token_budget="), Assistant=Assistant, Toolset=Toolset)
+    settings.KIZUNA_TOOLS = execute(example("usage.md", "MODEL_PRICES"))["KIZUNA_TOOLS"]
+    route(settings, made["helper"])
+    made["helper"].model = "ollama:qwen3:8b"
+
+    with ScriptedChatModel(costing(500_000)).standing_in(made["helper"]):
+        (chat := Chat(alice.api)).say("Hi")
+
+    assert chat.post(prompt="More").status_code == 429
+    assert round(float(Report.of(DailyUsage.objects.all()).total.cost), 3) == 0.025
