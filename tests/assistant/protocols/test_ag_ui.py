@@ -167,3 +167,13 @@ def test_both_kinds_of_context_and_files_reach_the_model(alice, model, settings,
 )
 def test_a_bad_request_is_a_400(alice, body):
     assert post(alice, **body).status_code == 400
+
+
+def test_forwarded_params_are_pinned(alice, model):
+    own, other = (Note.objects.create(owner=alice, text=text) for text in ("own", "other"))
+    model.add([tool_use("memos_retrieve"), tool_use("memos_retrieve", {"params": {"id": other.pk}})], "Read.")
+
+    chunks = run(alice, prompt("Read"), forwardedProps={"params": {"id": own.pk}})
+
+    read = [json.loads(result["content"]).get("text") for result in chunks.all("TOOL_CALL_RESULT")]
+    assert sorted(read, key=bool) == [None, "own"]

@@ -230,3 +230,15 @@ def test_every_route_needs_a_person(client):
         401,
         403,
     }
+
+
+def test_params_are_pinned(alice, model):
+    own, other = (Note.objects.create(owner=alice, text=text) for text in ("own", "other"))
+    model.add([tool_use("memos_retrieve"), tool_use("memos_retrieve", {"params": {"id": other.pk}})], "Read.")
+
+    chunks = send(alice, prompt("Read"), params={"id": own.pk})
+
+    assert (chunks.one("tool-output-available")["output"]["text"], "tool-output-error" in chunks.types) == (
+        "own",
+        True,
+    )
