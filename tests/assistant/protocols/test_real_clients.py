@@ -1,4 +1,4 @@
-"""The demo, with the example's `useChat` page in Chromium and `@ag-ui/client` in Node."""
+"""The demo on a model from its environment, with the example's page in Chromium and both clients in Node."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from kizuna_tools.assistant.testing import Failure, Pause, Reply, ScriptedModel, thinking, tool_use
+from kizuna_tools.assistant.testing import Failure, Pause, Reply, ScriptedChatModel, thinking, tool_use
 from tests.demo.server import serve
 from tests.demo.tab import Tab
 from tests.mcp.node import node
@@ -27,8 +27,8 @@ def save(text):
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    with (model := ScriptedModel()).serve() as url:
-        env = {"ANTHROPIC_API_KEY": "sample", "ANTHROPIC_BASE_URL": url}
+    with (model := ScriptedChatModel()).serve() as url:
+        env = {"DEMO_MODEL": "openai-chat:local", "OPENAI_API_KEY": "sample", "OPENAI_BASE_URL": url}
         with serve(tmp_path_factory.mktemp("demo"), env=env) as demo:
             demo.model = model
             yield demo
