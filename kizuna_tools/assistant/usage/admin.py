@@ -64,7 +64,7 @@ class Bar:
 
 
 class DailyUsageAdmin(ReadOnlyAdmin):
-    list_display = ("day", "person", "assistant", "model", "requests", *TOKEN_FIELDS, "cost")
+    list_display = ("day", "person", "assistant", "model", "cost", "requests", *TOKEN_FIELDS)
     list_display_links = None
     list_filter = ("day", "assistant", "provider", "model")
     date_hierarchy = "day"
