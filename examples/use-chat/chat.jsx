@@ -1,11 +1,5 @@
 import { useChat } from "@ai-sdk/react";
-import {
-  DefaultChatTransport,
-  getToolName,
-  isToolUIPart,
-  lastAssistantMessageIsCompleteWithApprovalResponses,
-  lastAssistantMessageIsCompleteWithToolCalls,
-} from "ai";
+import { DefaultChatTransport, getToolName, isToolUIPart, lastAssistantMessageIsCompleteWithToolCalls } from "ai";
 import { useEffect } from "react";
 import { createRoot } from "react-dom/client";
 import "./chat.css";
@@ -29,9 +23,10 @@ function Chat() {
   const chat = useChat({
     id: threadId,
     transport,
-    sendAutomaticallyWhen: (state) =>
-      lastAssistantMessageIsCompleteWithApprovalResponses(state) ||
-      lastAssistantMessageIsCompleteWithToolCalls(state),
+    // An answer is sent at once, since another call of the same reply may be waiting for a manager.
+    sendAutomaticallyWhen: ({ messages }) =>
+      messages.at(-1)?.parts.some((part) => part.state === "approval-responded") ||
+      lastAssistantMessageIsCompleteWithToolCalls({ messages }),
     // This page has no handlers for tools that run in the browser.
     onToolCall: ({ toolCall: { toolCallId, toolMetadata } }) => {
       if (toolMetadata?.handler) {

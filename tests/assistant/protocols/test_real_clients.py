@@ -83,7 +83,8 @@ def test_use_chat_approves_a_call_after_a_reload_and_it_runs_once(demo, tab):
     tab.page.reload()
 
     tab.button("Yes").first.click()
-    assert (notes(demo, "Buy milk"), serious_findings(tab.page)) == (0, [])
+    expect(tab.replies).to_have_text([in_order("Done", "Waiting", "Buy tea", "YesNo")])
+    assert (notes(demo, "Buy milk"), serious_findings(tab.page)) == (1, [])
     tab.button("No").click()
 
     expect(tab.replies).to_have_text([in_order("Thinking", "save both.", "Done", "Declined", "Saved one.")])
