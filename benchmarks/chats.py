@@ -4,7 +4,9 @@ import asyncio
 import json
 import resource
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
+from http.client import HTTPConnection
+from itertools import pairwise
 from statistics import median, quantiles
 
 from websockets.asyncio.client import connect
@@ -13,12 +15,13 @@ from benchmarks.rig import Site, medians, ratio, sender
 from tests.support import services
 from tests.support.programs import free_port
 
-CHATS, DELTAS, GAP = 200, 100, 0.2
+CHATS, DELTAS, GAP = 200, 80, 0.2
 # Seconds over which the chats begin. It is no multiple of `GAP`, so their deltas do not come in step.
 RAMP = 10.03
 ROUNDS = 3
 IDLE = 2000
-POOL = {"pool": {"min_size": 20}}
+# The library leaves one of a pool's connections to the site, so 20 calls at once need more than 20.
+POOL = {"pool": {"min_size": 24}}
 
 
 def measure():
@@ -44,9 +47,8 @@ class Chats:
         return json.loads(sender(self.server, "/stats/", {}, expect="kB")())
 
     def connections(self):
-        return self.site.sql("SELECT count(*) - 1 FROM pg_stat_activity WHERE datname = current_database()")[
-            0
-        ][0]
+        query = "SELECT count(*) - 1 FROM pg_stat_activity WHERE datname = current_database()"
+        return self.site.sql(query)[0][0]
 
     def new(self):
         create = sender(
@@ -120,7 +122,7 @@ def idle(chats):
             for _ in range(IDLE // 10):
                 await asyncio.gather(*(follow(stack, path) for _ in range(10)))
             samples = []
-            for _ in range(21):
+            for _ in range(11):
                 await asyncio.sleep(0.5)
                 samples.append((chats.connections(), chats.stats()))
             return before, samples
@@ -141,26 +143,39 @@ def idle(chats):
 
 
 def streaming(chats):
-    async def hold(count):
-        """The median threads and connections while this many chats stream."""
-        async with AsyncExitStack() as stack:
-            for path in [chats.new() for _ in range(count)]:
-                socket = await stack.enter_async_context(chats.socket())
-                await socket.send(
-                    json.dumps({"stream": 1, "path": f"{path}messages/", "body": {"prompt": "30 1"}})
-                )
-            await asyncio.sleep(4)
-            samples = []
-            for _ in range(11):
-                await asyncio.sleep(0.3)
-                samples.append((chats.stats()["threads"], chats.connections()))
-            assert chats.site.sql("SELECT count(lease) FROM kizuna_assistant_conversation")[0][0] >= count
-            return [median(side) for side in zip(*samples, strict=True)]
+    async def over_socket(stack, path):
+        socket = await stack.enter_async_context(chats.socket())
+        await socket.send(json.dumps({"stream": 1, "path": path, "body": {"prompt": "60 1"}}))
 
-    few, many = asyncio.run(hold(20)), asyncio.run(hold(CHATS))
+    async def over_http(stack, path):
+        http = stack.enter_context(closing(HTTPConnection("127.0.0.1", chats.server.port)))
+        http.request(
+            "POST", path, '{"prompt": "60 1"}', {"Content-Type": "application/json", **chats.site.headers}
+        )
+
+    async def sample(count):
+        """The median threads and connections once this many turns are running."""
+        while chats.site.sql("SELECT count(lease) FROM kizuna_assistant_conversation")[0][0] < count:
+            await asyncio.sleep(0.2)
+        await asyncio.sleep(1)
+        samples = []
+        for _ in range(7):
+            await asyncio.sleep(0.2)
+            samples.append((chats.stats()["threads"], chats.connections()))
+        return ", ".join(str(median(side)) for side in zip(*samples, strict=True))
+
+    async def hold():
+        found = []
+        async with asyncio.timeout(60), AsyncExitStack() as stack:
+            for begun, count in pairwise((0, 20, CHATS)):
+                for number in range(begun, count):
+                    await (over_http if number % 2 else over_socket)(stack, f"{chats.new()}messages/")
+                found.append(await sample(count))
+        return "; ".join(found)
+
     yield (
-        "Threads and connections while 20 chats stream; while 200 more do",
-        f"{few[0]}, {few[1]}; {many[0]}, {many[1]}",
+        "Threads and connections while 20 chats stream, half of them over HTTP; while 200 do",
+        asyncio.run(hold()),
     )
 
 
