@@ -31,7 +31,8 @@ def update(lease: Lease, principal: Principal, provider: Provider) -> History:
     is_foreign = conversation.tools_searched and conversation.provider != provider.name
     if conversation.tool_list is None or conversation.tools_basis != _basis(principal) or is_foreign:
         fields = _tools(principal, system)
-        is_new = fields["tool_list"] != conversation.tool_list
+        has_new_overview = fields["tools_searched"] and fields["system"][-1:] != conversation.system[-1:]
+        is_new = has_new_overview or fields["tool_list"] != conversation.tool_list
         lease.save(**history.rewritten(**fields) if is_new else {}, tools_basis=_basis(principal))
     first = conversation.system[:-1] if conversation.tools_searched else conversation.system
     news = {

@@ -158,6 +158,15 @@ def test_a_large_toolset_is_searched_and_a_card_names_the_real_tool(chat, model,
     assert [result.get("is_error") for result in results(model.requests[-1])] == [None, True]
 
 
+def test_the_overview_of_a_searched_toolset_follows_the_request(chat, model, helper):
+    helper.toolset, helper.search_above = lambda request: Toolset(request.page_context), 1
+    model.add("One.", "Two.")
+
+    for group in ("memos", "chores"):
+        chat.say("Hi", context=group)
+        assert model.requests[-1]["system"][-1]["text"].endswith(f"for: {group}.")
+
+
 def test_a_paused_reply_is_sent_back_to_be_finished(chat, model):
     model.add(
         Reply(thinking("Search."), SEARCH, stop_reason="pause_turn"),

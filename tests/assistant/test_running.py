@@ -173,7 +173,18 @@ def test_a_full_process_refuses_a_turn_at_once_and_loses_nothing(chat, model, pa
     assert (Events(first).text, waiting.say("Hi").text) == ("First.", "Second.")
 
 
-def test_a_turn_that_is_woken_in_a_full_process_goes_on_when_there_is_room(
+def test_one_person_cannot_take_every_turn(chat, model, pause, alice, bob, settings):
+    settings.KIZUNA_TOOLS = {"MAX_TURNS": 10}
+    model.add(*[Reply(pause, "Done.")] * 10)
+
+    responses = [Chat(person.api).post(prompt="Hi") for person in (*[alice] * 10, bob)]
+    pause.release()
+
+    assert [response.status_code for response in responses] == [*[200] * 9, 429, 200]
+    assert Events(parse(responses[-1].streaming_content)).text == "Done."
+
+
+def test_a_turn_that_is_due_in_a_full_process_goes_on_when_there_is_room(
     chat, model, pause, alice, bob, settings
 ):
     model.add(save(), Reply(pause, "Busy."), "Saved.")

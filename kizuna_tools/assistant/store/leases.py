@@ -56,6 +56,11 @@ def take(conversation_id: UUID, *, ignore_limit: bool = False) -> "Lease | None"
     return lease if taken else None
 
 
+def conversations() -> list[Conversation]:
+    """Those whose leases this process holds."""
+    return [lease.conversation for lease in list(held.values()) if hasattr(lease, "conversation")]
+
+
 class Lease:
     conversation: Conversation
     inherited: bool

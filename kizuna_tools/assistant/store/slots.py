@@ -75,7 +75,7 @@ def read(conversation: Conversation) -> list[Slot]:
 def changes(slots: list[Slot]) -> Iterator[tuple[Slot, Result | None]]:
     """The calls whose rows differ from what was shown, or are gone. The others cost one query in all."""
     followed = [slot for slot in slots if slot.is_followed and not slot.executing]
-    rows = ToolCall.objects.filter(pk__in=[slot.record_id for slot in followed])
+    rows = ToolCall.objects.filter(pk__in=[slot.record_id for slot in followed if slot.record_id])
     in_time = rows.exclude(expires_at__lte=timezone.now()).values_list("pk", "updated_at")
     unchanged = {(str(pk), updated_at.isoformat()) for pk, updated_at in in_time}
     for slot in followed:
