@@ -6,6 +6,7 @@ from functools import wraps
 from typing import IO, Any
 
 from django.conf import settings
+from django.core.exceptions import RequestDataTooBig
 from django.db import connections, transaction
 from django.utils.cache import patch_cache_control
 from django.utils.module_loading import import_string
@@ -107,6 +108,11 @@ class BaseAPIView(APIView):
         keep_tenant(request)
 
     def handle_exception(self, exc: Exception) -> Response:
+        if isinstance(exc, RequestDataTooBig):
+            limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+            exc = Refusal(
+                413, f"The request is larger than DATA_UPLOAD_MAX_MEMORY_SIZE, which is {limit} bytes."
+            )
         if isinstance(exc, Refusal):
             headers = {"Retry-After": "1"} if exc.status == 503 else None
             return Response(exc.problem, exc.status, headers=headers, content_type=PROBLEM_JSON)

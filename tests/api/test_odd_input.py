@@ -63,6 +63,12 @@ def test_a_body_that_is_not_json_is_refused_by_its_type(alice):
     assert (response.status_code, "multipart/form-data" in response.json()["detail"]) == (415, True)
 
 
+def test_a_body_past_djangos_own_limit_is_refused_by_name(alice, settings):
+    settings.DATA_UPLOAD_MAX_MEMORY_SIZE = 1000
+    response = run(alice.api, "jobs.plain", {"name": "x" * 1000})
+    assert (response.status_code, "DATA_UPLOAD_MAX_MEMORY_SIZE" in response.json()["detail"]) == (413, True)
+
+
 @pytest.mark.parametrize("thread", ["x" * 256, "a%00b"], ids=["long", "nul"])
 def test_a_thread_id_that_cannot_be_stored_is_refused_by_name(alice, settings, thread):
     settings.ROOT_URLCONF = "tests.calls.lifecycle_site"
