@@ -11,7 +11,7 @@ from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from inspect import iscoroutine
-from typing import Any
+from typing import Any, Self
 
 from django.core.exceptions import PermissionDenied
 from django.http import QueryDict
@@ -52,6 +52,10 @@ class _Verdict:
     @property
     def needs_input(self) -> bool:
         return bool(self.query.names or self.query.whole or self.request & _OF_THE_INPUT)
+
+    def so_far(self) -> Self:
+        """A copy that leaves out what middleware goes on to read from the request."""
+        return replace(self, request=set(self.request), path=deepcopy(self.path), query=deepcopy(self.query))
 
     def needs_path(self, unknown: Iterable[str]) -> bool:
         read_all = self.path.whole or self.request & _OF_THE_PATH
@@ -142,8 +146,7 @@ def _within_request(tool: Tool, audience: Audience) -> _Verdict | None:
         def check_permissions(request: Request) -> None:
             _watch(view, request, verdict := _Verdict())
             _ask(view, verdict)
-            # A copy, since middleware goes on to read from the request.
-            verdicts.append(replace(deepcopy(replace(verdict, view={})), view=verdict.view))
+            verdicts.append(verdict.so_far())
             # The rest of the view's `initial` is of no interest.
             raise exceptions.PermissionDenied
 

@@ -99,10 +99,11 @@ def _unrouted(catalog: Catalog, routed: dict[type, set[str]]) -> Iterator[checks
         # Views that belong to no app, such as those of a test module, have a URLconf of their own.
         if subject.__module__ in modules or apps.get_containing_app_config(subject.__module__):
             yield checks.Warning(
-                "This is declared as a tool, but no URL leads to it, so it is not offered.",
+                "This is declared as a tool, but no URL in ROOT_URLCONF leads to it.",
                 hint=(
-                    "Route it in ROOT_URLCONF. A viewset's extra method also needs @action, expose() does "
-                    "not pass to subclasses, and a decorator around the view must use functools.wraps."
+                    "It is offered only where it is routed. A viewset's extra method also needs @action, "
+                    "expose() does not pass to subclasses, and a decorator around the view must use "
+                    "functools.wraps. Ignore this if middleware chooses another URLconf that routes it."
                 ),
                 obj=_dotted(subject),
                 id="kizuna_tools.W010",

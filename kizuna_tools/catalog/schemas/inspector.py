@@ -1,7 +1,5 @@
 """Ask drf-spectacular about one side of one operation."""
 
-import inspect
-from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import dataclass
@@ -12,7 +10,6 @@ from django.db.models import QuerySet
 from drf_spectacular.drainage import get_override
 from drf_spectacular.extensions import (
     OpenApiSerializerExtension,
-    OpenApiSerializerFieldExtension,
     OpenApiViewExtension,
 )
 from drf_spectacular.generators import SchemaGenerator
@@ -33,9 +30,15 @@ from rest_framework.schemas.inspectors import ViewInspector
 from kizuna_tools.catalog import actions
 from kizuna_tools.catalog.declarations import Declared
 from kizuna_tools.catalog.names import digest
-from kizuna_tools.catalog.observation import WatchedDict
 from kizuna_tools.catalog.routing import template_of
 from kizuna_tools.catalog.schemas import shapes
+from kizuna_tools.catalog.schemas.fields import (
+    also_read,
+    is_guessed_text,
+    may_be_skipped,
+    reads_in_own_way,
+    signature,
+)
 from kizuna_tools.catalog.schemas.views import WatchedView, describes_itself, documented_copy, offline_view
 from kizuna_tools.targets.routes import Route
 
@@ -347,11 +350,11 @@ class Inspector(AutoSchema):
             name for name in fields if not isinstance(fields[name], serializers.HiddenField)
         ]
         if self.side == "request":
-            also = _also_read(fields)
+            also = also_read(fields)
             properties.update({name: {"type": "string", shapes.CUSTOM: True} for name in also})
             schema["required"] = [name for name in schema.get("required", ()) if name not in also]
         if direction == "response" and "required" in schema:
-            schema["required"] = [name for name in schema["required"] if not _may_be_skipped(fields[name])]
+            schema["required"] = [name for name in schema["required"] if not may_be_skipped(fields[name])]
         schema[shapes.CUSTOM] = (
             type(serializer).to_internal_value is not serializers.Serializer.to_internal_value
         )
@@ -382,7 +385,7 @@ class Inspector(AutoSchema):
         except Exception as error:
             self._serializer_error = self._serializer_error or error
             return {"writeOnly": field.write_only}
-        if schema and _is_guessed_text(field, schema):
+        if schema and is_guessed_text(field, schema):
             schema = {key: value for key, value in schema.items() if key != "type"}
         if schema is None or direction != "request":
             return schema
@@ -392,7 +395,7 @@ class Inspector(AutoSchema):
             return {**schema, "type": schema.get("type", "string"), "format": "byte" if encoded else "binary"}
         if isinstance(field, serializers.JSONField):
             return {**schema, shapes.JSON: True}
-        if not isinstance(field, serializers.BaseSerializer) and _reads_in_own_way(field):
+        if not isinstance(field, serializers.BaseSerializer) and reads_in_own_way(field):
             return {**schema, shapes.CUSTOM: True}
         return schema
 
@@ -407,71 +410,6 @@ class Inspector(AutoSchema):
         if not self.may_filter:
             self.error = self.error or error
         return result
-
-
-def signature(field: Any, depth: int = 4) -> tuple[Any, ...]:
-    """All that a serializer's schema is made from, at a fraction of the cost of making it."""
-    if isinstance(field, dict):
-        return tuple((str(key), signature(each, depth)) for key, each in field.items())
-    if isinstance(field, OpenApiRequest | OpenApiResponse):
-        return signature(getattr(field, "request", None) or getattr(field, "response", None), depth)
-    if not isinstance(field, serializers.Field):
-        return ()
-    names = ("max_length", "min_length", "min_value", "max_value", "decimal_places", "help_text", "label")
-    own = [getattr(field, name, None) for name in names]
-    own += [field.field_name, field.read_only, field.write_only, field.required, field.allow_null]
-    own += [None if callable(field.default) else field.default]
-    if not isinstance(field, serializers.RelatedField | serializers.ManyRelatedField):
-        own.append(getattr(field, "choices", None))
-    is_proxy = isinstance(field, serializers.Serializer) and OpenApiSerializerExtension.get_match(field)
-    inner: Any = ()
-    if depth and isinstance(field, serializers.Serializer):
-        with suppress(Exception if is_proxy else ()):  # type: ignore[arg-type]
-            inner = field.fields.values()
-    elif depth and hasattr(field, "child"):
-        inner = [field.child]
-    return type(field).__qualname__, str(own), *(signature(each, depth - 1) for each in inner)
-
-
-def _also_read(fields: Mapping[str, Any]) -> list[str]:
-    """The names that fields look up besides their own, as an amount of money looks up its currency."""
-    data = WatchedDict()
-    for field in fields.values():
-        if not field.read_only and type(field).get_value.__module__ not in _DRF_MODULES:
-            with suppress(Exception):
-                field.get_value(data)
-    names = (name for name in data.lookups.names if isinstance(name, str))
-    return [name for name in names if name not in fields or fields[name].read_only]
-
-
-def _is_guessed_text(field: Any, schema: Mapping[str, Any]) -> bool:
-    """drf-spectacular says "string" of a field that it does not know, which may as well hold an object."""
-    base = next((each for each in type(field).__mro__ if each.__module__ in _DRF_MODULES), None)
-    return (
-        base in (serializers.Field, serializers.RelatedField)
-        and schema.get("type") == "string"
-        and not schema.keys() & {"format", "enum", "pattern"}
-        and not (get_override(field, "field") or OpenApiSerializerFieldExtension.get_match(field))
-    )
-
-
-def _reads_in_own_way(field: Any) -> bool:
-    return getattr(inspect.getmodule(type(field).to_internal_value), "__name__", "") not in _DRF_MODULES
-
-
-_DRF_MODULES = {
-    each.__module__ for each in (serializers.Field, serializers.RelatedField, serializers.Serializer)
-}
-
-
-def _may_be_skipped(field: Any) -> bool:
-    """DRF leaves a read-only field out when its source is missing: a null relation, or an annotation."""
-    if not field.read_only or field.allow_null or field.default is not serializers.empty:
-        return False
-    model = getattr(getattr(field.parent, "Meta", None), "model", None)
-    return len(field.source_attrs) > 1 or bool(
-        model and any(not hasattr(model, name) for name in field.source_attrs)
-    )
 
 
 def inspector_for(route: Route, declared: Declared | None, side: Side, watched: WatchedView) -> Inspector:

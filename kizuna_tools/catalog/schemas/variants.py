@@ -127,7 +127,7 @@ class Variants(Generic[D]):
         self._by_signature: dict[Any, D] = {}
         self._signature_suffices = True
         self._by_request: dict[Any, tuple[float, D | None]] = {}
-        self._logged: dict[str, None] = {}
+        self._logged: dict[tuple[str, str], None] = {}
 
     def general(self, audience: Audience | None) -> D:
         """The schema for nobody in particular."""
@@ -149,10 +149,11 @@ class Variants(Generic[D]):
     def get(self, audience: Audience | None, *, for_call: bool = False) -> D:
         """With `for_call`, filters that the view reads by itself may be missing: the call will show them."""
         found = self._best(audience, for_call)
-        if found.error and (error := repr(found.error)) not in self._logged:
-            _keep(self._logged, error, None)
+        fault = "" if audience else " outside a request", repr(found.error)
+        if found.error and fault not in self._logged:
+            _keep(self._logged, fault, None)
             name = f"{self._route.view.__name__}.{self._route.action}"
-            logger.warning("The %s schema of %s is not whole: %s", self._side, name, error)
+            logger.warning("The %s schema of %s is not whole%s: %s", self._side, name, *fault)
         return found
 
     def _best(self, audience: Audience | None, for_call: bool) -> D:
