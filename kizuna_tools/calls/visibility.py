@@ -170,14 +170,14 @@ def _watch(view: Any, request: Any, verdict: _Verdict) -> None:
         )
         verdict.lacked |= not is_there
 
+    def note_match(name: str) -> None:
+        # A rule that goes by the URL's name says nothing about another URL.
+        if name != "kwargs":
+            verdict.request.add("url_name")
+
     for each in (plain, request):
         watch_attributes(each, note)
-    watch_attributes(plain.resolver_match, _note_name(verdict))
-
-
-def _note_name(verdict: _Verdict) -> Any:
-    """A rule that goes by the URL's name says nothing about another URL."""
-    return lambda name: name != "kwargs" and verdict.request.add("url_name")
+    watch_attributes(plain.resolver_match, note_match)
 
 
 def _ask(view: Any, verdict: _Verdict) -> None:

@@ -69,7 +69,7 @@ class WatchedQueryDict(QueryDict):
         self.lookups.note(key)
         return super().__contains__(key)
 
-    def __delitem__(self, key: str) -> None:
+    def __delitem__(self, key: Any) -> None:
         self.lookups.note(key)
         super().__delitem__(key)
 
@@ -81,7 +81,7 @@ class WatchedQueryDict(QueryDict):
         self.lookups.note(key, list)
         return super().getlist(key, default)
 
-    def pop(self, key: str, *args: Any) -> Any:
+    def pop(self, key: Any, /, *args: Any) -> Any:
         self.lookups.note(key, list)
         return super().pop(key, *args)
 
@@ -188,7 +188,7 @@ def watch_query(request: HttpRequest, lookups: Lookups) -> None:
 def watch_attributes(request: Any, note: Callable[[str], Any]) -> None:
     """Report each attribute that is read from a Django or DRF request, whether or not it is there."""
     request._kizuna_note = note
-    request.__class__ = _watching(type(request))
+    request.__class__ = _watching(request.__class__)
 
 
 def watched_object(target: Any, seen: dict[str, Any]) -> Any:

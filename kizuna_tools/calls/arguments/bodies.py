@@ -38,8 +38,9 @@ def _clean(value: Any, shape: Shape, path: Path, body: Body) -> Any:
         return value
     cleaned = {}
     for key, item in value.items():
-        name = shape.names.get(key) or (shape.fields and shape.names.get(body.parsed_name(key))) or key
-        alias, field = shape.aliases.get(name, key), shape.fields.get(name, shape.extras)
+        name: str = shape.names.get(key) or (shape.fields and shape.names.get(body.parsed_name(key))) or key
+        alias: str = shape.aliases.get(name) or key
+        field = shape.fields.get(name, shape.extras)
         if alias in cleaned:
             raise keys.given_twice(path, alias)
         cleaned[alias] = _clean(item, field, (*path, alias), body)

@@ -48,7 +48,7 @@ def bounded(value: Any, depth: int = 0) -> Any:
             413, f"The input is {len(data):,} bytes, and the limit is {limit:,}. Send less at a time."
         )
     room = conf.MAX_INPUT_DEPTH - depth
-    if data.count(b"{") + data.count(b"[") > room and _is_deeper(value, room):
+    if data.count(b"{") + data.count(b"[") > room and is_deeper(value, room):
         raise _too_deep()
     return json.loads(data)
 
@@ -125,7 +125,8 @@ def _from_text(text: str, types: frozenset[str], depth: int) -> Any:
     return text
 
 
-def _is_deeper(value: Any, room: int) -> bool:
+def is_deeper(value: Any, room: int) -> bool:
+    """Whether lists and objects are nested more than `room` levels deep. It does not recurse."""
     level = [value]
     for _ in range(room + 1):
         level = [each for each in level if isinstance(each, dict | list | tuple)]

@@ -161,7 +161,7 @@ class Inspector(AutoSchema):
     def get_operation_id(self) -> str:
         return ""
 
-    def get_description(self) -> str:
+    def get_description(self) -> str:  # type: ignore[override]
         return ""
 
     def get_summary(self) -> None:
@@ -195,7 +195,7 @@ class Inspector(AutoSchema):
     def get_filter_backends(self) -> list[Any]:
         backends = super().get_filter_backends()
         if self.may_filter:
-            backends = getattr(self.view, "filter_backends", ())
+            backends = getattr(self.view, "filter_backends", [])
         return [each for each in backends if describes_itself(each)]
 
     @cached_property
@@ -447,7 +447,7 @@ def declared_description(route: Route) -> str:
     if not is_annotated(route):
         return ""
     inspector = inspector_for(route, None, "request", offline_view(route))
-    own = super(Inspector, inspector)
+    own: Any = super(Inspector, inspector)
     description = own.get_description()
     texts = own.get_summary(), description != AutoSchema.get_description(inspector) and description
     return "\n\n".join(dict.fromkeys(str(text).strip() for text in texts if text))

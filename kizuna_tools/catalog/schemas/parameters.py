@@ -8,6 +8,7 @@ from typing import Any
 
 from django.utils.choices import flatten_choices
 from drf_spectacular.settings import spectacular_settings
+from drf_spectacular.utils import OpenApiParameter
 from rest_framework.settings import api_settings
 from rest_framework.versioning import QueryParameterVersioning
 
@@ -165,7 +166,8 @@ def _observed(inspector: Inspector, described: Mapping[str, Any]) -> dict[str, A
     """The names that the view looked up, less those that its schema describes or excludes."""
     excluded = set()
     with suppress(Exception):
-        excluded = {each.name for each in inspector.get_override_parameters() if getattr(each, "exclude", 0)}
+        overrides = inspector.get_override_parameters()
+        excluded = {each.name for each in overrides if isinstance(each, OpenApiParameter) and each.exclude}
     return {
         name: {"schema": _OBSERVED.get(kind, _TEXT)}
         for name, kind in inspector.watched.query.names.items()
@@ -200,7 +202,8 @@ def _with_choices(
             choices = inspector.model._meta.get_field(getattr(declared, "field_name", name)).choices
     if not isinstance(choices, Iterable):
         return raw
-    labels = {str(value): label for value, label in flatten_choices(choices) if value not in (None, "")}
+    pairs: Iterable[tuple[Any, Any]] = flatten_choices(choices)
+    labels = {str(value): label for value, label in pairs if value not in (None, "")}
     if not labels:
         return raw
     if declared is None or declared.method:

@@ -242,7 +242,7 @@ def _without_repeats(schema: dict[str, Any], place: str, first: dict[str, str]) 
     if len(block) >= MIN_REPEATED_BYTES and block in first:
         note = f"Same as {first[block] or 'the single object'}."
         own = schema.get("description", "") if "properties" in schema else ""
-        kept = {key: schema[key] for key in ("type", "default") if key in schema}
+        kept: dict[str, Any] = {key: schema[key] for key in ("type", "default") if key in schema}
         return {**kept, "description": joined(own, note)}
     first.setdefault(block, place)
     shorter = dict(schema)

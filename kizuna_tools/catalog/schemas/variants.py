@@ -34,6 +34,7 @@ from kizuna_tools.catalog.schemas.views import (
     offline_view,
     without_writes,
 )
+from kizuna_tools.conf import conf
 from kizuna_tools.targets.probe import rehearse
 from kizuna_tools.targets.routes import Route
 from kizuna_tools.tenants import tenant_of
@@ -91,8 +92,8 @@ class Audience:
     @cached_property
     def site(self) -> tuple[Any, ...]:
         """Nothing that was built for one of these is used for another."""
-        meta = self.request.META
-        return meta.get("HTTP_HOST"), meta.get("HTTP_X_FORWARDED_HOST"), tenant_of(self.request)
+        meta, tenant = self.request.META, conf.TENANT and tenant_of(self.request)
+        return meta.get("HTTP_HOST"), meta.get("HTTP_X_FORWARDED_HOST"), tenant
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +117,7 @@ class Described:
 
 
 D = TypeVar("D", bound=Described)
+T = TypeVar("T")
 
 
 class Variants(Generic[D]):
@@ -199,11 +201,10 @@ class Variants(Generic[D]):
         return None if audience.sender else self._offline(audience.site, audience, with_permissions=True)
 
     def _offline(self, site: Any, audience: Audience | None, *, with_permissions: bool = False) -> D:
+        outer, params = (audience.request, audience.params) if audience else (None, None)
         try:
             with quietly():
-                watched = offline_view(
-                    self._route, audience and audience.request, audience and audience.params
-                )
+                watched = offline_view(self._route, outer, params)
         except Exception as error:
             return replace(self._build(None), error=error)
         if with_permissions:
@@ -259,10 +260,10 @@ def _differs(before: WatchedView, view: Any, query: Lookups) -> bool:
     return bool(asked or attached - vars(before.view).keys() - _ROUTINE)
 
 
-def _rehearsed(route: Route, audience: Audience, look: Callable[[Any, Lookups], Any]) -> Any:
+def _rehearsed(route: Route, audience: Audience, look: Callable[[Any, Lookups], T]) -> T | None:
     """What `look` makes of the view in a real request, or None if that does not get past `initial`."""
     query = Lookups()
-    return rehearse(
+    seen: T | None = rehearse(
         route,
         audience.params,
         audience.headers,
@@ -270,6 +271,7 @@ def _rehearsed(route: Route, audience: Audience, look: Callable[[Any, Lookups], 
         inspect=lambda view, request: look(view, query),
         before_view=lambda view, request: watch_query(request, query),
     ).seen
+    return seen
 
 
 def _keep(cache: dict[Any, Any], key: Any, value: Any) -> None:
