@@ -5,7 +5,7 @@ from datetime import date, datetime, time
 from typing import Any
 
 from django import forms
-from django.contrib.admin import SimpleListFilter
+from django.contrib.admin import ChoicesFieldListFilter, SimpleListFilter
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.auth import get_user_model
 from django.core.validators import MaxValueValidator, MinValueValidator
@@ -82,6 +82,12 @@ class StateFilter(SimpleListFilter):
         return queryset.filter(
             Q(state=state) | overdue if ToolCall.objects.filter(overdue).exists() else in_states(state)
         )
+
+
+class EntryPointFilter(ChoicesFieldListFilter):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.title = _("entry point")
 
 
 class InputFilter(SimpleListFilter):

@@ -60,7 +60,7 @@ class ToolFilters(forms.Form):
     order = forms.ChoiceField(
         label=gettext_lazy("Order by"),
         required=False,
-        choices=[("", gettext_lazy("Name")), ("size", gettext_lazy("Largest first"))],
+        choices=[("", gettext_lazy("Name")), ("size", gettext_lazy("Size"))],
     )
 
     def __init__(self, data: Any, tools: Sequence[Tool]) -> None:
@@ -116,7 +116,7 @@ class InventoryView(BaseToolView):
         page = Paginator(found, self.model_admin.list_per_page).get_page(request.GET.get("page"))
         context: dict[str, Any] = {"filters": filters, "page": page, "profiles": self.profiles(list(page))}
         return self.render(
-            "inventory", _("Inventory"), total=total, history_url=self.link(ToolCall), **context
+            "inventory", _("Inventory"), total=total, history_url=self.link(ToolCall), list_url="", **context
         )
 
 

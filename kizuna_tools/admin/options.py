@@ -69,6 +69,9 @@ class CallList(ChangeList):
         from kizuna_tools.pages.context import Row, for_lists
 
         super().get_results(request)
+        if not (self.query or self.has_active_filters):
+            # Or the search bar offers to "Show all" when nothing is left out.
+            self.full_result_count = self.result_count
         self.result_list = for_lists(self.result_list, request.user)
         for record in self.result_list:
             record.row = Row.of(record, request.user)
@@ -190,13 +193,13 @@ class ApprovalAdmin(BaseCallAdmin):
     """Open to all whom the site lets in, since each call's own rule says who sees it."""
 
     actions: Any = ("decline", "export_history")
-    list_display: Any = ("call", "asked_by", "asked_at", "expires", "standing")
+    list_display: Any = ("call", "asked_by", "expires", "standing")
     list_filter: Any = (
         filters.ShowFilter,
         filters.StateFilter,
         filters.ToolFilter,
         filters.AnsweredByFilter,
-        "door",
+        ("door", filters.EntryPointFilter),
     )
     ordering: Any = (
         Case(When(waiting=True, expires_at__gt=Now(), then="expires_at")).asc(nulls_last=True),
@@ -248,7 +251,8 @@ class ToolCallAdmin(BaseCallAdmin):
     actions: Any = ("export_history",)
     list_display: Any = ("call", "asked_by", "asked_at", "answerer", "standing")
     list_filter: Any = (
-        *(filters.StateFilter, filters.ToolFilter, filters.AnsweredByFilter, "door"),
+        *(filters.StateFilter, filters.ToolFilter, filters.AnsweredByFilter),
+        ("door", filters.EntryPointFilter),
         *(filters.SinceFilter, filters.UntilFilter),
     )
     ordering: Any = ("-created_at",)

@@ -215,6 +215,8 @@ class Detail(Row):
 
 
 def _answerer(record: ToolCall) -> str:
+    if record.is_withdrawn and record.answered_by_id == record.user_id:
+        return ""
     if record.answered_by:
         return str(record.answered_by.get_username())
     return _("a deleted account") if record.answered_at else ""

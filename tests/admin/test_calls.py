@@ -141,6 +141,14 @@ def test_search_finds_any_script_an_answerer_a_thread_and_the_start_of_an_id(ali
     assert "?answered_by=boss" in admin.get(url).text
 
 
+def test_a_withdrawn_call_is_not_shown_as_answered_or_declined(alice, admin):
+    record_id = ask(alice, "jobs.refund", {"amount": 500})
+    answer(alice, record_id, approved=False)
+    (record,) = admin.get(HISTORY, {"state": "withdrawn"}).context["cl"].result_list
+    assert (record.row.state_label, record.row.answered_by) == ("Withdrawn", "")
+    assert listed(admin, HISTORY, state="declined") == []
+
+
 def test_a_search_does_not_give_away_the_name_of_someone_elses_object(alice, admin):
     note = Note.objects.create(owner=alice, text="Resignation")
     call = alice.api.post("/tools/run/notes.destroy/", {"params": {"id": note.pk}}).json()

@@ -1,6 +1,11 @@
-/** Give each cell its column's name, which admin.css shows beside it on a narrow screen. */
+/** Labels that admin's own list lacks. */
 
 document.addEventListener("DOMContentLoaded", () => {
+  // The search box has only an icon for a label.
+  const button = /** @type {HTMLInputElement | null} */ (document.querySelector("#changelist-search [type=submit]"));
+  if (button) document.querySelector("#searchbar")?.setAttribute("aria-label", button.value);
+
+  // On a narrow screen, admin.css shows each cell's column name beside it.
   const table = /** @type {HTMLTableElement | null} */ (document.querySelector("#result_list"));
   if (!table) return;
   const labels = [...table.rows[0].cells].map((cell) => cell.querySelector(".text")?.textContent?.trim() ?? "");
