@@ -10,12 +10,12 @@ from channels.generic.websocket import AsyncWebsocketConsumer
 from kizuna_tools import threads
 from kizuna_tools.conf import conf
 from kizuna_tools.streams import limits
-from kizuna_tools.streams.asks import Ask, StreamId, read_frame
 from kizuna_tools.streams.backpressure import with_backpressure
 from kizuna_tools.streams.checking import Frame, Framer
 from kizuna_tools.streams.handshake import caller_of
 from kizuna_tools.streams.pushes import Listener, Pusher
 from kizuna_tools.streams.responses import EventStreamResponse
+from kizuna_tools.streams.socket_requests import SocketRequest, StreamId, read_frame
 from kizuna_tools.values.caller import Caller, credential_keys
 from kizuna_tools.values.events import Event
 from kizuna_tools.values.problems import Refusal
@@ -74,13 +74,13 @@ class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
                 if task := self._streams.pop(stream, None):
                     task.cancel()
                 return
-            ask = Ask.of(frame, self._caller)
+            request = SocketRequest.of(frame, self._caller)
             self._admit(stream)
         except Refusal as refusal:
             # An error on a stream that is still open would read as that stream's end.
             await self._send(None if stream in self._streams else stream, Framer({}).broken(refusal))
         else:
-            self._streams[stream] = asyncio.create_task(self._serve(stream, ask))
+            self._streams[stream] = asyncio.create_task(self._serve(stream, request))
 
     def _admit(self, stream: StreamId) -> None:
         if stream in self._streams:
@@ -94,12 +94,12 @@ class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         if listener := await threads.off_loop(partial(Listener.signed_in, caller)):
             self._pusher.watch(listener)
 
-    async def _serve(self, stream: StreamId, ask: Ask) -> None:
+    async def _serve(self, stream: StreamId, request: SocketRequest) -> None:
         try:
             try:
-                opened = await self._open(ask)
+                opened = await self._open(request)
             except Exception as error:
-                await self._send(stream, Framer({}, ask.path).broken(error), own=True)
+                await self._send(stream, Framer({}, request.path).broken(error), own=True)
                 return
             if isinstance(opened, Event):
                 await self._send(stream, Framer({}).frame(opened), own=True)
@@ -110,10 +110,10 @@ class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
                 del self._streams[stream]
             self._pusher.ended(stream)
 
-    async def _open(self, ask: Ask) -> EventStreamResponse | Event:
+    async def _open(self, request: SocketRequest) -> EventStreamResponse | Event:
         ToolStreamConsumer._opening += 1
         try:
-            return await threads.off_loop(ask.open)
+            return await threads.off_loop(request.open)
         finally:
             ToolStreamConsumer._opening -= 1
 

@@ -44,7 +44,9 @@ def read_frame(text: str | None) -> tuple[StreamId, dict[str, Any]]:
 
 
 @dataclass(frozen=True)
-class Ask:
+class SocketRequest:
+    """What one frame asks for, in the terms of HTTP."""
+
     caller: Caller
     method: str | None
     path: str
