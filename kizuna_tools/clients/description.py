@@ -1,4 +1,4 @@
-"""The OpenAPI description that clients are made from: the doors, and the tools behind them."""
+"""The OpenAPI description that clients are made from: the library's routes, and the tools that they offer."""
 
 from functools import partial
 from typing import Any
@@ -24,13 +24,13 @@ _SETTINGS = {
     "COMPONENT_NO_READ_ONLY_REQUIRED": False,
     "COMPONENT_SPLIT_REQUEST": True,
     "OAS_VERSION": "3.1.0",
-    "PREPROCESSING_HOOKS": [f"{__name__}.only_doors"],
+    "PREPROCESSING_HOOKS": [f"{__name__}.our_endpoints"],
     "SCHEMA_PATH_PREFIX_INSERT": "",
     "SCHEMA_PATH_PREFIX_TRIM": False,
 }
 
 
-def only_doors(endpoints: list[Any]) -> list[Any]:
+def our_endpoints(endpoints: list[Any]) -> list[Any]:
     return [endpoint for endpoint in endpoints if issubclass(endpoint[-1].cls, BaseAPIView)]
 
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 @dataclass(frozen=True)
 class Scalar:
     kind: str
-    """`string`, `integer`, `number`, `decimal` (a number or its text), `boolean` or `any`."""
+    """`string`, `integer`, `number`, `decimal` (a number or its text), `boolean`, `file` or `any`."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Named:
 Type = Scalar | Nullable | Array | Map | Named
 
 ANY = Scalar("any")
+FILE = Scalar("file")
 STRING = Scalar("string")
 PER_TOOL = {"input": Named("ToolInput"), "output": Named("ToolOutput")}
 """In a tool event, these fields have the type of whichever tool its `name` says."""
@@ -145,6 +146,8 @@ class Operation:
     response: Type | None
     stream: Stream | None
     runs_tool: bool = False
+    file_part: str | None = None
+    """For an upload, whose body is a file: the name that it has in the form."""
 
     @property
     def arguments(self) -> list[Argument]:

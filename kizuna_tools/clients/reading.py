@@ -8,6 +8,7 @@ from kizuna_tools.api.openapi.endpoints import RUN_TOOL
 from kizuna_tools.api.openapi.schema import OPERATION_NAME
 from kizuna_tools.clients.description import TOOLS
 from kizuna_tools.clients.model import (
+    FILE,
     PER_TOOL,
     STRING,
     Argument,
@@ -28,7 +29,7 @@ from kizuna_tools.clients.shapes import Schema, component_in
 from kizuna_tools.streams.openapi.schema import EVENT_STREAM
 from kizuna_tools.values.events import TOOL_EVENTS
 
-_JSON = "application/json"
+_JSON, _FORM = "application/json", "multipart/form-data"
 # What the clients' own code calls its members and parameters.
 _CLIENT_MEMBERS = (
     *("baseUrl", "configuration", "constructor", "device", "headers", "options", "then", "timeoutMillis"),
@@ -88,7 +89,9 @@ class _Reader:
     def _operation(self, member: str, path: str, method: str) -> Operation:
         described, place = self.document["paths"][path][method], Place(pascal_case(member))
         parameters = described.get("parameters", ())
-        body = described.get("requestBody", {}).get("content", {}).get(_JSON)
+        accepted = described.get("requestBody", {}).get("content", {})
+        body = self._argument("body", accepted[_JSON]["schema"], place) if _JSON in accepted else None
+        file_part = None if body else self._file_part(accepted.get(_FORM, {}).get("schema", {}))
         successes = (each for status, each in described["responses"].items() if str(status).startswith("2"))
         content = next((each.get("content", {}) for each in successes), Schema())
         reply, events = content.get(_JSON), content.get(EVENT_STREAM)
@@ -97,12 +100,19 @@ class _Reader:
             doc=described.get("description", ""),
             method=method.upper(),
             path=_path(path, parameters),
-            body=body and self._argument("body", body["schema"], place),
+            body=Argument("body", FILE) if file_part else body,
             query=self._query([each for each in parameters if each["in"] == "query"], place),
             response=reply and self.types.read(reply["schema"], place.inner("reply")),
             stream=events and self._stream(events["schema"], place),
             runs_tool=described[OPERATION_NAME] == RUN_TOOL,
+            file_part=file_part,
         )
+
+    def _file_part(self, form: Schema) -> str | None:
+        """The name of a form's only part, if that is a file."""
+        parts = self.types.shapes.flat(form).get("properties", {})
+        files = [name for name, part in parts.items() if part.get("format") == "binary"]
+        return files[0] if len(files) == len(parts) == 1 else None
 
     def _query(self, parameters: list[Schema], place: Place) -> Argument | None:
         properties = {each["name"]: each["schema"] for each in parameters}

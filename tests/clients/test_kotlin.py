@@ -36,8 +36,11 @@ def java(tmp_path_factory):
 def test_it_saves_a_note_through_an_approval_and_uses_the_other_routes(java, demo):
     printed = succeed(*java, "TalkKt", demo.url, demo.token("member")).splitlines()
 
-    assert printed == ["Approving: the demo is on Friday", "the demo is on Friday", "3", "401", "Renamed"]
-    assert demo.sql("SELECT text FROM workspace_note") == [("the demo is on Friday",)]
+    assert printed[:2] == ["Approving: the demo is on Friday", "the demo is on Friday"]
+    assert printed[2:] == ["3", "401", "Renamed", "409"]
+    assert demo.sql("SELECT text FROM workspace_note") == [("tea",)]
+    [receipt] = demo.api("member").get("/api/receipts/").json()
+    assert demo.api("member").get(receipt["url"]).content == bytes(range(256))
 
 
 def test_events_fold_as_in_python_and_odd_types_hold_their_values(java):

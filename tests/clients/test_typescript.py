@@ -60,6 +60,21 @@ def test_the_tools_api_a_refusal_and_an_abort(built, demo):
     assert json.loads(printed) == [3, "needs-approval", "declined", 401, "AbortError"]
 
 
+def test_an_uploaded_file_reaches_a_tool_byte_for_byte(built, demo):
+    printed = succeed(*node(built / "talk.js", "fileReceipt", repr(demo.url), repr(demo.token("member"))))
+
+    assert json.loads(printed) == ["File a receipt", "File this receipt?", "done"]
+    [receipt] = demo.api("member").get("/api/receipts/").json()
+    assert demo.api("member").get(receipt["url"]).content == bytes(range(256))
+
+
+def test_a_yes_carries_always_and_the_version_that_was_shown(built, demo):
+    printed = succeed(*node(built / "talk.js", "answerLate", repr(demo.url), repr(demo.token("member"))))
+
+    assert json.loads(printed) == 409
+    assert demo.sql("SELECT text FROM workspace_note ORDER BY id") == [("milk",), ("tea",)]
+
+
 def test_events_fold_as_in_python_and_odd_types_hold_their_values(built):
     assert_folds(*node(built / "fold.js", "fold", 'JSON.parse(readFileSync(0, "utf8"))'))
 

@@ -29,6 +29,7 @@ _SCALARS = {
     "number": ("Double", "DoubleCodec"),
     "decimal": ("BigDecimal", "DecimalCodec"),
     "boolean": ("Boolean", "BooleanCodec"),
+    "file": ("KizunaFile", ""),
     "any": ("JsonElement", "JsonCodec"),
 }
 _KEYWORDS = frozenset(
@@ -142,9 +143,13 @@ def path(operation: Operation) -> str:
 @register.filter
 def request(operation: Operation) -> str:
     """The method, the path, the query and the body, as arguments."""
-    parts = (operation.query, operation.body)
-    encoded = (f"{codec(part.type)}.encode({part.member})" if part else "null" for part in parts)
-    return ", ".join([literal(operation.method), path(operation), *encoded])
+    query, body = (
+        f"{codec(part.type)}.encode({part.member})" if part else "null"
+        for part in (operation.query, operation.body)
+    )
+    if operation.body:
+        body = f"formWithFile({literal(operation.file_part)}, body)" if operation.file_part else f"KizunaBody({body})"
+    return ", ".join([literal(operation.method), path(operation), query, body])
 
 
 def _escaped(character: str) -> str:

@@ -25,6 +25,7 @@ _SCALARS = {
     "number": "Double",
     "decimal": "Decimal",
     "boolean": "Bool",
+    "file": "KizunaFile",
     "any": "JSONValue",
 }
 # The last line has members that every generated type has, and the cases of `Optional`.
@@ -130,8 +131,10 @@ def path(operation: Operation) -> str:
 @register.filter
 def request(operation: Operation) -> str:
     """The method, the path, the query and the body, as arguments."""
-    encoded = (f"{part.member}.json" if part else "nil" for part in (operation.query, operation.body))
-    return ", ".join([literal(operation.method), path(operation), *encoded])
+    query = "query.json" if operation.query else "nil"
+    body = ".json(body.json)" if operation.body else "nil"
+    body = f".form({literal(operation.file_part)}, body)" if operation.file_part else body
+    return ", ".join([literal(operation.method), path(operation), query, body])
 
 
 @register.filter

@@ -23,7 +23,7 @@ FILE_NAME = "kizuna.ts"
 register = Library()
 register.filter("comment", block_comment)
 
-_SCALARS = {"integer": "number", "decimal": "string | number", "any": "unknown"}
+_SCALARS = {"integer": "number", "decimal": "string | number", "file": "globalThis.File", "any": "unknown"}
 _KEYWORDS = frozenset(
     """
     arguments await break case catch class const continue debugger default delete do else enum eval export
@@ -68,6 +68,14 @@ def path(operation: Operation) -> str:
         f"segment({identifier(part.member)})" if isinstance(part, Argument) else literal(part)
         for part in operation.path
     )
+
+
+@register.filter
+def request(operation: Operation) -> str:
+    """The method, the path, the query and the body, as arguments."""
+    body = "body" if operation.body else "undefined"
+    body = f"formWithFile({literal(operation.file_part)}, body)" if operation.file_part else body
+    return ", ".join([literal(operation.method), path(operation), "query" if operation.query else "{}", body])
 
 
 @register.filter

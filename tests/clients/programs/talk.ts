@@ -1,4 +1,4 @@
-import { KizunaClient, KizunaError, decline } from "./kizuna.js";
+import { KizunaClient, KizunaError, approve, decline, readToolCalls, type HelperEvent, type Message } from "./kizuna.js";
 
 export async function talk(baseUrl: string, token: string) {
   const client = new KizunaClient({ baseUrl, headers: () => ({ Authorization: `Token ${token}` }) });
@@ -17,4 +17,36 @@ export async function talk(baseUrl: string, token: string) {
   }
   await client.helperDeleteConversation(id);
   return [counted.output?.words, waiting.state, declined.state, refused, aborted];
+}
+
+function chat(client: KizunaClient, id: string) {
+  const events: HelperEvent[] = [];
+  return async (message: Message) => {
+    for await (const event of client.helperSend(id, message)) events.push(event);
+    return readToolCalls(events).at(-1)!;
+  };
+}
+
+export async function fileReceipt(baseUrl: string, token: string) {
+  const client = new KizunaClient({ baseUrl, headers: { Authorization: `Token ${token}` } });
+  const { id } = await client.helperCreateConversation();
+  const send = chat(client, id);
+  const bytes = Uint8Array.from({ length: 256 }, (_, byte) => byte);
+  const attachment = await client.helperUploadAttachment(id, new File([bytes], "Café.pdf"));
+  const row = await send({ prompt: "File this receipt", attachments: [attachment.id], context: { page: 1 } });
+  return [row.title, row.confirm, (await send({ answer: approve(row) })).state];
+}
+
+export async function answerLate(baseUrl: string, token: string) {
+  const client = new KizunaClient({ baseUrl, headers: { Authorization: `Token ${token}` } });
+  const send = chat(client, (await client.helperCreateConversation()).id);
+  await send({ answer: approve(await send({ prompt: "Remember milk" }), { always: true }) });
+  const unasked = await send({ prompt: "Remember eggs" });
+  if (unasked.name !== "notes.create" || unasked.state !== "done") return unasked.state;
+
+  const params = { id: unasked.output.id };
+  const first = await client.runTool("notes.partial_update", { params, body: { text: "tea" } });
+  const second = await client.runTool("notes.partial_update", { params, body: { text: "coffee" } });
+  await client.answerCall(first.recordId ?? "", approve(first));
+  return client.answerCall(second.recordId ?? "", approve(second)).catch((error: KizunaError) => error.status);
 }

@@ -20,7 +20,7 @@ class KizunaClient(
         body: ToolInput,
     ): CallStatus {
         val name = body.key
-        return CallStatus.decode(askJson("POST", {{ each|path }}, null, body.toJson()))
+        return CallStatus.decode(askJson("POST", {{ each|path }}, null, KizunaBody(body.toJson())))
     }
     {% else %}
     {{ each.doc|comment:4 }}{{ each.stream|yesno:",suspend " }}fun {{ each.member|identifier }}(
@@ -46,4 +46,10 @@ class KizunaClient(
 
 /** The tool's own output, once the call is done. */
 val CallStatus.output: ToolOutput? get() = if (state.value == "done") ToolOutput.of(name, body) else null
+
+/** Yes, to the call as it is shown here. `input` is the whole input, edited. */
+fun CallStatus.approve(note: String? = null, input: ToolInput? = null) =
+    Answer(approved = true, note = note, input = input?.toJson(), version = version)
+
+fun CallStatus.decline(note: String? = null) = Answer(approved = false, note = note, version = version)
 {% endif %}

@@ -1,11 +1,29 @@
 /** A request was refused, or a stream was cut before its `done` or `error`, which has the status 0. */
 class KizunaException(message: String, val status: Int, val body: JsonElement? = null) : IOException(message)
 
-private suspend fun KizunaClient.askJson(method: String, path: String, query: JsonElement?, body: JsonElement?) =
+/** A file to upload. */
+class KizunaFile(val name: String, val bytes: ByteArray, val contentType: String = "application/octet-stream")
+
+private class KizunaBody(val contentType: String, val bytes: ByteArray) {
+    constructor(json: JsonElement) : this("application/json", json.toString().toByteArray())
+}
+
+private fun formWithFile(part: String, file: KizunaFile): KizunaBody {
+    require(file.contentType.none { it < ' ' }) { "A file's contentType cannot hold a control character." }
+    val boundary = java.util.UUID.randomUUID()
+    // As a browser escapes it.
+    val name = file.name.replace(Regex("[\"\r\n]")) { encoded(it.value) }
+    val head = "--$boundary\r\nContent-Disposition: form-data; name=\"$part\"; filename=\"$name\"\r\n" +
+        "Content-Type: ${file.contentType}\r\n\r\n"
+    val bytes = head.toByteArray() + file.bytes + "\r\n--$boundary--\r\n".toByteArray()
+    return KizunaBody("multipart/form-data; boundary=$boundary", bytes)
+}
+
+private suspend fun KizunaClient.askJson(method: String, path: String, query: JsonElement?, body: KizunaBody?) =
     JsonParser.parseString(lines(method, path, query, body, "application/json").toList().joinToString("\n"))
 
 /** The server-sent events of a response, up to `done` or `error`. */
-private fun KizunaClient.askStream(method: String, path: String, query: JsonElement?, body: JsonElement?) =
+private fun KizunaClient.askStream(method: String, path: String, query: JsonElement?, body: KizunaBody?) =
     flow {
         var (event, seq, ended) = Triple("message", 0L, false)
         val data = mutableListOf<String>()
@@ -28,7 +46,7 @@ private fun KizunaClient.askStream(method: String, path: String, query: JsonElem
     }
 
 /** Reading blocks and cannot be interrupted, so it has a thread of its own that nobody waits for. */
-private fun KizunaClient.lines(method: String, path: String, query: JsonElement?, body: JsonElement?, wanted: String) =
+private fun KizunaClient.lines(method: String, path: String, query: JsonElement?, body: KizunaBody?, wanted: String) =
     callbackFlow {
         val connection = URI(baseUrl.trimEnd('/') + path + search(query)).toURL().openConnection() as HttpURLConnection
         thread(isDaemon = true, name = "kizuna-client") {
@@ -44,7 +62,7 @@ private fun KizunaClient.lines(method: String, path: String, query: JsonElement?
         awaitClose { thread(isDaemon = true) { connection.disconnect() } }
     }
 
-private fun KizunaClient.ask(connection: HttpURLConnection, method: String, body: JsonElement?, wanted: String) {
+private fun KizunaClient.ask(connection: HttpURLConnection, method: String, body: KizunaBody?, wanted: String) {
     connection.requestMethod = method
     connection.connectTimeout = timeoutMillis
     connection.readTimeout = timeoutMillis
@@ -54,12 +72,12 @@ private fun KizunaClient.ask(connection: HttpURLConnection, method: String, body
     device?.let { connection.setRequestProperty("Kizuna-Device", it) }
     headers().forEach { (name, value) -> connection.setRequestProperty(name, value) }
     if (method == "POST" || body != null) {
-        val bytes = (body ?: JsonObject()).toString().toByteArray()
-        connection.setRequestProperty("Content-Type", "application/json")
+        val sent = body ?: KizunaBody(JsonObject())
+        connection.setRequestProperty("Content-Type", sent.contentType)
         // With a fixed length, the platform does not send a write again by itself.
-        connection.setFixedLengthStreamingMode(bytes.size)
+        connection.setFixedLengthStreamingMode(sent.bytes.size)
         connection.doOutput = true
-        connection.outputStream.use { it.write(bytes) }
+        connection.outputStream.use { it.write(sent.bytes) }
     }
     val status = connection.responseCode
     if (status !in 200..299) throw refusal(status, connection.errorStream?.bufferedReader()?.readText().orEmpty())

@@ -29,7 +29,7 @@ public final class KizunaClient: @unchecked Sendable {
         _ body: ToolInput
     ) async throws -> CallStatus {
         let name = body.key
-        return try await askJson("POST", {{ each|path }}, nil, body.rawValue)
+        return try await askJson("POST", {{ each|path }}, nil, .json(body.rawValue))
     }
     {% else %}
     {{ each.doc|comment:4 }}public func {{ each.member|identifier }}(
@@ -56,6 +56,22 @@ extension CallStatus {
     /// The tool's own output, once the call is done.
     public var output: ToolOutput? {
         return self.state.rawValue == "done" ? ToolOutput(key: self.name, value: self.body.json) : nil
+    }
+
+    /// Yes, to the call as it is shown here. `input` is the whole input, edited.
+    public func approve(note: String? = nil, input: ToolInput? = nil) -> Answer {
+        var answer = decline(note: note)
+        answer.approved = true
+        answer.input = input?.rawValue
+        return answer
+    }
+
+    public func decline(note: String? = nil) -> Answer {
+        var answer = Answer()
+        answer.approved = false
+        answer.note = note
+        answer.version = self.version
+        return answer
     }
 }
 {% endif %}

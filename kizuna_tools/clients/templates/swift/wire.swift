@@ -7,9 +7,48 @@ public struct KizunaError: LocalizedError, Sendable {
     public var errorDescription: String? { message }
 }
 
+/// A file to upload.
+public struct KizunaFile: Sendable {
+    public var name: String
+    public var data: Data
+    public var contentType: String
+
+    public init(name: String, data: Data, contentType: String = "application/octet-stream") {
+        self.name = name
+        self.data = data
+        self.contentType = contentType
+    }
+}
+
+fileprivate enum KizunaBody: Sendable {
+    case json(JSONValue)
+    case form(String, KizunaFile)
+
+    func encoded() throws -> (contentType: String, data: Data) {
+        switch self {
+        case .json(let value):
+            return ("application/json", try JSONEncoder().encode(value))
+        case .form(let part, let file):
+            guard file.contentType.utf8.allSatisfy({ $0 >= 32 }) else {
+                throw KizunaError(message: "A file's contentType cannot hold a control character.", status: 0, body: nil)
+            }
+            let boundary = Foundation.UUID().uuidString
+            // As a browser escapes it.
+            let escaped: [UInt32] = [10, 13, 34]
+            let name = file.name.unicodeScalars.map { escaped.contains($0.value) ? segment(String($0)) : String($0) }.joined()
+            var data = Data("--\(boundary)\r\n".utf8)
+            data.append(Data("Content-Disposition: form-data; name=\"\(part)\"; filename=\"\(name)\"\r\n".utf8))
+            data.append(Data("Content-Type: \(file.contentType)\r\n\r\n".utf8))
+            data.append(file.data)
+            data.append(Data("\r\n--\(boundary)--\r\n".utf8))
+            return ("multipart/form-data; boundary=\(boundary)", data)
+        }
+    }
+}
+
 extension KizunaClient {
     fileprivate func askJson<Value: JSONConvertible>(
-        _ method: String, _ path: [String], _ query: JSONValue?, _ body: JSONValue?
+        _ method: String, _ path: [String], _ query: JSONValue?, _ body: KizunaBody?
     ) async throws -> Value {
         var received = Data()
         try await request(method, path, query, body, wanted: "application/json") { data in
@@ -21,7 +60,7 @@ extension KizunaClient {
 
     /// The server-sent events of a response, up to `done` or `error`.
     fileprivate func askStream<Event: StreamEvent>(
-        _ method: String, _ path: [String], _ query: JSONValue?, _ body: JSONValue?
+        _ method: String, _ path: [String], _ query: JSONValue?, _ body: KizunaBody?
     ) -> AsyncThrowingStream<StreamItem<Event>, Error> {
         let (stream, continuation) = AsyncThrowingStream<StreamItem<Event>, Error>.makeStream()
         let task = Task {
@@ -45,7 +84,7 @@ extension KizunaClient {
 
     /// Hands the response to `receive` piece by piece, until that returns false.
     fileprivate func request(
-        _ method: String, _ path: [String], _ query: JSONValue?, _ body: JSONValue?,
+        _ method: String, _ path: [String], _ query: JSONValue?, _ body: KizunaBody?,
         wanted: String?, receive: (Data) throws -> Bool
     ) async throws {
         let outgoing = try await prepared(method, path, query, body)
@@ -75,7 +114,7 @@ extension KizunaClient {
         throw KizunaError(message: detail ?? "The server answered \(status).", status: status, body: json)
     }
 
-    private func prepared(_ method: String, _ path: [String], _ query: JSONValue?, _ body: JSONValue?) async throws -> URLRequest {
+    private func prepared(_ method: String, _ path: [String], _ query: JSONValue?, _ body: KizunaBody?) async throws -> URLRequest {
         guard Set(path).isDisjoint(with: ["", ".", ".."]), let url = URL(string: baseUrl + path.joined() + queryString(query)) else {
             throw KizunaError(message: "\(baseUrl + path.joined()) is not an address of this operation.", status: 0, body: nil)
         }
@@ -86,9 +125,9 @@ extension KizunaClient {
         for (name, value) in try await headers() {
             outgoing.setValue(value, forHTTPHeaderField: name)
         }
-        if let body = body {
-            outgoing.setValue("application/json", forHTTPHeaderField: "Content-Type")
-            outgoing.httpBody = try JSONEncoder().encode(body)
+        if let sent = try body?.encoded() {
+            outgoing.setValue(sent.contentType, forHTTPHeaderField: "Content-Type")
+            outgoing.httpBody = sent.data
         }
         return outgoing
     }

@@ -41,14 +41,14 @@ export class KizunaClient {
     options: CallOptions = {},
   {% if each.stream %}
   ): AsyncGenerator<{{ each.stream.name }}, void, undefined> {
-    const response = await this.request("{{ each.method }}", {{ each|path }}, {{ each.query|yesno:"query,{}" }}, {{ each.body|yesno:"body,undefined" }}, options);
+    const response = await this.request({{ each|request }}, options);
     for await (const frame of framesOf(response, options)) yield parse{{ each.stream.name }}(frame);
   {% elif each.response %}
   ): Promise<{{ each.response|type }}> {
-    return (await this.askJson("{{ each.method }}", {{ each|path }}, {{ each.query|yesno:"query,{}" }}, {{ each.body|yesno:"body,undefined" }}, options)) as {{ each.response|type }};
+    return (await this.askJson({{ each|request }}, options)) as {{ each.response|type }};
   {% else %}
   ): Promise<void> {
-    await this.request("{{ each.method }}", {{ each|path }}, {{ each.query|yesno:"query,{}" }}, {{ each.body|yesno:"body,undefined" }}, options);
+    await this.request({{ each|request }}, options);
   {% endif %}
   }
   {% endif %}
@@ -64,11 +64,12 @@ export class KizunaClient {
     const { baseUrl = "", headers: given, device, fetch: send = fetch } = this.options;
     const headers = new Headers((typeof given === "function" ? await given() : given) ?? {});
     if (device) headers.set("Kizuna-Device", device);
-    if (body !== undefined) headers.set("Content-Type", "application/json");
+    const isJson = body !== undefined && !(body instanceof FormData);
+    if (isJson) headers.set("Content-Type", "application/json");
     const response = await send(baseUrl.replace(/\/+$/, "") + path + search(query), {
       method,
       headers,
-      body: body === undefined ? null : JSON.stringify(body),
+      body: isJson ? JSON.stringify(body) : (body ?? null),
       // A redirect would turn a POST into a GET of a sign-in page.
       redirect: "manual",
       signal: options.signal ?? null,

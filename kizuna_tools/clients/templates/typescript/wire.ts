@@ -73,6 +73,12 @@ async function refusal(response: Response): Promise<KizunaError> {
   return new KizunaError(message, response.status, body);
 }
 
+export function formWithFile(part: string, file: globalThis.File): globalThis.FormData {
+  const data = new FormData();
+  data.set(part, file);
+  return data;
+}
+
 function search(query: object): string {
   const pairs = Object.entries(query).flatMap(([key, value]: [string, unknown]) =>
     [value].flat().flatMap((item): [string, string][] => (item === undefined || item === null ? [] : [[key, String(item)]])),
