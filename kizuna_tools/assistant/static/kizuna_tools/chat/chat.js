@@ -1,22 +1,13 @@
 /** `<kizuna-chat>`: everything that a page may use. The other modules, except `rows.js`, are private. */
 
+import { pageHeaders, parseOption } from "./options.js";
 import { Panel } from "./panel.js";
-import { hasMarkup, loadMarkup } from "./shadow.js";
 import { reconnectEvents } from "./session.js";
+import { hasMarkup, loadMarkup } from "./shadow.js";
 
 /** @import { Renderer } from "./call-view.js" */
 /** @import { Handler } from "./handlers.js" */
-/** @import { HeaderValues } from "./http.js" */
-
-/**
- * @typedef {object} Options What the page has set by script. It outlasts the markup, which may come late or change.
- * @property {HeaderValues | (() => HeaderValues | Promise<HeaderValues>)} headers
- * @property {unknown} context
- * @property {unknown} params
- * @property {string[] | null} prompts
- * @property {Map<string, Renderer>} renderers
- * @property {Map<string, Handler>} handlers
- */
+/** @import { Options } from "./options.js" */
 
 const DEFAULT_SRC = "/assistant/";
 const PROPERTIES = ["context", "expanded", "headers", "params", "prompts", "src", "theme"];
@@ -36,6 +27,8 @@ class KizunaChat extends HTMLElement {
   #started = Promise.resolve(null);
   /** @type {string | null | undefined} A conversation to open as soon as there is a panel. */
   #wanted;
+  /** @type {string | null} The page's headers when it last set them, as JSON. */
+  #headersSeen = null;
 
   connectedCallback() {
     // A property that a page sets before this module has loaded hides the accessor of that name.
@@ -79,9 +72,8 @@ class KizunaChat extends HTMLElement {
   }
 
   set headers(headers) {
-    this.#options.headers = headers ?? {};
-    if (this.#connection && this.#panel) this.#panel.reconnect();
-    else if (this.#connection) this.#start();
+    this.#options.headers = parseOption("headers", headers) ?? {};
+    if (this.#connection) this.#followHeaders();
   }
 
   get context() {
@@ -97,7 +89,7 @@ class KizunaChat extends HTMLElement {
   }
 
   set params(params) {
-    this.#options.params = parsed(params);
+    this.#options.params = params;
   }
 
   get theme() {
@@ -123,7 +115,7 @@ class KizunaChat extends HTMLElement {
   }
 
   set prompts(prompts) {
-    this.#options.prompts = parsed(prompts) ?? [];
+    this.#options.prompts = parseOption("prompts", prompts) ?? [];
     this.#panel?.showOptions();
   }
 
@@ -170,6 +162,16 @@ class KizunaChat extends HTMLElement {
     return this.#started;
   }
 
+  /** A framework sets an equal object, or a new function, each time that it renders. */
+  async #followHeaders() {
+    // A function that throws is reported by the request that needs it.
+    const given = await pageHeaders(this.#options).then(JSON.stringify, () => null);
+    if (!this.#connection || (given !== null && given === this.#headersSeen)) return;
+    this.#headersSeen = given;
+    if (this.#panel) this.#panel.reconnect();
+    else this.#start();
+  }
+
   #start() {
     this.#connection?.abort();
     const { signal } = (this.#connection = new AbortController());
@@ -197,14 +199,6 @@ class KizunaChat extends HTMLElement {
     this.#wanted = undefined;
     return this.#panel;
   }
-}
-
-/**
- * A framework passes a string that is written as an attribute to the property of that name.
- * @param {any} value
- */
-function parsed(value) {
-  return typeof value === "string" ? JSON.parse(value) : value;
 }
 
 if (!customElements.get("kizuna-chat")) customElements.define("kizuna-chat", KizunaChat);

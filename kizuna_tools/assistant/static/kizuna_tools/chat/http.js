@@ -1,15 +1,11 @@
 /** Requests to the assistant, with the headers and cookies that they need. */
 
+import { pageHeaders } from "./options.js";
 import { Disconnected, Refused } from "./problems.js";
 
-/** @import { Options } from "./chat.js" */
+/** @import { Options } from "./options.js" */
 
 /** @typedef {Record<string, string>} HeaderValues */
-
-/** @param {Options} options */
-export async function pageHeaders({ headers }) {
-  return (typeof headers === "function" ? await headers() : headers) ?? {};
-}
 
 export class Http {
   /** @type {HeaderValues} The CSRF token, under its header's name. */

@@ -12,6 +12,7 @@ import { History } from "./history.js";
 import { Http } from "./http.js";
 import { Launcher } from "./launcher.js";
 import { LogView } from "./log-view.js";
+import { aboutPage } from "./options.js";
 import { WAITING } from "./rows.js";
 import { stickToEnd } from "./scroll.js";
 import { Session } from "./session.js";
@@ -20,8 +21,8 @@ import { Templates, attempt, fill, focusComposer, partsOf } from "./templates.js
 import { stateOf } from "./transcript.js";
 
 /** @import { Page } from "./call-view.js" */
-/** @import { Options } from "./chat.js" */
 /** @import { Message } from "./composer.js" */
+/** @import { Options } from "./options.js" */
 /** @import { Frame } from "./rows.js" */
 /** @import { Item } from "./transcript.js" */
 
@@ -311,17 +312,8 @@ export class Panel {
       onChange: () => this.changed(),
       onNews: (frame, item) => this.#news(frame, item),
       onSuccess: () => fill(this.#parts.problem, ""),
-      aboutPage: () => this.#aboutPage(),
+      aboutPage: () => aboutPage(this.#page.host, this.#options),
     });
-  }
-
-  /** Read at each send, so that it follows a page that changes without a reload. */
-  async #aboutPage() {
-    const read = async (/** @type {"context" | "params"} */ name) => {
-      const given = this.#options[name] ?? JSON.parse(this.#page.host.getAttribute(name) || "null");
-      return (typeof given === "function" ? await given() : given) ?? undefined;
-    };
-    return { context: await read("context"), params: await read("params") };
   }
 
   async #carryOn() {

@@ -1,8 +1,8 @@
 /** Give the element its markup, which Django renders: into the page for the template tag, and otherwise on request. */
 
-import { pageHeaders } from "./http.js";
+import { pageHeaders } from "./options.js";
 
-/** @import { Options } from "./chat.js" */
+/** @import { Options } from "./options.js" */
 
 const LOAD_WITHIN = 20_000;
 
