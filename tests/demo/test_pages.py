@@ -1,6 +1,7 @@
 """Every page is accessible and fits its screen."""
 
 import json
+import re
 import shlex
 import subprocess
 
@@ -87,3 +88,24 @@ def test_the_api_docs_need_no_other_host(demo, visit):
     page.goto("/api/docs/")
     expect(page.get_by_text("/api/weather/forecast/")).to_be_visible()
     assert [url for url in requests if not url.startswith((demo.url, "data:"))] == []
+
+
+def test_the_samples_for_running_and_answering_in_the_api_docs_work(demo):
+    api = demo.api("member")
+    paths = api.get("/api/schema/", params={"format": "json"}).json()["paths"]
+
+    def samples(path):
+        [operation] = [item["post"] for name, item in paths.items() if re.fullmatch(path, name)]
+        return [
+            sample["value"]
+            for sample in operation["requestBody"]["content"]["application/json"]["examples"].values()
+        ]
+
+    for sample in samples(r"/tools/run/\{\w+\}/"):
+        assert api.post("/tools/run/notes_list/", json=sample).json()["state"] == "done"
+    states = []
+    for number, sample in enumerate(samples(r"/tools/calls/\{\w+\}/answer/")):
+        call = api.post("/tools/run/notes_create/", json={"body": {"text": f"Note {number}"}}).json()
+        answered = api.post(f"/tools/calls/{call['recordId']}/answer/", json=sample)
+        states.append((answered.status_code, answered.json().get("state")))
+    assert states == [(200, "done"), (200, "declined"), (200, "declined")]

@@ -148,7 +148,11 @@ def request(operation: Operation) -> str:
         for part in (operation.query, operation.body)
     )
     if operation.body:
-        body = f"formWithFile({literal(operation.file_part)}, body)" if operation.file_part else f"KizunaBody({body})"
+        body = (
+            f"formWithFile({literal(operation.file_part)}, body)"
+            if operation.file_part
+            else f"KizunaBody({body})"
+        )
     return ", ".join([literal(operation.method), path(operation), query, body])
 
 

@@ -1,11 +1,18 @@
 """The element outside a Django template, on another origin, and as a side panel."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 from playwright.sync_api import expect
 
+import kizuna_tools.assistant
 from kizuna_tools.assistant.testing import tool_use
 from tests.assistant.widget.chat import Chat
+from tests.mcp.node import node
 from tests.support.browser import serious_findings
+from tests.support.examples import example
+from tests.support.programs import ROOT, need, succeed
 
 pytestmark = pytest.mark.slow
 
@@ -54,6 +61,63 @@ def test_it_works_from_another_origin(chat, model, server, other_origin, sign_in
 
     remember_milk(chat, model)
     expect(chat.page.locator(".chat")).to_have_css("border-top-width", "1px")
+
+
+@pytest.fixture
+def react_app(tmp_path):
+    """The manual's component, bundled with a copy of the widget's files."""
+    packages = ROOT / ".cache/front-ends/node_modules"
+    esbuild = need("esbuild", how="run .ci/install-front-ends", path=str(packages / ".bin"))
+    shutil.copytree(Path(kizuna_tools.assistant.__file__).with_name("static"), tmp_path, dirs_exist_ok=True)
+    shutil.copy(Path(__file__).with_name("files") / "app.jsx", tmp_path)
+    (tmp_path / "Assistant.jsx").write_text(example("widget.md", "useRef"))
+    (tmp_path / "node_modules").symlink_to(packages)
+    return succeed(node(), esbuild, "app.jsx", "--bundle", "--jsx=automatic", cwd=tmp_path)
+
+
+def test_it_works_under_react_and_a_render_costs_no_request(chat, model, server, other_origin, react_app):
+    settings = {"src": f"{server.url}/assistant/", "token": chat.post("/token/", {})}
+    chat.page.context.clear_cookies()
+    chat.page.goto(other_origin)
+    chat.page.evaluate("(settings) => { window.settings = settings; }", settings)
+    chat.page.add_script_tag(content=react_app)
+    remember_milk(chat, model)
+    expect(chat.page.locator("output")).to_have_text("notes.create")
+    checks = []
+    chat.page.on("request", lambda request: request.url.endswith("/session/") and checks.append(request))
+
+    chat.page.get_by_label("Event").press_sequentially("early-")
+    model.add(tool_use("show_event"), "That one.")
+    chat.say("Which event?")
+
+    chat.hears("That one.")
+    assert "early-spring" in model.last_result()
+    assert len(checks) < 2  # It also checks by itself, once a minute.
+
+
+def test_new_headers_change_whose_chat_it_is(chat, device, model, server, other_origin, username):
+    mine, theirs = (
+        {"Authorization": f"Token {each.post('/token/', {})}"} for each in (chat, device(name=f"{username}2"))
+    )
+    chat.page.goto(other_origin)
+    chat.page.evaluate(MOUNT, [f"{server.url}/assistant/", {"headers": mine}])
+    remember_milk(chat, model)
+
+    chat.page.evaluate("(headers) => { chat.headers = headers; }", theirs)
+    expect(chat.page.get_by_text("How can I help?")).to_be_visible()
+    chat.page.evaluate("(headers) => { chat.headers = () => headers; }", mine)
+
+    chat.hears("Saved.")
+
+
+def test_the_pages_language_is_the_widgets(chat, server, other_origin):
+    chat.page.goto(other_origin)
+    chat.page.evaluate("document.documentElement.lang = 'de-AT'")
+
+    chat.page.evaluate(MOUNT, [f"{server.url}/assistant/", {}])
+
+    expect(chat.button("Senden")).to_be_visible()
+    expect(chat.page.locator(".chat")).to_have_attribute("lang", "de")
 
 
 def test_what_a_page_asks_before_the_markup_has_come_is_done(chat, model):

@@ -100,3 +100,18 @@ def test_the_pages_context_and_parameters_come_from_the_tag_and_from_script(devi
     chat.hears("Two.")
     assert "Order 7" in str(model.model.requests[2]["messages"][-1])
     assert "autumn" in model.last_result()
+
+
+def test_a_string_is_the_same_context_in_an_attribute_and_in_a_property(chat, model):
+    told = []
+    for script in ("chat.setAttribute('context', given)", "chat.context = given"):
+        for given in ('{"order": 7}', "The orders page"):
+            model.add(reply := f"Reply {len(told)}.")
+            chat.page.evaluate(f"(given) => {{ {script}; }}", given)
+            chat.say("Where am I?")
+            chat.hears(reply)
+            told.append(model.last_prompt()[0]["text"])
+
+    assert told[:2] == told[2:]
+    assert '{"order": 7}' in told[0]
+    assert '"The orders page"' in told[1]
