@@ -18,6 +18,10 @@ class Role(models.TextChoices):
 class Workspace(models.Model):
     name = models.CharField(_("name"), max_length=100, unique=True)
 
+    class Meta:
+        verbose_name = _("workspace")
+        verbose_name_plural = _("workspaces")
+
     def __str__(self) -> str:
         return self.name
 
@@ -29,6 +33,10 @@ class Membership(models.Model):
     workspace = models.ForeignKey(Workspace, models.CASCADE, related_name="memberships")
     role = models.CharField(_("role"), max_length=10, choices=Role)
     mail_connected = models.BooleanField(_("mail connected"), default=False)
+
+    class Meta:
+        verbose_name = _("membership")
+        verbose_name_plural = _("memberships")
 
     def __str__(self) -> str:
         return f"{self.user} ({self.workspace})"
@@ -52,6 +60,8 @@ class Note(Item):
 
     class Meta:
         ordering = ["-pinned", "-pk"]
+        verbose_name = _("note")
+        verbose_name_plural = _("notes")
 
     def __str__(self) -> str:
         return Truncator(self.text).chars(80)
@@ -60,6 +70,10 @@ class Note(Item):
 class Bookmark(Item):
     url = models.URLField(_("address"), max_length=2000)
     title = models.CharField(_("title"), max_length=200, blank=True)
+
+    class Meta(Item.Meta):
+        verbose_name = _("bookmark")
+        verbose_name_plural = _("bookmarks")
 
     def __str__(self) -> str:
         return self.title or self.url
@@ -75,6 +89,10 @@ class Refund(Item):
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="+"
     )
 
+    class Meta(Item.Meta):
+        verbose_name = _("refund")
+        verbose_name_plural = _("refunds")
+
     def __str__(self) -> str:
         return f"{self.amount} ({self.order})"
 
@@ -88,12 +106,20 @@ class Receipt(Item):
     file = models.FileField(_("file"), upload_to=receipt_path, max_length=300)
     note = models.CharField(_("note"), max_length=200, blank=True)
 
+    class Meta(Item.Meta):
+        verbose_name = _("receipt")
+        verbose_name_plural = _("receipts")
+
     def __str__(self) -> str:
         return PurePath(self.file.name or "").name
 
 
 class Export(Item):
     data = models.JSONField()
+
+    class Meta(Item.Meta):
+        verbose_name = _("export")
+        verbose_name_plural = _("exports")
 
     def __str__(self) -> str:
         return f"export-{self.pk}.json"
@@ -108,6 +134,8 @@ class SignUpCount(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["workspace", "month"], name="one_count_a_month")]
+        verbose_name = _("month of sign-ups")
+        verbose_name_plural = _("months of sign-ups")
 
     def __str__(self) -> str:
         return f"{self.month:%Y-%m}: {self.count}"

@@ -206,3 +206,19 @@ def test_a_yes_on_the_page_without_javascript_carries_the_chat_on(visit):
     plain.button("Approve").click()
     chat.hears("the demo is on Monday")
     expect(chat.notes).to_have_text(["the demo is on Monday"])
+
+
+@pytest.mark.parametrize(
+    ("locale", "question", "yes"),
+    [("de", "„milk“ in Ihren Notizen speichern?", "Ja"), ("ja", "「milk」をメモに保存しますか", "はい")],
+)
+def test_the_chat_and_its_card_speak_the_browsers_language_on_a_phone(visit, locale, question, yes):
+    tab = visit("member", locale=locale, viewport={"width": 360, "height": 740}, reduced_motion="reduce")
+    expect(tab.page.locator(".greeting")).to_be_visible()
+    tab.page.evaluate("document.querySelector('kizuna-chat').send('remember milk')")
+
+    expect(tab.card).to_contain_text(question)
+    assert serious_findings(tab.page) == []
+    assert tab.page.evaluate("document.documentElement.scrollWidth") <= 360
+    tab.button(yes).click()
+    expect(tab.notes).to_have_text(["milk"])

@@ -39,7 +39,8 @@ class ExportSerializer(serializers.ModelSerializer):
 
 
 def with_link(export: dict[str, Any]) -> ToolResponse:
-    return ToolResponse(content=export, markdown=f"[{gettext('Download the export')}]({export['url']})")
+    label = gettext("Download the export")
+    return ToolResponse(content=export, markdown=f"[{label}]({export['url']})")
 
 
 class ExportViewSet(OwnItemViewSet):

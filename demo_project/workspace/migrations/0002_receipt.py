@@ -1,8 +1,7 @@
+import demo_project.workspace.models
 import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
-
-import demo_project.workspace.models
 
 
 class Migration(migrations.Migration):
@@ -12,6 +11,34 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AlterModelOptions(
+            name="bookmark",
+            options={"ordering": ["-pk"], "verbose_name": "bookmark", "verbose_name_plural": "bookmarks"},
+        ),
+        migrations.AlterModelOptions(
+            name="export",
+            options={"ordering": ["-pk"], "verbose_name": "export", "verbose_name_plural": "exports"},
+        ),
+        migrations.AlterModelOptions(
+            name="membership",
+            options={"verbose_name": "membership", "verbose_name_plural": "memberships"},
+        ),
+        migrations.AlterModelOptions(
+            name="note",
+            options={"ordering": ["-pinned", "-pk"], "verbose_name": "note", "verbose_name_plural": "notes"},
+        ),
+        migrations.AlterModelOptions(
+            name="refund",
+            options={"ordering": ["-pk"], "verbose_name": "refund", "verbose_name_plural": "refunds"},
+        ),
+        migrations.AlterModelOptions(
+            name="signupcount",
+            options={"verbose_name": "month of sign-ups", "verbose_name_plural": "months of sign-ups"},
+        ),
+        migrations.AlterModelOptions(
+            name="workspace",
+            options={"verbose_name": "workspace", "verbose_name_plural": "workspaces"},
+        ),
         migrations.CreateModel(
             name="Receipt",
             fields=[
@@ -49,6 +76,8 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
+                "verbose_name": "receipt",
+                "verbose_name_plural": "receipts",
                 "ordering": ["-pk"],
                 "abstract": False,
             },
