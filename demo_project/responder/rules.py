@@ -22,7 +22,7 @@ _CLOSING = re.compile(r"(?:,? (?:please|thanks|thank you|for me|now|again)|[ .?!
 _THE = r"(?:(?:the|my|our|this|that|a|an|all(?: my| the| our)?) )?"
 _SHOW = rf"(?:(?:show|list|get|give|tell|open|display|see|check|what(?:[’']s| is| are))(?: me)? )?{_THE}"
 _WHICH = r"(?:the |my )?(?:last |latest |newest )?note\b(?: (?:about|on|that says|saying))?"
-_REMEMBER = r"(?:remember|remind me|don[’']?t forget|(?:note|jot|write) down)"
+_REMEMBER = r"(?:remember|remind me(?! (?:what|when|where|who|how)\b)|don[’']?t forget|(?:note|jot|write) down)"
 _NEW_NOTE = r"(?:(?:save|add|make|take|create|write) (?:a |this |new )*)?note"
 _COUNT = r"(?:count (?:the )?words|how many words(?: are(?: there)?)?|word count)"
 _MAIL = r"(?:e-?mails?|mails?|mailbox|inbox)"
@@ -30,6 +30,10 @@ _URL = r"(?P<url>(?:https?://|www\.)[^\s<>“”\"]+)"
 _TITLE = r"(?: (?:as|called|titled) (?P<title>.+))?"
 _SIGN_UPS = r"sign[- ]?ups?"
 _PERIOD = r"(?:\w+ months?|year|quarter)"
+_REFUND = r"(?:(?:issue|make|give) a )?(?:refund|reimburse)"
+_AMOUNT = r"[$€£]?(?P<amount>-?\d+(?:[.,]\d+)*)(?: ?(?:[$€£]|dollars|euros?|usd|eur))?"
+_ORDER = rf"{_THE}(?:order (?:number |no\.? ?)?#?|#)(?P<order>[a-z-]*\d[\w-]*)"
+_REASON = r"(?:,? (?:because|reason:?) (?P<reason>.+))?"
 _MODE = r"(?: theme| mode)"
 
 # These end in the person's own words, which are kept as they were typed.
@@ -61,7 +65,9 @@ _REQUESTS: Rules = [
     (rf"(?:search for|look for|find) (?P<text>.+) in {_THE}{_MAIL}", scripts.search_mail),
     (rf"(?:export|back ?up)(?: {_THE}(?:workspace|data|everything))?", scripts.export),
     (rf"{_SHOW}refunds", scripts.list_refunds),
-    (r"(?P<text>(?:(?:issue|make|give) a )?(?:refund|reimburse)\b.*)", scripts.refund),
+    (rf"{_REFUND}(?: of)? {_AMOUNT}(?: on| for| to| from|,)? {_ORDER}{_REASON}", scripts.refund),
+    (rf"{_REFUND}(?: for| on)? {_ORDER}(?: for| of| with|[:,])? {_AMOUNT}{_REASON}", scripts.refund),
+    (rf"{_REFUND}\b.*", scripts.ask_about_refund),
     (rf"{_SHOW}receipts", scripts.list_receipts),
     (rf"(?:file|save|upload|add) {_THE}receipts?", scripts.ask_for_receipt),
     (rf"(?:delete|remove|destroy) {_THE}workspace", scripts.delete_workspace),

@@ -5,14 +5,12 @@ from datetime import date
 
 from demo_project.responder.turns import Call, Script, plain
 
-_ORDER = re.compile(r"(?:\border\s+(?:number\s+|no\.?\s*)?#?|#)([a-z-]*\d[\w-]*)", re.I)
-_AMOUNT = re.compile(r"-?\d+(?:[.,]\d+)*")
-_REASON = re.compile(r"\b(?:because|reason:?)\s+(.+)", re.I | re.S)
 _UNIT = re.compile(r"(?:\b(?:in|using)\s+)?°?\b(?:(fahrenheit|f)|celsius|c)\b(?!\.\w)", re.I)
 _WHEN = re.compile(r"\b(?:for\s+)?(?:today|tomorrow|tonight|right now|now|this week(?:end)?|please)\b", re.I)
 _CITY = re.compile(
     r".*\b(?:in|for|at)\s+(.+)|^weather\s+(.+)|^([\w ]+?)\s+(?:weather|forecast)$", re.I | re.S
 )
+_NOT_A_CITY = re.compile(r"\b(?:and|or|on|next|last|\w+day)\b|\d", re.I)
 _MONTHS = {"quarter": 3, "three": 3, "six": 6, "nine": 9, "twelve": 12, "year": 12}
 _HELP = (
     "I’m a few fixed rules, not a model, so I only follow requests like these:\n\n"
@@ -56,9 +54,9 @@ def weather(text: str) -> Script:
     named = _UNIT.search(text)
     unit = "fahrenheit" if named and named[1] else "celsius"
     found = _CITY.match(_WHEN.sub("", _UNIT.sub("", text)).strip(" ,.?!"))
-    if not found:
-        return "Which city? Try “what’s the weather in Kyoto?”"
-    city = found[found.lastindex or 0].strip()
+    city = found[found.lastindex or 0].strip() if found else ""
+    if not city or _NOT_A_CITY.search(city):
+        return "Which city? I look up one, for the next three days. Try “what’s the weather in Kyoto?”"
     query = {"city": city.title() if city.islower() else city, "unit": unit}
     forecast = yield Call("Let me look that up.", "weather_get_forecast", {"query": query})
     degrees = f"°{unit[0].upper()}"
@@ -83,14 +81,15 @@ def chart(text: str) -> Script:
     )
 
 
-def refund(text: str) -> Script:
-    reason, text = _REASON.search(text), _REASON.sub("", text)
-    order, amounts = _ORDER.search(text), _AMOUNT.findall(_ORDER.sub("", text))
-    if len(amounts) != 1 or not order:
-        return "How much, and on which order? Try “refund 40 on order 1041”."
-    # A comma before three digits groups thousands, and any other is a decimal comma.
-    amount = re.sub(r",(?=\d{3}\b)", "", amounts[0]).replace(",", ".")
-    body = {"order": order[1], "amount": amount, **({"reason": reason[1]} if reason else {})}
+def ask_about_refund() -> Script:
+    yield from ()
+    return "I did not understand that. How much, and on which order? Try “refund 40 on order 1041”."
+
+
+def refund(amount: str, order: str, reason: str) -> Script:
+    # A comma before three digits groups thousands, as does a point before a comma. Any other is decimal.
+    amount = re.sub(r",(?=\d{3}\b)|\.(?=\d{3}.*,)", "", amount).replace(",", ".")
+    body = {"order": order, "amount": amount, **({"reason": reason} if reason else {})}
     made = yield Call("I’ll put that refund through.", "refunds_create", {"body": body})
     approval = f" It was approved by {plain(made['approved_by'])}." if made["approved_by"] else ""
     return f"Refunded **{made['amount']}** on order {plain(made['order'])}.{approval}"
