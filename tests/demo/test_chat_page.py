@@ -133,7 +133,7 @@ def test_an_export_shows_progress_and_then_its_link(visit):
 
 
 def test_a_dropped_receipt_reaches_its_file_field_byte_for_byte_after_a_yes(demo, visit):
-    tab, receipt = visit("member"), b"%PDF-1.4\r\n" + bytes(range(256)) * 8
+    tab, receipt = visit("member"), b"%PDF-1.4\r\n" + bytes(range(256)) * 800
     expect(tab.page.get_by_text("How can I help?")).to_be_visible()
     give_files(tab.box, "drop", {"Café.pdf": ("application/pdf", receipt)})
     expect(tab.page.locator(".file")).to_be_visible()
@@ -141,10 +141,13 @@ def test_a_dropped_receipt_reaches_its_file_field_byte_for_byte_after_a_yes(demo
     expect(tab.card).to_contain_text("Café.pdf")
     assert demo.api("member").get("/api/receipts/").json() == []
 
+    tab.button("Edit").click()
+    expect(tab.card.locator(".editor .field span")).to_have_text(["File › Name", "Note"])
+    tab.card.locator(".editor").get_by_label("Note").fill("dinner")
     tab.button("Yes").click()
 
     tab.hears("Filed Café.pdf")
-    expect(tab.page.locator("#receipts li")).to_contain_text(["lunch"])
+    expect(tab.page.locator("#receipts li")).to_contain_text(["dinner"])
     [filed] = demo.api("member").get("/api/receipts/").json()
     assert demo.api("member").get(filed["url"]).content == receipt
     assert demo.api("owner").get(filed["url"]).status_code == 404

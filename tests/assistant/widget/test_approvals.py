@@ -94,13 +94,14 @@ def test_an_edit_is_checked_and_keeps_a_hidden_value(chat, model):
 
 def test_an_update_shows_old_and_new(chat, model):
     note = chat.post("/notes/", {"text": "milk"})
-    model.add(tool_use("notes_partial_update", {"params": {"id": note["id"]}, "body": {"text": "oat milk"}}))
+    body = {"text": "oat milk", "pinned": False}
+    model.add(tool_use("notes_partial_update", {"params": {"id": note["id"]}, "body": body}))
 
     chat.say("make it oat")
 
-    expect(chat.card.locator("dt")).to_have_text("Text")
+    expect(chat.card.locator("dt")).to_have_text(["Text", "Pinned"])
     expect(chat.card.locator("del")).to_have_text("milk")
-    expect(chat.card.locator("dd")).to_contain_text("oat milk")
+    expect(chat.card.locator("dd")).to_contain_text(["oat milk", "No (no change)"])
 
 
 def test_cards_are_answered_in_any_order(chat, model):

@@ -1,6 +1,6 @@
 /** The card that asks for a yes. An edit and a note survive a reload. */
 
-import { Editor, canEdit } from "./editor.js";
+import { Editor, HIDDEN, canEdit } from "./editor.js";
 import { thisTab } from "./storage.js";
 import { attempt, fill } from "./templates.js";
 import { titleOf } from "./transcript.js";
@@ -28,7 +28,7 @@ export function approvalCard({ row, changed }, templates, answer) {
   const subject = row.preview?.subject;
   parts.root.ariaLabel = question;
   fill(parts.question, question);
-  fill(parts.subject, question.includes(`“${subject}”`) ? "" : subject);
+  fill(parts.subject, quotes(question, subject) ? "" : subject);
   showLines(parts, row.preview ?? {}, templates);
 
   const stage = row.approved ? "approved" : row.needsApprover ? "approver" : "asking";
@@ -97,6 +97,16 @@ function draftKey({ recordId }) {
 }
 
 /**
+ * Whether a question has a name in quotation marks, of whichever language.
+ * @param {string} question
+ * @param {string} name
+ */
+function quotes(question, name) {
+  const plain = (/** @type {string} */ text) => text.replace(/\p{Quotation_Mark}/gu, '"');
+  return plain(question).includes(plain(`"${name}"`));
+}
+
+/**
  * @param {Parts} parts
  * @param {{fields?: Line[], details?: Line[]}} preview
  * @param {Templates} templates
@@ -130,7 +140,9 @@ function line({ label, value, old }, templates) {
   const parts = templates.clone("change");
   fill(parts.label, label);
   fill(parts.value, value || templates.say("blank"));
-  if (old === null || old === undefined || old === value) parts.before.remove();
+  const isSame = old === value && value !== HIDDEN;
+  if (!isSame) parts.same.remove();
+  if (old === null || old === undefined || isSame) parts.before.remove();
   else fill(parts.old, old || templates.say("blank"));
   return parts.root;
 }

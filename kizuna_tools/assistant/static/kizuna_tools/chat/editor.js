@@ -7,7 +7,9 @@ import { labelFor } from "./problems.js";
 /** @typedef {{path: string[], value: any}} Leaf */
 /** @typedef {Record<string, string | boolean | null>} Draft The changed fields. A secret is null, and never stored. */
 
-const HIDDEN = "[hidden]";
+export const HIDDEN = "[hidden]";
+// Path parameters say which object is meant, and the question has named it. `fields` only narrows what the model reads.
+const FIXED_PARTS = ["params", "fields"];
 
 /** @param {any} input */
 export function canEdit(input) {
@@ -97,16 +99,23 @@ export class Editor {
 }
 
 /**
- * Path parameters are left out: they say which object is meant, and the question has named it.
  * @param {object} object
  * @param {string[]} path
  * @returns {Leaf[]}
  */
 function leaves(object, path = []) {
   return Object.entries(object).flatMap(([key, value]) => {
-    if (!isObject(value)) return [{ path: [...path, key], value }];
-    return key === "params" && !path.length ? [] : leaves(value, [...path, key]);
+    if (!path.length && FIXED_PARTS.includes(key)) return [];
+    // A file can be renamed. Nobody can edit base64.
+    if (isFile(value)) return leaves({ name: value.name }, [...path, key]);
+    const hasParts = isObject(value) || (Array.isArray(value) && value.some(isFile));
+    return hasParts ? leaves(value, [...path, key]) : [{ path: [...path, key], value }];
   });
+}
+
+/** @param {any} value */
+function isFile(value) {
+  return isObject(value) && "name" in value && "base64" in value;
 }
 
 /**
