@@ -80,7 +80,7 @@ def test_the_page_draws_the_chart_from_the_tools_output(demo, visit):
 
 
 def test_the_dashboard_sizes_its_own_card(visit):
-    tab = visit("member")
+    tab = visit("member", viewport={"width": 1280, "height": 1000})
     tab.say("show the dashboard")
     tab.hears("So far")
     frame = tab.log.locator("iframe")
