@@ -22,7 +22,9 @@ _CLOSING = re.compile(r"(?:,? (?:please|thanks|thank you|for me|now|again)|[ .?!
 _THE = r"(?:(?:the|my|our|this|that|a|an|all(?: my| the| our)?) )?"
 _SHOW = rf"(?:(?:show|list|get|give|tell|open|display|see|check|what(?:[’']s| is| are))(?: me)? )?{_THE}"
 _WHICH = r"(?:the |my )?(?:last |latest |newest )?note\b(?: (?:about|on|that says|saying))?"
-_REMEMBER = r"(?:remember|remind me(?! (?:what|when|where|who|how)\b)|don[’']?t forget|(?:note|jot|write) down)"
+_REMEMBER = (
+    r"(?:remember|remind me(?! (?:what|when|where|who|how)\b)|don[’']?t forget|(?:note|jot|write) down)"
+)
 _NEW_NOTE = r"(?:(?:save|add|make|take|create|write) (?:a |this |new )*)?note"
 _COUNT = r"(?:count (?:the )?words|how many words(?: are(?: there)?)?|word count)"
 _MAIL = r"(?:e-?mails?|mails?|mailbox|inbox)"

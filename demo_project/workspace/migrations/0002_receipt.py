@@ -1,7 +1,8 @@
-import demo_project.workspace.models
 import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
+
+import demo_project.workspace.models
 
 
 class Migration(migrations.Migration):
