@@ -317,7 +317,7 @@ class TestBytes:
         ("content", "headers", "expected"),
         [
             (
-                gzip.compress(b'{"a": 1}'),
+                gzip.compress(b'{"a": 1}', mtime=0),
                 {"Content-Type": "application/json", "Content-Encoding": "gzip"},
                 {"a": 1},
             ),
@@ -343,7 +343,7 @@ class TestBytes:
     def test_what_they_unpack_to_is_bounded(self, client, settings):
         settings.KIZUNA_TOOLS = {"MAX_OUTPUT_BYTES": 100}
         headers = {"Content-Type": "text/plain", "Content-Encoding": "gzip"}
-        found = read(client(lambda: HttpResponse(gzip.compress(b"a" * 10_000), headers=headers)))
+        found = read(client(lambda: HttpResponse(gzip.compress(b"a" * 10_000, mtime=0), headers=headers)))
         assert found["body"]["start"] == "a" * 100
 
     @pytest.mark.parametrize(
