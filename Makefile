@@ -29,8 +29,8 @@ lint: .venv/dev.stamp
 	$(BIN)/python manage.py check --fail-level WARNING
 
 messages: .venv/dev.stamp
-	cd kizuna_tools && ../$(BIN)/django-admin makemessages --all --no-location --no-obsolete
-	cd kizuna_tools && ../$(BIN)/django-admin compilemessages
+	$(BIN)/python manage.py makemessages --all --no-location --no-obsolete --ignore tests --ignore benchmarks
+	$(BIN)/python manage.py compilemessages --ignore '.*'
 
 bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -16,6 +16,8 @@ ROOT_URLCONF = "demo_project.urls"
 ASGI_APPLICATION = "demo_project.asgi.application"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
+# Where `makemessages` puts the messages of templates/, which belongs to no app.
+LOCALE_PATHS = [BASE_DIR / "demo_project/workspace/locale"]
 LANGUAGE_CODE = "en"
 LANGUAGES = [("en", "English"), ("de", "Deutsch"), ("ja", "日本語")]
 
