@@ -5,7 +5,7 @@ project's authentication and permission classes, is therefore imported on first 
 """
 
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
@@ -17,6 +17,7 @@ from django.forms import CheckboxInput
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 from django.urls import URLPattern, path, reverse_lazy
+from django.utils.safestring import SafeString
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 from django.views.generic import RedirectView
@@ -81,11 +82,11 @@ class BaseCallAdmin(ReadOnlyAdmin):
     change_list_template = "kizuna_tools/admin/change_list.html"
     list_per_page = 25
     list_select_related = ("user", "answered_by")
-    paginator: Any = BoundedPaginator
+    paginator: ClassVar[Any] = BoundedPaginator
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
     # Never the outcome, which only the person who asked may learn.
-    search_fields: Any = (
+    search_fields: ClassVar[Any] = (
         *("question", "title", "key", "called_as", "input__has_text", "edited_input__has_text", "note"),
         *("^id", "thread_id", "username", search.ASKER, search.ANSWERER),
     )
@@ -99,8 +100,9 @@ class BaseCallAdmin(ReadOnlyAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         from kizuna_tools.calls import access
 
-        rows = super().get_queryset(request).filter(tenants.visible_to(request))
-        return rows.alias(question=search.readable_question(access.asked_by(request.user)))
+        question = search.readable_question(access.asked_by(request.user))
+        rows: QuerySet = super().get_queryset(request).alias(question=question)
+        return rows.filter(tenants.visible_to(request))
 
     def get_recent(self, request: HttpRequest) -> QuerySet:
         """The calls from which filters take their choices."""
@@ -135,9 +137,9 @@ class BaseCallAdmin(ReadOnlyAdmin):
         title = capfirst(self.opts.verbose_name_plural)
         return super().changelist_view(request, {"title": title, **(extra_context or {})})
 
-    def response_action(self, request: HttpRequest, queryset: QuerySet) -> Any:
+    def response_action(self, request: HttpRequest, queryset: QuerySet, *args: Any, **kwargs: Any) -> Any:
         try:
-            return super().response_action(request, queryset)
+            return super().response_action(request, queryset, *args, **kwargs)
         except ValidationError as error:  # a selected id is no UUID
             self.message_user(request, " ".join(error.messages), messages.ERROR)
             return None
@@ -154,7 +156,7 @@ class BaseCallAdmin(ReadOnlyAdmin):
 
     # Columns
 
-    def action_checkbox(self, obj: Any) -> str:
+    def action_checkbox(self, obj: Any) -> SafeString:
         # Django's own is labelled with `str(obj)`.
         checkbox = CheckboxInput(
             {"class": "action-select", "aria-label": obj.row.question}, lambda value: False
@@ -194,14 +196,14 @@ class ApprovalAdmin(BaseCallAdmin):
 
     actions: Any = ("decline", "export_history")
     list_display: Any = ("call", "asked_by", "expires", "standing")
-    list_filter: Any = (
+    list_filter: ClassVar[Any] = (
         filters.ShowFilter,
         filters.StateFilter,
         filters.ToolFilter,
         filters.AnsweredByFilter,
         ("door", filters.EntryPointFilter),
     )
-    ordering: Any = (
+    ordering: ClassVar[Any] = (
         Case(When(waiting=True, expires_at__gt=Now(), then="expires_at")).asc(nulls_last=True),
         "-created_at",
     )
@@ -231,9 +233,12 @@ class ApprovalAdmin(BaseCallAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         from kizuna_tools.pages import queue
 
-        context = {"is_queue": True, "is_incomplete": queue.approvals_of(request).undecided is not None}
-        context |= {"waiting_count": queue.count_for_viewer(request), **(extra_context or {})}
-        return super().changelist_view(request, context)
+        context = {
+            "is_queue": True,
+            "is_incomplete": queue.approvals_of(request).undecided is not None,
+            "waiting_count": queue.count_for_viewer(request),
+        }
+        return super().changelist_view(request, context | (extra_context or {}))
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
@@ -250,12 +255,12 @@ class ToolCallAdmin(BaseCallAdmin):
 
     actions: Any = ("export_history",)
     list_display: Any = ("call", "asked_by", "asked_at", "answerer", "standing")
-    list_filter: Any = (
+    list_filter: ClassVar[Any] = (
         *(filters.StateFilter, filters.ToolFilter, filters.AnsweredByFilter),
         ("door", filters.EntryPointFilter),
         *(filters.SinceFilter, filters.UntilFilter),
     )
-    ordering: Any = ("-created_at",)
+    ordering: ClassVar[Any] = ("-created_at",)
     search_limit: int | None = 2000
     """How many of the newest calls a search looks through for words, unless the person asks for all."""
 

@@ -6,9 +6,8 @@ from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from kizuna_tools.assistant import actions
-from kizuna_tools.assistant.models import Conversation
+from kizuna_tools.assistant.models import TOKEN_FIELDS, Conversation, DailyUsage
 from kizuna_tools.assistant.usage.admin import DailyUsageAdmin, ReadOnlyAdmin
-from kizuna_tools.assistant.usage.models import TOKEN_FIELDS, DailyUsage
 
 admin.site.register(DailyUsage, DailyUsageAdmin)
 

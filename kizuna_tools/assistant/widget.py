@@ -32,6 +32,7 @@ class MarkupView(AssistantView):
         return []
 
     def get(self, request: Request, **kwargs: Any) -> HttpResponse:
+        language: str | None
         try:
             language = translation.get_supported_language_variant(request.GET.get("lang", "").lower())
         except LookupError:

@@ -1,6 +1,6 @@
 """A call as one person may see it. Templates are given these and never a record, which has sealed columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import Any, Self
 
@@ -179,7 +179,7 @@ class Detail(Row):
         has_outcome = row.is_own and row.state in (State.DONE, State.FAILED) and not record.reason
         outcome = Outcome.of(result) if has_outcome else None
         return cls(
-            **vars(row) | {"question": readable(shown.confirm or record.title)},
+            **vars(replace(row, question=readable(shown.confirm or record.title))),
             rights=rights,
             needs_approver=bool(record.approvers),
             standing=readable(record.reason_text) or _standing(record, row, rights, outcome),

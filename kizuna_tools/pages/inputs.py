@@ -146,7 +146,8 @@ class InputForm(forms.Form):
         edited = {"": deepcopy(original)}
         for bound in self.input_fields:
             if (value := self.cleaned_data.get(bound.name, empty)) is not empty:
-                *parents, name = ("", *bound.field.path)  # type: ignore[attr-defined]
+                path: tuple[str, ...] = bound.field.path  # type: ignore[attr-defined]
+                *parents, name = ("", *path)
                 holder = edited
                 for parent in parents:
                     holder = holder.setdefault(parent, {})

@@ -24,7 +24,7 @@ class BoundedPaginator(Paginator):
         self._rows, self._reach = object_list, reach
 
     @cached_property
-    def count(self) -> int:  # type: ignore[override]
+    def count(self) -> int:
         count = self._rows.order_by().values("pk")[: self._reach + 1].count()
         return MoreThan(count) if count > self._reach else count
 

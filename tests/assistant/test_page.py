@@ -39,7 +39,7 @@ def test_the_page_is_told_as_data_and_only_when_it_changes(chat, model):
 
 def test_a_pages_parameter_leaves_the_schema_until_a_prompt_comes_without_it(chat, model, notes):
     other = tool_use("memos_retrieve", {"params": {"id": notes[1].pk}})
-    model.add([tool_use("memos_retrieve"), other], "Read.", other, "Read.")
+    model.add(tool_use("memos_retrieve"), other, "Read.", other, "Read.")
 
     own, foreign = chat.say("Read", params={"id": notes[0].pk, "event": None}).rows
     assert (own["output"]["text"], foreign["state"]) == ("first", "failed")

@@ -11,7 +11,7 @@ from django.template.defaultfilters import floatformat
 from django.utils.translation import gettext_lazy as _
 
 from kizuna_tools import tenants
-from kizuna_tools.assistant.usage.models import TOKEN_FIELDS, DailyUsage
+from kizuna_tools.assistant.models import TOKEN_FIELDS, DailyUsage
 from kizuna_tools.assistant.usage.reports import Report, Total, cost_of
 
 _CHART_DAYS = 60

@@ -19,7 +19,7 @@ from django.utils.translation import gettext as _
 from rest_framework.exceptions import Throttled
 
 from kizuna_tools import tenants, threads
-from kizuna_tools.assistant.models import Conversation
+from kizuna_tools.assistant.models import TOKEN_FIELDS, Conversation, DailyUsage
 from kizuna_tools.assistant.providers import (
     ModelError,
     ModelReply,
@@ -29,7 +29,6 @@ from kizuna_tools.assistant.providers import (
     Usage,
     estimate_tokens,
 )
-from kizuna_tools.assistant.usage.models import TOKEN_FIELDS, DailyUsage
 
 logger = logging.getLogger("kizuna_tools")
 

@@ -10,7 +10,7 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.db.models import QuerySet, Sum
 
-from kizuna_tools.assistant.usage.models import TOKEN_FIELDS
+from kizuna_tools.assistant.models import TOKEN_FIELDS
 from kizuna_tools.conf import conf
 
 _COUNTS = ("requests", *TOKEN_FIELDS)

@@ -193,12 +193,12 @@ def _is_file(body: Any) -> bool:
 
 def _described(file: Mapping[str, Any], tool: Tool | None) -> dict[str, Any]:
     data = file["base64"]
-    offered = (
+    offered = bool(
         tool is not None and len(data) <= MAX_FILE_CHARS and not len(data) % 4 and _BASE64.fullmatch(data)
     )
     if offered and tool and tool.options.hide:
         # A spreadsheet or a PDF may hold the hidden fields.
-        offered = picture_type(b64decode(data[:16])) and not _hidden(tool).covers(("base64",))
+        offered = bool(picture_type(b64decode(data[:16]))) and not _hidden(tool).covers(("base64",))
     described = {name: value for name, value in file.items() if name != "base64"}
     return {**described, "note": _FILE_OFFERED if offered else _FILE_WITHHELD}
 

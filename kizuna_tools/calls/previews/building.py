@@ -219,7 +219,7 @@ class Builder:
             if entry.is_heading and isinstance(entry.value, Mapping):
                 yield from self._left_out_lines(joined(title, entry.label), entry.value, held)
                 continue
-            old = held and self._old(held, known, currency_of(name, [*current, *self._parent_data]))
+            old = self._old(held, known, currency_of(name, [*current, *self._parent_data])) if held else None
             if not entry.is_heading:
                 sources = [entry.siblings, *current, *self._parent_data, _default_currency(known)]
                 yield Change(joined(title, entry.label), self._new(entry, currency_of(name, sources)), old)

@@ -153,7 +153,8 @@ def _serializer(plan: Plan, view: Any, instance: Model | None) -> Any:
     else:
         serializer = view.get_serializer(*([instance] if instance else []))
     # Fields are built on first use, and may fail then.
-    len(getattr(serializer, "child", serializer).fields)
+    each: Any = getattr(serializer, "child", serializer)
+    len(each.fields)
     return serializer
 
 

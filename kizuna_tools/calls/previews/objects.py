@@ -149,8 +149,10 @@ def _value(shown: Any, known: Any, held: Any, wanted: Collection[str], depth: in
     children = {}
     for name, item in shown.items() if isinstance(shown, Mapping) and depth else ():
         child = fields.get(name)
-        looks = child is not None and ("*" in wanted or name in wanted or child.source in wanted)
-        children[name] = _value(item, child, _attribute(held, child) if looks else None, wanted, depth - 1)
+        attribute = None
+        if child is not None and ("*" in wanted or name in wanted or child.source in wanted):
+            attribute = _attribute(held, child)
+        children[name] = _value(item, child, attribute, wanted, depth - 1)
     return Value(shown, stored(shown if held is None else held), known, objects, children)
 
 

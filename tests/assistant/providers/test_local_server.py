@@ -9,7 +9,7 @@ import time
 import pytest
 
 from kizuna_tools import Toolset
-from kizuna_tools.assistant.usage.models import DailyUsage
+from kizuna_tools.assistant.models import DailyUsage
 from tests.assistant.chat import Chat, Events, until
 
 URL, NAME = os.environ.get("LOCAL_MODEL_URL"), os.environ.get("LOCAL_MODEL", "local")

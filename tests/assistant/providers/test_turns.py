@@ -5,7 +5,7 @@ from functools import partial
 import anthropic
 import pytest
 
-from kizuna_tools.assistant.models import Conversation
+from kizuna_tools.assistant.models import Conversation, DailyUsage
 from kizuna_tools.assistant.testing import (
     Failure,
     Pause,
@@ -15,7 +15,6 @@ from kizuna_tools.assistant.testing import (
     thinking,
     tool_use,
 )
-from kizuna_tools.assistant.usage.models import DailyUsage
 from kizuna_tools.assistant.usage.reports import Report
 from tests.assistant.chat import Chat, Events, save, until
 from tests.assistant.providers import apis

@@ -5,7 +5,7 @@ import pytest
 from django.contrib.staticfiles import finders
 from django.utils.html import strip_tags
 
-from kizuna_tools.assistant.usage.models import DailyUsage
+from kizuna_tools.assistant.models import DailyUsage
 
 URL = "/admin/kizuna_assistant/dailyusage/"
 MILLION = 1_000_000

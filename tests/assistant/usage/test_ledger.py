@@ -5,9 +5,8 @@ from django.utils import timezone
 
 from kizuna_tools import Toolset
 from kizuna_tools.assistant import Assistant
-from kizuna_tools.assistant.models import Conversation
+from kizuna_tools.assistant.models import Conversation, DailyUsage
 from kizuna_tools.assistant.testing import Failure, Pause, Reply, ScriptedChatModel, tool_use
-from kizuna_tools.assistant.usage.models import DailyUsage
 from kizuna_tools.assistant.usage.reports import Report
 from tests.assistant.chat import Chat, Events, route, save
 from tests.project.models import Note

@@ -7,8 +7,8 @@ import pytest
 from django.db import connection
 from rest_framework.authtoken.models import Token
 
+from kizuna_tools.assistant.models import DailyUsage
 from kizuna_tools.assistant.testing import Pause, Reply, ScriptedModel
-from kizuna_tools.assistant.usage.models import DailyUsage
 from tests.assistant.chat import Events, parse
 from tests.support.programs import Program, eventually, free_port
 
