@@ -33,17 +33,25 @@ ROUTES = {
     "helper:messages": f"/chat/conversations/{ID}/messages/",
     "helper:events": f"/chat/conversations/{ID}/events/",
     "helper:stop": f"/chat/conversations/{ID}/stop/",
+    "helper:attachments": f"/chat/conversations/{ID}/attachments/",
+    "helper:attachment": f"/chat/conversations/{ID}/attachments/{ID}/",
+    "helper:ai-sdk": "/chat/ai-sdk/",
+    "helper:ai-sdk-stream": f"/chat/ai-sdk/{ID}/stream",
+    "helper:ai-sdk-messages": f"/chat/ai-sdk/{ID}/messages",
+    "helper:ag-ui": "/chat/ag-ui/",
 }
 OPTIONS = [
     *("key", "group", "title", "description", "route", "query", "allow_unknown", "present", "background"),
     *("needs_approval", "approve_writes", "confirm", "approvers", "expires_in", "redact", "validate_first"),
     *("read_only_hint", "destructive_hint", "idempotent_hint", "open_world_hint"),
+    *("headers", "hide", "preview", "allow_always"),
 ]
 COMMANDS = [
     "list notes weather",
     "show notes.create",
     "call notes.create {} --user alice --header A:b --yes",
     "sweep",
+    "erase --user alice --yes",
     "client --lang typescript --out o --check --api-version v1",
     "client --lang kotlin --out o --package p",
     "client --lang swift --out o",
