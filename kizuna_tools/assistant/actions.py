@@ -161,6 +161,7 @@ def delete(conversation: Conversation) -> None:
 @contextmanager
 def _new_turn(principal: Principal) -> Iterator[Turn]:
     busy = Refusal(409, _("The assistant is still working on the last message. Wait for it, or stop it."))
+    throttling.check_share(principal.conversation)
     row, lease = Conversation.objects.filter(pk=principal.conversation.pk), None
     # The lease of a turn that is not running is held only for a moment.
     for _attempt in _attempts(principal.conversation):

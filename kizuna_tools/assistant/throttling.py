@@ -13,9 +13,8 @@ from kizuna_tools.conf import conf, duration
 
 
 def count_message(principal: Principal) -> None:
-    """Raises `Throttled` past any limit."""
+    """Raises `Throttled` past either limit."""
     assistant, conversation = principal.assistant, principal.conversation
-    _check_share(conversation)
     principal.meter.check()
     if assistant.max_messages is None:
         return
@@ -31,9 +30,9 @@ def count_message(principal: Principal) -> None:
         raise Throttled(wait.total_seconds(), _("You have sent as many messages as you may for now."))
 
 
-def _check_share(conversation: Conversation) -> None:
+def check_share(conversation: Conversation) -> None:
     """A turn needs no stream, so it has its own rule: a tenth of `MAX_TURNS` is left to other people."""
     person = attrgetter("owner_id", "external_id", "tenant")
     own = [other for other in leases.conversations() if person(other) == person(conversation)]
-    if len(own) > conf.MAX_TURNS - conf.MAX_TURNS // 10:
+    if conversation not in own and len(own) >= conf.MAX_TURNS - conf.MAX_TURNS // 10:
         raise Throttled(detail=_("Too many of your conversations are running. Wait for one, or stop it."))

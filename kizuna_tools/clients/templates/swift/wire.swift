@@ -34,8 +34,8 @@ fileprivate enum KizunaBody: Sendable {
             }
             let boundary = Foundation.UUID().uuidString
             // As a browser escapes it.
-            let escaped: [UInt32] = [10, 13, 34]
-            let name = file.name.unicodeScalars.map { escaped.contains($0.value) ? segment(String($0)) : String($0) }.joined()
+            let reserved: [UInt32] = [10, 13, 34]
+            let name = file.name.unicodeScalars.map { reserved.contains($0.value) ? segment(String($0)) : String($0) }.joined()
             var data = Data("--\(boundary)\r\n".utf8)
             data.append(Data("Content-Disposition: form-data; name=\"\(part)\"; filename=\"\(name)\"\r\n".utf8))
             data.append(Data("Content-Type: \(file.contentType)\r\n\r\n".utf8))
