@@ -4,6 +4,9 @@ PORT ?= 8000
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
+# The tests start many processes, which would each compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo demo-full test test-slow lint messages bench
 
 demo: .venv/demo.stamp
@@ -18,7 +21,7 @@ test: .venv/dev.stamp
 	$(PYTEST) -m "not slow and not real_model"
 
 test-slow: .venv/dev.stamp
-	$(PYTEST) -m "slow and not real_model"
+	$(PYTEST) --no-loadscope-reorder -m "slow and not real_model"
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -39,5 +42,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/%.stamp: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --editable ".[$*]"
 	@touch $@

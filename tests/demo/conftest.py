@@ -7,7 +7,7 @@ from tests.demo.server import serve
 from tests.demo.tab import Tab
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def _seeded(tmp_path_factory):
     with serve(tmp_path_factory.mktemp("demo")) as demo, closing(sqlite3.connect(":memory:")) as copy:
         with closing(sqlite3.connect(demo.database)) as live:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx2
 
+from tests.support.databases import SQLite
 from tests.support.programs import ROOT, Program, free_port, running
 
 PASSWORD = "sample-password"
@@ -45,6 +46,10 @@ class Demo(ExitStack):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
+    def fill(self):
+        self.manage("migrate", "--verbosity=0", "--skip-checks")
+        self.manage("seed_demo", "--skip-checks")
+
     def sql(self, statement, *values):
         with closing(sqlite3.connect(self.database, timeout=20)) as connection, connection:
             return connection.execute(statement, values).fetchall()
@@ -66,7 +71,6 @@ class Demo(ExitStack):
 @contextmanager
 def serve(folder, *, env=None):
     with Demo(folder, env) as demo:
-        demo.manage("migrate", "--verbosity=0", "--skip-checks")
-        demo.manage("seed_demo", "--skip-checks")
+        SQLite(demo.database).create(demo.fill, like="demo_project")
         with running(demo.server):
             yield demo

@@ -22,6 +22,7 @@ class Newcomer:
             "DJANGO_SETTINGS_MODULE": "mysite.settings",
             "DJANGO_SUPERUSER_PASSWORD": PASSWORD,
             "PYTHONPATH": "",
+            "PIP_COMPILE": "no",  # Compiling every installed file takes longer than all the rest.
             "PIP_CONSTRAINT": str(folder / "constraints.txt"),
         }
         (folder / "constraints.txt").write_text(constraints)

@@ -42,6 +42,7 @@ def give_files(target, how, files):
 
 def serious_findings(page):
     """What axe holds against a page's accessibility, less the minor findings."""
+    page.wait_for_load_state()
     return [
         f"{finding['id']}: {[node['html'] for node in finding['nodes']]}"
         for finding in Axe().run(page).response["violations"]

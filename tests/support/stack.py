@@ -4,12 +4,16 @@ import json
 import sqlite3
 import sys
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
 import psycopg
 
+from tests.support.databases import Postgres, SQLite
 from tests.support.programs import ROOT, Program, free_port, running, succeed
+
+TABLE_SETTINGS = {"DATABASES", "INSTALLED_APPS"}
 
 
 class Stack(ExitStack):
@@ -27,20 +31,17 @@ class Stack(ExitStack):
             "PYTHONPATH": str(ROOT),
             **(env or {}),
         }
-        if postgres:
-            name = f"stack_{uuid4().hex}"
-            with psycopg.connect(
-                host="127.0.0.1", port=postgres.port, user="kizuna", dbname="postgres", autocommit=True
-            ) as connection:
-                connection.execute(f"CREATE DATABASE {name}")
-            self.env.update(TEST_POSTGRES_PORT=str(postgres.port), TEST_DATABASE=name)
-        else:
-            self.env.update(TEST_POSTGRES_PORT="", TEST_DATABASE=str(self.folder / "db.sqlite3"))
+        database = Postgres(postgres) if postgres else SQLite(self.folder / "db.sqlite3")
+        self.env.update(
+            TEST_POSTGRES_PORT=str(postgres.port if postgres else ""), TEST_DATABASE=database.name
+        )
         if redis:
             url = f"redis://127.0.0.1:{redis.port}/0"
             layer = {"BACKEND": "channels_redis.core.RedisChannelLayer", "CONFIG": {"hosts": [url]}}
             self.settings = {"CELERY_BROKER_URL": url, "CHANNEL_LAYERS": {"default": layer}, **settings}
-        self.manage("migrate", "--verbosity=0", "--skip-checks")
+        migrate = partial(self.manage, "migrate", "--verbosity=0", "--skip-checks")
+        has_own_tables = "DJANGO_SETTINGS_MODULE" in (env or {}) or settings.keys() & TABLE_SETTINGS
+        database.create(migrate, like=None if has_own_tables else "tests.project")
 
     def environment(self, **settings):
         return {**self.env, "TEST_SETTINGS": json.dumps({**self.settings, **settings})}

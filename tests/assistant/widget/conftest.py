@@ -40,7 +40,7 @@ class Scripts:
         return str(self.model.requests[-1]["messages"][-1]["content"][0]["content"])
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def scripts():
     return Scripts()
 
@@ -60,7 +60,7 @@ class StaticFiles(SimpleHTTPRequestHandler):
         pass
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def other_origin():
     """A front end's own server, with a copy of the widget's files."""
     folder = Path(kizuna_tools.assistant.__file__).with_name("static")
@@ -70,7 +70,7 @@ def other_origin():
         server.shutdown()
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def stack(scripts, other_origin, tmp_path_factory):
     with (
         scripts.model.serve() as url,
@@ -89,7 +89,7 @@ def stack(scripts, other_origin, tmp_path_factory):
         yield stack
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def server(stack):
     return stack.daphne()
 
