@@ -272,6 +272,7 @@ def test_the_history_tells_the_whole_story_and_cannot_be_changed(alice, admin):
 
 
 @pytest.mark.parametrize("url", PAGES.values(), ids=PAGES)
+@pytest.mark.slow
 def test_a_page_takes_no_more_queries_for_more_calls(url, alice, boss, admin):
     def queries():
         with CaptureQueriesContext(connection) as captured:

@@ -9,6 +9,8 @@ import pytest
 from kizuna_tools.assistant.testing import Reply, ScriptedModel
 from tests.assistant.chat import Chat, Events
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def listener():

@@ -8,6 +8,8 @@ from kizuna_tools.assistant.testing import Failure, Reply, ScriptedModel, thinki
 from tests.assistant.chat import Chat, results
 from tests.project.models import Note
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 24_000
 TOO_LONG = Failure("invalid_request_error", "prompt is too long: 200001 tokens > 200000 maximum")
 

@@ -107,6 +107,7 @@ def test_stop_does_not_wait_for_a_read(chat, model, gate):
     assert (events.rows[0]["state"], events.end) == ("failed", {"state": "stopped"})
 
 
+@pytest.mark.slow
 def test_stop_learns_what_came_of_a_running_write_and_starts_no_other(chat, model, gate):
     model.add([tool_use("chores_held_write"), write()], "Right.")
     stream = chat.open(prompt="Write")
@@ -232,6 +233,7 @@ def test_stop_gets_through_a_full_pool_and_drops_the_reads_that_are_queued(chat,
 @pytest.mark.parametrize(
     ("name", "state"), [("held_write", "unknown"), ("held_approved", "unknown"), ("held_read", "failed")]
 )
+@pytest.mark.slow
 def test_a_call_that_hangs_is_given_up_and_the_chat_goes_on(chat, model, settings, name, state):
     settings.KIZUNA_TOOLS = {"RUN_TIMEOUT": 0.9}
     model.add(tool_use(f"chores_{name}"), "No answer.")

@@ -3,6 +3,7 @@
 from datetime import timedelta
 from functools import partial
 
+import pytest
 from django.db import connection
 from django.test import Client
 from django.utils import timezone
@@ -10,6 +11,8 @@ from django.utils import timezone
 from kizuna_tools.models import ToolCall
 from tests.admin.crowd import PAGES, crowd
 from tests.support.calls import answer, ask
+
+pytestmark = pytest.mark.slow
 
 
 def steps(request):

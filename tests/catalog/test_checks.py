@@ -109,6 +109,7 @@ def test_a_wrong_setting(settings, given, id, says):
     assert says in findings()[id]
 
 
+@pytest.mark.slow
 def test_a_large_project_builds_its_schemas_only_for_deploy(serve):
     large = asking(OpenApiParameter("q", description="word " * 5000))
     views = [expose(group=f"p{n}")(type("Products", (api.ProductViewSet,), {})) for n in range(11)]

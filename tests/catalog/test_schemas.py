@@ -195,6 +195,7 @@ def test_a_view_that_cannot_be_described_still_runs_and_spares_the_others(serve)
     assert "no fields today" in findings()["W031"]
 
 
+@pytest.mark.slow
 def test_one_call_builds_one_schema_and_threads_build_each_once(serve, monkeypatch):
     built, operation = [], Inspector.operation
 

@@ -8,6 +8,8 @@ from django.core.management import CommandError, call_command
 from tests.clients.toolchains import generate
 from tests.support.examples import example, route
 
+pytestmark = pytest.mark.slow
+
 FILES = {"typescript": "kizuna.ts", "kotlin": "Kizuna.kt", "swift": "Kizuna.swift"}
 
 
@@ -25,7 +27,6 @@ def test_the_manuals_command(tmp_path, monkeypatch):
     assert '"notes.create"' in (tmp_path / "frontend/src/kizuna.ts").read_text()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("lang", FILES)
 def test_two_processes_write_the_same_bytes(lang, tmp_path, monkeypatch):
     for seed in "12":

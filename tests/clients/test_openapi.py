@@ -14,6 +14,8 @@ from tests.project import streams, urls
 from tests.support.calls import call, stream
 from tests.support.examples import example, execute, route
 
+pytestmark = pytest.mark.slow
+
 
 def document(**options):
     GENERATOR_STATS.reset()
@@ -83,7 +85,6 @@ def test_the_manuals_hook_marks_the_operations_that_are_tools():
     )
 
 
-@pytest.mark.slow
 def test_the_demos_document_validates_without_a_warning(demo):
     printed = demo.manage("spectacular", "--validate", "--fail-on-warn", "--format=openapi-json")
 

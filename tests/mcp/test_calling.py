@@ -102,6 +102,7 @@ def test_calls_match_http(person, version):
 
 
 @pytest.mark.django_db(transaction=True)
+@pytest.mark.slow
 def test_calls_that_are_approved_in_the_client_match_http(person):
     def through_mcp(name, input, headers):
         client = Wire(headers=headers, asks=True)

@@ -83,6 +83,9 @@ else:
         "TEST": {"NAME": scratch},
         "OPTIONS": {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": "PRAGMA synchronous=OFF"},
     }
+    if "TEST_DATABASE" not in os.environ:
+        # Its migrations take as long as all the others, and the test runner makes its tables without them.
+        MIGRATION_MODULES = {"oauth2_provider": None}
 DATABASES = {"default": {**database, "ATOMIC_REQUESTS": True}}
 
 globals().update(json.loads(os.environ.get("TEST_SETTINGS", "{}")))

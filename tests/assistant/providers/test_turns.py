@@ -20,6 +20,8 @@ from tests.assistant.chat import Chat, Events, save, until
 from tests.assistant.providers import apis
 from tests.project.models import Note
 
+pytestmark = pytest.mark.slow
+
 BEDROCK = {"aws_access_key": "sample", "aws_secret_key": "sample", "aws_region": "eu-west-1"}
 VERTEX = {"access_token": "sample", "project_id": "sample", "region": "europe-west1"}
 ON_BEDROCK, ON_VERTEX = "eu.anthropic.claude-haiku-4-5-20251001-v1:0", "claude-haiku-4-5@20251001"
