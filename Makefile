@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 # The tests start many processes, which would each compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-full test test-slow lint messages bench
+.PHONY: demo demo-full test test-slow test-release lint messages bench
 
 demo: .venv/demo.stamp
 	@$(BIN)/python manage.py migrate --verbosity 0
@@ -18,10 +18,13 @@ demo-full: .venv/demo.stamp
 	@exec $(BIN)/python -m demo_project.full --port $(PORT)
 
 test: .venv/dev.stamp
-	$(PYTEST) -m "not slow and not real_model"
+	$(PYTEST) -m "not (slow or release or real_model)"
 
 test-slow: .venv/dev.stamp
-	$(PYTEST) --no-loadscope-reorder -m "slow and not real_model"
+	$(PYTEST) --no-loadscope-reorder -m "slow and not (release or real_model)"
+
+test-release: .venv/dev.stamp
+	$(PYTEST) --no-loadscope-reorder -m "release and not real_model"
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -21,7 +21,6 @@ settings.load_profile("seeded")
 def pytest_collection_finish():
     # The providers' SDKs hold millions of objects, which every full collection would visit again.
     gc.freeze()
-    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True)

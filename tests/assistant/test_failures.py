@@ -12,6 +12,8 @@ from kizuna_tools.models import ToolCall
 from tests.assistant.chat import Chat, Events, parse, results, save, until, write
 from tests.project.models import Effect
 
+pytestmark = pytest.mark.slow
+
 API_ERRORS = {
     "api_error": "broken",
     "authentication_error": "misconfigured",

@@ -9,7 +9,7 @@ from kizuna_tools.testing import read_events
 from tests.project.asgi import application
 from tests.support.parity import CASES, differences
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.slow, pytest.mark.django_db(transaction=True)]
 
 
 def post(path, body, headers):

@@ -41,6 +41,7 @@ def test_many_chats_with_many_slow_reads_take_no_more_connections_than_there_are
     assert median(total for reading, total in counts if reading) <= drive.MAX_WORKERS + 5
 
 
+@pytest.mark.release
 def test_restarting_servers_and_a_worker_loses_no_outcome_and_breaks_no_turn(site):
     assert site.through_restarts(stories=72, faults=3)["connections lost or refused"] > 0
 

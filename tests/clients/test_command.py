@@ -8,7 +8,7 @@ from django.core.management import CommandError, call_command
 from tests.clients.toolchains import generate
 from tests.support.examples import example, route
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 FILES = {"typescript": "kizuna.ts", "kotlin": "Kizuna.kt", "swift": "Kizuna.swift"}
 

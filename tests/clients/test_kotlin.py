@@ -6,7 +6,7 @@ from tests.clients.toolchains import HOME, PROGRAMS, assert_folds, generate, ins
 from tests.support.examples import example
 from tests.support.programs import attempt, succeed
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(500)]
+pytestmark = [pytest.mark.release, pytest.mark.timeout(500)]
 
 JDK, KOTLIN = HOME / "kotlin/lib/jvm", HOME / "kotlin/libexec/kotlin"
 JARS = [HOME / "gson.jar", KOTLIN / "lib/kotlinx-coroutines-core-jvm.jar", KOTLIN / "lib/kotlin-stdlib.jar"]

@@ -85,6 +85,7 @@ def test_the_manuals_hook_marks_the_operations_that_are_tools():
     )
 
 
+@pytest.mark.release
 def test_the_demos_document_validates_without_a_warning(demo):
     printed = demo.manage("spectacular", "--validate", "--fail-on-warn", "--format=openapi-json")
 

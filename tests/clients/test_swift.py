@@ -6,7 +6,7 @@ from tests.clients.toolchains import PROGRAMS, assert_folds, generate
 from tests.support.examples import example
 from tests.support.programs import need, succeed
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 def nodes(node):

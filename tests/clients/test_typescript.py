@@ -7,7 +7,7 @@ from tests.clients.toolchains import HOME, PROGRAMS, assert_folds, generate, ins
 from tests.support.examples import example
 from tests.support.programs import attempt, need, succeed
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 STRICTEST = [
     *("--strict", "--exactOptionalPropertyTypes", "--noUncheckedIndexedAccess", "--noUnusedLocals"),

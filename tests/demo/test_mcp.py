@@ -13,7 +13,7 @@ from mcp_types import ElicitResult
 
 from tests.demo.tab import expect
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 async def save_a_note(url, mode, addresses):

@@ -12,7 +12,7 @@ from tests.demo.tab import expect
 from tests.support.browser import serious_findings
 from tests.support.programs import need
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 320)])

@@ -6,7 +6,7 @@ from demo_project.responder.rules import rule_for
 from demo_project.responder.turns import Turn
 from tests.demo.chat import Chat
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 @pytest.fixture

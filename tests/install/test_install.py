@@ -100,6 +100,7 @@ def chat_and_call_over_mcp(newcomer, stand_in, model=None):
         assert [group["name"] for group in listed["structuredContent"]["body"]] == ["Editors", "Writers"]
 
 
+@pytest.mark.release
 def test_the_quick_start_with_no_extras_and_then_all_on_the_lowest_bounds(tmp_path):
     (tmp_path / "kizuna_tools").symlink_to(ROOT)
     newcomer = Newcomer(tmp_path, python("3.11"), constraints=lowest_bounds())
@@ -124,6 +125,7 @@ def test_the_quick_start_with_no_extras_and_then_all_on_the_lowest_bounds(tmp_pa
     chat_and_call_over_mcp(newcomer, ScriptedModel)
 
 
+@pytest.mark.release
 def test_the_quick_start_from_a_git_url_with_no_sdk_of_anthropic(tmp_path):
     newcomer = Newcomer(tmp_path, python("3.13"), constraints="django==6.0.*")
     newcomer.run("pip", "install", f"kizuna-tools[mcp,pydantic-ai] @ git+{ROOT.as_uri()}")

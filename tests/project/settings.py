@@ -1,8 +1,12 @@
 """Settings for the tests, and for the servers and workers that they start (see `tests.support.stack`)."""
 
+import gc
 import json
 import os
 import tempfile
+
+# Collecting as often as Python does by default adds a sixth to the start of each process.
+gc.set_threshold(50_000)
 
 SECRET_KEY = "tests-only-" + "k" * 50
 ALLOWED_HOSTS = ["testserver", "localhost", "127.0.0.1", ".example.com"]

@@ -27,6 +27,7 @@ def narrowed(now, saved):
 
 
 @pytest.mark.parametrize("dump", sorted(SAVED.glob("*.sql")), ids=lambda dump: dump.stem)
+@pytest.mark.slow
 def test_every_saved_row_reads_as_it_did_and_what_waited_can_go_on(dump, tmp_path):
     with closing(sqlite3.connect(tmp_path / "db.sqlite3")) as database:
         database.executescript(dump.read_text())

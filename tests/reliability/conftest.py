@@ -4,7 +4,7 @@ from tests.reliability.site import Site
 from tests.support.stack import Stack
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+@pytest.fixture(scope="module", params=[pytest.param("sqlite", marks=pytest.mark.release), "postgres"])
 def site(request, tmp_path_factory, redis):
     postgres = request.getfixturevalue("postgres") if request.param == "postgres" else None
     logs = {

@@ -4,8 +4,9 @@ import pytest
 from kizuna_tools.assistant.testing import ScriptedModel, tool_use
 from tests.support.stack import Stack
 
+pytestmark = pytest.mark.release
 
-@pytest.mark.slow
+
 def test_a_chats_own_writes_do_not_lock_its_call_out(tmp_path):
     database = {
         "ENGINE": "django.db.backends.sqlite3",

@@ -14,10 +14,15 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 @contextmanager
 def chromium():
-    names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
+    names = [
+        os.environ.get("CHROMIUM", "chromium-headless-shell"),
+        "chromium",
+        "chromium-browser",
+        "google-chrome",
+    ]
     program = need(
         next(filter(shutil.which, names), names[0]),
-        how="install it (apt-get install chromium), or set CHROMIUM to its path",
+        how="install it (apt-get install chromium-headless-shell), or set CHROMIUM to its path",
     )
     with sync_playwright() as playwright:
         yield (browser := playwright.chromium.launch(executable_path=program, args=QUIET))

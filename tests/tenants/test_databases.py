@@ -18,7 +18,7 @@ from tests.support.sse import events_in
 from tests.support.stack import Stack
 from tests.tenants import thread_local
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 NAMES = ("acme", "other")
 

@@ -113,6 +113,7 @@ def test_under_gevent_chats_and_streams_work_and_so_does_the_site(serve):
     assert at_once(4, work) == [([True, True], 200)] * 4, client.server.output()
 
 
+@pytest.mark.release
 def test_a_socket_that_stops_reading_is_closed_and_a_slow_one_is_not(serve):
     def megabytes(server):
         return (

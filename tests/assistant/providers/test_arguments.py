@@ -90,6 +90,7 @@ with override_settings(ROOT_URLCONF=__name__), testing.{script}("Hello").standin
         (["openai", "pydantic_ai"], None, "ScriptedModel"),
     ],
 )
+@pytest.mark.release
 def test_either_extra_is_enough_for_a_turn(missing, model, script, monkeypatch, tmp_path):
     monkeypatch.setenv("TEST_POSTGRES_PORT", "")
     monkeypatch.setenv("TEST_DATABASE", str(tmp_path / "db.sqlite3"))

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 from kizuna_tools.assistant.testing import Pause, tool_use
 from tests.assistant.widget.markup import MARKUP
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 def switch_to(theme):

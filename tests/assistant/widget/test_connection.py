@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from kizuna_tools.assistant.testing import Pause, Reply, tool_use
 from tests.support.programs import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 def test_a_reply_streams_in_over_the_websocket(chat, model):

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from kizuna_tools.assistant.testing import Failure, Pause, thinking, tool_use
 from tests.support.programs import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 def test_a_reload_in_the_middle_of_a_reply_loses_and_repeats_nothing(chat, model):

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from kizuna_tools.assistant.testing import Pause, tool_use
 from tests.support.examples import examples
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 def test_the_manuals_scripts_work(chat, model):

@@ -8,7 +8,7 @@ from kizuna_tools.assistant.testing import Pause, tool_use
 from tests.assistant.widget.markup import MARKUP
 from tests.values.test_rows import CASES
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 def test_read_tool_calls_agrees_with_the_shared_cases(chat):
