@@ -1,6 +1,7 @@
 """A choice of tools, and that choice bound to one person's request. Every call begins in `perform`."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
@@ -20,7 +21,7 @@ from kizuna_tools.calls.runs import Run
 from kizuna_tools.calls.serializers import ToolAnswerSerializer, answer_from
 from kizuna_tools.calls.visibility import permitted
 from kizuna_tools.catalog.registry import Catalog, get_catalog
-from kizuna_tools.catalog.schemas.variants import Audience
+from kizuna_tools.catalog.schemas.variants import REQUEST_SECONDS, Audience, Scope
 from kizuna_tools.catalog.search import Summary, search
 from kizuna_tools.catalog.tools import Definition, Tool
 from kizuna_tools.conf import conf
@@ -145,13 +146,15 @@ class BoundToolset:
             self._audience.at({**tool.params_in(self.request), **pinned}), frozenset(pinned)
         )
 
-    @cached_property
-    def cache_key(self) -> tuple[Any, ...]:
-        """Bindings with equal keys have equal definitions of each tool that `is_stable`, in one language."""
-        return *self._audience.site, *sorted(self.params)
+    def scope(self, tool: Tool) -> Scope:
+        return tool.scope(self._audience)
 
-    def is_stable(self, tool: Tool) -> bool:
-        return tool.is_shared(self._audience)
+    def cache_key(self, scope: Scope) -> tuple[Any, ...]:
+        """Bindings with equal keys have equal definitions of each tool of that scope, in one language."""
+        if scope is Scope.SITE:
+            return self._audience.site, *sorted(self.params)
+        audience, period = self._audience, time.monotonic() // REQUEST_SECONDS
+        return audience.site, audience.person, period, self.request.path, *sorted(self.params.items())
 
     def search(self, text: str, limit: int = 10) -> list[Summary]:
         """The tools that best match some words, best first."""

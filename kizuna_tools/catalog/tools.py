@@ -19,7 +19,7 @@ from kizuna_tools.catalog.routing import template_of
 from kizuna_tools.catalog.schemas.inputs import Input, read_input
 from kizuna_tools.catalog.schemas.inspector import declared_description, declared_request
 from kizuna_tools.catalog.schemas.outputs import Output, read_output
-from kizuna_tools.catalog.schemas.variants import Audience, Variants, quietly
+from kizuna_tools.catalog.schemas.variants import Audience, Scope, Variants, quietly
 from kizuna_tools.targets.routes import Route
 from kizuna_tools.values.targets import Target
 
@@ -151,10 +151,10 @@ class Tool:
         schemas = self.input(request).schema_without(pinned), self.output(request).schema
         return Definition(self.name, self.key, self.title, self.description, *schemas)
 
-    def is_shared(self, audience: Audience) -> bool:
-        """Whether everyone on the audience's site gets the same definition."""
+    def scope(self, audience: Audience) -> Scope:
+        """Who else gets the same definition."""
         has_output = not self.declared or self.declared.output is not None
-        return self.inputs.is_shared(audience) and (not has_output or self.outputs.is_shared(audience))
+        return min(self.inputs.scope(audience), self.outputs.scope(audience) if has_output else Scope.SITE)
 
     def params_in(self, request: Any) -> dict[str, str]:
         """The values that a request's own path has for this tool's, such as its page's tenant."""

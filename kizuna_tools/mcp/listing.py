@@ -1,4 +1,4 @@
-"""`tools/list`: pages of entries, each rendered once for each language and site."""
+"""`tools/list`: pages of entries, each rendered once for each language and site, or person."""
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ from django.utils.translation import get_language
 
 from kizuna_tools.calls import searching
 from kizuna_tools.calls.toolset import BoundToolset
+from kizuna_tools.catalog.schemas.variants import Scope
 from kizuna_tools.catalog.tools import Definition, Tool
 from kizuna_tools.mcp import results
 from kizuna_tools.mcp.protocol import errors, replies
@@ -33,8 +34,9 @@ def list_tools(message: Message, tools: BoundToolset, page_size: int) -> bytes:
     start = bisect_right(offered, _key_in(message.params.get("cursor")), key=attrgetter("key"))
     page = offered[start : start + page_size]
     cursor = signing.dumps(page[-1].key, salt=_CURSOR_SALT) if start + page_size < len(offered) else None
-    known = _entries(get_language(), tools.cache_key)
-    entries = [known.get(tool) or _render(tool, tools, known) for tool in page]
+    known = {scope: _entries(get_language(), tools.cache_key(scope)) for scope in (Scope.SITE, Scope.PERSON)}
+    shared, own = known.values()
+    entries = [shared.get(tool) or own.get(tool) or _render(tool, tools, known) for tool in page]
     return replies.reply(message, {"tools": [], "nextCursor": cursor}, tools=b"[%b]" % b",".join(entries))
 
 
@@ -65,16 +67,16 @@ def _key_in(cursor: str | None) -> str:
         ) from None
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=64)
 def _entries(language: str | None, cache_key: Any) -> WeakKeyDictionary[Tool, bytes]:
     return WeakKeyDictionary()
 
 
-def _render(tool: Tool, tools: BoundToolset, known: WeakKeyDictionary[Tool, bytes]) -> bytes:
+def _render(tool: Tool, tools: BoundToolset, known: dict[Scope, WeakKeyDictionary[Tool, bytes]]) -> bytes:
     definition = tools.definition(tool)
     entry = _entry(definition, tool.hints, results.output_schema(tool, definition.output_schema))
-    if tools.is_stable(tool):
-        known[tool] = entry
+    if (scope := tools.scope(tool)) in known:
+        known[scope][tool] = entry
     return entry
 
 

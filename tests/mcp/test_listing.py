@@ -2,10 +2,16 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.urls import path
 from jsonschema import Draft202012Validator
+from rest_framework import viewsets
 
+from kizuna_tools import expose
 from kizuna_tools.mcp import MCPView
 from tests.mcp.wire import LEGACY, VERSIONS, Wire, status
+from tests.project.models import Note
+from tests.project.views import NoteSerializer
+from tests.support.examples import route
 
 HELLO = {"capabilities": {}, "clientInfo": {"name": "tests", "version": "1"}}
 
@@ -82,6 +88,30 @@ def test_one_person_s_schema_is_not_kept_for_the_next(alice, person):
 
     staff = person("staff", is_staff=True)
     assert [fields(alice), fields(staff), fields(alice)] == [["text"], ["text", "rank"], ["text"]]
+
+
+def test_filters_that_depend_on_the_person_are_looked_for_once_for_each(alice, person, settings, monkeypatch):
+    asked = []
+
+    @expose("list", group="own")
+    class OwnNotes(viewsets.ReadOnlyModelViewSet):
+        serializer_class = NoteSerializer
+
+        def get_queryset(self):
+            asked.append(user := self.request.user)
+            owner = user.is_staff and self.request.query_params.get("owner")
+            return Note.objects.filter(owner=owner or user.pk)
+
+    def has_filter(who):
+        schema = Wire(who).tools()["own_list"]["inputSchema"]
+        return "owner" in schema["properties"].get("query", {}).get("properties", {})
+
+    route(settings, path("own/", OwnNotes.as_view({"get": "list"})), path("mcp", MCPView.as_view()))
+    monkeypatch.setattr("kizuna_tools.calls.toolset.REQUEST_SECONDS", float("inf"))
+    people = [person("staff", is_staff=True), alice]
+    assert list(map(has_filter, people)) == [True, False]
+    asked.clear()
+    assert (list(map(has_filter, people)), asked) == ([True, False], [])
 
 
 def test_each_language_gets_its_own_titles(alice):

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import cached_property, partial
 from threading import RLock
 from typing import Any, Generic, TypeVar
@@ -61,6 +62,15 @@ def quietly() -> Iterator[None]:
         yield
 
 
+class Scope(IntEnum):
+    """For whom what was made from a schema may be used again."""
+
+    REQUEST = 0
+    PERSON = 1
+    """For `REQUEST_SECONDS`. Only the filters may differ, as where `get_queryset` reads the user."""
+    SITE = 2
+
+
 @dataclass(frozen=True)
 class Audience:
     """Whom a schema is for."""
@@ -94,6 +104,14 @@ class Audience:
         """Nothing that was built for one of these is used for another."""
         meta, tenant = self.request.META, conf.TENANT and tenant_of(self.request)
         return meta.get("HTTP_HOST"), meta.get("HTTP_X_FORWARDED_HOST"), tenant
+
+    @property
+    def person(self) -> str:
+        """The same for requests that have the same user and headers."""
+        meta = sorted(item for item in self.caller.meta.items() if item[0] != "REMOTE_PORT")
+        user = getattr(self.request, "user", None)
+        rank = [getattr(user, name, None) for name in ("pk", "is_staff", "is_superuser")]
+        return digest(repr((meta, rank, self.headers)), 32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,10 +161,13 @@ class Variants(Generic[D]):
                     _keep(self._general, site, found)
             return found
 
-    def is_shared(self, audience: Audience) -> bool:
-        """Whether `get` is known to give everyone on this site the general schema."""
-        own_initial = actions.has_own_initial(self._route.view)
-        return not self.general(audience).personal and not _initial_matters.get(self._route.view, own_initial)
+    def scope(self, audience: Audience) -> Scope:
+        general, view = self.general(audience), self._route.view
+        if general.reads or general.error or _initial_matters.get(view, actions.has_own_initial(view)):
+            return Scope.REQUEST
+        if general.filter_reads:
+            return Scope.PERSON if general.filter_reads == {"user"} else Scope.REQUEST
+        return Scope.SITE
 
     def get(self, audience: Audience | None, *, for_call: bool = False) -> D:
         """With `for_call`, filters that the view reads by itself may be missing: the call will show them."""
@@ -176,11 +197,8 @@ class Variants(Generic[D]):
         return self._remembered(audience) or general
 
     def _remembered(self, audience: Audience) -> D | None:
-        meta = sorted(item for item in audience.caller.meta.items() if item[0] != "REMOTE_PORT")
-        user = getattr(audience.request, "user", None)
-        rank = [getattr(user, name, None) for name in ("pk", "is_staff", "is_superuser")]
-        params = {name: audience.params.get(name) for name in self._route.parameters}
-        key = audience.site, digest(repr((meta, rank, params, audience.headers)), 32)
+        params = [audience.params.get(name) for name in self._route.parameters]
+        key = audience.site, audience.person, digest(repr(params), 32)
         until, found = self._by_request.get(key, (0, None))
         if until < time.monotonic():
             found = self._in_request(audience) or self._after_permissions(audience)
