@@ -75,7 +75,9 @@ def send_twice(page, button):
         button.click()
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])
+@pytest.mark.parametrize(
+    ("width", "scheme"), [pytest.param(1280, "light", marks=pytest.mark.release), (360, "dark")]
+)
 def test_every_page_is_accessible_and_fits_its_screen(visit, width, scheme):
     page = visit("alice", width, color_scheme=scheme)
     update = ask(page, "notes.partial_update", params={"id": 1}, body={"text": "Tea", "pinned": True})
