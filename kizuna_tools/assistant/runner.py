@@ -29,10 +29,12 @@ from kizuna_tools.values.problems import Refusal
 logger = logging.getLogger("kizuna_tools")
 
 _RENEW_SECONDS = 0.5
+_RENEW_AT_ONCE = 20
+_OVERDUE_SECONDS = leases.DURATION.total_seconds() / 3
 _TOLD_OF_STOP = "The person stopped the turn, so this call did not go ahead."
 
-_renewed: dict[Hashable, set[Lease]] = {}
-"""The leases of running turns, by the table that holds them and the loop that renews them."""
+_renewed: dict[Hashable, dict[Lease, float]] = {}
+"""When each running turn's lease was last renewed, by the table that holds it and the loop that renews it."""
 _postponed: dict[UUID, threads.RequestState] = {}
 """Conversations that were due while this process was full. A follower or a sweep would advance them too."""
 _lock = threading.Lock()
@@ -182,29 +184,30 @@ def _keep_renewing(lease: Lease, state: threads.RequestState) -> None:
     key = threads.database_key(Conversation), state.loop
     with _lock:
         if key not in _renewed:
-            _renewed[key] = set()
+            _renewed[key] = {}
             threads.start(_renew(key), daemon=True, state=state)
-        _renewed[key].add(lease)
+        _renewed[key][lease] = time.monotonic()
 
 
 async def _renew(key: Hashable) -> None:
     """One task does this for many turns, so that a turn needs no connection while the model streams."""
-    cost = 0.0
     while True:
-        # Deltas wait while a thread has the GIL, so a busy process spends only a hundredth of its time here.
-        await asyncio.sleep(min(max(100 * cost, _RENEW_SECONDS), 4 * _RENEW_SECONDS))
+        await asyncio.sleep(_RENEW_SECONDS / 2)
         with _lock:
-            _renewed[key] = {lease for lease in _renewed[key] if leases.held.get(lease.id) is lease}
-            if not (due := list(_renewed[key])):
+            now = time.monotonic()
+            times = {lease: at for lease, at in _renewed[key].items() if leases.held.get(lease.id) is lease}
+            if not times:
                 del _renewed[key]
                 return
+            # Deltas wait while a thread has the GIL, so a busy process renews only a few that can wait.
+            due = [
+                lease
+                for rank, lease in enumerate(sorted(times, key=times.__getitem__))
+                if now - times[lease] >= (_RENEW_SECONDS if rank < _RENEW_AT_ONCE else _OVERDUE_SECONDS)
+            ]
+            _renewed[key] = times | dict.fromkeys(due, now)
         try:
-            cost = await threads.off_loop(partial(_timed_renewal, due), quick=True)
+            if due:
+                await threads.off_loop(partial(leases.renew, due), quick=True)
         except Exception:
             logger.warning("The running turns could not be saved, and will be tried again.", exc_info=True)
-
-
-def _timed_renewal(due: list[Lease]) -> float:
-    began = time.thread_time()
-    leases.renew(due)
-    return time.thread_time() - began
