@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import operator
 import resource
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing
 from http.client import HTTPConnection
 from itertools import pairwise
@@ -15,10 +17,10 @@ from benchmarks.rig import Site, medians, ratio, sender
 from tests.support import services
 from tests.support.programs import free_port
 
-CHATS, DELTAS, GAP = 200, 80, 0.2
+CHATS, DELTAS, GAP = 200, 200, 0.2
 # Seconds over which the chats begin. It is no multiple of `GAP`, so their deltas do not come in step.
-RAMP = 10.03
-ROUNDS = 3
+RAMP = 28.03
+ROUNDS = 1
 IDLE = 2000
 # The library leaves one of a pool's connections to the site, so 20 calls at once need more than 20.
 POOL = {"pool": {"min_size": 24}}
@@ -76,13 +78,18 @@ def side_by_side(chats):
     async def calls(count):
         async with AsyncExitStack() as stack:
             sockets = [await stack.enter_async_context(chats.socket()) for _ in range(count)]
-            await asyncio.sleep(0.3)
+            await asyncio.sleep(1)  # for the queries that a new socket makes
             start = time.perf_counter()
             await asyncio.gather(*map(call, sockets))
             return time.perf_counter() - start
 
-    times = medians({count: lambda count=count: asyncio.run(calls(count)) for count in (1, 20)}, 15)
+    times = medians({count: lambda count=count: asyncio.run(calls(count)) for count in (1, 20)}, 9)
     yield ratio("20 sockets that each call a 100 ms view ÷ one", times[20], times[1])
+
+    senders = [sender(chats.server, "/nap/", chats.site.headers, expect="{}") for _ in range(20)]
+    with ThreadPoolExecutor(20) as pool:
+        times = medians({n: lambda n=n: list(pool.map(operator.call, senders[:n])) for n in (1, 20)}, 15)
+    yield ratio("20 plain requests to that view ÷ one", times[20], times[1])
 
 
 def long_conversation(chats):
@@ -145,12 +152,12 @@ def idle(chats):
 def streaming(chats):
     async def over_socket(stack, path):
         socket = await stack.enter_async_context(chats.socket())
-        await socket.send(json.dumps({"stream": 1, "path": path, "body": {"prompt": "60 1"}}))
+        await socket.send(json.dumps({"stream": 1, "path": path, "body": {"prompt": "100 2"}}))
 
     async def over_http(stack, path):
         http = stack.enter_context(closing(HTTPConnection("127.0.0.1", chats.server.port)))
         http.request(
-            "POST", path, '{"prompt": "60 1"}', {"Content-Type": "application/json", **chats.site.headers}
+            "POST", path, '{"prompt": "100 2"}', {"Content-Type": "application/json", **chats.site.headers}
         )
 
     async def sample(count):
@@ -166,7 +173,7 @@ def streaming(chats):
 
     async def hold():
         found = []
-        async with asyncio.timeout(60), AsyncExitStack() as stack:
+        async with asyncio.timeout(150), AsyncExitStack() as stack:
             for begun, count in pairwise((0, 20, CHATS)):
                 for number in range(begun, count):
                     await (over_http if number % 2 else over_socket)(stack, f"{chats.new()}messages/")
