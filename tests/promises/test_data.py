@@ -14,6 +14,10 @@ from tests.support.stack import Stack
 MIGRATIONS = {
     "kizuna_tools/migrations/0001_initial.py": "05a527df34dc8f6c",
     "kizuna_tools/assistant/migrations/0001_initial.py": "72876f24a7216173",
+    "kizuna_tools/migrations/0002_history_and_tenants.py": "c70f100e7fdbe461",
+    "kizuna_tools/migrations/0003_history_of_earlier_calls.py": "9051712ada0be74e",
+    "kizuna_tools/assistant/migrations/0002_providers_and_attachments.py": "67d16f640dbca496",
+    "kizuna_tools/assistant/migrations/0003_fill_released_rows.py": "259ae4be1e69b86b",
 }
 
 
