@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.utils import timezone
 from django.utils.module_loading import import_string
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -71,7 +72,11 @@ class CallListView(BaseAPIView):
             if not set(wanted) <= set(State):
                 raise Refusal(400, f"“state” is one of: {', '.join(State)}.")
             rows = rows.filter(in_states(*wanted))
-        page = Page.of(request, rows, are_few=bool(wanted) and set(wanted) <= set(OPEN_STATES))
+        if only_open := bool(wanted) and set(wanted) <= set(OPEN_STATES):
+            # Overdue calls would fill the page and then drop out of it. As a subquery, which has no order
+            # to serve, this takes the index of deadlines.
+            rows = ToolCall.objects.filter(pk__in=rows.filter(expires_at__gt=timezone.now()).values("pk"))
+        page = Page.of(request, rows, are_few=only_open)
         current = [
             row for row in map(states.apply_deadline, page.records) if not wanted or row.state in wanted
         ]

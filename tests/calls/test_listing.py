@@ -9,6 +9,8 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from kizuna_tools.models import ToolCall
+from tests.admin.crowd import crowd
+from tests.support.calls import ask
 
 pytestmark = pytest.mark.usefixtures("lifecycle_site")
 
@@ -70,3 +72,13 @@ def test_any_other_rule_has_a_budget_and_the_pages_still_reach_every_call(alice,
     pages = walk(manager)
     assert sorted(each for page in pages for each in page["ids"]) == sorted(mine)
     assert max(page["queries"] for page in pages) < 110
+
+
+def test_overdue_calls_take_no_room_among_those_that_wait(alice, bob):
+    waiting = ask(alice, "jobs.refund", {"amount": 250})
+    ToolCall.objects.update(created_at=timezone.now() - timedelta(days=1))
+    crowd(1, 6000, alice, bob)  # 60 newer calls that were never swept
+
+    page = alice.api.get("/tools/calls/?state=needs-approval").json()
+
+    assert ([call["recordId"] for call in page["results"]], page["next"]) == ([str(waiting)], None)
