@@ -31,7 +31,7 @@ from kizuna_tools.values.problems import Refusal
 logger = logging.getLogger("kizuna_tools")
 
 _TITLE_CHARS = 60
-_WAIT_SECONDS = 3
+_WAIT_SECONDS = 4  # Another process hears of Stop when it renews the lease, within a third of its duration.
 _TOLD_OF_NEW_MESSAGE = "This call did not run: the person sent a new message instead of answering."
 _GO_ON = "Your last reply was cut short. Continue from where it ended."
 # Asked the very same thing, a model tends to fail in the very same way.

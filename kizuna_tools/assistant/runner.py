@@ -205,9 +205,12 @@ async def _renew(key: Hashable) -> None:
                 for rank, lease in enumerate(sorted(times, key=times.__getitem__))
                 if now - times[lease] >= (_RENEW_SECONDS if rank < _RENEW_AT_ONCE else _OVERDUE_SECONDS)
             ]
-            _renewed[key] = times | dict.fromkeys(due, now)
+            _renewed[key] = times
         try:
             if due:
                 await threads.off_loop(partial(leases.renew, due), quick=True)
         except Exception:
             logger.warning("The running turns could not be saved, and will be tried again.", exc_info=True)
+        else:
+            with _lock:
+                times.update(dict.fromkeys(due, now))
