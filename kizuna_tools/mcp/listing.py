@@ -34,7 +34,7 @@ def list_tools(message: Message, tools: BoundToolset, page_size: int) -> bytes:
     start = bisect_right(offered, _key_in(message.params.get("cursor")), key=attrgetter("key"))
     page = offered[start : start + page_size]
     cursor = signing.dumps(page[-1].key, salt=_CURSOR_SALT) if start + page_size < len(offered) else None
-    known = {scope: _entries(get_language(), tools.cache_key(scope)) for scope in (Scope.SITE, Scope.PERSON)}
+    known = {scope: cache(get_language(), tools.cache_key(scope)) for scope, cache in _CACHES.items()}
     shared, own = known.values()
     entries = [shared.get(tool) or own.get(tool) or _render(tool, tools, known) for tool in page]
     return replies.reply(message, {"tools": [], "nextCursor": cursor}, tools=b"[%b]" % b",".join(entries))
@@ -67,9 +67,12 @@ def _key_in(cursor: str | None) -> str:
         ) from None
 
 
-@lru_cache(maxsize=64)
 def _entries(language: str | None, cache_key: Any) -> WeakKeyDictionary[Tool, bytes]:
     return WeakKeyDictionary()
+
+
+# One each, or many people would push out what everyone shares.
+_CACHES = {scope: lru_cache(maxsize=32)(_entries) for scope in (Scope.SITE, Scope.PERSON)}
 
 
 def _render(tool: Tool, tools: BoundToolset, known: dict[Scope, WeakKeyDictionary[Tool, bytes]]) -> bytes:

@@ -1,3 +1,5 @@
+from uuid import uuid4
+
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
@@ -103,7 +105,7 @@ def test_filters_that_depend_on_the_person_are_looked_for_once_for_each(alice, p
             return Note.objects.filter(owner=owner or user.pk)
 
     def has_filter(who):
-        schema = Wire(who).tools()["own_list"]["inputSchema"]
+        schema = Wire(who, headers={"X-Request-ID": uuid4().hex}).tools()["own_list"]["inputSchema"]
         return "owner" in schema["properties"].get("query", {}).get("properties", {})
 
     route(settings, path("own/", OwnNotes.as_view({"get": "list"})), path("mcp", MCPView.as_view()))

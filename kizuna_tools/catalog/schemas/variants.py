@@ -6,6 +6,7 @@ something personal is described again: with the caller's user if that is all, or
 
 import inspect
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -51,6 +52,10 @@ REQUEST_SECONDS = 60
 # drf-spectacular loads its extensions without a lock, and keeps its warnings in a global.
 _lock = RLock()
 _initial_matters: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
+# What proxies and tracers set anew for each request.
+_PER_REQUEST = re.compile(
+    r"^REMOTE_PORT$|_(TRACEPARENT|TRACESTATE|TRACE|TRACE_ID|TRACE_CONTEXT|REQUEST_ID|REQUEST_START|CF_RAY)$"
+)
 # Which `APIView.dispatch` and `initial` always set, or which says nothing about a schema.
 _ROUTINE = frozenset(("queryset", "format_kwarg", "response", "head"))
 
@@ -108,7 +113,7 @@ class Audience:
     @property
     def person(self) -> str:
         """The same for requests that have the same user and headers."""
-        meta = sorted(item for item in self.caller.meta.items() if item[0] != "REMOTE_PORT")
+        meta = sorted(item for item in self.caller.meta.items() if not _PER_REQUEST.search(item[0]))
         user = getattr(self.request, "user", None)
         rank = [getattr(user, name, None) for name in ("pk", "is_staff", "is_superuser")]
         return digest(repr((meta, rank, self.headers)), 32)
