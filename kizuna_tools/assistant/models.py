@@ -38,7 +38,20 @@ class ToolList(models.Model):
         return self.digest
 
 
-class Conversation(models.Model):
+TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+class TokenCounts(models.Model):
+    input_tokens = models.PositiveBigIntegerField(_("input tokens"), default=0)
+    output_tokens = models.PositiveBigIntegerField(_("output tokens"), default=0)
+    cache_read_tokens = models.PositiveBigIntegerField(_("tokens read from the cache"), default=0)
+    cache_write_tokens = models.PositiveBigIntegerField(_("tokens written to the cache"), default=0)
+
+    class Meta:
+        abstract = True
+
+
+class Conversation(TokenCounts):
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
     owner = models.ForeignKey(
         settings.AUTH_USER_MODEL,
@@ -89,11 +102,6 @@ class Conversation(models.Model):
     lease = models.UUIDField(null=True, db_index=True)
     lease_until = models.DateTimeField(null=True)
     seq = models.PositiveBigIntegerField(default=0)
-
-    input_tokens = models.PositiveBigIntegerField(_("input tokens"), default=0)
-    output_tokens = models.PositiveBigIntegerField(_("output tokens"), default=0)
-    cache_read_tokens = models.PositiveBigIntegerField(_("tokens read from the cache"), default=0)
-    cache_write_tokens = models.PositiveBigIntegerField(_("tokens written to the cache"), default=0)
 
     objects = PrimaryQuerySet.as_manager()
 
@@ -212,10 +220,7 @@ class Attachment(models.Model):
         return str(self.id)
 
 
-TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-
-
-class DailyUsage(models.Model):
+class DailyUsage(TokenCounts):
     """One person's use of one model on one day. It holds no text, and outlives conversations and accounts."""
 
     # Of the seven columns that follow. A unique constraint would not hold where one of them is null.
@@ -231,10 +236,6 @@ class DailyUsage(models.Model):
     model = models.CharField(_("model"), max_length=255)
 
     requests = models.PositiveBigIntegerField(_("requests"), default=0)
-    input_tokens = models.PositiveBigIntegerField(_("input tokens"), default=0)
-    output_tokens = models.PositiveBigIntegerField(_("output tokens"), default=0)
-    cache_read_tokens = models.PositiveBigIntegerField(_("tokens read from the cache"), default=0)
-    cache_write_tokens = models.PositiveBigIntegerField(_("tokens written to the cache"), default=0)
 
     objects = PrimaryQuerySet.as_manager()
 

@@ -138,7 +138,7 @@ class Meter:
         row = DailyUsage.objects.filter(pk=digest)
         more = {name: F(name) + count for name, count in {"requests": 1, **asdict(usage)}.items()}
         if not row.update(**more):
-            DailyUsage.objects.bulk_create([DailyUsage(digest, **columns)], ignore_conflicts=True)
+            DailyUsage.objects.bulk_create([DailyUsage(digest=digest, **columns)], ignore_conflicts=True)
             row.update(**more)
 
 
