@@ -202,8 +202,9 @@ class BoundToolset:
             plan = Plan.new(tool, call, self._requester, self.params)
         except Refusal as refusal:
             return announce(running.refused(call, tool, refusal), emit)
-        may_need_row = tool.writes or tool.options.needs_approval or tool.options.background
-        if (may_need_row or conf.RECORD_READS) and (result := starting.start(plan, self._requester, emit)):
+        if (tool.may_need_row or conf.RECORD_READS) and (
+            result := starting.start(plan, self._requester, emit)
+        ):
             return result
         return self._read(plan, emit)
 

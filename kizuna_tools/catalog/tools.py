@@ -71,6 +71,11 @@ class Tool:
         return self.declared.target.writes if self.declared else not self.route.is_safe
 
     @cached_property
+    def may_need_row(self) -> bool:
+        """Whether a call writes, or may wait or be queued. Any other is a read that runs at once."""
+        return bool(self.writes or self.options.needs_approval or self.options.background)
+
+    @cached_property
     def path(self) -> str | None:
         """The route's path, with its parameters in braces. None for a declared tool."""
         return None if self.declared else template_of(self.route)

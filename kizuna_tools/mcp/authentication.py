@@ -119,7 +119,7 @@ class DeferringAPIView(BaseAPIView):
 
 def is_plain_read(tool: Tool, authenticators: Iterable[Any]) -> bool:
     """Whether a call only reads, at once, through a view that authenticates with just these."""
-    if tool.declared or tool.writes or tool.options.needs_approval or tool.options.background:
+    if tool.declared or tool.may_need_row:
         return False
     view = tool.route.view
     if view.get_authenticators is not APIView.get_authenticators:
