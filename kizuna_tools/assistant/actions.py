@@ -115,7 +115,7 @@ def answer(principal: Principal, record_id: str, said: Answer) -> Future[Result]
         credentials=principal.sealed(), page_context=principal.request.page_context
     )
     give = partial(principal.tools.answer, record.pk, said)
-    if lease := leases.take(pk):
+    if lease := leases.take(principal.conversation):
         with runner.starting(lease, principal) as turn:
             if turn.calls.unreported and (lease.inherited or turn.conversation.state == TurnState.FAILED):
                 turn.begin()
@@ -161,11 +161,10 @@ def delete(conversation: Conversation) -> None:
 @contextmanager
 def _new_turn(principal: Principal) -> Iterator[Turn]:
     busy = Refusal(409, _("The assistant is still working on the last message. Wait for it, or stop it."))
-    throttling.check_share(principal.conversation)
     row, lease = Conversation.objects.filter(pk=principal.conversation.pk), None
     # The lease of a turn that is not running is held only for a moment.
     for _attempt in _attempts(principal.conversation):
-        if (lease := leases.take(principal.conversation.pk)) or row.filter(state=TurnState.RUNNING).exists():
+        if (lease := leases.take(principal.conversation)) or row.filter(state=TurnState.RUNNING).exists():
             break
         if not row.exists():
             raise LeaseLost

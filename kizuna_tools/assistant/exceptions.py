@@ -35,6 +35,10 @@ class AtCapacity(Exception):
     """This process is running `MAX_TURNS` turns, or is shutting down."""
 
 
+class ShareUsed(AtCapacity):
+    """This person runs as many of the process's turns as one person may."""
+
+
 class LeaseLost(Exception):
     """The conversation was deleted, or another process took this one for dead."""
 

@@ -36,7 +36,7 @@ _TOLD_OF_STOP = "The person stopped the turn, so this call did not go ahead."
 _renewed: dict[Hashable, dict[Lease, float]] = {}
 """When each running turn's lease was last renewed, by the table that holds it and the loop that renews it."""
 _postponed: dict[UUID, threads.RequestState] = {}
-"""Conversations that were due while this process was full. A follower or a sweep would advance them too."""
+"""Conversations that were due while there was no room. A follower or a sweep would advance them too."""
 _lock = threading.Lock()
 
 
@@ -130,7 +130,7 @@ def advance(conversation_id: UUID) -> Conversation | None:
     if threads.is_stopping():
         return None
     try:
-        lease = leases.take(conversation_id, ignore_limit=conversation.stop_requested)
+        lease = leases.take(conversation, ignore_limit=conversation.stop_requested)
     except AtCapacity:
         _postponed[conversation_id] = threads.RequestState()
     if lease:

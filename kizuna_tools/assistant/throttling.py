@@ -1,15 +1,12 @@
 """A person's limits. Messages and tokens are counted in rows, so that every process agrees."""
 
-from operator import attrgetter
-
 from django.utils import timezone
 from django.utils.translation import gettext as _
 from rest_framework.exceptions import Throttled
 
 from kizuna_tools.assistant.auth import Principal
-from kizuna_tools.assistant.models import Conversation, SentMessage
-from kizuna_tools.assistant.store import leases
-from kizuna_tools.conf import conf, duration
+from kizuna_tools.assistant.models import SentMessage
+from kizuna_tools.conf import duration
 
 
 def count_message(principal: Principal) -> None:
@@ -28,11 +25,3 @@ def count_message(principal: Principal) -> None:
         wait = sent.earliest("sent_at").sent_at - start
         message.delete()
         raise Throttled(wait.total_seconds(), _("You have sent as many messages as you may for now."))
-
-
-def check_share(conversation: Conversation) -> None:
-    """A turn needs no stream, so it has its own rule: a tenth of `MAX_TURNS` is left to other people."""
-    person = attrgetter("owner_id", "external_id", "tenant")
-    own = [other for other in leases.conversations() if person(other) == person(conversation)]
-    if conversation not in own and len(own) >= conf.MAX_TURNS - conf.MAX_TURNS // 10:
-        raise Throttled(detail=_("Too many of your conversations are running. Wait for one, or stop it."))

@@ -8,6 +8,7 @@ from django.core.handlers.asgi import ASGIRequest
 from django.db.models import QuerySet
 from django.http import FileResponse
 from django.utils.translation import gettext as _
+from rest_framework.exceptions import Throttled
 from rest_framework.pagination import CursorPagination
 from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
@@ -18,7 +19,7 @@ from kizuna_tools.api.base import BaseAPIView
 from kizuna_tools.assistant import actions, attachments, serializers
 from kizuna_tools.assistant.auth import Principal
 from kizuna_tools.assistant.base import BaseAssistant
-from kizuna_tools.assistant.exceptions import AtCapacity, LeaseLost
+from kizuna_tools.assistant.exceptions import AtCapacity, LeaseLost, ShareUsed
 from kizuna_tools.assistant.following import Follower
 from kizuna_tools.assistant.history import History
 from kizuna_tools.assistant.models import Conversation, Message
@@ -215,6 +216,9 @@ class ConversationStreamView(AssistantView, ToolStreamView):
                 actions.prompt(principal, data.get("prompt") or "", data.get("promptId") or "", files)
             else:
                 actions.retry(principal)
+        except ShareUsed:
+            message = _("Too many of your conversations are running. Wait for one, or stop it.")
+            raise Throttled(detail=message) from None
         except AtCapacity:
             raise Refusal(503, _("The assistant is busy. Try again in a moment.")) from None
         except LeaseLost:

@@ -185,6 +185,20 @@ def test_one_person_cannot_take_every_turn(chat, model, pause, alice, bob, setti
     assert Events(parse(responses[-1].streaming_content)).text == "Done."
 
 
+def test_answers_count_toward_a_persons_share_of_turns(chat, model, pause, alice, bob, settings):
+    model.add(save(), *[Reply(pause, "Done.")] * 10, "Saved.")
+    row = chat.say("Save").rows[0]
+    settings.KIZUNA_TOOLS = {"MAX_TURNS": 10}
+    running = [Chat(alice.api).open(prompt="Hi") for _ in range(9)]
+
+    assert chat.post(answer={"call": row, "approved": True}).status_code == 429
+    running.append(Chat(bob.api).open(prompt="Hi"))
+    pause.release()
+
+    assert {Events(stream).text for stream in running} == {"Done."}
+    assert chat.answer(row, approved=True).text == "Saved."
+
+
 def test_a_turn_that_is_due_in_a_full_process_goes_on_when_there_is_room(
     chat, model, pause, alice, bob, settings
 ):

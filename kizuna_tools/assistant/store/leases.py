@@ -5,7 +5,7 @@ numbered and shown to this process's followers at once, and stored in batches.
 """
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import ExitStack
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from kizuna_tools import notifications, threads
-from kizuna_tools.assistant.exceptions import AtCapacity, HandedOver, LeaseLost, Stopped
+from kizuna_tools.assistant.exceptions import AtCapacity, HandedOver, LeaseLost, ShareUsed, Stopped
 from kizuna_tools.assistant.models import Conversation, EventBatch, Message, TurnState
 from kizuna_tools.assistant.providers import Block
 from kizuna_tools.assistant.store import messages
@@ -39,15 +39,15 @@ def topic(conversation_id: UUID) -> str:
     return f"thread:{conversation_id}"
 
 
-def take(conversation_id: UUID, *, ignore_limit: bool = False) -> "Lease | None":
+def take(conversation: Conversation, *, ignore_limit: bool = False) -> "Lease | None":
     """None if somebody holds the lease, or the conversation is gone."""
-    lease, taken = Lease(conversation_id), False
+    lease, taken = Lease(conversation), False
     with _lock:
-        if conversation_id in held:
+        if lease.id in held:
             return None
-        if len(held) >= conf.MAX_TURNS and not ignore_limit:
-            raise AtCapacity
-        held[conversation_id] = lease
+        if not ignore_limit:
+            _check_room(lease.person)
+        held[lease.id] = lease
     try:
         taken = lease._claim()
     finally:
@@ -56,24 +56,30 @@ def take(conversation_id: UUID, *, ignore_limit: bool = False) -> "Lease | None"
     return lease if taken else None
 
 
-def conversations() -> list[Conversation]:
-    """Those whose leases this process holds."""
-    return [lease.conversation for lease in list(held.values()) if hasattr(lease, "conversation")]
+def _check_room(person: Hashable) -> None:
+    """A turn needs no stream, so it has its own rule: a tenth of `MAX_TURNS` is left to other people."""
+    if len(held) >= conf.MAX_TURNS:
+        raise AtCapacity
+    if sum(lease.person == person for lease in held.values()) >= conf.MAX_TURNS - conf.MAX_TURNS // 10:
+        raise ShareUsed
 
 
 class Lease:
     conversation: Conversation
+    """Read anew once the lease is taken."""
     inherited: bool
     """Whether it was taken from a process that died."""
 
-    def __init__(self, conversation_id: UUID) -> None:
-        self.id, self.token = conversation_id, uuid4()
+    def __init__(self, conversation: Conversation) -> None:
+        self.id, self.token = conversation.pk, uuid4()
+        owner = conversation.owner_id, conversation.external_id
+        self.person = threads.database_key(Conversation), conversation.tenant, owner
         self.changed = notifications.Subscription()
         """Wakes the turn to look at the flags below, and at the work that it waits for."""
         self.stopping = self.handing_over = False
         self.shared = False
         """Whether followers may read its events."""
-        self._topics = [topic(conversation_id)]
+        self._topics = [topic(self.id)]
         self._adding, self._saving = threading.Lock(), threading.Lock()
         self._events: list[Event] = []
         self._messages: list[Message] = []
