@@ -1,7 +1,7 @@
-from functools import cached_property
 from typing import Any
 
 from django.urls import URLPattern, path
+from django.utils.functional import cached_property
 
 from kizuna_tools.assistant import views, widget
 from kizuna_tools.assistant.base import BaseAssistant

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
+
+from django.utils.functional import cached_property
 
 from kizuna_tools.assistant.base import BaseAssistant
 from kizuna_tools.assistant.exceptions import TurnFailed

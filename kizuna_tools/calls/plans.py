@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 from django.conf import settings
+from django.utils.functional import cached_property
 
 from kizuna_tools import tracing
 from kizuna_tools.calls.accounts import is_person

@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar
 from weakref import WeakSet
 
 from django.conf import settings
 from django.urls import get_urlconf
+from django.utils.functional import cached_property
 from django.utils.translation import gettext as _
 
 from kizuna_tools.calls import access, answers, records, running, starting

@@ -4,9 +4,10 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
+from django.utils.functional import cached_property
 from django.utils.translation import get_language
 from drf_spectacular.plumbing import get_class, get_doc
 from rest_framework.serializers import BaseSerializer

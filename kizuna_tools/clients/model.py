@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar
+
+from django.utils.functional import cached_property
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """Paging whose cost does not grow with the table."""
 
-from functools import cached_property
 from typing import Any
 
 from django.core.paginator import Paginator
 from django.db.models import QuerySet
+from django.utils.functional import cached_property
 
 COUNTED_AHEAD = 250
 

@@ -5,10 +5,11 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import islice, product
 from typing import Any, Self
 
+from django.utils.functional import cached_property
 from django.utils.regex_helper import normalize
 from rest_framework.permissions import SAFE_METHODS
 from rest_framework.views import APIView

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
+
+from django.utils.functional import cached_property
 
 from kizuna_tools.targets.http import HttpTarget
 from kizuna_tools.targets.remote import fetch, is_base_url

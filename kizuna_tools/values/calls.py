@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
 from typing import Any, Self
+
+from django.utils.functional import cached_property
 
 from kizuna_tools.values.cards import Card
 from kizuna_tools.values.previews import Preview

@@ -1,7 +1,9 @@
 import asyncio
 import json
 import logging
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -39,6 +41,14 @@ def test_definitions_are_the_chosen_tools_in_a_stable_order(alice):
     assert keys == sorted(keys)
     assert {key.split(".")[0] for key in keys[1:]} == {"notes"}
     assert keys[0] == "jobs.nap"
+
+
+def test_one_persons_slow_function_holds_up_nobody_else():
+    both_inside = threading.Barrier(2, timeout=5)
+    toolset = Toolset(params=lambda request: {"place": both_inside.wait()})
+    bindings = [toolset.bind(RequestFactory().get("/")) for _ in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(lambda tools: tools.params["place"], bindings)) == ["0", "1"]
 
 
 def test_a_tool_outside_the_toolset_reads_like_one_that_does_not_exist(alice):

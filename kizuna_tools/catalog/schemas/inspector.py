@@ -3,10 +3,11 @@
 from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, Literal
 
 from django.db.models import QuerySet
+from django.utils.functional import cached_property
 from drf_spectacular.drainage import get_override
 from drf_spectacular.extensions import (
     OpenApiSerializerExtension,

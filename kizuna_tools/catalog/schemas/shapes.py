@@ -1,8 +1,9 @@
 """An OpenAPI schema, with its references followed, as something that input can be walked against."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
+
+from django.utils.functional import cached_property
 
 from kizuna_tools.catalog.names import aliases_for
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import cached_property, partial
+from functools import partial
 from threading import RLock
 from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
@@ -21,6 +21,7 @@ from django.conf import settings
 from django.core.exceptions import SynchronousOnlyOperation
 from django.db import Error as DatabaseError
 from django.utils import translation
+from django.utils.functional import cached_property
 from drf_spectacular.drainage import GENERATOR_STATS
 
 from kizuna_tools.catalog import actions
