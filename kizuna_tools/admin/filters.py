@@ -7,19 +7,24 @@ from typing import Any
 from django import forms
 from django.contrib.admin import ChoicesFieldListFilter, SimpleListFilter
 from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.utils import build_q_object_from_lookup_parameters
 from django.contrib.auth import get_user_model
 from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import connections
 from django.db.models import Q, QuerySet
 from django.forms.utils import from_current_timezone
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from kizuna_tools.models import STATES, ToolCall, in_states
-from kizuna_tools.values.calls import WAITING_STATES, State
+from kizuna_tools.models import STATES, ToolCall, in_states, unindexed
+from kizuna_tools.values.calls import OPEN_STATES, State
 from kizuna_tools.values.history import WITHDRAWALS
 
 RECENT_APPROVALS = 250
 MAX_LINKS = 8
+
+_LAPSING: dict[str, tuple[State, ...]] = {State.EXPIRED: OPEN_STATES, State.UNKNOWN: (State.RUNNING,)}
+"""For each state that a deadline leads to, those that an overdue row may still be stored in."""
 
 
 class ShowFilter(SimpleListFilter):
@@ -73,21 +78,35 @@ class StateFilter(SimpleListFilter):
             raise IncorrectLookupParameters(state)
         if not State(state).is_settled:
             return queryset.filter(state=state, expires_at__gt=now)
-        lapsing = {
-            State.UNKNOWN: Q(state=State.RUNNING, started_at__isnull=False),
-            State.EXPIRED: Q(state=State.RUNNING, started_at=None) | Q(state__in=WAITING_STATES),
-        }
-        overdue = lapsing.get(State(state), Q(pk__in=[])) & Q(expires_at__lte=now)
-        # With nothing overdue, the state's index alone gives the rows in order.
-        return queryset.filter(
-            Q(state=state) | overdue if ToolCall.objects.filter(overdue).exists() else in_states(state)
-        )
+        lapsing = _LAPSING.get(state, ())
+        overdue = Q(state__in=lapsing, expires_at__lte=now)
+        # Ordered, so that PostgreSQL stops at the index's first entry.
+        if not ToolCall.objects.filter(overdue).order_by("state", "expires_at").values("state")[:1]:
+            return queryset.filter(in_states(state))
+        began = Q(state=State.RUNNING, started_at__isnull=False)
+        shown = Q(state=state) | (overdue & (began if state == State.UNKNOWN else ~began))
+        request.kizuna_states = (state, *lapsing)  # for the paginator
+        return queryset.filter(in_states(state, *lapsing), unindexed(shown))
+
+
+def _narrowed(request: Any, queryset: QuerySet, condition: Q) -> QuerySet:
+    """Beside a rare state, SQLite has to be kept from taking this condition's index and not the state's."""
+    is_rare = request.GET.get(StateFilter.parameter_name) not in (None, "", State.DONE)
+    on_sqlite = connections[queryset.db].vendor == "sqlite"
+    return queryset.filter(unindexed(condition) if is_rare and on_sqlite and condition else condition)
 
 
 class EntryPointFilter(ChoicesFieldListFilter):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.title = _("entry point")
+
+    def queryset(self, request: Any, queryset: QuerySet) -> QuerySet:
+        chosen: Any = self.used_parameters
+        try:
+            return _narrowed(request, queryset, build_q_object_from_lookup_parameters(chosen))
+        except ValueError as error:
+            raise IncorrectLookupParameters(error) from None
 
 
 class InputFilter(SimpleListFilter):
@@ -114,10 +133,10 @@ class InputFilter(SimpleListFilter):
         return super().choices(changelist)
 
     def queryset(self, request: Any, queryset: QuerySet) -> QuerySet:
+        if not self.value():
+            return queryset
         try:
-            return (
-                queryset.filter(self.condition(self.field.clean(self.value()))) if self.value() else queryset
-            )
+            return _narrowed(request, queryset, self.condition(self.field.clean(self.value())))
         except (forms.ValidationError, ValueError) as error:
             raise IncorrectLookupParameters(error) from None
 

@@ -1,9 +1,13 @@
 """Paging whose cost does not grow with the table."""
 
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
-from django.core.paginator import Paginator
-from django.db.models import QuerySet
+from django.core.paginator import Page, Paginator
+from django.db.models import QuerySet, Value
+from django.db.models.functions import Coalesce, Greatest
+from django.utils import timezone
 from django.utils.functional import cached_property
 
 COUNTED_AHEAD = 250
@@ -17,11 +21,26 @@ class MoreThan(int):
 
 
 class BoundedPaginator(Paginator):
-    """Counts only a little past the page that is asked for, so a long table costs no more."""
+    """Counts only a little past the page that is asked for, so a long table costs no more.
 
-    def __init__(self, object_list: QuerySet, per_page: int, *args: Any, reach: int, **kwargs: Any) -> None:
-        super().__init__(object_list, per_page, *args, **kwargs)
-        self._rows, self._reach = object_list, reach
+    An index gives the newest rows of one state, but the rows of several would all be sorted. So if they are
+    in any of `states`, a page looks no further back than it would for one of those alone.
+    """
+
+    def __init__(
+        self, object_list: QuerySet, *args: Any, reach: int, states: Sequence[str] = (), **kwargs: Any
+    ) -> None:
+        super().__init__(object_list, *args, **kwargs)
+        self._rows, self._reach, self._states = object_list, reach, states
+
+    def page(self, number: Any) -> Page:
+        page = super().page(number)
+        if self._states and self._rows.query.order_by[:1] == ("-created_at",):
+            times, start, end = self._rows.values("created_at"), page.start_index(), page.end_index()
+            long_ago = Value(timezone.now() - timedelta(days=36_500))
+            edges = (Coalesce(times.filter(state=state)[end : end + 1], long_ago) for state in self._states)
+            page.object_list = self._rows.filter(created_at__gte=Greatest(*edges))[max(start - 1, 0) : end]
+        return page
 
     @cached_property
     def count(self) -> int:

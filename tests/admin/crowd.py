@@ -14,6 +14,8 @@ PAGES = {
     "history, by a common state": f"{ADMIN}toolcall/?state=done",
     "history, by a rare state": f"{ADMIN}toolcall/?state=unknown",
     "history, expired": f"{ADMIN}toolcall/?state=expired",
+    "history, failed in chat": f"{ADMIN}toolcall/?state=failed&door__exact=chat",
+    "history, expired, by tool": f"{ADMIN}toolcall/?state=expired&tool=jobs.refund",
     "history, by a rare door": f"{ADMIN}toolcall/?door=command",
     "history, by tool": f"{ADMIN}toolcall/?tool=jobs.refund",
     "history, by person": f"{ADMIN}toolcall/?q=alice",

@@ -1,10 +1,12 @@
 """The queue of approvals, and the history."""
 
 import csv
+import math
 import re
 from datetime import timedelta
 from html import unescape
 from io import StringIO
+from random import Random
 from uuid import uuid4
 
 import pytest
@@ -174,6 +176,29 @@ def test_a_long_history_is_counted_only_so_far_and_can_be_paged_to_its_end(alice
     assert "600 calls" in admin.get(HISTORY, {"p": 24}).text
     assert listed(admin, HISTORY, p=24)[-1] == str(ToolCall.objects.earliest("created_at").pk)
     assert len(listed(admin, HISTORY, state="expired")) == 6
+
+
+@pytest.mark.parametrize("order", ["-3", "3"])
+def test_overdue_calls_are_paged_among_those_that_a_sweep_has_ended(alice, boss, admin, order):
+    crowd(1, 300, alice, boss)
+    keys = [str(pk) for pk in ToolCall.objects.order_by("-created_at").values_list("pk", flat=True)]
+    late, soon = timezone.now() - timedelta(hours=1), timezone.now() + timedelta(hours=1)
+    kinds = [
+        ("expired", {"state": "expired"}),
+        ("expired", {"state": "approved", "expires_at": late}),
+        ("expired", {"state": "running", "expires_at": late}),
+        ("unknown", {"state": "running", "expires_at": late, "started_at": late}),
+        ("unknown", {"state": "unknown"}),
+        ("approved", {"state": "approved", "expires_at": soon}),
+    ]
+    drawn = dict(zip(keys, Random(0).choices(kinds, k=len(keys)), strict=True))
+    for kind in kinds:
+        ToolCall.objects.filter(pk__in=[pk for pk in keys if drawn[pk] is kind]).update(**kind[1])
+
+    for state in ("expired", "unknown"):
+        wanted = [pk for pk in (keys[::-1] if order == "3" else keys) if drawn[pk][0] == state]
+        pages = range(1, math.ceil(len(wanted) / 25) + 1)
+        assert [pk for p in pages for pk in listed(admin, HISTORY, state=state, p=p, o=order)] == wanted
 
 
 def test_calls_that_needed_no_approval_can_be_told_apart_and_say_why_they_failed(alice, boss, admin):

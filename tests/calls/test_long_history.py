@@ -46,3 +46,16 @@ def test_no_page_reads_more_as_settled_calls_pile_up(alice, bob, person):
     assert {
         name: (before[name], after[name]) for name in requests if after[name] > before[name] * 1.2 + 5
     } == {}
+
+
+def test_the_expired_calls_cost_no_more_as_they_pile_up_swept_or_not(alice, person):
+    boss, browser = person("boss", is_staff=True, is_superuser=True), Client()
+    browser.force_login(boss)
+    counts = []
+    for first, last in ((1, 1000), (1001, 10_000)):
+        crowd(first, last, alice, boss)
+        done = ToolCall.objects.filter(state="done")
+        done.filter(gated=True).update(state="needs-approval", expires_at=timezone.now())
+        done.update(state="expired")
+        counts.append(steps(partial(browser.get, PAGES["history, expired"])))
+    assert counts[1] <= counts[0] * 1.2 + 5
