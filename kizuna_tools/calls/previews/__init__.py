@@ -15,7 +15,7 @@ from kizuna_tools.calls.accounts import account_of
 from kizuna_tools.calls.arguments import encode
 from kizuna_tools.calls.plans import Plan, tool_of
 from kizuna_tools.calls.previews.building import Builder, plain_lines, uninspected
-from kizuna_tools.calls.previews.checking import MAX_LINES, Inspection, body_of, inspect, observe
+from kizuna_tools.calls.previews.checking import MAX_LINES, Inspection, inspect, observe
 from kizuna_tools.calls.previews.inputs import PARTS, Walker
 from kizuna_tools.calls.previews.written import written_by
 from kizuna_tools.catalog.tools import Tool
@@ -113,7 +113,7 @@ def _question(tool: Tool | None, title: str, input: Any, subject: str) -> str:
 
 
 def _bulk_title(plan: Plan, inspection: Inspection) -> str:
-    tool, count = plan.tool, len(body_of(plan))
+    tool, count = plan.tool, inspection.count
     options: Any = inspection.model and inspection.model._meta
     kind = options.verbose_name if count == 1 else options.verbose_name_plural
     titles = {

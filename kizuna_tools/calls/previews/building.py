@@ -20,6 +20,7 @@ from kizuna_tools.calls.previews.formats import (
     joined,
     label_of,
     language_name,
+    listed,
     name_in,
     text_of,
 )
@@ -241,7 +242,7 @@ class Builder:
             return text_of(entry.value, entry.serializer_field, currency)
         values = entry.value if isinstance(entry.value, list) else [entry.value]
         pairs = zip(entry.objects, values, strict=True)
-        return ", ".join(self._related_name(each, entry.is_choice) or text_of(value) for each, value in pairs)
+        return listed(self._related_name(each, entry.is_choice) or text_of(value) for each, value in pairs)
 
     def _old(self, held: Value, written: Any, currency: str) -> str:
         self.covered.append(held.stored)
@@ -251,7 +252,7 @@ class Builder:
             return text_of(held.shown, written if written is not None else held.serializer_field, currency)
         single = getattr(written, "child_relation", written)
         is_choice = isinstance(single, serializers.RelatedField)
-        return ", ".join(
+        return listed(
             name_in(shown) or self._related_name(each, is_choice) or text_of(shown)
             for each, shown in _pairs(held)
         )
@@ -280,9 +281,9 @@ class Builder:
         for model, found_names in names.items():
             is_cut = model in dependents.cut and len(found_names) > _MAX_NAMES
             count = f"{len(found_names)}{'+' * is_cut}"
-            listed = ", ".join([*found_names[:_MAX_NAMES], *["…"] * (len(found_names) > _MAX_NAMES)])
+            shown = listed([*found_names[:_MAX_NAMES], *["…"] * (len(found_names) > _MAX_NAMES)])
             kind = capfirst(str(model._meta.verbose_name_plural))
-            yield Change(joined(heading, f"{kind} ({count})"), listed)
+            yield Change(joined(heading, f"{kind} ({count})"), shown)
 
 
 def plain_lines(value: Any, walker: Walker) -> Iterator[Change]:

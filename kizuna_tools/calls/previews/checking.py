@@ -17,7 +17,7 @@ from rest_framework.renderers import BrowsableAPIRenderer
 
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.previews.addresses import lookup_of, model_of
-from kizuna_tools.calls.previews.inputs import Entry, Walker, objects_listed, with_defaults
+from kizuna_tools.calls.previews.inputs import Entry, Walker, objects_chosen, objects_listed, with_defaults
 from kizuna_tools.calls.previews.reading import key_of, rolled_back
 from kizuna_tools.calls.previews.written import Written, written_by
 from kizuna_tools.targets.probe import probe
@@ -55,7 +55,8 @@ class Dependents:
 @dataclass(frozen=True)
 class Inspection:
     items: list[Item]
-    is_bulk: bool = False
+    count: int = 0
+    """How many objects a bulk call is for."""
     model: type[Model] | None = None
     dependents: Dependents = Dependents()
     lists_choices: bool = False
@@ -63,6 +64,10 @@ class Inspection:
     written: Written | None = None
     zone: tzinfo | None = None
     """As the project's middleware set it."""
+
+    @property
+    def is_bulk(self) -> bool:
+        return self.count > 0
 
 
 def inspect(plan: Plan, caller: Caller) -> Inspection | None:
@@ -105,18 +110,24 @@ def observe(plan: Plan, view: Any, request: Any) -> Inspection:
     model = None if tool.declared else model_of(tool.route)
     serializer = _attempt(partial(_serializer, plan, view, instance))
     walker = Walker(plan, model=model)
-    is_bulk = bool(isinstance(body, list) and body and model and lookup_of(tool.route) not in view.kwargs)
-    if is_bulk:
+    on_list, count = model and lookup_of(tool.route) not in view.kwargs, 0
+    if on_list and isinstance(body, list) and body:
+        count = len(body)
         items = list(_bulk_items(plan, view, walker, getattr(serializer, "child", serializer)))
+    elif on_list and (chosen := _chosen(plan, view)):
+        name, instances = chosen
+        count, rest = len(body[name]), {key: value for key, value in body.items() if key != name}
+        items = [Item(_entries(walker, rest, serializer))] if rest else []
+        items += [Item([], each, f"#{key}") for key, each in zip(body[name], instances, strict=False)]
     else:
         if tool.is_standard and tool.route.method == "PUT":
             body = with_defaults(body, serializer)
-        items = [Item(list(islice(walker.entries(body, serializer), MAX_LINES + 1)), instance)]
-    deletes = tool.route.method == "DELETE" and (is_bulk or tool.standard_action == "destroy")
+        items = [Item(_entries(walker, body, serializer), instance)]
+    deletes = tool.route.method == "DELETE" and (count or tool.standard_action == "destroy")
     doomed = [item.instance for item in items if item.instance and deletes]
     return Inspection(
         items,
-        is_bulk,
+        count,
         model,
         _attempt(partial(_dependents, plan, doomed)) or Dependents(),
         any(isinstance(each, BrowsableAPIRenderer) for each in view.get_renderers()),
@@ -158,6 +169,12 @@ def _serializer(plan: Plan, view: Any, instance: Model | None) -> Any:
     return serializer
 
 
+def _chosen(plan: Plan, view: Any) -> Any:
+    """A view may ignore keys that it does not declare, and then act on other objects than theirs."""
+    chosen = None if plan.tool.standard_action else _attempt(partial(objects_chosen, body_of(plan), view))
+    return chosen if chosen and f"body.{chosen[0]}" not in plan.arguments.undeclared else None
+
+
 def _bulk_items(plan: Plan, view: Any, walker: Walker, serializer: Any) -> Iterator[Item]:
     body = body_of(plan)[: MAX_LINES + 1]
     creates = plan.tool.standard_action == "create"
@@ -169,7 +186,11 @@ def _bulk_items(plan: Plan, view: Any, walker: Walker, serializer: Any) -> Itera
             label, item = f"#{item}", {}
         elif key and key in item:
             label, item = f"#{item[key]}", {name: value for name, value in item.items() if name != key}
-        yield Item(list(islice(walker.entries(item, serializer), MAX_LINES + 1)), instance, label)
+        yield Item(_entries(walker, item, serializer), instance, label)
+
+
+def _entries(walker: Walker, value: Any, serializer: Any) -> list[Entry]:
+    return list(islice(walker.entries(value, serializer), MAX_LINES + 1))
 
 
 def _dependents(plan: Plan, doomed: list[Model]) -> Dependents:

@@ -44,6 +44,12 @@ def joined(*labels: str) -> str:
     return " › ".join(filter(None, labels))
 
 
+def listed(texts: Iterable[str]) -> str:
+    """With semicolons if a comma would not show where one ends."""
+    texts = list(texts)
+    return ("; " if any(", " in text for text in texts) else ", ").join(texts)
+
+
 def name_in(data: Any) -> str:
     """What an object's representation calls it, or "" if it has no usual key for that."""
     found = (data.get(key) for key in _NAME_KEYS) if isinstance(data, Mapping) else ()
@@ -80,7 +86,7 @@ def text_of(value: Any, field: Field | None = None, currency: str = "") -> str:
     if value is None or value in ("", [], {}):
         return _("(empty)")
     if isinstance(value, list | tuple | set):
-        return ", ".join(text_of(item, getattr(field, "child", field), currency) for item in value)
+        return listed(text_of(item, getattr(field, "child", field), currency) for item in value)
     if is_translated(value):
         return " / ".join(value.values())
     if isinstance(value, Mapping):

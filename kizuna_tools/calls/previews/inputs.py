@@ -184,15 +184,46 @@ def objects_listed(items: list[Any], view: Any) -> tuple[str, list[Model | None]
     column = queryset.model._meta.pk if key in _KEYS else model_field(queryset.model, key)
     if column is None:
         return "", []
+    values = [item.get(key) if isinstance(item, Mapping) else item for item in items]
+    instances = _objects_with(column, values, queryset)
+    return (key, instances) if instances else ("", [])
 
-    def value_of(item: Any) -> Any:
+
+def objects_chosen(body: Any, view: Any) -> tuple[str, list[Model | None]] | None:
+    """For an action with a body such as `{"ids": [1, 2]}`: that key, and the view's object for each value."""
+    queryset = view.get_queryset()
+    options = queryset.model._meta
+    columns = dict.fromkeys(_KEYS, options.pk) | {
+        column.name: column
+        for column in options.concrete_fields
+        if column.name == getattr(view, "lookup_field", "") or column.name.endswith(("uuid", "guid"))
+    }
+    plurals = {
+        _letters(f"{start}{name}s"): column
+        for name, column in columns.items()
+        for start in ("", options.model_name)
+    }
+    match [name for name, value in body.items() if _letters(name) in plurals and value]:
+        case [name] if isinstance(keys := body[name], list) and all(type(key) in (int, str) for key in keys):
+            instances = _objects_with(plurals[_letters(name)], keys, queryset)
+            return (name, instances) if instances else None
+    return None
+
+
+def _objects_with(column: Any, values: list[Any], queryset: Any) -> list[Model | None]:
+    """The object that has each value. Empty if several have one, since the values then name none."""
+
+    def stored(value: Any) -> Any:
         with suppress(ValidationError):
-            return column.to_python(item.get(key) if isinstance(item, Mapping) else item)
+            return column.to_python(value)
 
-    values = [value_of(item) for item in items[:MAX_LOOKUPS]]
+    values = list(map(stored, values[:MAX_LOOKUPS]))
     matches = queryset.filter(**{f"{column.name}__in": values}).prefetch_related(None)
-    found = {column.value_from_object(instance): instance for instance in matches}
-    return key, [found.get(value) for value in values]
+    found: dict[Any, Model] = {}
+    for instance in matches.iterator():
+        if found.setdefault(column.value_from_object(instance), instance) != instance:
+            return []
+    return [found.get(value) for value in values]
 
 
 def _with_key(model: type[Model], item: Any) -> Model | None:

@@ -3,7 +3,7 @@
 import pytest
 from django.contrib.contenttypes.models import ContentType
 from django.urls import path
-from drf_spectacular.utils import extend_schema, inline_serializer
+from drf_spectacular.utils import extend_schema, extend_schema_view, inline_serializer
 from rest_framework import serializers, viewsets
 from rest_framework.decorators import action
 from rest_framework.generics import RetrieveUpdateAPIView
@@ -172,6 +172,40 @@ def test_objects_of_one_name_in_a_bulk_call_can_be_told_apart(site, tea, alice):
     site({"products": bulk()})
     both = [tea.pk, Product.objects.create(slug="x", title="Sencha").pk]
     assert lines(ask(alice, "bulk_destroy", body=both)) == [("Product", f"Sencha (#{pk})") for pk in both]
+
+
+def with_action(**members):
+    @action(["post"], detail=False)
+    def hide(self, request):
+        return Response()
+
+    return products(hide=hide, **members)
+
+
+@pytest.mark.parametrize(
+    ("name", "column"), [("ids", "pk"), ("pks", "pk"), ("productIds", "pk"), ("slugs", "slug")]
+)
+def test_an_action_on_a_list_of_keys_is_a_bulk_call(site, tea, alice, bob, name, column):
+    site({"products": with_action(get_queryset=own, lookup_field="slug")})
+    theirs = Product.objects.create(slug="x", title="Theirs", owner=bob)
+    keys = [getattr(each, column) for each in (tea, theirs)]
+    call = ask(alice, "hide", body={name: keys, "reason": "Sold out"})
+    assert call["confirm"] == "Hide: 2 products?"
+    assert [line[-1] for line in lines(call)] == ["Sold out", "Sencha", f"#{keys[1]}"]
+
+
+def test_keys_that_an_action_does_not_declare_are_not_counted(site, tea, alice):
+    declared = extend_schema(request=inline_serializer("Hiding", {"reason": serializers.CharField()}))
+    site({"products": extend_schema_view(hide=declared)(with_action())})
+    call = ask(alice, "hide", body={"ids": [tea.pk], "reason": "Sold out"})
+    assert (call["confirm"], lines(call)[0]) == ("Hide?", ("Ids (undeclared)", "Sencha"))
+
+
+def test_a_value_that_several_objects_have_is_shown_as_it_is(site, tea, alice):
+    site({"products": with_action(lookup_field="title")})
+    Product.objects.create(slug="x", title="Sencha")
+    call = ask(alice, "hide", body={"titles": ["Sencha", "Earl Grey, loose"]})
+    assert (call["confirm"], lines(call)[0][1]) == ("Hide?", "Sencha; Earl Grey, loose")
 
 
 def test_a_large_bulk_call_takes_no_more_queries_than_a_small_one(site, alice, django_assert_max_num_queries):
