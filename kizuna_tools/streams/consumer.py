@@ -10,7 +10,7 @@ from channels.generic.websocket import AsyncWebsocketConsumer
 from kizuna_tools import threads
 from kizuna_tools.conf import conf
 from kizuna_tools.streams import limits
-from kizuna_tools.streams.backpressure import with_backpressure
+from kizuna_tools.streams.backpressure import SendTimeout, with_backpressure
 from kizuna_tools.streams.checking import Frame, Framer
 from kizuna_tools.streams.handshake import caller_of
 from kizuna_tools.streams.pushes import Listener, Pusher
@@ -22,8 +22,6 @@ from kizuna_tools.values.problems import Refusal
 
 MAX_STREAMS_PER_SOCKET = 32
 
-_STALL_SECONDS = 10
-_SLOWEST_BYTES_PER_SECOND = 100_000
 _TOO_SLOW = 4008
 """The close code for a client that has stopped reading."""
 
@@ -39,7 +37,7 @@ class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         self._streams: dict[StreamId | None, asyncio.Task[None]] = {}
         self._pushes = Framer({})
         self._pusher = Pusher(self._push)
-        self._last_size = 0
+        self._sending = SendTimeout(self.send, self._give_up)
         threads.watch_signals()
         try:
             async with asyncio.timeout(None) as self._lifetime:
@@ -133,16 +131,8 @@ class ToolStreamConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         if own and frame.is_last:
             # The client may use the number again as soon as it has read this.
             self._streams.pop(stream, None)
-        text = frame.as_socket_text(stream)
-        # The wait is for the client to read what went before.
-        patience = _STALL_SECONDS + self._last_size / _SLOWEST_BYTES_PER_SECOND
-        alarm = asyncio.get_running_loop().call_later(patience, self._give_up)
-        try:
-            await self.send(text)
-        finally:
-            alarm.cancel()
-        self._last_size = len(text)
+        await self._sending.send(frame.as_socket_text(stream))
 
     def _give_up(self) -> None:
-        with suppress(RuntimeError):  # another of its streams gave up first
+        with suppress(RuntimeError):  # the socket has closed meanwhile
             self._lifetime.reschedule(0)

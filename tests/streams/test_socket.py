@@ -12,7 +12,7 @@ from channels.testing import WebsocketCommunicator
 from django.test import Client
 from django.urls import path
 
-from kizuna_tools.streams import with_tool_streams
+from kizuna_tools.streams import backpressure, with_tool_streams
 from tests.project import views
 from tests.project.asgi import application
 from tests.support.calls import answer, ask, call, effects
@@ -200,6 +200,37 @@ async def test_a_slow_reader_loses_nothing(session):
         frames = await socket.ask(steps=[*texts, call("notes.list")])
     assert [frame["data"]["text"] for frame in frames[:1500]] == texts
     assert [frame["seq"] for frame in frames] == list(range(1, 1505))
+
+
+def taking(seconds):
+    """The application, for a client that takes this long to read each frame."""
+
+    async def app(scope, receive, send):
+        async def slowly(message):
+            await asyncio.sleep(seconds if message["type"] == "websocket.send" else 0)
+            await send(message)
+
+        await application(scope, receive, slowly)
+
+    return app
+
+
+async def test_a_client_that_has_stopped_reading_is_closed(alice, monkeypatch):
+    monkeypatch.setattr(backpressure, "_STALL_SECONDS", 0.1)
+    socket = Socket(SAME_SITE, taking(60))
+    await socket.connect(20)
+    await socket.send_json_to({"stream": 1, "path": "/sync/", "body": {"steps": []}, "headers": token(alice)})
+    assert await socket.receive_output(20) == {"type": "websocket.close", "code": 4008}
+    await socket.wait(20)
+
+
+async def test_the_time_to_read_is_for_each_frame(alice, monkeypatch):
+    monkeypatch.setattr(backpressure, "_STALL_SECONDS", 0.5)
+    socket = Socket(SAME_SITE, taking(0.02))
+    await socket.connect(20)
+    frames = await socket.ask(steps=["word"] * 40, headers=token(alice))
+    assert [frame["event"] for frame in frames] == [*["delta"] * 40, "done"]
+    await socket.disconnect()
 
 
 async def test_the_projects_own_sockets_keep_their_paths():
