@@ -4,6 +4,7 @@ One process at a time holds a conversation's lease, and every write checks that 
 numbered and shown to this process's followers at once, and stored in batches.
 """
 
+import json
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import ExitStack
@@ -12,8 +13,9 @@ from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, Value
 from django.utils import timezone
+from rest_framework.utils.encoders import JSONEncoder
 
 from kizuna_tools import notifications, threads
 from kizuna_tools.assistant.exceptions import AtCapacity, HandedOver, LeaseLost, ShareUsed, Stopped
@@ -33,6 +35,7 @@ _SKIPPED_AFTER_A_DEATH = 10**8
 held: dict[UUID, "Lease"] = {}
 """This process's leases, by conversation."""
 _lock = threading.Lock()
+_dump = JSONEncoder().encode
 
 
 def topic(conversation_id: UUID) -> str:
@@ -81,7 +84,8 @@ class Lease:
         """Whether followers may read its events."""
         self._topics = [topic(self.id)]
         self._adding, self._saving = threading.Lock(), threading.Lock()
-        self._events: list[Event] = []
+        self._events: list[str] = []
+        """As JSON. Objects that pile up set off garbage collections, for which every chat waits."""
         self._messages: list[Message] = []
         self._fields: dict[str, Any] = {}
         self._first = self._saved = 0
@@ -114,7 +118,7 @@ class Lease:
     def emit(self, name: str, data: Mapping[str, Any]) -> None:
         """Touches no database, so it is quick and safe on the event loop or inside a view's transaction."""
         with self._adding:
-            self._events.append(Event(name, data, seq=self.seq + 1))
+            self._events.append(_dump([self.seq + 1, name, data]))
         notifications.notify_local(self._topics)
 
     def add_message(self, role: str, content: list[Block], kind: str = Message.Kind.SAID) -> None:
@@ -129,7 +133,8 @@ class Lease:
 
     def events_after(self, seq: int) -> list[Event] | None:
         """None if they have to be read from the database."""
-        events = self._events[max(seq - self._first, 0) :]
+        rows = map(json.loads, self._events[max(seq - self._first, 0) :])
+        events = [Event(name, data, seq=number) for number, name, data in rows]
         # Asked last, since the event that ends a turn must not be seen until the lease is given back.
         return events if self.shared and seq >= self._first else None
 
@@ -199,10 +204,10 @@ class Lease:
         notifications.notify_local(self._topics)
 
     def _unsaved(self) -> EventBatch | None:
-        rows = [(event.seq, event.name, event.data) for event in self._events[self._saved - self._first :]]
-        return (
-            EventBatch(conversation_id=self.id, last=self._saved + len(rows), events=rows) if rows else None
-        )
+        if not (rows := self._events[self._saved - self._first :]):
+            return None
+        events = Value(f"[{', '.join(rows)}]")
+        return EventBatch(conversation_id=self.id, last=self._saved + len(rows), events=events)
 
 
 def renew(leases: list[Lease]) -> None:
