@@ -2,10 +2,8 @@
 
 import asyncio
 import json
-import operator
 import resource
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing
 from http.client import HTTPConnection
 from itertools import pairwise
@@ -13,14 +11,13 @@ from statistics import median, quantiles
 
 from websockets.asyncio.client import connect
 
+from benchmarks.model import CHATS, TURN_SECONDS
 from benchmarks.rig import Site, medians, ratio, sender
 from tests.support import services
 from tests.support.programs import free_port
 
-CHATS, DELTAS, GAP = 200, 200, 0.2
-# Seconds over which the chats begin. It is no multiple of `GAP`, so their deltas do not come in step.
-RAMP = 28.03
-ROUNDS = 1
+GAP = 0.2
+ROUNDS = 7
 IDLE = 2000
 # The library leaves one of a pool's connections to the site, so 20 calls at once need more than 20.
 POOL = {"pool": {"min_size": 24}}
@@ -72,24 +69,28 @@ class Chats:
 
 
 def side_by_side(chats):
+    """Beside ours, a consumer that makes Django's requests and does nothing else."""
+    measures = {
+        "/": "20 sockets that each call a 100 ms view ÷ one",
+        "/requests/1/": "The same through a bare consumer that makes the view's request",
+        "/requests/2/": "And with a request to sign in before it, as a stream has",
+    }
+
     async def call(socket):
         assert [event["event"] async for event in chats.stream(socket, "/call/")][-1] == "tool_result"
 
-    async def calls(count):
-        async with AsyncExitStack() as stack:
-            sockets = [await stack.enter_async_context(chats.socket()) for _ in range(count)]
-            await asyncio.sleep(1)  # for the queries that a new socket makes
-            start = time.perf_counter()
-            await asyncio.gather(*map(call, sockets))
-            return time.perf_counter() - start
+    async def calls(sockets):
+        await asyncio.gather(*map(call, sockets))
 
-    times = medians({count: lambda count=count: asyncio.run(calls(count)) for count in (1, 20)}, 9)
-    yield ratio("20 sockets that each call a 100 ms view ÷ one", times[20], times[1])
-
-    senders = [sender(chats.server, "/nap/", chats.site.headers, expect="{}") for _ in range(20)]
-    with ThreadPoolExecutor(20) as pool:
-        times = medians({n: lambda n=n: list(pool.map(operator.call, senders[:n])) for n in (1, 20)}, 15)
-    yield ratio("20 plain requests to that view ÷ one", times[20], times[1])
+    with asyncio.Runner() as runner:
+        stack, actions = AsyncExitStack(), {}
+        for path in measures:
+            sockets = [runner.run(stack.enter_async_context(chats.socket(path))) for _ in range(20)]
+            actions |= {(path, n): lambda some=sockets[:n]: runner.run(calls(some)) for n in (1, 20)}
+        times = medians(actions, 15)
+        runner.run(stack.aclose())
+    for path, measure in measures.items():
+        yield ratio(measure, times[path, 20], times[path, 1])
 
 
 def long_conversation(chats):
@@ -187,28 +188,35 @@ def streaming(chats):
 
 
 def deltas(chats):
-    async def listen(number, socket_path, path):
-        await asyncio.sleep(number * RAMP / CHATS)
-        async with chats.socket(socket_path) as socket:
-            events = chats.stream(socket, f"{path}messages/", prompt=f"{DELTAS} {GAP}")
-            return [
-                (time.monotonic(), float(e["data"]["text"])) async for e in events if e["event"] == "delta"
-            ]
+    """The two sides take turns, so that both meet the machine at the same speed."""
+    relay = Chats(chats.site, chats.site.daphne())
+    each_turn = round(TURN_SECONDS / GAP)
+    # The last delta is in a turn of its own, so that no reply ends while the others are measured.
+    count = ROUNDS * each_turn + 1
 
-    async def all_at_once(socket_path):
-        """The 95th percentile of the delay, the deltas and the writes, while every chat is streaming."""
-        paths = [chats.new() for _ in range(CHATS)]
-        heard = await asyncio.gather(
-            *(listen(number, socket_path, path) for number, path in enumerate(paths))
-        )
-        assert {len(chat) for chat in heard} == {DELTAS}
-        start, end = max(chat[0][0] for chat in heard), min(chat[-1][1] for chat in heard)
-        assert start < end, "The first chat ended before the last began: this machine needs more `DELTAS`."
-        delays = [arrived - sent for chat in heard for arrived, sent in chat if start < sent < end]
-        writes = sum(start < moment < end for moment in chats.stats()["writes"])
-        return quantiles(delays, n=20)[-1], len(delays), writes
+    async def listen(socket, path, side):
+        events = chats.stream(socket, f"{path}messages/", prompt=f"{count} {GAP} {side}")
+        heard = [(float(e["data"]["text"]), time.monotonic()) async for e in events if e["event"] == "delta"]
+        assert len(heard) == count
+        return heard[:-1]
 
-    rounds = [[asyncio.run(all_at_once(path)) for path in ("/relay/", "/")] for _ in range(ROUNDS)]
-    relay, ours = (sorted(side)[ROUNDS // 2] for side in zip(*rounds, strict=True))
-    yield ratio("A delta's delay at p95, 200 chats ÷ a bare Channels relay", ours[0], relay[0])
-    yield "Write statements meanwhile", f"{ours[2]} for {ours[1]:,} deltas"
+    async def both():
+        async with AsyncExitStack() as stack:
+            ours, bare = [], []
+            for path in [chats.new() for _ in range(CHATS)]:
+                ours.append(listen(await stack.enter_async_context(chats.socket()), path, 0))
+                bare.append(listen(await stack.enter_async_context(relay.socket("/relay/")), path, 1))
+            return await asyncio.gather(asyncio.gather(*ours), asyncio.gather(*bare))
+
+    def p95(side, part=slice(None)):
+        return quantiles((arrived - sent for chat in side for sent, arrived in chat[part]), n=20)[-1]
+
+    ours, bare = asyncio.run(both())
+    yield ratio("A delta's delay at p95, 200 chats ÷ a bare Channels relay", p95(ours), p95(bare))
+    turns = [slice(start, start + each_turn) for start in range(0, count - 1, each_turn)]
+    yield "The same in each turn", ", ".join(f"{p95(ours, turn) / p95(bare, turn):.1f}" for turn in turns)
+    spans = [
+        (min(chat[turn][0][0] for chat in ours), max(chat[turn][-1][0] for chat in ours)) for turn in turns
+    ]
+    writes = sum(start < moment < end for moment in chats.stats()["writes"] for start, end in spans)
+    yield "Write statements meanwhile", f"{writes} for {CHATS * (count - 1):,} deltas"

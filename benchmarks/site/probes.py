@@ -33,6 +33,11 @@ def stats(request):
     return JsonResponse({"kB": int(memory), "threads": threading.active_count(), "writes": _writes})
 
 
+@api_view()
+def person(request):
+    return Response({"id": request.user.pk})
+
+
 @tool(key="nap")
 @api_view()
 def nap(request):

@@ -16,6 +16,7 @@ urlpatterns = [
     path("assistant/", helper.urls),
     path("call/", probes.CallView.as_view()),
     path("nap/", probes.nap),
+    path("person/", probes.person),
     path("stats/", probes.stats),
     path(
         "schema/", SpectacularJSONAPIView.as_view(patterns=[path("api/", include(tasks.urls + copies.urls))])
