@@ -18,6 +18,7 @@ from kizuna_tools.calls.previews.building import Builder, plain_lines, uninspect
 from kizuna_tools.calls.previews.checking import MAX_LINES, Inspection, inspect, observe
 from kizuna_tools.calls.previews.inputs import PARTS, Walker
 from kizuna_tools.calls.previews.written import written_by
+from kizuna_tools.catalog.actions import bulk_action
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.models import ToolCall
 from kizuna_tools.targets.references import sentence
@@ -123,7 +124,7 @@ def _bulk_title(plan: Plan, inspection: Inspection) -> str:
         "DELETE": _("Delete %(count)d %(kind)s"),
     }
     # What any other action does to its objects is for its own title to say.
-    is_usual = tool.standard_action or (tool.route.method != "POST" and "bulk" in tool.route.action)
+    is_usual = tool.standard_action or (tool.route.method != "POST" and bulk_action(tool.route))
     title = (
         titles[tool.route.method]
         if is_usual and not tool.options.title

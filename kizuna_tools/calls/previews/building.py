@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from django.db.models import DateTimeField, Model
+from django.utils.functional import cached_property
 from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext as _
 from rest_framework import serializers
@@ -107,6 +108,12 @@ class Builder:
     @property
     def _updates(self) -> bool:
         return self._is_waiting and self._method in ("PUT", "PATCH")
+
+    @cached_property
+    def _acts_on_unreadable(self) -> bool:
+        if self._inspection.is_bulk and self._plan.tool.standard_action != "create":
+            return not all(self._listed(item) for item in self._inspection.items if item.label)
+        return bool(self._subject_parameter and not self._subject)
 
     @property
     def _wanted(self) -> set[str]:
@@ -264,8 +271,7 @@ class Builder:
             return self._name(found)
         # Where the API has views of a model, they alone say who may read it.
         has_views = self._reader.addresses.routes_for(type(instance), "")
-        acts_on_unreadable = (self._subject_parameter and not self._subject) or self._inspection.is_bulk
-        if is_choice and self._inspection.lists_choices and not (has_views or acts_on_unreadable):
+        if is_choice and self._inspection.lists_choices and not (has_views or self._acts_on_unreadable):
             self.covered.append(stored(instance))
             return self._reader.secrets.name_of(instance)
         return ""

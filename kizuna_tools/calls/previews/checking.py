@@ -1,5 +1,6 @@
 """What the tool's own view can say about a call, when the card's reader makes the request."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,14 @@ from rest_framework.renderers import BrowsableAPIRenderer
 
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.previews.addresses import lookup_of, model_of
-from kizuna_tools.calls.previews.inputs import Entry, Walker, objects_chosen, objects_listed, with_defaults
+from kizuna_tools.calls.previews.inputs import (
+    MAX_LOOKUPS,
+    Entry,
+    Walker,
+    objects_chosen,
+    objects_listed,
+    with_defaults,
+)
 from kizuna_tools.calls.previews.reading import key_of, rolled_back
 from kizuna_tools.calls.previews.written import Written, written_by
 from kizuna_tools.targets.probe import probe
@@ -114,16 +122,18 @@ def observe(plan: Plan, view: Any, request: Any) -> Inspection:
     if on_list and isinstance(body, list) and body:
         count = len(body)
         items = list(_bulk_items(plan, view, walker, getattr(serializer, "child", serializer)))
-    elif on_list and (chosen := _chosen(plan, view)):
+    elif on_list and (chosen := _chosen(plan, view, serializer)):
         name, instances = chosen
-        count, rest = len(body[name]), {key: value for key, value in body.items() if key != name}
+        count, rest = len(instances), {key: value for key, value in body.items() if key != name}
         items = [Item(_entries(walker, rest, serializer))] if rest else []
-        items += [Item([], each, f"#{key}") for key, each in zip(body[name], instances, strict=False)]
+        items += [Item([], each, f"#{key}") for key, each in islice(instances.items(), MAX_LOOKUPS)]
     else:
         if tool.is_standard and tool.route.method == "PUT":
             body = with_defaults(body, serializer)
         items = [Item(_entries(walker, body, serializer), instance)]
-    deletes = tool.route.method == "DELETE" and (count or tool.standard_action == "destroy")
+    # An action that takes DELETE may as well unpin or unsubscribe.
+    is_bulk_delete = count and re.search("delete|destroy", tool.route.action)
+    deletes = tool.route.method == "DELETE" and (is_bulk_delete or tool.standard_action == "destroy")
     doomed = [item.instance for item in items if item.instance and deletes]
     return Inspection(
         items,
@@ -169,9 +179,10 @@ def _serializer(plan: Plan, view: Any, instance: Model | None) -> Any:
     return serializer
 
 
-def _chosen(plan: Plan, view: Any) -> Any:
+def _chosen(plan: Plan, view: Any, serializer: Any) -> Any:
     """A view may ignore keys that it does not declare, and then act on other objects than theirs."""
-    chosen = None if plan.tool.standard_action else _attempt(partial(objects_chosen, body_of(plan), view))
+    find = partial(objects_chosen, body_of(plan), view, serializer)
+    chosen = None if plan.tool.standard_action else _attempt(find)
     return chosen if chosen and f"body.{chosen[0]}" not in plan.arguments.undeclared else None
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 from django.apps import apps
@@ -110,7 +111,7 @@ class Walker:
         # An object with several keys may change what it points at, so each of them has to be shown.
         if not path or holds_hidden(value) or any(isinstance(i, Mapping) and len(i) != 1 for i in items):
             return (), False
-        single = getattr(known, "child_relation", None) or getattr(known, "child", known)
+        single = _single(known)
         model = self._related_model(known, single, path, siblings)
         if self._finds_objects(single, model):
             found = tuple(self._look_up(single.to_internal_value, item) for item in items)
@@ -125,7 +126,7 @@ class Walker:
 
     def _related_model(self, known: Any, single: Any, path: Path, siblings: Any) -> Any:
         name = str(path[-1][0])
-        if model := _model_of(single):
+        if model := _model_of(single) or getattr(getattr(single, "queryset", None), "model", None):
             return model
         holder = _model_of(getattr(known, "parent", None) or (path[-2][1] if len(path) > 1 else None))
         if holder and name in _KEYS and len(path) > 1:
@@ -189,7 +190,7 @@ def objects_listed(items: list[Any], view: Any) -> tuple[str, list[Model | None]
     return (key, instances) if instances else ("", [])
 
 
-def objects_chosen(body: Any, view: Any) -> tuple[str, list[Model | None]] | None:
+def objects_chosen(body: Any, view: Any, serializer: Any) -> tuple[str, dict[Any, Model | None]] | None:
     """For an action with a body such as `{"ids": [1, 2]}`: that key, and the view's object for each value."""
     queryset = view.get_queryset()
     options = queryset.model._meta
@@ -205,8 +206,11 @@ def objects_chosen(body: Any, view: Any) -> tuple[str, list[Model | None]] | Non
     }
     match [name for name, value in body.items() if _letters(name) in plurals and value]:
         case [name] if isinstance(keys := body[name], list) and all(type(key) in (int, str) for key in keys):
-            instances = _objects_with(plurals[_letters(name)], keys, queryset)
-            return (name, instances) if instances else None
+            keys, column = list(dict.fromkeys(keys)), plurals[_letters(name)]
+            # A relation finds its own objects, which may be of any model.
+            is_relation = isinstance(_single(_field_named(serializer, name)), serializers.RelatedField)
+            if not is_relation and (instances := _objects_with(column, keys, queryset)):
+                return name, dict(zip_longest(keys, instances))
     return None
 
 
@@ -254,6 +258,11 @@ def _model_named(content_type: Any) -> Any:
 
 def _model_of(serializer: Any) -> Any:
     return getattr(getattr(serializer, "Meta", None), "model", None)
+
+
+def _single(known: Any) -> Any:
+    """The field for each item of a list, or else the field itself."""
+    return getattr(known, "child_relation", None) or getattr(known, "child", known)
 
 
 def _field_named(known: Any, name: str) -> Field | None:

@@ -194,9 +194,46 @@ def test_an_action_on_a_list_of_keys_is_a_bulk_call(site, tea, alice, bob, name,
     assert [line[-1] for line in lines(call)] == ["Sold out", "Sencha", f"#{keys[1]}"]
 
 
+def declaring(**fields):
+    return extend_schema_view(hide=extend_schema(request=inline_serializer("Hiding", fields)))(with_action())
+
+
+def test_a_key_that_is_sent_twice_counts_once(site, tea, alice):
+    site({"products": with_action()})
+    call = ask(alice, "hide", body={"ids": [tea.pk, tea.pk]})
+    assert (call["confirm"], lines(call)) == ("Hide: 1 product?", [("Product", "Sencha")])
+
+
+@pytest.mark.parametrize(("known", "shown"), [(True, "alice"), (False, "9000")])
+def test_keys_of_another_model_are_not_taken_for_the_views_own(site, alice, known, shown):
+    key = Product.objects.create(pk=alice.pk if known else 9000, slug="x", title="Unrelated").pk
+    site({"products": declaring(ids=serializers.PrimaryKeyRelatedField(queryset=User.objects, many=True))})
+    call = ask(alice, "hide", body={"ids": [key]})
+    assert (call["confirm"], lines(call)) == ("Hide?", [("Ids", shown)])
+
+
+def test_a_choice_is_named_in_a_bulk_call_whose_objects_can_all_be_read(site, tea, alice):
+    to = serializers.PrimaryKeyRelatedField(queryset=User.objects)
+    site({"products": declaring(ids=serializers.ListField(), to=to)})
+    for ids, shown in (([tea.pk], "alice"), ([tea.pk, 9000], str(alice.pk))):
+        assert lines(ask(alice, "hide", body={"ids": ids, "to": alice.pk}))[0] == ("To", shown)
+
+
+@pytest.mark.parametrize("keyed", [list, lambda keys: {"ids": keys}])
+def test_only_an_action_that_is_named_a_delete_is_shown_as_one(site, tea, alice, keyed):
+    @action(["delete"], detail=False)
+    def bulk_unpin(self, request):
+        return Response()
+
+    Review.objects.create(product=tea, stars=2)
+    site({"products": bulk(bulk_unpin=bulk_unpin), "reviews": viewset(serializer(Review, "id stars"))})
+    unpin, delete = (ask(alice, name, body=keyed([tea.pk])) for name in ("bulk_unpin", "bulk_destroy"))
+    assert (unpin["confirm"], len(lines(unpin))) == ("Bulk unpin: 1 product?", 1)
+    assert (delete["confirm"], lines(delete)[1][0]) == ("Delete 1 product?", "May also delete › Reviews (1)")
+
+
 def test_keys_that_an_action_does_not_declare_are_not_counted(site, tea, alice):
-    declared = extend_schema(request=inline_serializer("Hiding", {"reason": serializers.CharField()}))
-    site({"products": extend_schema_view(hide=declared)(with_action())})
+    site({"products": declaring(reason=serializers.CharField())})
     call = ask(alice, "hide", body={"ids": [tea.pk], "reason": "Sold out"})
     assert (call["confirm"], lines(call)[0]) == ("Hide?", ("Ids (undeclared)", "Sencha"))
 
