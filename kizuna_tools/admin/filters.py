@@ -136,7 +136,9 @@ class InputFilter(SimpleListFilter):
         if not self.value():
             return queryset
         try:
-            return _narrowed(request, queryset, self.condition(self.field.clean(self.value())))
+            condition = self.condition(self.field.clean(self.value()))
+            # The state's index has the dates too.
+            return _narrowed(request, queryset, condition) if self.column else queryset.filter(condition)
         except (forms.ValidationError, ValueError) as error:
             raise IncorrectLookupParameters(error) from None
 

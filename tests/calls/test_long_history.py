@@ -59,3 +59,14 @@ def test_the_expired_calls_cost_no_more_as_they_pile_up_swept_or_not(alice, pers
         done.update(state="expired")
         counts.append(steps(partial(browser.get, PAGES["history, expired"])))
     assert counts[1] <= counts[0] * 1.2 + 5
+
+
+def test_a_date_narrows_a_state_that_many_calls_are_in(alice, person):
+    boss, browser = person("boss", is_staff=True, is_superuser=True), Client()
+    browser.force_login(boss)
+    counts = []
+    for first, last in ((1, 1000), (1001, 10_000)):
+        crowd(first, last, alice, boss)
+        ToolCall.objects.filter(state="done").update(state="failed")
+        counts.append(steps(partial(browser.get, f"{PAGES['history, long ago']}&state=failed")))
+    assert counts[1] <= counts[0] * 1.2 + 5
