@@ -35,7 +35,7 @@ _TOLD_OF_STOP = "The person stopped the turn, so this call did not go ahead."
 
 _renewed: dict[Hashable, dict[Lease, float]] = {}
 """When each running turn's lease was last renewed, by the table that holds it and the loop that renews it."""
-_postponed: dict[UUID, threads.RequestState] = {}
+_postponed: dict[UUID, tuple[Hashable, threads.RequestState]] = {}
 """Conversations that were due while there was no room. A follower or a sweep would advance them too."""
 _lock = threading.Lock()
 
@@ -112,9 +112,10 @@ class Turn:
         # Whoever changed a row while the lease was held has left the rest to its holder.
         if state in OPEN_TURN or self.conversation.calls:
             advance(self.lease.id)
-        for conversation_id in list(_postponed)[:1]:
-            if due := _postponed.pop(conversation_id, None):
+        for conversation_id, (person, due) in list(_postponed.items()):
+            if not leases.is_share_used(person) and _postponed.pop(conversation_id, None):
                 threads.submit(partial(advance, conversation_id), quick=True, state=due)
+                break
 
 
 def advance(conversation_id: UUID) -> Conversation | None:
@@ -132,7 +133,7 @@ def advance(conversation_id: UUID) -> Conversation | None:
     try:
         lease = leases.take(conversation, ignore_limit=conversation.stop_requested)
     except AtCapacity:
-        _postponed[conversation_id] = threads.RequestState()
+        _postponed[conversation_id] = leases.person_of(conversation), threads.RequestState()
     if lease:
         with starting(lease):
             pass

@@ -11,7 +11,7 @@ from django.db.backends.utils import CursorWrapper
 from rest_framework.test import APIClient
 
 from kizuna_tools.assistant.models import Message
-from kizuna_tools.assistant.testing import Reply, text, tool_use
+from kizuna_tools.assistant.testing import Pause, Reply, text, tool_use
 from kizuna_tools.models import ToolCall
 from kizuna_tools.threads import shutdown
 from tests.assistant.chat import Chat, Events, parse, results, save, until, write
@@ -214,6 +214,28 @@ def test_a_turn_that_is_due_in_a_full_process_goes_on_when_there_is_room(
 
     eventually(lambda: chat.state == "idle")
     assert json.loads(results(model.requests[-1])[0]["content"])["status"] == 201
+
+
+def test_a_turn_that_is_due_does_not_wait_behind_somebody_whose_share_is_used(
+    chat, model, pause, alice, bob, settings
+):
+    short, other = Pause(), Chat(bob.api)
+    model.add(save(), save(), *[Reply(pause, "Done.")] * 9, Reply(short, "Done."), "Saved.", "Saved.")
+    rows = [(alice, chat.say("Save").rows[0]), (bob, other.say("Save").rows[0])]
+    settings.KIZUNA_TOOLS = {"MAX_TURNS": 10}
+    for _ in range(9):
+        Chat(alice.api).post(prompt="Hi")
+    eventually(lambda: len(model.requests) == 11)
+    Chat(bob.api).post(prompt="Hi")
+    assert short.reached.wait(20)
+    for asker, row in rows:
+        asker.api.post(f"/tools/calls/{row['recordId']}/answer/", {"approved": True})
+
+    short.release()
+    eventually(lambda: other.state == "idle", timeout=15)
+    assert chat.state == "waiting"
+    pause.release()
+    eventually(lambda: chat.state == "idle")
 
 
 def test_deltas_are_not_written_one_by_one(chat, model, monkeypatch):

@@ -63,8 +63,18 @@ def _check_room(person: Hashable) -> None:
     """A turn needs no stream, so it has its own rule: a tenth of `MAX_TURNS` is left to other people."""
     if len(held) >= conf.MAX_TURNS:
         raise AtCapacity
-    if sum(lease.person == person for lease in held.values()) >= conf.MAX_TURNS - conf.MAX_TURNS // 10:
+    if is_share_used(person):
         raise ShareUsed
+
+
+def is_share_used(person: Hashable) -> bool:
+    running = sum(lease.person == person for lease in list(held.values()))
+    return running >= conf.MAX_TURNS - conf.MAX_TURNS // 10
+
+
+def person_of(conversation: Conversation) -> Hashable:
+    owner = conversation.owner_id, conversation.external_id
+    return threads.database_key(Conversation), conversation.tenant, owner
 
 
 class Lease:
@@ -74,9 +84,7 @@ class Lease:
     """Whether it was taken from a process that died."""
 
     def __init__(self, conversation: Conversation) -> None:
-        self.id, self.token = conversation.pk, uuid4()
-        owner = conversation.owner_id, conversation.external_id
-        self.person = threads.database_key(Conversation), conversation.tenant, owner
+        self.id, self.token, self.person = conversation.pk, uuid4(), person_of(conversation)
         self.changed = notifications.Subscription()
         """Wakes the turn to look at the flags below, and at the work that it waits for."""
         self.stopping = self.handing_over = False
