@@ -26,7 +26,7 @@ from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.conf import conf
 from kizuna_tools.values.calls import Call, Result, State
 from kizuna_tools.values.context import EntryPoint
-from kizuna_tools.values.events import Emit, Event, call_event, event_for
+from kizuna_tools.values.events import Emit, Event, announce, call_event, event_for
 from kizuna_tools.values.history import Reason
 from kizuna_tools.values.problems import Refusal
 
@@ -154,13 +154,10 @@ class ToolCalls:
         except Refusal as refusal:
             resolved = running.refused(call, None, refusal)
         if isinstance(resolved, Result):
-            emit(call_event(resolved))
-            emit(event_for(resolved))
-            return resolved
+            return announce(resolved, emit)
         result = tools.perform(resolved, emit)
-        if (
-            not slot.executing and result.state.is_waiting
-        ):  # It was left behind, so nobody would see its card.
+        # If it was left behind, nobody would see its card.
+        if not slot.executing and result.state.is_waiting:
             withdrawals.withdraw(result.record_id, Reason.STOPPED)
         return result
 

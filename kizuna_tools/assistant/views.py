@@ -226,11 +226,6 @@ class ConversationStreamView(AssistantView, ToolStreamView):
             raise Refusal(409, _("The conversation changed while this was sent. Try again.")) from None
         return Follower(conversation.pk, after, brief=data.get("after") is None, answer=future)
 
-    def follow(self, conversation: Conversation, after: int, *, stay: bool = False) -> Follower:
-        return Follower(
-            conversation.pk, after, stay_as=self.get_principal(conversation).caller if stay else None
-        )
-
 
 class MessagesView(ConversationStreamView):
     operations = {"POST": "send"}
@@ -253,11 +248,9 @@ class EventsView(ConversationStreamView):
     def stream(self, data: Any, tools: BoundToolset) -> Events:
         waits_cheaply = self._over_socket or isinstance(self.request._request, ASGIRequest)
         stay = data["follow"] and waits_cheaply and not threads.is_pinned()
-        return self.follow(self.get_conversation(), data["after"], stay=stay).events()
-
-    @property
-    def _over_socket(self) -> bool:
-        return hasattr(self.request, "_kizuna_socket")
+        conversation = self.get_conversation()
+        caller = self.get_principal(conversation).caller if stay else None
+        return Follower(conversation.pk, data["after"], stay_as=caller).events()
 
     def _only_listens(self, feed: Feed) -> bool:
         return self._over_socket

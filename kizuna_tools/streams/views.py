@@ -62,7 +62,7 @@ class ToolStreamView(BaseAPIView):
             feed = Feed(self.stream(data, tools), Framer(self.events, type(self).__name__), tools.hung_up)
         if self._only_listens(feed):
             limits.release(tools.hung_up)
-        listener = Listener.of(self.request) if hasattr(self.request, "_kizuna_socket") else None
+        listener = Listener.of(self.request) if self._over_socket else None
         return EventStreamResponse(
             feed, listener, self.render_frame, asgi=isinstance(self.request._request, ASGIRequest)
         )
@@ -73,4 +73,8 @@ class ToolStreamView(BaseAPIView):
 
     def _only_listens(self, feed: Feed) -> bool:
         """Such a stream holds no thread, so an idle chat does not count as load."""
-        return feed.is_async and self.request.method == "GET" and hasattr(self.request, "_kizuna_socket")
+        return feed.is_async and self.request.method == "GET" and self._over_socket
+
+    @property
+    def _over_socket(self) -> bool:
+        return hasattr(self.request, "_kizuna_socket")

@@ -93,7 +93,7 @@ class ProtocolView(ConversationStreamView):
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
-        if hasattr(request, "_kizuna_socket"):
+        if self._over_socket:
             raise Refusal(400, _("This route is served over HTTP, and not over the WebSocket."))
 
     def make_translator(self, *names: str) -> Translator:
@@ -139,7 +139,7 @@ class ProtocolView(ConversationStreamView):
         return self._translated(thread, self.send(conversation, last), after)
 
     def replay(self, thread: Thread, after: int) -> Events:
-        return self._translated(thread, self.follow(self._existing(thread), after), after)
+        return self._translated(thread, Follower(self._existing(thread).pk, after), after)
 
     def render_frame(self, frame: Frame) -> str:
         return "".join(f"data: {_dump(chunk)}\n\n" for chunk in self.translator.translate(frame.event))
