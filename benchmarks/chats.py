@@ -215,8 +215,6 @@ def deltas(chats):
     yield ratio("A delta's delay at p95, 200 chats ÷ a bare Channels relay", p95(ours), p95(bare))
     turns = [slice(start, start + each_turn) for start in range(0, count - 1, each_turn)]
     yield "The same in each turn", ", ".join(f"{p95(ours, turn) / p95(bare, turn):.1f}" for turn in turns)
-    spans = [
-        (min(chat[turn][0][0] for chat in ours), max(chat[turn][-1][0] for chat in ours)) for turn in turns
-    ]
-    writes = sum(start < moment < end for moment in chats.stats()["writes"] for start, end in spans)
+    start, end = min(chat[0][0] for chat in ours), max(chat[-1][0] for chat in bare)
+    writes = sum(start < moment < end for moment in chats.stats()["writes"])
     yield "Write statements meanwhile", f"{writes} for {CHATS * (count - 1):,} deltas"

@@ -113,7 +113,7 @@ class Turn:
         if state in OPEN_TURN or self.conversation.calls:
             advance(self.lease.id)
         for conversation_id, (person, due) in list(_postponed.items()):
-            if not leases.is_share_used(person) and _postponed.pop(conversation_id, None):
+            if not leases.is_share_used(person) and _postponed.pop(conversation_id, None) is not None:
                 threads.submit(partial(advance, conversation_id), quick=True, state=due)
                 break
 
