@@ -6,6 +6,9 @@ from typing import Any
 from django.db import models
 from rest_framework.utils.encoders import JSONEncoder
 
+dump_json = JSONEncoder().encode
+"""A value as `JSONTextField` stores it."""
+
 
 class JSONTextField(models.TextField):
     """JSON stored as text. Unlike `jsonb` it keeps the order of keys, NUL and lone surrogates."""
@@ -14,7 +17,7 @@ class JSONTextField(models.TextField):
         return None if value is None else json.loads(value)
 
     def get_prep_value(self, value: Any) -> str | None:
-        return None if value is None else json.dumps(value, cls=JSONEncoder)
+        return None if value is None else dump_json(value)
 
     def value_to_string(self, obj: models.Model) -> Any:
         return self.get_prep_value(self.value_from_object(obj))

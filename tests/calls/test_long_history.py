@@ -48,25 +48,26 @@ def test_no_page_reads_more_as_settled_calls_pile_up(alice, bob, person):
     } == {}
 
 
-def test_the_expired_calls_cost_no_more_as_they_pile_up_swept_or_not(alice, person):
+def expire(done):
+    """Half of them are overdue, and a sweep has ended the rest."""
+    done.filter(gated=True).update(state="needs-approval", expires_at=timezone.now())
+    done.update(state="expired")
+
+
+@pytest.mark.parametrize(
+    ("url", "change"),
+    [
+        (PAGES["history, expired"], expire),
+        (f"{PAGES['history, long ago']}&state=failed", lambda done: done.update(state="failed")),
+    ],
+    ids=["expired, swept or not", "failed, before a date"],
+)
+def test_the_list_of_a_state_costs_no_more_as_its_calls_pile_up(alice, person, url, change):
     boss, browser = person("boss", is_staff=True, is_superuser=True), Client()
     browser.force_login(boss)
     counts = []
     for first, last in ((1, 1000), (1001, 10_000)):
         crowd(first, last, alice, boss)
-        done = ToolCall.objects.filter(state="done")
-        done.filter(gated=True).update(state="needs-approval", expires_at=timezone.now())
-        done.update(state="expired")
-        counts.append(steps(partial(browser.get, PAGES["history, expired"])))
-    assert counts[1] <= counts[0] * 1.2 + 5
-
-
-def test_a_date_narrows_a_state_that_many_calls_are_in(alice, person):
-    boss, browser = person("boss", is_staff=True, is_superuser=True), Client()
-    browser.force_login(boss)
-    counts = []
-    for first, last in ((1, 1000), (1001, 10_000)):
-        crowd(first, last, alice, boss)
-        ToolCall.objects.filter(state="done").update(state="failed")
-        counts.append(steps(partial(browser.get, f"{PAGES['history, long ago']}&state=failed")))
+        change(ToolCall.objects.filter(state="done"))
+        counts.append(steps(partial(browser.get, url)))
     assert counts[1] <= counts[0] * 1.2 + 5

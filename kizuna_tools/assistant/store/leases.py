@@ -15,13 +15,13 @@ from uuid import UUID, uuid4
 from django.db import transaction
 from django.db.models import F, Value
 from django.utils import timezone
-from rest_framework.utils.encoders import JSONEncoder
 
 from kizuna_tools import notifications, threads
 from kizuna_tools.assistant.exceptions import AtCapacity, HandedOver, LeaseLost, ShareUsed, Stopped
 from kizuna_tools.assistant.models import Conversation, EventBatch, Message, TurnState
 from kizuna_tools.assistant.providers import Block
 from kizuna_tools.assistant.store import messages
+from kizuna_tools.calls.fields import dump_json
 from kizuna_tools.conf import conf
 from kizuna_tools.values.events import Event
 
@@ -35,7 +35,6 @@ _SKIPPED_AFTER_A_DEATH = 10**8
 held: dict[UUID, "Lease"] = {}
 """This process's leases, by conversation."""
 _lock = threading.Lock()
-_dump = JSONEncoder().encode
 
 
 def topic(conversation_id: UUID) -> str:
@@ -126,7 +125,7 @@ class Lease:
     def emit(self, name: str, data: Mapping[str, Any]) -> None:
         """Touches no database, so it is quick and safe on the event loop or inside a view's transaction."""
         with self._adding:
-            self._events.append(_dump([self.seq + 1, name, data]))
+            self._events.append(dump_json([self.seq + 1, name, data]))
         notifications.notify_local(self._topics)
 
     def add_message(self, role: str, content: list[Block], kind: str = Message.Kind.SAID) -> None:

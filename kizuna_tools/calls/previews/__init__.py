@@ -14,8 +14,8 @@ from django.utils.translation import gettext as _
 from kizuna_tools.calls.accounts import account_of
 from kizuna_tools.calls.arguments import encode
 from kizuna_tools.calls.plans import Plan, tool_of
-from kizuna_tools.calls.previews.building import Builder, plain_lines, uninspected
-from kizuna_tools.calls.previews.checking import MAX_LINES, Inspection, inspect, observe
+from kizuna_tools.calls.previews.building import Builder, plain_lines
+from kizuna_tools.calls.previews.checking import MAX_LINES, Inspection, inspect, observe, uninspected
 from kizuna_tools.calls.previews.inputs import PARTS, Walker
 from kizuna_tools.calls.previews.written import written_by
 from kizuna_tools.catalog.actions import bulk_action

@@ -13,7 +13,7 @@ from rest_framework import serializers
 
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.previews.addresses import lookup_of, prefixes
-from kizuna_tools.calls.previews.checking import MAX_LINES, Inspection, Item, body_of
+from kizuna_tools.calls.previews.checking import Inspection, Item
 from kizuna_tools.calls.previews.formats import (
     currency_of,
     is_moment,
@@ -298,11 +298,6 @@ def plain_lines(value: Any, walker: Walker) -> Iterator[Change]:
     for entry in entries:
         currency = currency_of(str(entry.path[-1][0]), [entry.siblings]) if entry.path else ""
         yield Change(entry.label, text_of(entry.value, None, currency))
-
-
-def uninspected(plan: Plan) -> Inspection:
-    """For a reader whose request does not reach the tool's view."""
-    return Inspection([Item(list(islice(Walker(plan).entries(body_of(plan)), MAX_LINES + 1)))])
 
 
 def _pairs(value: Value) -> list[tuple[Model | None, Any]]:

@@ -99,6 +99,11 @@ def inspect(plan: Plan, caller: Caller) -> Inspection | None:
     return None
 
 
+def uninspected(plan: Plan) -> Inspection:
+    """For a reader whose request does not reach the tool's view."""
+    return Inspection([Item(_entries(Walker(plan), body_of(plan), None))])
+
+
 def body_of(plan: Plan) -> Any:
     return plan.shown_input if plan.tool.declared else plan.shown_input.get("body", {})
 

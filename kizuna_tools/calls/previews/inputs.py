@@ -126,7 +126,7 @@ class Walker:
 
     def _related_model(self, known: Any, single: Any, path: Path, siblings: Any) -> Any:
         name = str(path[-1][0])
-        if model := _model_of(single) or getattr(getattr(single, "queryset", None), "model", None):
+        if model := _model_of(single) or _queryset_model(single):
             return model
         holder = _model_of(getattr(known, "parent", None) or (path[-2][1] if len(path) > 1 else None))
         if holder and name in _KEYS and len(path) > 1:
@@ -241,7 +241,7 @@ def _content_type_field(known: Any) -> str:
     stem, _sign, end = str(getattr(known, "field_name", "")).rpartition("_")
     beside = getattr(getattr(known, "parent", None), "fields", {}) if end in _KEYS else {}
     for name in (f"{stem}_type", *(["content_type"] if stem == "object" else [])):
-        model = getattr(getattr(beside.get(name), "queryset", None), "model", None)
+        model = _queryset_model(beside.get(name))
         if hasattr(model, "model_class"):  # `ContentType` cannot be imported unless its app is installed
             return name
     return ""
@@ -258,6 +258,10 @@ def _model_named(content_type: Any) -> Any:
 
 def _model_of(serializer: Any) -> Any:
     return getattr(getattr(serializer, "Meta", None), "model", None)
+
+
+def _queryset_model(relation: Any) -> Any:
+    return getattr(getattr(relation, "queryset", None), "model", None)
 
 
 def _single(known: Any) -> Any:
