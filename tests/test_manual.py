@@ -154,7 +154,8 @@ def test_the_background_export(alice, settings):
     view = execute(example("background.md", "def export"), reports=["May", "June"])["export"]
     chat = urls.streams.SyncView.as_view(toolset=Toolset("reports"))
     route(settings, path("export/", view), path("sync/", chat))
-    events = stream(alice, steps=[call("reports.export")])
+    [row] = read_tool_calls(stream(alice, steps=[call("reports.export")]))
+    events = stream(alice, answer={"call": row, "approved": True})
     assert [event.data["fraction"] for event in events if event.name == "tool_progress"] == [0, 0.5]
     assert read_tool_calls(events)[0]["output"] == {"exported": 2}
     schedule = execute(example("background.md", "BEAT"))["CELERY_BEAT_SCHEDULE"]

@@ -22,6 +22,7 @@ declare(
     description="Switch the page that the person is looking at to the light, dark or system theme.",
     input=ThemeSerializer,
     target=ClientTarget("switch_theme"),
+    needs_approval=False,  # The worst that it can do is change the colours.
 )
 
 # Calls an outside endpoint with a key that neither the model nor the person sees.

@@ -44,7 +44,7 @@ def candidates_in(routes: Iterable[Route], exposures: Iterable[Exposure]) -> Ite
             by_view[exposure.view].append(exposure)
     for route in routes:
         for layers in _layers(route, by_view.get(route.view, [])):
-            yield Candidate(route, Options.merge(*layers, writes=not route.is_safe), layers)
+            yield Candidate(route, Options.merge(*layers, method=route.method), layers)
 
 
 def view_tools(candidates: Iterable[Candidate], urlconf: Any) -> Iterator[Tool]:
@@ -65,7 +65,7 @@ def view_tools(candidates: Iterable[Candidate], urlconf: Any) -> Iterator[Tool]:
 
 
 def declared_tool(entry: Declared) -> Tool:
-    options = Options.merge(entry.options, writes=entry.target.writes)
+    options = Options.merge(entry.options, method=entry.target.method)
     route = route_for(entry.input, entry.permission_classes, entry.authentication_classes)
     return Tool(entry.key, _group_of(entry.key, options, entry.key), options, route, entry)
 

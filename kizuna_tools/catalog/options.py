@@ -1,12 +1,13 @@
 """What a declaration may say about a tool."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Self
 
 from asgiref.sync import iscoroutinefunction
 from django.utils.functional import Promise
+from rest_framework.permissions import SAFE_METHODS
 
 from kizuna_tools.catalog.names import did_you_mean
 from kizuna_tools.conf import duration
@@ -33,6 +34,8 @@ class Options:
     """Field names to hide from records, besides the default ones."""
     hide: tuple[str, ...] = ()
     """Fields of the result that the model does not read."""
+    reveal: tuple[str, ...] = ()
+    """Fields that are named like secrets, and that the model may read all the same."""
     headers: tuple[str, ...] = ()
     """Request headers that the model may set."""
     query: tuple[str, ...] | None = None
@@ -45,17 +48,35 @@ class Options:
     open_world_hint: bool | None = None
 
     @classmethod
-    def merge(cls, *layers: Given, writes: bool) -> Self:
-        """One tool's options, from the most general declaration to the most specific."""
-        merged: dict[str, Any] = {}
-        for layer in layers:
-            merged.update(layer)
-            if merged.pop("approve_writes", False):
-                merged["needs_approval"] = writes or merged.get("needs_approval", False)
-            elif layer.get("approvers") and not layer.keys() & {"needs_approval"}:
-                # Naming approvers asks for approval. A rule that says when still stands.
-                merged["needs_approval"] = merged.get("needs_approval") or True
-        return cls(**merged)
+    def merge(cls, *layers: Given, method: str) -> Self:
+        """Combine one tool's declarations, given from the most general to the most specific."""
+        merged = {name: value for layer in layers for name, value in layer.items()}
+        merged.pop("approve_writes", None)
+        options = cls(**merged)
+        return replace(options, needs_approval=_approval_rule(layers, writes=options.writes(method)))
+
+    def writes(self, method: str) -> bool:
+        """Say whether a request with this method changes anything. Only a POST can be called a read."""
+        if self.read_only_hint is False or self.destructive_hint:
+            return True
+        return method not in SAFE_METHODS and not (method == "POST" and self.read_only_hint)
+
+
+def _approval_rule(layers: Sequence[Given], *, writes: bool) -> bool | Callable[[Any, Any], bool]:
+    """A write waits unless a declaration says otherwise, and a later declaration overrules an earlier one."""
+    rule: bool | Callable[[Any, Any], bool] = writes
+    for layer in layers:
+        if writes and layer.get("approve_writes"):
+            rule = True
+        elif "needs_approval" in layer:
+            rule = layer["needs_approval"]
+        elif callable(rule):
+            continue
+        elif "approvers" in layer:
+            rule = True
+        elif writes and "approve_writes" in layer:
+            rule = False
+    return rule
 
 
 def _is_text(value: Any) -> bool:
@@ -87,7 +108,7 @@ def _is_duration(value: Any) -> bool:
     )
 
 
-_LISTS = ("redact", "query", "hide", "headers")
+_LISTS = ("redact", "query", "hide", "reveal", "headers")
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     **dict.fromkeys(("key", "group", "route"), (_is_name, "a string")),
     **dict.fromkeys(("title", "description", "confirm"), (_is_text, "a string")),

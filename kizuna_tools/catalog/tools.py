@@ -68,8 +68,12 @@ class Tool:
         return self.declared.target if self.declared else None
 
     @cached_property
+    def method(self) -> str:
+        return self.declared.target.method if self.declared else self.route.method
+
+    @cached_property
     def writes(self) -> bool:
-        return self.declared.target.writes if self.declared else not self.route.is_safe
+        return self.options.writes(self.method)
 
     @cached_property
     def may_need_row(self) -> bool:
@@ -117,17 +121,15 @@ class Tool:
     @cached_property
     def hints(self) -> Mapping[str, bool]:
         """MCP's four hints, under their names there."""
-        method = getattr(self.target, "method", "POST").upper() if self.declared else self.route.method
-        options = self.options
-        reads = not self.writes if options.read_only_hint is None else options.read_only_hint
+        method, options, reads = self.method, self.options, not self.writes
         destructive = options.destructive_hint
         if destructive is None and (reads or self.standard_action == "create"):
             destructive = False
-        elif destructive is None and (method != "POST" or options.needs_approval):
+        elif destructive is None and method != "POST":
             destructive = True
         idempotent, open_world = options.idempotent_hint, options.open_world_hint
         hints = {
-            "readOnlyHint": reads and not destructive,
+            "readOnlyHint": reads,
             # Any other POST may pin or may purge, so nothing is said of it.
             "destructiveHint": destructive,
             "idempotentHint": reads or method in ("PUT", "DELETE") if idempotent is None else idempotent,

@@ -11,16 +11,14 @@ class ClientTarget(Target):
 
     name: str
 
+    # Nothing on the server can tell what a handler does, so it is taken to write.
+    method = "POST"
+
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name.strip() and self.name.isprintable()):
             raise ValueError("A ClientTarget needs the name of a handler.")
         if "${" in self.name:
             raise ValueError("The name of a ClientTarget's handler is literal.")
-
-    @property
-    def writes(self) -> bool:
-        # Nothing on the server can tell what a handler does.
-        return True
 
     @property
     def needs_thread(self) -> bool:

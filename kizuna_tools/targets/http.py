@@ -3,8 +3,6 @@
 from abc import abstractmethod
 from typing import Any
 
-from rest_framework.permissions import SAFE_METHODS
-
 from kizuna_tools.targets.request_templates import RequestTemplate, plain
 from kizuna_tools.values.targets import Target
 
@@ -12,7 +10,6 @@ from kizuna_tools.values.targets import Target
 class HttpTarget(Target):
     """A target that makes a request. Subclasses are frozen dataclasses with these fields."""
 
-    method: str
     query: Any
     headers: Any
     body: Any
@@ -26,10 +23,6 @@ class HttpTarget(Target):
     @property
     @abstractmethod
     def request_template(self) -> RequestTemplate: ...
-
-    @property
-    def writes(self) -> bool:
-        return self.method not in SAFE_METHODS
 
     @property
     def references(self) -> list[tuple[str, ...]]:

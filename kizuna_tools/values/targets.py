@@ -53,10 +53,8 @@ class Invocation:
 class Target(ABC):
     """Where a declared tool or a card's button is carried out."""
 
-    @property
-    @abstractmethod
-    def writes(self) -> bool:
-        """Whether running it may change something."""
+    method: str
+    """The HTTP method that says whether running it may change something."""
 
     @property
     def needs_thread(self) -> bool:

@@ -141,7 +141,7 @@ def test_a_view_without_sessions_takes_ones_own_header_and_nobody_elses(alice, b
 
 
 def test_trying_an_upload(admin, settings):
-    @tool(key="upload")
+    @tool(key="upload", needs_approval=False)
     @extend_schema(request=inline_serializer("Upload", {"file": serializers.FileField()}))
     @api_view(["POST"])
     def upload(request):

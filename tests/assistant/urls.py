@@ -41,9 +41,9 @@ class NoteSerializer(serializers.ModelSerializer):
 @expose(
     "list",
     "retrieve",
-    "partial_update",
-    create=tool(needs_approval=True, allow_always=True),
-    destroy=tool(needs_approval=True),
+    "destroy",
+    create=tool(allow_always=True),
+    partial_update=tool(needs_approval=False),
 )
 class NoteViewSet(viewsets.ModelViewSet):
     serializer_class = NoteSerializer
@@ -78,7 +78,7 @@ class ChoreViewSet(viewsets.ViewSet):
         self.gate.pass_through()
         return Response({"read": True})
 
-    @tool
+    @tool(needs_approval=False)
     @action(detail=False, methods=["post"])
     def held_write(self, request):
         self.gate.pass_through()
@@ -91,7 +91,7 @@ class ChoreViewSet(viewsets.ViewSet):
         self.gate.pass_through()
         return Response({"id": Effect.objects.create(name="held_approved").pk})
 
-    @tool
+    @tool(needs_approval=False)
     @action(detail=True, methods=["post"])
     def write(self, request, pk):
         Effect.objects.create(name=f"begin {pk}")
@@ -99,7 +99,7 @@ class ChoreViewSet(viewsets.ViewSet):
         Effect.objects.create(name=f"end {pk}")
         return Response({"thread": tool_context(request).thread_id})
 
-    @tool(background=True)
+    @tool(background=True, needs_approval=False)
     @action(detail=True, methods=["post"])
     def export(self, request, pk):
         tool_context(request).progress("Exporting", 0.5)
@@ -134,7 +134,13 @@ class ThemeSerializer(serializers.Serializer):
     theme = serializers.CharField()
 
 
-declare("chores.theme", input=ThemeSerializer, description="Switch theme.", target=ClientTarget("theme"))
+declare(
+    "chores.theme",
+    input=ThemeSerializer,
+    description="Switch theme.",
+    target=ClientTarget("theme"),
+    needs_approval=False,
+)
 
 router = SimpleRouter()
 router.register("memos", NoteViewSet, basename="memos")

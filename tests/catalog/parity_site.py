@@ -13,10 +13,11 @@ from rest_framework.response import Response
 from rest_framework.routers import DefaultRouter
 from rest_framework.throttling import UserRateThrottle
 
-from kizuna_tools import Event, Toolset, expose
+from kizuna_tools import Event, Toolset
 from kizuna_tools.streams import ToolStreamView
 from tests.shop import api
 from tests.shop.models import Product, Review
+from tests.support.declared import expose_ungated
 
 
 def gate(get_response):
@@ -52,8 +53,8 @@ class LabelSerializer(serializers.Serializer):
     file = serializers.FileField(required=False)
 
 
-@expose(group="gated", needs_approval=True)
-@expose(group="products")
+@expose_ungated(group="gated", needs_approval=True)
+@expose_ungated(group="products")
 class ProductViewSet(api.ProductViewSet):
     permission_classes = [OwnerWrites]
     lookup_field = "slug"

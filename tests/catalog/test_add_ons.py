@@ -22,7 +22,6 @@ from rest_framework_json_api import renderers as jsonapi_renderers
 from rest_framework_json_api import serializers as jsonapi
 from rest_framework_json_api import views as jsonapi_views
 
-from kizuna_tools import expose
 from kizuna_tools.testing import approve, call_tool
 from tests.catalog.views import (
     accepts,
@@ -35,6 +34,7 @@ from tests.catalog.views import (
 )
 from tests.shop import api
 from tests.shop.models import Product, Review
+from tests.support.declared import expose_ungated
 
 TEA = {"slug": "tea", "title": "Tea"}
 
@@ -48,7 +48,9 @@ def review(db):
 def creating(serializer):
     return path(
         "make/",
-        expose(key="make")(type("Make", (generics.CreateAPIView,), {})).as_view(serializer_class=serializer),
+        expose_ungated(key="make")(type("Make", (generics.CreateAPIView,), {})).as_view(
+            serializer_class=serializer
+        ),
     )
 
 
@@ -84,7 +86,7 @@ def camel(serve, settings):
 
     def expose_with(parser=CamelCaseJSONParser, **options):
         view = products(parser_classes=[parser], renderer_classes=[CamelCaseJSONRenderer])
-        serve(routed(expose(**options)(view)))
+        serve(routed(expose_ungated(**options)(view)))
 
     return expose_with
 
@@ -135,7 +137,7 @@ class ReviewResource(jsonapi.ModelSerializer):
 
 @pytest.fixture
 def resources(serve):
-    @expose
+    @expose_ungated
     class Reviews(jsonapi_views.ModelViewSet):
         queryset, serializer_class = Review.objects.all(), ReviewResource
         parser_classes, renderer_classes = [jsonapi_parsers.JSONParser], [jsonapi_renderers.JSONRenderer]
@@ -173,7 +175,7 @@ def test_json_api_query(resources, alice, review, name, value):
 
 def reviews(serializer):
     attributes = {"queryset": Review.objects.all(), "serializer_class": serializer}
-    return routed(expose(type("Reviews", (viewsets.ModelViewSet,), attributes)))
+    return routed(expose_ungated(type("Reviews", (viewsets.ModelViewSet,), attributes)))
 
 
 class FlexReview(FlexFieldsModelSerializer, api.ReviewSerializer):
@@ -203,7 +205,7 @@ def test_writable_nested_rows_keep_their_ids(serve, alice, review):
             model, fields = Review, ["id", "stars"]
 
     nested = product_serializer(WritableNestedModelSerializer, review_set=Stars(many=True))
-    serve(routed(expose(products(nested))))
+    serve(routed(expose_ungated(products(nested))))
     rows = [{"id": review.pk, "stars": 1}, {"stars": 5}]
     input = {"params": {"id": review.product_id}, "body": {"review_set": rows}}
     as_over_http(alice, "things.partial_update", input, f"PATCH /things/{review.product_id}/", status=200)
@@ -271,14 +273,14 @@ class PlistRenderer(renderers.BaseRenderer):
 )
 def test_a_view_that_reads_no_json_gets_fields_as_its_own_renderer_writes_them(serve, body):
     view = products(parser_classes=[PlistParser], renderer_classes=[renderers.JSONRenderer, PlistRenderer])
-    serve(routed(expose(view)))
+    serve(routed(expose_ungated(view)))
     assert accepts(body_schema("things.create"), body)
     assert call_tool("things.create", {"body": body}).body["title"] == "Tea"
     assert "Did you mean “stock”" in call_tool("things.create", {"body": {**TEA, "stok": 1}}).content
 
 
 def test_a_parser_of_bytes_gets_a_file(serve):
-    serve(routed(expose(products(parser_classes=[PlistParser]))))
+    serve(routed(expose_ungated(products(parser_classes=[PlistParser]))))
     assert "x-plist. Its fields: slug, title" in body_schema("things.create")["description"]
     file = {"name": "tea.plist", "base64": base64.b64encode(PlistRenderer().render(TEA)).decode()}
     assert call_tool("things.create", {"body": file}).body["title"] == "Tea"

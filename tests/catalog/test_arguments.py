@@ -13,16 +13,17 @@ from rest_framework import parsers, serializers
 from rest_framework.decorators import action, api_view, parser_classes
 from rest_framework.response import Response
 
-from kizuna_tools import expose, tool
+from kizuna_tools import tool
 from kizuna_tools.testing import call_tool
 from tests.catalog.views import asking, routed, taking
 from tests.shop import api
 from tests.shop.models import Product
+from tests.support.declared import expose_ungated
 
 
 @pytest.fixture
 def tea(serve):
-    @expose
+    @expose_ungated
     class Products(api.ProductViewSet):
         lookup_field = "slug"
 
@@ -207,7 +208,7 @@ def test_what_is_no_file_is_told_how_to_send_one(serve):
 
 
 def test_a_view_whose_whole_body_is_a_file(serve):
-    @tool(key="raw")
+    @tool(key="raw", needs_approval=False)
     @extend_schema(request=bytes)
     @api_view(["PUT"])
     @parser_classes([parsers.FileUploadParser])

@@ -15,10 +15,10 @@ from rest_framework.views import APIView
 from rest_framework_simplejwt.authentication import JWTAuthentication
 from rest_framework_simplejwt.tokens import AccessToken as JWT
 
-from kizuna_tools import expose
 from kizuna_tools.testing import call_tool
 from tests.catalog.views import definitions, routed
 from tests.shop import api
+from tests.support.declared import expose_ungated
 
 
 class ByHeader(authentication.BaseAuthentication):
@@ -32,7 +32,7 @@ def compare(serve, settings):
     """The status that a client gets for a read and a write, which must be the same both ways."""
 
     def compare(client, scheme, permission=permissions.IsAuthenticated):
-        @expose(group="me")
+        @expose_ungated(group="me")
         class Me(APIView):
             authentication_classes, permission_classes = [scheme], [permission]
 
@@ -94,7 +94,7 @@ def test_oauth_scopes(compare, alice, scope, statuses):
 def test_credentials_that_the_view_does_not_take_are_nobody(serve, alice):
     view = type("Products", (api.ProductViewSet,), {"permission_classes": [permissions.IsAuthenticated]})
     view.authentication_classes = [JWTAuthentication]
-    serve(routed(expose(view)))
+    serve(routed(expose_ungated(view)))
     assert (
         call_tool("things.list", user=alice, headers={"Authorization": f"Token {alice.token}"}).status == 401
     )
@@ -103,7 +103,7 @@ def test_credentials_that_the_view_does_not_take_are_nobody(serve, alice):
 
 def guarded(basename, permission):
     view = type("Products", (api.ProductViewSet,), {"permission_classes": [permission]})
-    return routed(expose("list", "create")(view), basename)
+    return routed(expose_ungated("list", "create")(view), basename)
 
 
 class ReadsTheCall(permissions.BasePermission):

@@ -48,7 +48,7 @@ def test_sound_declarations_pass(serve):
         ("E011", lambda: products("destory"), "Did you mean “destroy”?"),
         ("E012", lambda: products("list", route="v9"), "things-list"),
         ("E010", lambda: products("list", "create", key="same"), "Give each its own key="),
-        ("W020", lambda: products("create", confirm="Sure?"), "Add needs_approval=True"),
+        ("W020", lambda: products("create", confirm="Sure?", needs_approval=False), "Remove confirm="),
         ("E020", lambda: products("create", needs_approval=True, confirm="${input.body.titel}"), "“title”"),
         ("E020", lambda: products("create", needs_approval=True, confirm="${env.KEY}"), "the input only"),
         ("E023", lambda: products("list", query=["is_activ"]), "Did you mean “is_active”?"),

@@ -51,7 +51,7 @@ def test_only_the_named_actions_are_tools_and_a_subclass_has_none(serve):
 
 
 def test_extra_actions_with_several_methods_or_a_mapping(serve):
-    @expose(group="things")
+    @expose(group="things", approve_writes=False)
     class Things(viewsets.ViewSet):
         @action(detail=True, methods=["get", "post"], url_path="the-star")
         def star(self, request, pk):
@@ -73,7 +73,7 @@ def test_extra_actions_with_several_methods_or_a_mapping(serve):
 
 
 def test_generic_views_plain_views_functions_and_async_views(serve):
-    @expose
+    @expose(approve_writes=False)
     class ProductList(generics.ListCreateAPIView):
         queryset, serializer_class = Product.objects.all(), api.ProductSerializer
 
@@ -236,7 +236,12 @@ def test_bulk_writes_on_the_list_route(serve):
             Product.objects.filter(pk__in=[row["id"] for row in request.data]).delete()
             return Response(status=204)
 
-    serve(path("products/", expose(group="products")(Products).as_view({"delete": "bulk_destroy"})))
+    serve(
+        path(
+            "products/",
+            expose(group="products", approve_writes=False)(Products).as_view({"delete": "bulk_destroy"}),
+        )
+    )
     tea, _ = (Product.objects.create(slug=slug) for slug in ("tea", "jam"))
     assert call_tool("products.bulk_destroy", {"body": [{"id": tea.pk}]}).status == 204
     assert Product.objects.get().slug == "jam"

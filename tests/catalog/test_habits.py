@@ -9,12 +9,13 @@ from rest_framework import filters, serializers, viewsets
 from rest_framework.authtoken.models import Token
 from rest_framework.decorators import api_view
 
-from kizuna_tools import ActionRequired, Button, ClientTarget, declare, expose, tool, tool_context
+from kizuna_tools import ActionRequired, Button, ClientTarget, declare, tool, tool_context
 from kizuna_tools.models import ToolCall
 from kizuna_tools.testing import approve, call_tool, decline, press
 from tests.catalog.views import body_schema, definitions, findings, products, routed, taking
 from tests.shop import api
 from tests.shop.models import Product
+from tests.support.declared import expose_ungated
 
 TEA = {"slug": "tea", "title": "Tea"}
 FILE = {"name": "a.txt", "text": "a"}
@@ -24,7 +25,7 @@ SEEN = []
 @pytest.fixture
 def call(serve, alice):
     def make(view, action, options=None, **input):
-        serve(routed(expose(**(options or {}))(view)))
+        serve(routed(expose_ungated(**(options or {}))(view)))
         return call_tool(f"things.{action}", input, user=alice)
 
     return make
@@ -232,6 +233,7 @@ def test_a_browser_is_never_handed_hidden_in_place_of_its_input(serve, alice):
         "fill",
         input=inline_serializer("Fill", {"token": serializers.CharField()}),
         target=ClientTarget("fill"),
+        needs_approval=False,
     )
     serve()
     result = call_tool("fill", {"token": "abcdef"}, user=alice, in_thread=True)

@@ -204,7 +204,7 @@ def noting_the_unit(self, request, *args, **kwargs):
 
 @pytest.mark.parametrize("attributes", [{"get_serializer_class": by_header}, {"initial": noting_the_unit}])
 def test_a_header_that_chooses_a_larger_serializer(serve, alice, attributes):
-    serve(routed(expose("create", headers=["X-Unit"])(products(SMALL, **attributes))))
+    serve(routed(expose("create", headers=["X-Unit"], approve_writes=False)(products(SMALL, **attributes))))
     body, trade = {**TEA, "stock": 4}, {"X-Unit": "trade"}
     schemas = [bound(alice, headers).definitions[0].input_schema for headers in ({}, trade, {})]
     assert [accepts(each, {"body": body}) for each in schemas] == [False, True, False]

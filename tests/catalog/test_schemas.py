@@ -14,12 +14,12 @@ from rest_framework import generics, serializers
 from rest_framework.decorators import action
 from rest_framework.response import Response
 
-from kizuna_tools import expose
 from kizuna_tools.catalog.schemas.inspector import Inspector
 from kizuna_tools.testing import call_tool
 from tests.catalog.views import accepts, asking, body_schema, definitions, findings, routed, taking
 from tests.shop import api
 from tests.shop.models import Product
+from tests.support.declared import expose_ungated
 
 
 def serializer(name="Thing", /, **fields):
@@ -50,7 +50,7 @@ def test_nested_serializers_keep_choices_and_help_and_honour_read_and_write_only
         country=serializers.ChoiceField([("jp", "Japan"), ("de", "Germany")], help_text="Where it goes."),
     )
     order = serializer("Order", customer=serializer("Customer", addresses=address(many=True))())
-    view = expose(key="order")(type("Order", (generics.CreateAPIView,), {"serializer_class": order}))
+    view = expose_ungated(key="order")(type("Order", (generics.CreateAPIView,), {"serializer_class": order}))
     serve(path("order/", view.as_view()))
 
     def innermost(schema):
@@ -111,7 +111,7 @@ def test_a_serializer_chosen_by_the_user(serve, alice, person):
         class Meta:
             model, fields = Product, ["slug", "title"]
 
-    @expose("create")
+    @expose_ungated("create")
     class Products(api.ProductViewSet):
         def get_serializer_class(self):
             return api.ProductSerializer if self.request.user.is_staff else PlainSerializer
@@ -125,7 +125,7 @@ def test_a_serializer_chosen_by_the_user(serve, alice, person):
 
 
 def test_filters_search_ordering_and_paging_are_typed(serve):
-    serve(routed(expose("list")(type("Products", (api.ProductViewSet,), {}))))
+    serve(routed(expose_ungated("list")(type("Products", (api.ProductViewSet,), {}))))
     query = definitions()["things.list"].input_schema["properties"]["query"]["properties"]
     assert {name: each["type"] for name, each in query.items()} == {
         "colour": "array",
@@ -161,7 +161,7 @@ def test_query_chooses_the_filters(serve):
 
 
 def test_a_body_that_is_only_guessed_stays_open(serve):
-    @expose("restock")
+    @expose_ungated("restock")
     class Products(api.ProductViewSet):
         @action(detail=False, methods=["post"])
         def restock(self, request):
@@ -174,7 +174,7 @@ def test_a_body_that_is_only_guessed_stays_open(serve):
 
 
 def test_a_delete_that_reads_a_reason_is_not_offered_the_objects_fields(serve):
-    @expose("destroy")
+    @expose_ungated("destroy")
     class Products(api.ProductViewSet):
         def destroy(self, request, pk):
             return Response(request.data["reason"])
@@ -204,7 +204,12 @@ def test_one_call_builds_one_schema_and_threads_build_each_once(serve, monkeypat
         return operation(inspector)
 
     monkeypatch.setattr(Inspector, "operation", counted)
-    serve(*(routed(expose(type("Products", (api.ProductViewSet,), {})), f"p{index}") for index in range(5)))
+    serve(
+        *(
+            routed(expose_ungated(type("Products", (api.ProductViewSet,), {})), f"p{index}")
+            for index in range(5)
+        )
+    )
     call_tool("p3.list")
     assert [route.name for route in built] == ["p3-list"]
     with ThreadPoolExecutor(8) as pool:

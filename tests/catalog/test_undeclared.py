@@ -29,6 +29,7 @@ from tests.catalog.views import (
 )
 from tests.shop import api
 from tests.shop.models import Product
+from tests.support.declared import expose_ungated
 
 TEA = {"slug": "tea", "title": "Tea"}
 
@@ -38,7 +39,7 @@ def call(serve, alice):
     Product.objects.bulk_create([Product(slug="jam", title="Jam"), Product(slug="oat", is_active=False)])
 
     def make(view, action, options=None, **input):
-        serve(routed(expose(**(options or {}))(view)))
+        serve(routed(expose_ungated(**(options or {}))(view)))
         return call_tool(f"things.{action}", input, user=alice)
 
     return make
@@ -156,7 +157,7 @@ def test_looked_up_filters_are_typed_and_an_excluded_one_is_not_offered(call):
 
 
 def test_describing_a_view_writes_nothing(serve):
-    serve(routed(expose(products(get_queryset=lambda self: Product.objects.create(slug="cart")))))
+    serve(routed(expose_ungated(products(get_queryset=lambda self: Product.objects.create(slug="cart")))))
     definitions()
     assert not Product.objects.exists()
 
@@ -206,7 +207,7 @@ def test_a_page_from_the_cache(call):
 
 
 def test_an_async_view(serve):
-    @expose(key="later")
+    @expose_ungated(key="later")
     class Later(AsyncView):
         async def get(self, request):
             return Response(request.query_params.get("word"))

@@ -12,11 +12,12 @@ from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
 from rest_framework.views import APIView
 
-from kizuna_tools import Toolset, expose
+from kizuna_tools import Toolset
 from kizuna_tools.management.signing_in import request_from
 from kizuna_tools.testing import call_tool
 from tests.shop import api
 from tests.shop.models import Product, Review
+from tests.support.declared import expose_ungated
 from tests.support.schemas import faults_in
 
 
@@ -29,7 +30,7 @@ def routed(viewset, basename="things", prefix="", router=SimpleRouter):
 def taking(serializer, *, options=None, **attributes):
     """The route of the tool `echo`, which answers with what this serializer makes of the body."""
 
-    @expose(key="echo", **(options or {}))
+    @expose_ungated(key="echo", **(options or {}))
     class Echo(APIView):
         @extend_schema(request=serializer)
         def post(self, request):
@@ -45,7 +46,7 @@ def taking(serializer, *, options=None, **attributes):
 def asking(*parameters, pattern="ask/", make=path, **options):
     """The route of the tool `ask`, which answers with its path's values and its query."""
 
-    @expose(key="ask", **options)
+    @expose_ungated(key="ask", **options)
     class Ask(APIView):
         @extend_schema(parameters=list(parameters))
         def get(self, request, **kwargs):
@@ -81,7 +82,7 @@ def findings(**options):
 
 
 def products(serializer=api.ProductSerializer, /, *bases, **attributes):
-    """A viewset of its own, which a test may expose."""
+    """A viewset of its own, which a test may expose_ungated."""
     return type("Products", (*bases, api.ProductViewSet), {"serializer_class": serializer, **attributes})
 
 

@@ -38,7 +38,7 @@ class StaffPostSerializer(PostSerializer):
     rank = serializers.IntegerField()
 
 
-@expose("create")
+@expose("create", approve_writes=False)
 class PostViewSet(CreateModelMixin, GenericViewSet):
     def get_serializer_class(self):
         return StaffPostSerializer if self.request.user.is_staff else PostSerializer
@@ -51,14 +51,14 @@ class OddViewSet(ViewSet):
     def as_view(cls, *args, **kwargs):
         return transaction.non_atomic_requests(super().as_view(*args, **kwargs))
 
-    @tool
+    @tool(needs_approval=False)
     @extend_schema(request=None, responses=NoteSerializer)
     @action(detail=False, methods=["post"])
     def stray(self, request):
         Effect.objects.create(name="stray")
         return Response(["not", "a", "note"])
 
-    @tool
+    @tool(needs_approval=False)
     @extend_schema(request=None, responses=NoteSerializer)
     @action(detail=False, methods=["post"])
     def empty(self, request):

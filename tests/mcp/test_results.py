@@ -54,7 +54,7 @@ def client(settings, declarations, alice):  # noqa: F811
                 api_view([method])(lambda r: make())
             )
         ours = path("", include("kizuna_tools.mcp.urls")), path("tools/", include("kizuna_tools.urls"))
-        route(settings, path("it/", tool(key="it", **options)(view)), *ours)
+        route(settings, path("it/", tool(key="it", approve_writes=False, **options)(view)), *ours)
         return Wire(alice)
 
     return serve

@@ -30,9 +30,9 @@ class NotBanned(BasePermission):
 @expose(
     "list",
     "retrieve",
-    create=tool(needs_approval=True, confirm="Save “${input.body.text}”?"),
-    partial_update=tool(needs_approval=True),
-    destroy=tool(needs_approval=True, expires_in=60),
+    "partial_update",
+    create=tool(confirm="Save “${input.body.text}”?"),
+    destroy=tool(expires_in=60),
 )
 class NoteViewSet(ModelViewSet):
     serializer_class = NoteSerializer
@@ -45,7 +45,7 @@ class NoteViewSet(ModelViewSet):
     def perform_create(self, serializer):
         serializer.save(owner=self.request.user)
 
-    @tool
+    @tool(needs_approval=False)
     @extend_schema(request=None, responses=NoteSerializer)
     @action(detail=True, methods=["post"])
     def pin(self, request, pk):
@@ -66,6 +66,7 @@ class JobSerializer(serializers.Serializer):
 def post(**options):
     def decorate(method):
         method = action(detail=False, methods=["post"])(method)
+        options.setdefault("approve_writes", False)
         return tool(**options)(extend_schema(request=JobSerializer, responses=dict)(method))
 
     return decorate

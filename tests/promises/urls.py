@@ -38,10 +38,10 @@ def job(name, respond=work, **options):
 helper = Assistant(name="helper", toolset=Toolset("jobs"), system="Be brief.")
 
 urlpatterns = [
-    job("plain"),
+    job("plain", needs_approval=False),
     job("gated", needs_approval=True),
     job("managed", approvers="auth.add_group"),
-    job("card", card),
+    job("card", card, needs_approval=False),
     path("admin/", admin.site.urls),
     path("tools/", include("kizuna_tools.urls")),
     path("assistant/", helper.urls),

@@ -11,7 +11,7 @@ from kizuna_tools.assistant import Assistant
 from tests.project.models import Effect
 
 
-@tool(key="slow")
+@tool(key="slow", needs_approval=False)
 @api_view(["POST"])
 def slow(request):
     count = Effect.objects.count()

@@ -11,6 +11,7 @@ from rest_framework.views import APIView
 
 from kizuna_tools import AppTarget
 from kizuna_tools.services import component_key
+from kizuna_tools.testing import approve, call_tool
 from tests.support import examples
 from tests.support.declared import declarations  # noqa: F401
 from tests.support.examples import example, execute
@@ -28,7 +29,7 @@ def test_the_bookmark_tool(alice, far, configure, settings):
     route(settings)
     configure(ENV={"BOOKMARKS_KEY": "sample-key"})
     execute(example("targets.md", "BookmarkSerializer").replace("https://example.com", far.url))
-    assert alice.api.post("/tools/run/bookmarks_save/", {"url": far.url}).json()["state"] == "done"
+    assert approve(call_tool("bookmarks.save", {"url": far.url}, user=alice)).state == "done"
     assert (far.last.target, far.last.headers["X-Key"]) == ("/b/inbox", "sample-key")
 
 

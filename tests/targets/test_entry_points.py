@@ -31,7 +31,10 @@ class Text(serializers.Serializer):
 
 
 def sample(target, **options):
-    declare("sample.act", **{"input": Text, "description": "A sample.", "target": target, **options})
+    declare(
+        "sample.act",
+        **{"input": Text, "description": "A sample.", "target": target, "approve_writes": False, **options},
+    )
 
 
 def api_call(user, **input):

@@ -70,7 +70,7 @@ def test_only_what_is_written_is_sent(far):
 
 
 def test_the_method_follows_from_the_body_when_it_is_left_out():
-    assert (UrlTarget(URL).writes, UrlTarget(URL, body={}).writes) == (False, True)
+    assert (UrlTarget(URL).method, UrlTarget(URL, body={}).method) == ("GET", "POST")
 
 
 def test_a_cookie_from_one_call_is_not_sent_with_the_next(far):

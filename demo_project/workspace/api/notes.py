@@ -27,12 +27,11 @@ class NoteSerializer(serializers.ModelSerializer):
     create=tool(
         title=_("Save a note"),
         description="Save a note for the person. Use it when they ask you to remember something.",
-        needs_approval=True,
         confirm=_("Save “${input.body.text}” to your notes?"),
         allow_always=True,
     ),
-    partial_update=tool(description="Change the text of one of the person's notes.", needs_approval=True),
-    destroy=tool(description="Delete one of the person's notes for good.", needs_approval=True),
+    partial_update=tool(description="Change the text of one of the person's notes."),
+    destroy=tool(description="Delete one of the person's notes for good."),
 )
 class NoteViewSet(OwnItemViewSet, ModelViewSet):
     queryset = Note.objects.all()

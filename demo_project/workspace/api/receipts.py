@@ -32,7 +32,6 @@ class ReceiptSerializer(serializers.ModelSerializer):
     create=tool(
         title=_("File a receipt"),
         description="File a receipt that the person has attached.",
-        needs_approval=True,
         confirm=_("File this receipt?"),
         hide=["url"],
     ),

@@ -21,7 +21,6 @@ class WorkspaceSerializer(serializers.ModelSerializer):
     list=tool(title=_("Find your workspace"), description="The workspace that the person belongs to."),
     destroy=tool(
         description="Delete the workspace and everything in it. Only its owner may.",
-        needs_approval=True,
         confirm=_("Delete this workspace and everything in it?"),
     ),
 )

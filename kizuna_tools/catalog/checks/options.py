@@ -30,7 +30,7 @@ def _confirm(tool: Tool) -> Iterator[checks.CheckMessage]:
     if confirm and not tool.options.needs_approval and tool.writes:
         yield checks.Warning(
             "It has a confirm= sentence but never waits, so nobody is asked.",
-            hint="Add needs_approval=True, or remove confirm=.",
+            hint="Remove confirm=, or the option that switches approval off.",
             obj=tool.key,
             id="kizuna_tools.W020",
         )

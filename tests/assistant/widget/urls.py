@@ -140,7 +140,7 @@ def export(request):
     return Response({"rows": 1})
 
 
-@tool(key="export.slowly", title="Export everything", background=True)
+@tool(key="export.slowly", title="Export everything", background=True, needs_approval=False)
 @api_view(["POST"])
 def export_until_cancelled(request):
     call = tool_context(request)
@@ -177,6 +177,7 @@ declare(
     description="Switch the page's theme.",
     input=ThemeSerializer,
     target=ClientTarget("switch_theme"),
+    needs_approval=False,
 )
 
 helper = Assistant(
