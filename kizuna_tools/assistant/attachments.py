@@ -9,16 +9,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
+from io import BytesIO
 from typing import Any
 from uuid import UUID
 
 from django.core.files.uploadedfile import UploadedFile
+from django.db import transaction
 from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from kizuna_tools.assistant.history import tagged
-from kizuna_tools.assistant.models import Attachment, Conversation
+from kizuna_tools.assistant.models import Attachment, AttachmentContent, Conversation, has_attachment_storage
 from kizuna_tools.assistant.providers import Block
 from kizuna_tools.calls.content import picture_type
 from kizuna_tools.catalog.schemas.rendering import FILE_FIELDS
@@ -77,10 +80,36 @@ def _store(file: UploadedFile, conversation: Conversation) -> Attachment:
         content_type = mimetypes.guess_type(name)[0] or "application/octet-stream"
     else:
         content_type = given[0].lower()
-    attachment: Attachment = conversation.attachments.create(
-        file=file, name=name, content_type=content_type, size=file.size or 0
+    attachment = Attachment(
+        conversation=conversation, name=name, content_type=content_type, size=file.size or 0
     )
+    if has_attachment_storage():
+        attachment.file.save(name, file)
+    else:
+        with transaction.atomic(using=Attachment.objects.db):
+            attachment.save()
+            AttachmentContent.objects.create(attachment=attachment, data=b"".join(file.chunks()))
     return attachment
+
+
+def move_to_database() -> None:
+    """Take files out of the default storage, which a web server may publish.
+
+    A migration does so too, but it may have run on a machine that does not have the files.
+    """
+    if has_attachment_storage():
+        return
+    rows = Attachment.objects.exclude(file="")
+    for attachment in list(rows):
+        try:
+            with attachment.file.open("rb") as file:
+                data = file.read()
+        except FileNotFoundError:  # Another machine may have it.
+            continue
+        with transaction.atomic(using=rows.db):
+            if rows.filter(pk=attachment.pk).update(file=""):
+                AttachmentContent.objects.create(attachment=attachment, data=data)
+                transaction.on_commit(partial(attachment.file.delete, save=False), rows.db)
 
 
 def find(attachment_id: UUID | str, conversation: Conversation) -> Attachment:
@@ -107,7 +136,7 @@ def to_json(attachment: Attachment) -> dict[str, Any]:
 
 
 def blocks(attachments: Sequence[Attachment]) -> list[Block]:
-    """For the history. A picture or a PDF stays in the storage, and is read for each request."""
+    """For the history. A picture or a PDF stays where it is stored, and is read for each request."""
     content = []
     for file in attachments:
         data = _read(file)
@@ -180,8 +209,10 @@ def _referred_to(value: Any) -> str | None:
 
 def opened(attachment: Attachment) -> Any:
     try:
-        return attachment.file.open("rb")
-    except FileNotFoundError:
+        if attachment.file:
+            return attachment.file.open("rb")
+        return BytesIO(AttachmentContent.objects.get(pk=attachment.pk).data)
+    except (FileNotFoundError, AttachmentContent.DoesNotExist):
         logger.error("The storage has lost the file of attachment %s.", attachment.pk)
         detail = _("“%(name)s” is no longer in the storage. Attach it again.")
         raise Refusal(410, detail % {"name": attachment.name}) from None

@@ -39,8 +39,8 @@ class BaseAssistant:
     """How long the model may stay silent."""
     context_window: int | None = None
     """How many tokens the model takes, in place of the provider's own figure."""
-    token_budget: int | Callable[[Any], int | None] | None = None
-    """Tokens a day for each person."""
+    token_budget: int | Callable[[Any], int | None] | None = 5_000_000
+    """Tokens a day for each person. None sets no limit."""
     max_attachment_bytes: int = 5_000_000
 
     def __post_init__(self) -> None:

@@ -191,8 +191,14 @@ class SentMessage(models.Model):
         return f"sent at {self.sent_at}"
 
 
+def has_attachment_storage() -> bool:
+    """Whether the project has named a storage for attachments. Otherwise they are kept in the database."""
+    return "kizuna_tools" in storages.backends
+
+
 def attachment_storage() -> Storage:
-    return storages["kizuna_tools" if "kizuna_tools" in storages.backends else "default"]
+    """The default storage holds only files that release 0.2.0 put there, until they are moved."""
+    return storages["kizuna_tools" if has_attachment_storage() else "default"]
 
 
 def attachment_path(attachment: "Attachment", filename: str) -> str:
@@ -203,6 +209,7 @@ def attachment_path(attachment: "Attachment", filename: str) -> str:
 class Attachment(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="attachments")
+    # Empty if the bytes are in an `AttachmentContent`.
     file = models.FileField(upload_to=attachment_path, storage=attachment_storage)
     name = LenientTextField()
     content_type = models.CharField(max_length=255)
@@ -218,6 +225,22 @@ class Attachment(models.Model):
 
     def __str__(self) -> str:
         return str(self.id)
+
+
+class AttachmentContent(models.Model):
+    """An attachment's bytes. They have their own table, so that listing or deleting files loads none."""
+
+    attachment = models.OneToOneField(Attachment, models.CASCADE, primary_key=True, related_name="+")
+    data = models.BinaryField()
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        base_manager_name = "objects"
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.pk)
 
 
 class DailyUsage(TokenCounts):

@@ -34,6 +34,7 @@ def sweep(**kwargs: Any) -> None:
         for conversation in list(old.exclude(state=TurnState.RUNNING).only("pk")):
             actions.delete(conversation)
     attachments.delete_abandoned()
+    attachments.move_to_database()
     runner.advance_all()
 
 

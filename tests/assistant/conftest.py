@@ -1,5 +1,6 @@
 import pytest
 
+from kizuna_tools.assistant.models import Attachment, AttachmentContent
 from kizuna_tools.assistant.store import leases
 from kizuna_tools.assistant.testing import Pause, ScriptedModel
 from tests.assistant.chat import Chat
@@ -35,10 +36,15 @@ def pause():
     pause.release()
 
 
-@pytest.fixture
-def media(settings, tmp_path):
-    """Lists the files in the storage."""
-    settings.MEDIA_ROOT = tmp_path
+@pytest.fixture(params=["database", "storage"])
+def media(request, settings, tmp_path, monkeypatch):
+    """Lists the stored files, which are in the database or in a storage that the project has named."""
+    if request.param == "database":
+        return lambda: list(AttachmentContent.objects.all())
+    named = {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": {"location": tmp_path}}
+    settings.STORAGES = {**settings.STORAGES, "kizuna_tools": named}
+    # A field finds its storage when its model is imported.
+    monkeypatch.setattr(field := Attachment.file.field, "storage", field.deconstruct()[3]["storage"]())
     return lambda: [path for path in tmp_path.rglob("*") if path.is_file()]
 
 

@@ -4,6 +4,7 @@ import json
 from base64 import b64decode, b64encode
 from datetime import timedelta
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -13,8 +14,6 @@ from kizuna_tools.assistant import attachments
 from kizuna_tools.assistant.models import Attachment
 from kizuna_tools.assistant.testing import tool_use
 from tests.assistant.chat import PNG, Chat, Events, parse, results, sent
-
-pytestmark = pytest.mark.usefixtures("media")
 
 
 def upload(chat, name="receipt.png", content=PNG, content_type="image/png"):
@@ -26,7 +25,7 @@ def keep(reference):
     return tool_use("chores_keep", {"body": {"file": reference}})
 
 
-def test_a_file_reaches_a_file_field_byte_for_byte_after_a_yes(chat, model):
+def test_a_file_reaches_a_file_field_byte_for_byte_after_a_yes(chat, model, media):
     file = upload(chat, "Quittung 領収書.png").json()
     model.add(keep(f"attachment:{file['id']}"), "Kept.")
 
@@ -128,6 +127,19 @@ def test_past_a_limit_nothing_is_stored_and_the_refusal_names_it(chat, helper):
     assert (Attachment.objects.count(), chat.replay().names) == (0, ["done"])
 
 
+@pytest.mark.parametrize("media_root", ["", "published"])
+def test_a_file_lands_neither_in_the_media_folder_nor_in_the_working_directory(
+    chat, settings, tmp_path, monkeypatch, media_root
+):
+    monkeypatch.chdir(tmp_path)
+    settings.MEDIA_ROOT = media_root
+
+    file = upload(chat).json()["id"]
+
+    assert list(tmp_path.iterdir()) == []
+    assert chat.api.get(f"{chat.url}attachments/{file}/").getvalue() == PNG
+
+
 def test_a_file_leaves_the_storage_when_it_is_removed_or_its_conversation_is(chat, model, media):
     model.add("Seen.")
     used, unused = (upload(chat).json()["id"] for _ in range(2))
@@ -155,7 +167,8 @@ def test_a_file_that_the_storage_has_lost_is_named_and_the_chat_goes_on(chat, mo
     file = upload(chat).json()["id"]
     model.add("A receipt.", keep(f"attachment:{file}"), "It is gone.")
     chat.say("What is this?", attachments=[file])
-    media()[0].unlink()
+    [stored] = media()
+    stored.unlink() if isinstance(stored, Path) else stored.delete()
 
     events = chat.say("Keep it")
 

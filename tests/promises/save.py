@@ -5,6 +5,7 @@ Run it when the stored format changes, under a new name. Never replace a file in
 
 import json
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -27,6 +28,8 @@ def main(name):
             seen.write(json.dumps(read(), indent=1) + "\n")
             connection.ensure_connection()
             dump.writelines(f"{line}\n" for line in connection.connection.iterdump())
+        if (media := Path(folder, "media")).exists():
+            shutil.copytree(media, SAVED / name)
 
 
 if __name__ == "__main__":

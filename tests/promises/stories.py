@@ -1,20 +1,25 @@
 """Fill a database as its users would, read it as they would, and carry on from where they left off."""
 
 import json
+from base64 import b64decode
 from datetime import timedelta
+from hashlib import sha256
 
 from django.contrib.auth.models import Group, User
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import call_command
 from django.utils import timezone
 from rest_framework.authtoken.models import Token
 from rest_framework.test import APIClient
 
 from kizuna_tools import State
-from kizuna_tools.assistant.models import Conversation
+from kizuna_tools.assistant.models import Attachment, Conversation
 from kizuna_tools.assistant.testing import Failure, ScriptedModel, thinking, tool_use
 from kizuna_tools.models import ToolCall
-from tests.assistant.chat import Chat
+from tests.assistant.chat import PNG, Chat
 from tests.promises.urls import helper
+
+FILES = {"photo.png": PNG, "領収書.txt": "Total: 12,50 €".encode(), "unsent.bin": bytes(range(256))}
 
 
 def run(user, name, body):
@@ -24,6 +29,10 @@ def run(user, name, body):
 def answer(user, record_id, approved=True, **said):
     response = user.api.post(f"/tools/calls/{record_id}/answer/", {"approved": approved, **said})
     assert response.status_code in (200, 202), response.content
+
+
+def keep(attachment_id):
+    return tool_use("jobs_file", {"body": {"file": f"attachment:{attachment_id}"}})
 
 
 def person(name):
@@ -74,6 +83,16 @@ def fill():
             model.add(reply)
             (chat := Chat(member.api)).say(prompt)
         chat.stop()
+
+        chat = Chat(member.api)
+        photo, text, _unsent = (
+            chat.api.post(
+                f"{chat.url}attachments/", {"file": SimpleUploadedFile(*file)}, format="multipart"
+            ).json()["id"]
+            for file in FILES.items()
+        )
+        model.add(keep(photo))
+        chat.say("files", attachments=[photo, text])
     assert set(ToolCall.objects.values_list("state", flat=True)) == set(State)
 
 
@@ -118,3 +137,21 @@ def carry_on():
 
 def report():
     print(json.dumps([read(), carry_on()]))
+
+
+def report_on_files():
+    """Download each file, finish the chat that waits, and send the file that was only uploaded."""
+    chat, ids = chats()["files"], dict(Attachment.objects.values_list("name", "pk"))
+    downloads = {name: chat.api.get(f"{chat.url}attachments/{pk}/").getvalue() for name, pk in ids.items()}
+    with ScriptedModel("Kept.", keep(ids["unsent.bin"]), "Kept too.").standing_in(helper) as model:
+        first = chat.answer(chat.replay().rows[0], approved=True)
+        asked = chat.say("And this", attachments=[str(ids["unsent.bin"])])
+        second = chat.answer(asked.rows[0], approved=True)
+    [picture] = [block for block in model.requests[0]["messages"][0]["content"] if block["type"] == "image"]
+    found = {
+        "downloaded": {name: sha256(data).hexdigest() for name, data in downloads.items()},
+        "model_saw": sha256(b64decode(picture["source"]["data"])).hexdigest(),
+        "tool_got": [events.rows[0]["output"]["sha256"] for events in (first, second)],
+        "replies": [first.text, second.text],
+    }
+    print(json.dumps(found))

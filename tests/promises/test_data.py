@@ -1,6 +1,7 @@
 """What a release stored opens, whole, after today's migrations."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from hashlib import sha256
@@ -8,9 +9,11 @@ from hashlib import sha256
 import pytest
 
 from tests.promises.save import SAVED
+from tests.promises.stories import FILES
 from tests.support.programs import ROOT
 from tests.support.stack import Stack
 
+WITH_FILES = SAVED / "0.2.0-files.sql"
 MIGRATIONS = {
     "kizuna_tools/migrations/0001_initial.py": "05a527df34dc8f6c",
     "kizuna_tools/assistant/migrations/0001_initial.py": "72876f24a7216173",
@@ -30,12 +33,33 @@ def narrowed(now, saved):
     return now
 
 
+def upgraded(dump, folder, *, with_files=True):
+    with closing(sqlite3.connect(folder / "db.sqlite3")) as database:
+        database.executescript(dump.read_text())
+    if with_files and dump.with_suffix("").is_dir():
+        shutil.copytree(dump.with_suffix(""), folder / "media")
+    return Stack(folder, env={"DJANGO_SETTINGS_MODULE": "tests.promises.site"})
+
+
+def files_in(folder):
+    return sorted(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
+def assert_that_the_files_open(stack):
+    code = "from tests.promises.stories import report_on_files; report_on_files()"
+    digests = {name: sha256(data).hexdigest() for name, data in FILES.items()}
+    assert json.loads(stack.manage("shell", "-v0", "-c", code)) == {
+        "downloaded": digests,
+        "model_saw": digests["photo.png"],
+        "tool_got": [digests["photo.png"], digests["unsent.bin"]],
+        "replies": ["Kept.", "Kept too."],
+    }
+
+
 @pytest.mark.parametrize("dump", sorted(SAVED.glob("*.sql")), ids=lambda dump: dump.stem)
 @pytest.mark.slow
 def test_every_saved_row_reads_as_it_did_and_what_waited_can_go_on(dump, tmp_path):
-    with closing(sqlite3.connect(tmp_path / "db.sqlite3")) as database:
-        database.executescript(dump.read_text())
-    with Stack(tmp_path, env={"DJANGO_SETTINGS_MODULE": "tests.promises.site"}) as stack:
+    with upgraded(dump, tmp_path) as stack:
         printed = stack.manage("shell", "-v0", "-c", "from tests.promises.stories import report; report()")
 
     seen, went_on = json.loads(printed)
@@ -46,6 +70,28 @@ def test_every_saved_row_reads_as_it_did_and_what_waited_can_go_on(dump, tmp_pat
         "body": {"ran": "waiting", "knew": True},
         "replies": ["Carried on."] * 5,
     }
+
+
+@pytest.mark.slow
+def test_migrating_takes_saved_files_out_of_the_media_folder_and_going_back_returns_them(tmp_path):
+    with upgraded(WITH_FILES, tmp_path) as stack:
+        assert files_in(tmp_path / "media") == []
+        assert_that_the_files_open(stack)
+
+        stack.manage("migrate", "kizuna_assistant", "0003")
+        assert files_in(tmp_path / "media") == sorted(FILES.values())
+
+
+@pytest.mark.slow
+def test_files_that_the_migrating_machine_lacked_keep_opening_until_sweep_moves_them(tmp_path):
+    with upgraded(WITH_FILES, tmp_path, with_files=False) as stack:
+        shutil.copytree(WITH_FILES.with_suffix(""), tmp_path / "media")
+        assert_that_the_files_open(stack)
+
+        stack.manage("kizuna_tools", "sweep")
+
+        moved = [data for (data,) in stack.sql("select data from kizuna_assistant_attachmentcontent")]
+        assert (sorted(moved), files_in(tmp_path / "media")) == (sorted(FILES.values()), [])
 
 
 def test_released_migrations_are_as_they_were():

@@ -1,9 +1,12 @@
+from hashlib import sha256
+
 from django.contrib import admin
 from django.contrib.auth.models import Group
 from django.urls import include, path
 from drf_spectacular.utils import extend_schema, inline_serializer
 from rest_framework import serializers
-from rest_framework.decorators import api_view, permission_classes
+from rest_framework.decorators import api_view, parser_classes, permission_classes
+from rest_framework.parsers import MultiPartParser
 from rest_framework.permissions import IsAuthenticated
 from rest_framework.response import Response
 
@@ -35,6 +38,14 @@ def job(name, respond=work, **options):
     )
 
 
+@tool(key="jobs.file", needs_approval=True)
+@extend_schema(request=inline_serializer("File", {"file": serializers.FileField()}), responses=dict)
+@api_view(["POST"])
+@parser_classes([MultiPartParser])
+def keep_file(request):
+    return Response({"sha256": sha256(request.data["file"].read()).hexdigest()})
+
+
 helper = Assistant(name="helper", toolset=Toolset("jobs"), system="Be brief.")
 
 urlpatterns = [
@@ -42,6 +53,7 @@ urlpatterns = [
     job("gated", needs_approval=True),
     job("managed", approvers="auth.add_group"),
     job("card", card, needs_approval=False),
+    path("file/", keep_file),
     path("admin/", admin.site.urls),
     path("tools/", include("kizuna_tools.urls")),
     path("assistant/", helper.urls),

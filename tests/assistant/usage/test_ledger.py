@@ -6,7 +6,7 @@ from django.utils import timezone
 from kizuna_tools import Toolset
 from kizuna_tools.assistant import Assistant
 from kizuna_tools.assistant.models import Conversation, DailyUsage
-from kizuna_tools.assistant.testing import Failure, Pause, Reply, ScriptedChatModel, tool_use
+from kizuna_tools.assistant.testing import Failure, Pause, Reply, ScriptedChatModel, ScriptedModel, tool_use
 from kizuna_tools.assistant.usage.reports import Report
 from tests.assistant.chat import Chat, Events, route, save
 from tests.project.models import Note
@@ -79,6 +79,22 @@ def test_a_turn_stops_at_the_budget_but_an_answer_is_still_taken(chat, model, he
 
     assert (Note.objects.count(), end["code"], end["status"]) == (1, "over-budget", 429)
     assert chat.post(retry=True).status_code == 429
+
+
+@pytest.mark.parametrize(
+    ("options", "requests", "code"), [({}, 13, "over-budget"), ({"token_budget": None}, 25, "too-many-steps")]
+)
+def test_a_model_that_keeps_reading_is_stopped_at_five_million_tokens_unless_the_budget_is_none(
+    gate, alice, settings, options, requests, code
+):
+    route(settings, helper := Assistant(name="reader", context_window=1_000_000, **options))
+
+    with ScriptedModel(responder=lambda request: costing(400_000, tool_use("read"))).standing_in(
+        helper
+    ) as model:
+        end = Chat(alice.api).say("Read everything").end
+
+    assert (len(model.requests), end["code"]) == (requests, code)
 
 
 def test_each_tenant_has_a_budget_of_its_own(model, helper, alice, settings):
