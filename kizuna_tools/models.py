@@ -73,6 +73,8 @@ class ToolCall(models.Model):
 
     # What was asked
     tenant = models.CharField(_("tenant"), max_length=255, null=True)  # noqa: DJ001 (see `tenant_of`)
+    # See `site_of`. Empty for a call from the command, and None for one that ended before sites were stored.
+    site = models.CharField(max_length=255, null=True, blank=True, default="")  # noqa: DJ001
     user = models.ForeignKey(
         settings.AUTH_USER_MODEL,
         models.SET_NULL,

@@ -78,4 +78,5 @@ def _answer(result: Result, said: Answer, user: Any, headers: Mapping[str, str] 
     with suppress(CannotRun):
         asked.update(HttpHeaders(Plan.of(record).caller.with_credentials_of(Caller({})).meta))
     request = request_from(user or record.user, asked | dict(headers or {}))
+    vars(request)["_kizuna_site"] = record.site or ""
     return Toolset("*").bind(request, door=EntryPoint.PAGE).answer(record.pk, said)

@@ -10,11 +10,11 @@ from django.utils.functional import cached_property
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from kizuna_tools import tenants
 from kizuna_tools.admin.forms import TryForm
 from kizuna_tools.admin.profiles import Cost, Profile, route_of, view_of
 from kizuna_tools.admin.usage import usage_of
 from kizuna_tools.admin.views import AdminView
+from kizuna_tools.calls import access
 from kizuna_tools.catalog.checks.schemas import definition_bytes
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool
@@ -96,7 +96,7 @@ class BaseToolView(AdminView):
         records = (
             history.get_queryset(self.request)
             if history
-            else ToolCall.objects.filter(tenants.visible_to(self.request))
+            else ToolCall.objects.filter(access.within_reach(self.request))
         )
         usage = usage_of([tool.key for tool in tools], records)
         return [Profile(tool, self.request, used) for tool, used in zip(tools, usage, strict=True)]

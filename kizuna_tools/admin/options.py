@@ -22,7 +22,6 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 from django.views.generic import RedirectView
 
-from kizuna_tools import tenants
 from kizuna_tools.admin import filters, search
 from kizuna_tools.pages.pagination import BoundedPaginator, reach_for
 from kizuna_tools.values.problems import Refusal
@@ -102,7 +101,7 @@ class BaseCallAdmin(ReadOnlyAdmin):
 
         question = search.readable_question(access.asked_by(request.user))
         rows: QuerySet = super().get_queryset(request).alias(question=question)
-        return rows.filter(tenants.visible_to(request))
+        return rows.filter(access.within_reach(request))
 
     def get_recent(self, request: HttpRequest) -> QuerySet:
         """The calls from which filters take their choices."""

@@ -66,7 +66,7 @@ class AssistantView(BaseAPIView):
         }
 
     def get_queryset(self) -> QuerySet[Conversation]:
-        return Conversation.objects.filter(tenants.visible_to(self.request), **self.get_owner())
+        return Conversation.objects.filter(tenants.own_rows(self.request), **self.get_owner())
 
     def get_conversation(self, id: UUID | None = None) -> Conversation:
         if (conversation := self.get_queryset().filter(pk=id or self.kwargs["id"]).first()) is None:

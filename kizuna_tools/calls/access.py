@@ -53,7 +53,7 @@ class Selection:
 
 def rights(request: Any, record: ToolCall) -> Rights:
     account = account_of(request.user)
-    if (account and not account.is_active) or not is_in_tenant(request, record):
+    if (account and not account.is_active) or not _is_within_reach(request, record):
         return Rights()
     if record.is_by(request.user):
         return _askers_rights(record)
@@ -63,8 +63,26 @@ def rights(request: Any, record: ToolCall) -> Rights:
     return Rights(see=account is not None and record.answered_by_id == account.pk)
 
 
-def is_in_tenant(request: Any, record: ToolCall) -> bool:
-    return record.tenant is None or tenants.tenant_of(request) in (None, record.tenant)
+def within_reach(request: Any) -> Q:
+    """The calls that exist for this request, whatever the person's permissions.
+
+    With `TENANT` they are its tenant's. Without it they are the person's own and those of its site.
+    """
+    own = asked_by(request.user)
+    if tenants.tenant_of(request) is not None:
+        return tenants.visible_to(request, own)
+    unplaced = Q(site__isnull=True) if tenants.is_superuser(request) else Q()
+    return Q(site__in=(tenants.site_of(request), tenants.ANY_SITE)) | own | unplaced
+
+
+def _is_within_reach(request: Any, record: ToolCall) -> bool:
+    """`within_reach` for a row that has been read."""
+    is_own = record.is_by(request.user)
+    if (tenant := tenants.tenant_of(request)) is not None:
+        stored, is_here = record.tenant, record.tenant == tenant
+    else:
+        stored, is_here = record.site, is_own or record.site in (tenants.site_of(request), tenants.ANY_SITE)
+    return is_here or (stored is None and (is_own or tenants.is_superuser(request)))
 
 
 def find(request: Any, record_id: Any) -> ToolCall:
@@ -82,7 +100,7 @@ def asked_by(user: Any) -> Q:
 
 def visible(request: Any, among: QuerySet) -> Selection:
     """The person's own calls, those that they answered, and those that they may answer, in the same order."""
-    rows = _in_tenant(request, among)
+    rows = _reachable(request, among)
     others, undecided = approvers.answerable(request, rows)
     answered = [Q(answered_by=account)] if (account := account_of(request.user)) else []
     return Selection(rows, (asked_by(request.user), *answered, others), undecided)
@@ -91,7 +109,7 @@ def visible(request: Any, among: QuerySet) -> Selection:
 def always_allowed(request: Any, thread_id: str | None = None) -> QuerySet:
     """The calls on which this person said "always", and has not revoked it."""
     # For a bare `True` Django writes no comparison, and SQLite then passes over the index.
-    rows = _in_tenant(request).filter(asked_by(request.user), always=Value(True))
+    rows = _reachable(request).filter(asked_by(request.user), always=Value(True))
     return rows if thread_id is None else rows.filter(thread_id=thread_id)
 
 
@@ -140,7 +158,7 @@ def _askers_rights(record: ToolCall) -> Rights:
     )
 
 
-def _in_tenant(request: Any, among: QuerySet | None = None) -> QuerySet:
+def _reachable(request: Any, among: QuerySet | None = None) -> QuerySet:
     rows = ToolCall.objects.all() if among is None else among
     account = account_of(request.user)
-    return rows.none() if account and not account.is_active else rows.filter(tenants.visible_to(request))
+    return rows.none() if account and not account.is_active else rows.filter(within_reach(request))

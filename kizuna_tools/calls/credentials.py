@@ -58,5 +58,7 @@ def _runs_as_asker(plan: Plan, record: ToolCall) -> bool:
     except Refusal:
         # The address no longer leads to the view. Running the call reports that, and reaches no view.
         return True
+    if plan.view_tenant not in (None, findings.tenant) and conf.TENANT:
+        return False  # the person has moved, and the view would act on their new tenant
     signed_in = None if findings.user is None else str(findings.user.pk)
     return not findings.refusal and (signed_in == plan.identity or record.is_by(findings.user))

@@ -26,6 +26,7 @@ def new_record(plan: Plan, request: Any, user: Any) -> ToolCall:
     """An unsaved row for a call."""
     return ToolCall(
         tenant=tenants.tenant_of(request),
+        site=tenants.site_of(request),
         **asker_columns(user),
         client_id=getattr(getattr(request, "auth", None), "application_id", None) or "",
         key=plan.tool.key,

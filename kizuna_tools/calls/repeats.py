@@ -76,7 +76,7 @@ def _from_first_release(plan: Plan, user: Any) -> ToolCall | None:
 def _address(caller: Caller) -> list[str]:
     names = ("HTTP_HOST", "HTTP_X_FORWARDED_HOST")
     hosts = [caller.meta.get(name, "").lower() for name in names]
-    return [*hosts, (caller.script_name + caller.path).rstrip("/")]
+    return [*hosts, (caller.script_name + caller.prefix + caller.path).rstrip("/")]
 
 
 def _digests(who_and_where: list[Any], plan: Plan) -> list[str]:

@@ -14,6 +14,7 @@ from rest_framework.authentication import SessionAuthentication, TokenAuthentica
 
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
+from kizuna_tools.tenants import ANY_SITE
 from kizuna_tools.values.caller import Caller
 
 
@@ -29,6 +30,8 @@ def request_from(user: Any, headers: Mapping[str, str]) -> HttpRequest:
     scheme = "https" if settings.SECURE_SSL_REDIRECT else "http"
     request = Caller(meta, scheme, same_site=True).request("POST", "/")
     request.user = user or AnonymousUser()
+    if "Host" not in HttpHeaders(HttpHeaders.to_wsgi_names(headers)):
+        vars(request)["_kizuna_site"] = ANY_SITE
     return request
 
 

@@ -5,7 +5,6 @@ from typing import Any
 from django.db.models import Case, Q, QuerySet, Value, When
 from django.utils import timezone
 
-from kizuna_tools import tenants
 from kizuna_tools.calls import access
 from kizuna_tools.calls.accounts import account_of
 from kizuna_tools.models import Approval, ToolCall
@@ -28,7 +27,7 @@ def waiting() -> Q:
 def recent(request: Any, count: int) -> Q:
     """Whatever waits, and the last `count` approvals that this person asked for and that they answered."""
     # For a bare `True` Django writes no comparison, and SQLite then passes over the index.
-    rows = ToolCall.objects.filter(tenants.visible_to(request), gated=Value(True)).order_by(
+    rows = ToolCall.objects.filter(access.within_reach(request), gated=Value(True)).order_by(
         "-created_at", "-pk"
     )
     account = account_of(request.user)

@@ -21,7 +21,7 @@ from kizuna_tools.calls.accounts import identity_of
 from kizuna_tools.models import ToolCall
 from kizuna_tools.targets.routes import Parts, Route
 from kizuna_tools.targets.view import send
-from kizuna_tools.tenants import visible_to
+from kizuna_tools.tenants import own_rows
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import OPEN_STATES, State
 from kizuna_tools.values.events import TOOL_EVENTS, Event, event_for
@@ -52,7 +52,7 @@ class Listener:
             return None
         return cls(
             person,
-            asked_by(request.user) & visible_to(request),
+            asked_by(request.user) & own_rows(request),
             threads.database_key(ToolCall),
             Caller.of(request),
             type(request.successful_authenticator),

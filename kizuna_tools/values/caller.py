@@ -38,6 +38,17 @@ def credential_keys() -> set[str]:
     return {settings.CSRF_HEADER_NAME, *map(HttpHeaders.to_wsgi_name, names)}
 
 
+def stripped_prefix(request: Any) -> str:
+    """What middleware took off the front of `path_info`, and did not move to the script prefix."""
+    script = (request.META.get("SCRIPT_NAME") or "").rstrip("/")
+    for whole in (request.path, request.META.get("PATH_INFO", "")):
+        if whole.endswith(request.path_info):
+            prefix = whole.removesuffix(request.path_info).removeprefix(script).rstrip("/")
+            if prefix:
+                return str(prefix)
+    return ""
+
+
 @dataclass(frozen=True)
 class Caller:
     """Holds credentials: store it only sealed, and never log it."""
@@ -49,6 +60,8 @@ class Caller:
     language: str | None = None
     same_site: bool = False
     """Whether the request proved that it came from the project's own pages."""
+    prefix: str = ""
+    """What middleware took off the path. Each new request has it again, for that middleware to read."""
 
     @classmethod
     def of(cls, request: Any) -> Self:
@@ -67,6 +80,7 @@ class Caller:
             path=http.path_info,
             language=getattr(request, "LANGUAGE_CODE", None) or translation.get_language(),
             same_site=_proved_same_site(request),
+            prefix=stripped_prefix(http),
         )
 
     @property
@@ -88,7 +102,7 @@ class Caller:
             "REQUEST_METHOD": method,
             # WSGI carries a path as UTF-8 bytes read as Latin-1.
             "SCRIPT_NAME": self.script_name.encode().decode("latin-1"),
-            "PATH_INFO": path.encode(errors="replace").decode("latin-1"),
+            "PATH_INFO": (self.prefix + path).encode(errors="replace").decode("latin-1"),
             "QUERY_STRING": query,
             "wsgi.input": BytesIO(body),
             "wsgi.url_scheme": self.scheme,
@@ -109,6 +123,7 @@ class Caller:
             "path": self.path,
             "language": self.language,
             "same_site": self.same_site,
+            "prefix": self.prefix,
         }
 
     @classmethod
@@ -120,6 +135,7 @@ class Caller:
             path=data["path"],
             language=data["language"],
             same_site=data["same_site"],
+            prefix=data.get("prefix", ""),
         )
 
 

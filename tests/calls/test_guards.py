@@ -174,7 +174,8 @@ def test_the_same_mcp_call_elsewhere_is_another_call(alice, lifecycle_site, else
     assert ToolCall.objects.count() == 2
 
 
-def test_an_approver_answers_from_a_host_that_does_not_route_the_tool(alice, bob, settings):
+def test_an_approver_answers_from_a_host_that_does_not_route_the_tool(alice, bob, settings, lifecycle_site):
+    lifecycle_site(TENANT=f"{SITE}.tenant_by_header")
     settings.ROOT_URLCONF, settings.ALLOWED_HOSTS = "tests.project.urls", [".testserver"]
     settings.MIDDLEWARE = [f"{SITE}.urlconf_by_host", *settings.MIDDLEWARE]
     on_api = sending(Authorization=f"Token {alice.token}", Host="api.testserver")

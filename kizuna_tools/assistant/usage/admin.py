@@ -5,7 +5,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.auth import get_user_model
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.template.defaultfilters import floatformat
 from django.utils.translation import gettext_lazy as _
@@ -33,7 +33,7 @@ class ReadOnlyAdmin(admin.ModelAdmin):
         return row.owner or row.external_id or _("(deleted account)")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
-        return super().get_queryset(request).filter(tenants.visible_to(request))
+        return super().get_queryset(request).filter(tenants.visible_to(request, Q(owner=request.user.pk)))
 
     def get_search_fields(self, request: HttpRequest) -> list[str]:
         return [f"owner__{get_user_model().USERNAME_FIELD}", "external_id"]

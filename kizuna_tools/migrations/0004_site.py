@@ -1,0 +1,17 @@
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    dependencies = [("kizuna_tools", "0003_history_of_earlier_calls")]
+
+    # The rows that exist get None, since a default would put them on every site.
+    operations = [
+        migrations.AddField("toolcall", "site", models.CharField(blank=True, max_length=255, null=True)),
+        migrations.SeparateDatabaseAndState(
+            state_operations=[
+                migrations.AlterField(
+                    "toolcall", "site", models.CharField(blank=True, default="", max_length=255, null=True)
+                )
+            ]
+        ),
+    ]

@@ -1,0 +1,43 @@
+"""Give each call of releases 0.1 and 0.2 its site, if it is still open and so has its caller sealed in it."""
+
+from typing import Any
+
+from django.db import migrations
+from django.utils import translation
+
+from kizuna_tools.calls.sealing import SealBroken, unseal
+from kizuna_tools.tenants import site_of
+from kizuna_tools.values.caller import Caller
+
+OPEN_STATES = ("needs-approval", "action-required", "approved", "running")
+
+
+def site_in(call: Any) -> str | None:
+    try:
+        caller = Caller.from_json(unseal(call.sealed, purpose=f"plan:{call.pk}")["caller"])
+    except SealBroken:  # it can never run
+        return None
+    request: Any = caller.request("GET", caller.path)
+    request.urlconf = call.urlconf or None
+    with translation.override(caller.language):
+        try:
+            return site_of(request)
+        except ModuleNotFoundError:  # its URLconf has been renamed, so it runs in the root one
+            request.urlconf = None
+            return site_of(request)
+
+
+def write_sites(apps: Any, schema_editor: Any) -> None:
+    calls = apps.get_model("kizuna_tools", "ToolCall").objects.using(schema_editor.connection.alias)
+    calls.filter(door="command", site=None).update(site="")
+    for pk in list(calls.filter(state__in=OPEN_STATES, site=None).values_list("pk", flat=True)):
+        row = calls.filter(pk=pk)
+        row.update(site=site_in(row.only("sealed", "urlconf").get()))
+
+
+class Migration(migrations.Migration):
+    dependencies = [("kizuna_tools", "0004_site")]
+
+    operations = [
+        migrations.RunPython(write_sites, migrations.RunPython.noop, hints={"model_name": "toolcall"})
+    ]
