@@ -190,6 +190,12 @@ class Settings:
         return dict(_get("MODEL_PRICES", {}))
 
     @property
+    def LINK_HOSTS(self) -> Sequence[str]:
+        """Hosts that any link in a chat may lead to, written as in `ALLOWED_HOSTS`."""
+        hosts = _get("LINK_HOSTS", [])
+        return (hosts,) if isinstance(hosts, str) else tuple(hosts)
+
+    @property
     def MAX_TURNS(self) -> int:
         """How many assistant turns one process runs at once."""
         return int(_get("MAX_TURNS", 250))

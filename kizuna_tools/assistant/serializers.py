@@ -16,6 +16,7 @@ from kizuna_tools.calls.serializers import ToolAnswerSerializer
 _MAX_SEQ = 2**53
 _MAX_CONTEXT_CHARS = 16_000
 _MAX_PARAMS = 20
+_MAX_LINKS = 100
 
 
 class ConversationSerializer(serializers.ModelSerializer):
@@ -98,6 +99,12 @@ class ParamsField(serializers.DictField):
 class EventsSerializer(serializers.Serializer):
     after = serializers.IntegerField(min_value=0, max_value=_MAX_SEQ, default=0)
     follow = serializers.BooleanField(default=False)
+
+
+class LinksSerializer(serializers.Serializer):
+    addresses = serializers.ListField(
+        child=serializers.CharField(trim_whitespace=False), max_length=_MAX_LINKS
+    )
 
 
 class MessageSerializer(serializers.Serializer):

@@ -4,7 +4,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from kizuna_tools.assistant.testing import Pause, tool_use
+from kizuna_tools.assistant.testing import Pause, thinking, tool_use
 from tests.assistant.widget.markup import MARKUP
 from tests.values.test_rows import CASES
 
@@ -29,7 +29,7 @@ def test_markdown_is_drawn(chat, model):
         "| Day | Count |\n|---|--:|\n| Mon | 4 |\n\n```python\nif a < b:\n    pass\n```"
     )
 
-    chat.say("Plan")
+    chat.say("Plan with https://example.com/a")
 
     expect(chat.replies.locator("pre")).to_have_text("if a < b:\n    pass")
     expect(chat.replies.get_by_role("heading")).to_have_text("Plan")
@@ -44,7 +44,7 @@ def test_marks_that_are_still_open_do_not_show_while_a_reply_streams(chat, model
     pauses = [Pause(), Pause(), Pause()]
     pieces = ["It is **very", " good**: `a *", "* b`, [see](https://exam", "ple.com). 2 ** 3"]
     model.add([part for pair in zip(pieces, [*pauses, ""], strict=True) for part in pair if part])
-    chat.say("Well?")
+    chat.say("Is example.com good?")
 
     shown = ["It is very", "It is very good: a *", "It is very good: a ** b, see"]
     for pause, text in zip(pauses, shown, strict=True):
@@ -89,10 +89,64 @@ def test_markup_stays_text_and_only_absolute_links_are_live(chat, server, model)
     expect(chat.calls.last.locator("pre").last).to_contain_text("<b>bold</b>")
     for markdown in (chat.replies.first, chat.log.locator(".result")):
         expect(markdown).to_contain_text(MARKUP)
-        expect(markdown).to_contain_text("relative")
+        expect(markdown).to_contain_text("relative (/admin/)")
         expect(markdown.locator("a")).to_have_text(["picture", "fine", "badge"])
     expect(chat.log.locator("img, script, b")).to_have_count(0)
     assert not [url for url in requests if "pixel" in url]
+
+
+OUT = "https://other.example/?k=SECRET"
+HELP = "https://docs.example.com/help"
+LINKS = (
+    f"[{HELP}]({OUT}1) <{OUT}2> {OUT}3 [ref][r] ![picture]({OUT}5) [help]({HELP}) end\n\n[r]: {OUT}4\n\nDone"
+)
+AS_SHOWN = f"{HELP} ({OUT}1) {OUT}2 {OUT}3 ref ({OUT}4) picture ({OUT}5) help end Done"
+
+
+def test_a_link_that_the_model_made_up_is_text_while_it_streams_and_after_a_reload(chat, model):
+    echo = tool_use("show_markdown", {"body": {"markdown": LINKS}})
+    model.add([thinking(LINKS), LINKS, pause := Pause(), echo], "There.")
+
+    def check(place):
+        expect(place).to_have_text(AS_SHOWN, use_inner_text=True)
+        expect(place.locator("a")).to_have_text(["help"])
+        expect(place.locator("a")).to_have_attribute("href", HELP)
+
+    chat.say(f"Read {HELP}.")
+    check(chat.replies)
+    pause.release()
+    for _visit in range(2):
+        chat.hears("There.")
+        chat.log.locator(".thinking summary").click()
+        for place in (
+            chat.log.locator(".thinking .markdown"),
+            chat.replies.first,
+            chat.log.locator(".result"),
+        ):
+            check(place)
+        chat.page.reload()
+
+
+def test_a_link_is_text_while_the_server_cannot_be_asked_and_live_once_it_can(chat, model):
+    chat.page.route("**/links/", lambda route: route.abort())
+    model.add(f"[help]({HELP})", "Yes.")
+    chat.say(HELP)
+    chat.hears(f"help ({HELP})")
+    expect(chat.log.locator("a")).to_have_count(0)
+
+    chat.page.unroute("**/links/")
+    chat.say("Back?")
+
+    expect(chat.log.locator("a")).to_have_attribute("href", HELP)
+
+
+def test_a_page_whose_address_the_model_made_up_is_not_loaded(chat, model):
+    model.add(tool_use("show_page", {"body": {"url": OUT}}), "There.")
+
+    chat.say("Show it")
+
+    expect(chat.log.locator(".result")).to_have_text(OUT)
+    expect(chat.log.locator("iframe, a")).to_have_count(0)
 
 
 def test_the_page_draws_a_result_and_hears_it_once(chat, model):

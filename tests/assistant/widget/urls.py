@@ -81,10 +81,16 @@ class NoteViewSet(ModelViewSet):
         serializer.save(owner=self.request.user)
 
 
-@tool(key="show.markdown", title="Show a bookmark")
+@tool(key="show.markdown", title="Show a bookmark", read_only_hint=True)
 @api_view(["POST"])
 def show_markdown(request):
     return ToolResponse(content="Shown.", markdown=request.data["markdown"])
+
+
+@tool(key="show.page", title="Show a page", read_only_hint=True)
+@api_view(["POST"])
+def show_page(request):
+    return ToolResponse(content="Shown.", embed_url=request.data["url"])
 
 
 @tool(key="show.dashboard", title="Dashboard")
@@ -224,6 +230,7 @@ urlpatterns = [
     path("assistant/", helper.urls),
     path("tools/", include("kizuna_tools.urls")),
     path("markdown/", show_markdown),
+    path("show-page/", show_page),
     path("dashboard/", show_dashboard),
     path("signups/", signups),
     path("mail/", search_mail),

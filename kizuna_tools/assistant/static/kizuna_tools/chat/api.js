@@ -111,6 +111,15 @@ export class Api {
   }
 
   /**
+   * @param {string} id
+   * @param {string[]} addresses
+   * @returns {Promise<string[]>} Those that may be live links.
+   */
+  async liveLinks(id, addresses) {
+    return (await this.#json("POST", route(id, "links/"), { addresses })).live;
+  }
+
+  /**
    * Resolves once the server has taken the message. What follows from it comes through `events`.
    * @param {string} id
    * @param {object} body

@@ -35,6 +35,8 @@ export class CallView {
   #drawn = {};
   /** @type {HTMLElement | null} A renderer's work, in the page's own DOM. */
   #slotted = null;
+  /** @type {{root: HTMLElement, version?: number} | null} A rich result, and the links' version that it shows. */
+  #richShown = null;
   /** Cancel was pressed here. The call runs on until its view agrees to stop. */
   #cancelling = false;
 
@@ -60,6 +62,7 @@ export class CallView {
     const { renderers, handlers } = this.#page;
     const extension = latest.handler ? handlers.registered.get(latest.handler) : renderers.get(row.name);
     const drawn = this.#drawn;
+    if (latest === drawn.latest) this.#showRich();
     if (latest === drawn.latest && extension === drawn.extension) return;
     this.#drawn = { latest, extension, asked: JSON.stringify({ ...latest, always: null, recordId: row.recordId }) };
     this.#showRow();
@@ -112,6 +115,10 @@ export class CallView {
     this.#slotted?.remove();
     const content = this.#body();
     body.replaceChildren(...(content ? [content] : []));
+    const { embedUrl, markdown } = this.#call.latest;
+    const isRich = !content && (embedUrl || markdown);
+    this.#richShown = isRich ? { root: this.#page.templates.clone("markdown").root } : null;
+    this.#showRich();
   }
 
   #body() {
@@ -123,7 +130,7 @@ export class CallView {
       return this.#conversation.answer(row, said);
     };
     if (row.state !== "needs-approval") forgetDraft(row);
-    if (row.state === "done") return this.#rendered() ?? this.#rich();
+    if (row.state === "done") return this.#rendered();
     if (row.state === "needs-approval") return approvalCard(call, templates, answer);
     if (row.state !== "action-required" || this.#runsHere) return null;
     if (latest.card) return actionCard(latest.card, device, templates, answer);
@@ -152,13 +159,20 @@ export class CallView {
     }
   }
 
-  #rich() {
+  /** A frame loads with no click, so its address has to pass the rule for links. */
+  #showRich() {
+    const { links } = this.#conversation;
+    const shown = this.#richShown;
+    if (!shown || shown.version === links.version) return;
+    shown.version = links.version;
     const { embedUrl, markdown } = this.#call.latest;
-    const embed = embedUrl && createEmbed(embedUrl, titleOf(this.#call.row));
-    if (embed || !markdown) return embed;
-    const { root } = this.#page.templates.clone("markdown");
-    showMarkdown(root, markdown, { templates: this.#page.templates });
-    return root;
+    const mayEmbed = embedUrl ? links.isLive(embedUrl) : false;
+    if (mayEmbed === undefined) return;
+    const embed = mayEmbed && createEmbed(embedUrl, titleOf(this.#call.row));
+    if (embed) this.#richShown = null; // Drawing it again would reload it.
+    else if (markdown) showMarkdown(shown.root, markdown, { links, templates: this.#page.templates });
+    else shown.root.textContent = embedUrl;
+    if (!this.#parts.body.contains(shown.root) || embed) this.#parts.body.replaceChildren(embed || shown.root);
   }
 }
 

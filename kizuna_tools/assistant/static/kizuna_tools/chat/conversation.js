@@ -1,6 +1,7 @@
 /** One conversation: what it holds, and what the person can do to it. */
 
 import { Follower, backOff } from "./follower.js";
+import { Links } from "./links.js";
 import { Disconnected } from "./problems.js";
 import { Transcript } from "./transcript.js";
 
@@ -15,6 +16,10 @@ const ATTEMPTS = 4;
 
 export class Conversation {
   transcript = new Transcript();
+  links = new Links(
+    (addresses) => this.#api.liveLinks(/** @type {string} */ (this.id), addresses),
+    () => this.#changed(),
+  );
   /** @type {Link} */
   link = "connected";
   /** @type {Prompt | null} Sent, and not yet seen among the events. */
@@ -193,7 +198,11 @@ export class Conversation {
     const known = Math.max(this.transcript.seq, this.#historyEnd ?? 0);
     const item = this.transcript.add(frame);
     if (this.pending && this.#hasPrompt(this.pending.id)) this.pending = null;
-    if (this.transcript.seq > known) this.#listener.onNews(frame, item);
+    if (this.transcript.seq > known) {
+      // By the next change of a turn's state, the server has stored every prompt and result before it.
+      if (frame.event !== "tool_error" && frame.data.state) this.links.review();
+      this.#listener.onNews(frame, item);
+    }
     this.#changed();
   }
 

@@ -9,6 +9,7 @@ import { textOf, titleOf } from "./transcript.js";
 
 /** @import { Page } from "./call-view.js" */
 /** @import { Conversation } from "./conversation.js" */
+/** @import { Links } from "./links.js" */
 /** @import { Parts, Templates } from "./templates.js" */
 /** @import { Call, Item, Note, Prompt, Reply } from "./transcript.js" */
 
@@ -102,7 +103,7 @@ export class LogView {
     if (item.kind === "call") return new CallView(item, this.#page, conversation);
     if (item.kind === "prompt") return promptView(item, templates, conversation);
     if (item.kind === "note") return noteView(item, templates);
-    return item.kind === "reply" ? replyView(item, templates) : thinkingView(item, templates);
+    return (item.kind === "reply" ? replyView : thinkingView)(item, templates, conversation.links);
   }
 
   /** @param {Conversation} conversation */
@@ -144,16 +145,12 @@ function noteView({ text }, templates) {
  * Folded, and drawn only while it is open.
  * @param {Reply} thinking
  * @param {Templates} templates
+ * @param {Links} links
  */
-function thinkingView(thinking, templates) {
+function thinkingView(thinking, templates, links) {
   const { root, label, text } = templates.clone("thinking");
-  /** @type {unknown} */
-  let drawn;
-  function draw() {
-    if (!root.open || drawn === thinking.pieces.at(-1)) return;
-    drawn = thinking.pieces.at(-1);
-    showMarkdown(text, textOf(thinking));
-  }
+  const show = markdownOf(thinking, text, links);
+  const draw = () => root.open && show(root.classList.contains("active"));
   root.addEventListener("toggle", draw);
   /** @param {boolean} unfinished */
   function update(unfinished) {
@@ -167,19 +164,34 @@ function thinkingView(thinking, templates) {
 /**
  * @param {Reply} reply
  * @param {Templates} templates
+ * @param {Links} links
  */
-function replyView(reply, templates) {
+function replyView(reply, templates, links) {
   const { root, text } = templates.clone("reply");
   root.append(...copyButton(templates, () => textOf(reply)));
-  /** @type {{piece?: unknown, unfinished?: boolean}} */
-  let drawn = {};
+  const show = markdownOf(reply, text, links, templates);
   /** @param {boolean} unfinished */
   function update(unfinished) {
-    const piece = reply.pieces.at(-1);
-    if (piece === drawn.piece && unfinished === drawn.unfinished) return;
-    drawn = { piece, unfinished };
     root.classList.toggle("unfinished", unfinished);
-    showMarkdown(text, textOf(reply), { templates, unfinished });
+    show(unfinished);
   }
   return { root, update };
+}
+
+/**
+ * A function that draws the text, unless nothing has changed since it last did.
+ * @param {Reply} reply
+ * @param {Element} container
+ * @param {Links} links
+ * @param {Templates} [templates]
+ */
+function markdownOf(reply, container, links, templates) {
+  /** @type {unknown[]} */
+  let drawn = [];
+  return (/** @type {boolean} */ unfinished) => {
+    const now = [reply.pieces.at(-1), unfinished, links.version];
+    if (now.every((each, index) => each === drawn[index])) return;
+    drawn = now;
+    showMarkdown(container, textOf(reply), { links, templates, unfinished });
+  };
 }

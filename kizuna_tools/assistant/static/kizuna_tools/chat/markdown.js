@@ -3,6 +3,7 @@
 import { copyButton } from "./copying.js";
 import MarkdownIt from "./vendor/markdown-it.js";
 
+/** @import { Links } from "./links.js" */
 /** @import { Templates } from "./templates.js" */
 
 const parser = new (/** @type {any} */ (MarkdownIt))({ html: false, linkify: true, breaks: true });
@@ -15,15 +16,21 @@ const ABSOLUTE = /^(https?:\/\/|mailto:)/i;
  * Show `source` in `container`. Nodes that have not changed stay, so a selection survives streaming.
  * @param {Element} container
  * @param {string} source
- * @param {{templates?: Templates, unfinished?: boolean}} [options] With `templates`, code can be copied.
+ * @param {{links?: Links, templates?: Templates, unfinished?: boolean}} [options] Without `links`, no link is live.
+ *   With `templates`, code can be copied.
  */
-export function showMarkdown(container, source, { templates, unfinished } = {}) {
+export function showMarkdown(container, source, { links, templates, unfinished } = {}) {
   const env = {};
   /** @type {any[]} */
   const tokens = parser.parse(source, env);
   const last = tokens.findLast(({ nesting }) => nesting === 0);
-  if (unfinished && last?.type === "inline") last.children = parser.parseInline(rounded(last.content), env)[0].children;
+  if (unfinished && last?.type === "inline") {
+    last.children = parser.parseInline(rounded(last.content), env)[0].children;
+    // A bare address at the very end may still be growing.
+    if (last.children.at(-1)?.markup === "linkify") last.children.splice(-3, 3, last.children.at(-2));
+  }
   const wanted = build(tokens, document.createDocumentFragment());
+  for (const element of wanted.querySelectorAll("span")) settleLink(element, links);
   for (const block of wanted.querySelectorAll(".code-block")) {
     if (templates) block.append(...copyButton(templates, (button) => button.previousSibling?.textContent ?? ""));
   }
@@ -61,7 +68,7 @@ function build(tokens, root) {
     } else if (token.type === "inline") {
       build(token.children, parent);
     } else {
-      parent.append(leaf(token, open.some((element) => element instanceof HTMLAnchorElement)));
+      parent.append(leaf(token, open.some((element) => element instanceof HTMLSpanElement)));
     }
   }
   return root;
@@ -108,11 +115,31 @@ function leaf(token, inLink) {
   }
 }
 
-/** @param {string} href */
+/**
+ * A link's text, which `settleLink` may make live.
+ * @param {string} href
+ */
 function link(href) {
-  if (!ABSOLUTE.test(href)) return document.createElement("span");
-  const attributes = { href, title: href, target: "_blank", rel: "noopener noreferrer nofollow" };
-  return Object.assign(document.createElement("a"), attributes);
+  return Object.assign(document.createElement("span"), { title: href });
+}
+
+/**
+ * Make a link live if the server allows it. One that it refuses stays text, and shows where it would lead.
+ * @param {HTMLElement} text
+ * @param {Links} [links]
+ */
+function settleLink(text, links) {
+  const href = text.title;
+  if (!href || !links) return;
+  const isLive = ABSOLUTE.test(href) && links.isLive(href);
+  if (isLive) {
+    const attributes = { href, title: href, target: "_blank", rel: "noopener noreferrer nofollow" };
+    const anchor = Object.assign(document.createElement("a"), attributes);
+    anchor.append(...text.childNodes);
+    text.replaceWith(anchor);
+  } else if (isLive === false && text.textContent !== parser.normalizeLinkText(href).replace(/^mailto:/, "")) {
+    text.append(" ", Object.assign(document.createElement("bdi"), { dir: "ltr", textContent: `(${href})` }));
+  }
 }
 
 /** @param {string} textContent */

@@ -1,0 +1,102 @@
+"""Which links a front end is told that it may make live."""
+
+from base64 import b64encode
+
+import pytest
+
+from kizuna_tools.assistant.testing import tool_use
+from tests.assistant.chat import Chat, save
+from tests.project.models import Note
+
+HELP = "https://docs.example.com/help"
+OUT = "https://other.example/?k=SECRET"
+
+
+def live(chat, *addresses, **headers):
+    return chat.api.post(f"{chat.url}links/", {"addresses": addresses}, headers=headers).json()["live"]
+
+
+def test_this_site_and_the_listed_hosts_are_live_and_their_lookalikes_are_not(chat, settings):
+    settings.KIZUNA_TOOLS = {"LINK_HOSTS": ["docs.example.com", ".example.org"]}
+    good = ["http://testserver/a?b=1", "https://app.test/", f"{HELP}?any", "https://A.example.org:8443"]
+    bad = [
+        OUT,
+        "http://testserver:81/",
+        "http://testserver.other.example/",
+        "http://testserver@other.example/",
+        "http://other.example\\.example.org/",
+        "http://other.example#.example.org/",
+        "http://other.example%2f.example.org/",
+        "https://notexample.org/",
+        "https:///other.example/",
+        "//other.example/",
+        "javascript://testserver/%0aalert(1)",
+        "mailto:ann@testserver?cc=bob@other.example",
+    ]
+
+    assert live(chat, *good, *bad, Origin="https://app.test") == good
+
+
+def test_an_address_counts_as_people_write_it_in_a_prompt(chat, model):
+    written = {
+        f"({HELP}).": HELP,
+        "example.net,": "https://example.net/",
+        "[a](https://example.com/a_(b))": "https://example.com/a_(b)",
+        "「https://example.com/絆」を見て": "https://example.com/%E7%B5%86",
+        "https://münchen.example/?a[]=1": "https://xn--mnchen-3ya.example/?a%5B%5D=1",
+        "<ann@example.com>": "mailto:ann@example.com",
+    }
+    model.add("Fine.")
+    chat.say(" ".join(written))
+
+    assert live(chat, *written.values()) == list(written.values())
+
+
+def test_only_the_whole_address_counts_and_only_as_it_was_spelled(chat, model):
+    model.add("Fine.")
+    chat.say(f"{HELP} ann@example.com")
+    changed = [
+        f"{HELP}?k=1",
+        f"{HELP}#k",
+        HELP[:-1],
+        "https://docs.example.com/h%65lp",
+        "https://example.com/help",
+    ]
+
+    assert live(chat, *changed, "mailto:ann@example.com?body=1", "mailto:n@example.com", HELP) == [HELP]
+
+
+def test_an_address_in_a_result_is_live_in_that_conversation_even_if_the_model_then_repeats_it(
+    chat, model, alice
+):
+    Note.objects.create(owner=alice, text=f"See\n{HELP}\nfor more")
+    model.add(tool_use("memos_list"), save(HELP))
+    chat.say("Read")
+
+    assert (live(chat, HELP), live(Chat(alice.api), HELP)) == ([HELP], [])
+
+
+def test_the_models_text_an_attachment_and_the_page_make_no_link_live(chat, model):
+    model.add(OUT, "Fine.")
+    file = {"name": "a.txt", "data": b64encode(OUT.encode()).decode()}
+    chat.say("Read", attachments=[file], context={"url": OUT})
+    chat.say("Again")
+
+    assert live(chat, OUT) == []
+
+
+@pytest.mark.parametrize(
+    "written",
+    [OUT, "OTHER.example", "other%2Eexample", "&#111;ther.example", "other\\.example", "ｏther。example"],
+)
+def test_a_result_does_not_count_once_the_model_has_written_the_host_in_a_call(chat, model, alice, written):
+    Note.objects.create(owner=alice, text=f"{OUT} {HELP}")
+    model.add(save(written), tool_use("memos_list"), "Done.")
+    chat.answer(chat.say("Go").rows[0], approved=True)
+
+    assert live(chat, OUT, HELP) == [HELP]
+
+
+def test_only_the_owner_may_ask_and_about_a_hundred_addresses_at_most(chat, bob):
+    assert bob.api.post(f"{chat.url}links/", {"addresses": [HELP]}).status_code == 404
+    assert chat.api.post(f"{chat.url}links/", {"addresses": [HELP] * 101}).status_code == 400
