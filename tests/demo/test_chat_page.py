@@ -58,6 +58,7 @@ def test_markup_in_a_note_or_a_bookmark_stays_text(visit):
     expect(tab.notes).to_have_text([text])
 
     tab.say(f"bookmark https://example.com/a_(b) as {text}")
+    tab.button("Yes").click()
     for place in [tab.log, tab.page.locator("#bookmarks")]:
         expect(place.get_by_role("link", name=text)).to_have_attribute("href", "https://example.com/a_(b)")
     expect(tab.page.locator("main img")).to_have_count(0)
@@ -121,6 +122,7 @@ def test_the_theme_tool_switches_the_page_and_the_chat_and_it_lasts(visit):
 def test_an_export_shows_progress_and_then_its_link(visit):
     tab = visit("member")
     tab.page.get_by_role("complementary").get_by_role("button", name="Export the workspace").click()
+    tab.button("Yes").click()
     expect(tab.log.get_by_role("progressbar")).to_be_visible()
     tab.hears("The export is ready")
     address = tab.log.get_by_role("link", name="Download the export").get_attribute("href")

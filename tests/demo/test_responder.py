@@ -111,7 +111,7 @@ def test_a_note_is_edited_found_changed_pinned_and_deleted(chat, demo):
     assert "<li>**oat** milk</li>" in chat.say("show my notes").html
 
     chat.answer(chat.say("change the note about milk to tea"), approved=True)
-    chat.say("pin my last note")
+    chat.answer(chat.say("pin my last note"), approved=True)
     assert notes() == [("tea", True)]
 
     assert "Deleted “tea”" in chat.answer(chat.say("delete the note about tea"), approved=True).html
