@@ -16,7 +16,7 @@ _ROUTES: list[tuple[str, type[views.AssistantView], str]] = [
     ("conversations/<uuid:id>/stop/", views.StopView, "stop"),
     ("conversations/<uuid:id>/attachments/", views.AttachmentListView, "attachments"),
     ("conversations/<uuid:id>/attachments/<uuid:attachment_id>/", views.AttachmentView, "attachment"),
-    ("conversations/<uuid:id>/links/", widget.LinksView, "links"),
+    ("conversations/<uuid:id>/links/", views.LinksView, "links"),
     ("widget/", widget.MarkupView, "widget"),
     ("session/", widget.SessionView, "session"),
     *ROUTES,

@@ -16,7 +16,7 @@ from rest_framework.response import Response
 
 from kizuna_tools import tenants, threads
 from kizuna_tools.api.base import BaseAPIView
-from kizuna_tools.assistant import actions, attachments, serializers
+from kizuna_tools.assistant import actions, attachments, links, serializers
 from kizuna_tools.assistant.auth import Principal
 from kizuna_tools.assistant.base import BaseAssistant
 from kizuna_tools.assistant.exceptions import AtCapacity, LeaseLost, ShareUsed
@@ -168,6 +168,20 @@ class AttachmentView(AssistantView):
             raise Refusal(409, _("This file has been sent. It goes when the conversation is deleted."))
         found.delete()
         return Response(status=204)
+
+
+class LinksView(AssistantView):
+    """Which of these addresses a front end may show as live links, or load in a frame."""
+
+    schema: Any = None
+    needs_write_scope = False
+
+    def post(self, request: Request, **kwargs: Any) -> Response:
+        conversation = self.get_conversation()
+        addresses = self.validated(serializers.LinksSerializer, request.data)["addresses"]
+        # The page that holds the chat may be on another host than the API.
+        site = {request.get_host().lower(), request.headers.get("Origin", "").partition("://")[2]}
+        return Response({"live": links.live(addresses, conversation, site)})
 
 
 class ConversationStreamView(AssistantView, ToolStreamView):

@@ -11,9 +11,7 @@ from django.utils import translation
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from kizuna_tools.assistant import links
 from kizuna_tools.assistant.attachments import MAX_PER_PROMPT
-from kizuna_tools.assistant.serializers import LinksSerializer
 from kizuna_tools.assistant.views import AssistantView
 from kizuna_tools.calls.accounts import identity_of
 from kizuna_tools.conf import conf
@@ -60,20 +58,6 @@ class SessionView(AssistantView):
                 "attachments": {"bytes": self.assistant.max_attachment_bytes, "count": MAX_PER_PROMPT},
             }
         )
-
-
-class LinksView(AssistantView):
-    """Which of these addresses a front end may show as live links, or load in a frame."""
-
-    schema: Any = None
-    needs_write_scope = False
-
-    def post(self, request: Request, **kwargs: Any) -> Response:
-        conversation = self.get_conversation()
-        addresses = self.validated(LinksSerializer, request.data)["addresses"]
-        # The page that holds the chat may be on another host than the API.
-        site = {request.get_host().lower(), request.headers.get("Origin", "").partition("://")[2]}
-        return Response({"live": links.live(addresses, conversation, site)})
 
 
 def csrf_header() -> str:
