@@ -105,6 +105,7 @@ class ToolCall(models.Model):
     confirm = LenientTextField(_("question"), blank=True)
     preview: Any = JSONTextField(null=True)
     version = models.CharField(max_length=64, blank=True)  # a digest of what `preview` covers
+    seen_versions: Any = JSONTextField(null=True)  # by person, while it is open: see `calls.versions`
     offers_always = models.BooleanField(default=False)
     card: Any = JSONTextField(null=True)
     handler = LenientTextField(blank=True)

@@ -68,14 +68,15 @@ class _TooLate(Exception):
 
 def review(record: ToolCall, by: Requester) -> Result:
     """One call as this person sees it now, with a card that is up to date. It may make requests."""
-    if not record.is_by(by.request.user):
-        return _as_seen_by(by, record)
+    card = None
     if record.state == State.NEEDS_APPROVAL:
         with suppress(CannotRun):
             stored = Plan.of(record)
             if plan := credentials.first_working(stored, record, _callers(record, stored, by)):
-                versions.refresh(record, plan)
-    return access.result_for(by.request, record)
+                card = versions.card_now(record, plan)
+    if card and record.is_by(by.request.user):
+        versions.refresh(record, card)
+    return _show(by, record, is_gone=bool(card and card.is_missing))
 
 
 def answer(record: ToolCall, said: Answer, by: Requester, emit: Emit | None = None) -> Result:
@@ -90,14 +91,20 @@ def answer(record: ToolCall, said: Answer, by: Requester, emit: Emit | None = No
                 result = _Answering(record, said, by, emit).take()
         except _TooLate:
             states.apply_deadline(states.reload(record))
-            raise Conflict(_as_seen_by(by, record)) from None
+            raise Conflict(_show(by, record, records.result_of(record))) from None
     return access.result_for(by.request, record, result or records.result_of(record))
 
 
-def _as_seen_by(by: Requester, record: ToolCall) -> Result:
-    if record.preview is None or record.is_by(by.request.user):
-        return access.result_for(by.request, record, records.result_of(record))
-    return access.result_for(by.request, record, preview=previews.for_reader(by.request, record))
+def _show(by: Requester, record: ToolCall, own: Result | None = None, *, is_gone: bool = False) -> Result:
+    """The call as this person may know it. A yes of theirs that names no version then covers this card."""
+    user, card = by.request.user, None
+    if record.preview is not None and not record.is_by(user):
+        card = versions.for_approver(record, previews.for_reader(by.request, record, is_gone=is_gone))
+    result = access.result_for(by.request, record, own, preview=card)
+    # An MCP client may show the card to nobody, and its forms always name their version.
+    if result.shown.version and by.door is not EntryPoint.MCP:
+        versions.note_seen(record, user, result.shown.version)
+    return result
 
 
 def _callers(record: ToolCall, plan: Plan, by: Requester) -> list[Caller]:
@@ -189,8 +196,17 @@ class _Answering:
             return self._await_credentials(stored)
         if not (self.is_for_card or is_still_valid(plan.tool, plan.arguments, request, plan.caller)):
             return self._fail(Reason.TOOL_CHANGED, 409)
-        self._check_version(plan)
-        plan, columns = self._approved(plan)
+        card = None
+        if record.state == State.NEEDS_APPROVAL:
+            card = versions.card_now(record, plan)
+            if error := versions.obstacle(record, plan, card):
+                return self._fail(error.reason, error.status)
+            self._check_version(card)
+        elif record.state == State.APPROVED and versions.stop_if_changed(record, plan):
+            if record.state == State.FAILED:
+                return records.result_of(record)
+            raise _TooLate
+        plan, columns = self._approved(plan, card)
         queued = not self.is_for_card and queues.goes_to_worker(plan)
         started_at = None if queued else timezone.now()
         if not states.claim(record, *self._history(reason), started_at=started_at, outcome=None, **columns):
@@ -215,42 +231,33 @@ class _Answering:
             )
         if record.state == State.NEEDS_APPROVAL:
             # What the asker could read cannot be read now, so a change to it shows when they resume.
-            self._check_shown_version()
+            self._check_version(None)
             _plan, columns = self._approved(stored)
             history = self._history(Reason.CREDENTIALS_LAPSED)
             if not states.move(record, State.APPROVED, *history, expires_at=record.expires_at, **columns):
                 raise _TooLate
         return records.result_of(record)
 
-    def _check_version(self, plan: Plan) -> None:
-        record, version = self.record, self.said.version
-        if record.state == State.APPROVED:
-            if (plan.holds_to_version or version) and versions.ask_again_if_changed(record, plan):
-                raise _TooLate
-        elif record.state == State.NEEDS_APPROVAL and version is not None:
-            revision = record.revision
-            versions.refresh(record, plan)
-            if record.revision != revision:
-                raise _TooLate
-            self._check_shown_version()
-
-    def _check_shown_version(self) -> None:
-        """An approver was shown the row's version in a list, or that of their own card."""
-        if self.said.version in (None, self.record.version):
-            return
-        if not (self._approvers_card and self.said.version == self._approvers_card.digest):
+    def _check_version(self, askers: Preview | None) -> None:
+        """A yes covers the version that it names, or else the one that this person last saw."""
+        version = self.said.version or versions.last_seen(self.record, self.by.request.user)
+        digests = askers.digests if askers else (self.record.version,)
+        if not versions.covers(version, digests, self._approvers_card):
+            if askers:
+                versions.refresh(self.record, askers)
             raise _TooLate
 
-    def _approved(self, plan: Plan) -> tuple[Plan, dict[str, Any]]:
+    def _approved(self, plan: Plan, card: Preview | None = None) -> tuple[Plan, dict[str, Any]]:
         """The plan as this answer leaves it, and the columns that store both."""
-        plan = replace(plan, holds_to_version=plan.holds_to_version or self.said.version is not None)
         columns = self._answerer_columns()
         if self.said.always:
             columns["always"] = True
         if self.is_edit:
             checked = self._check_edit(plan)
-            plan = replace(checked.plan, identity=plan.identity)
-            columns.update(versions.question_columns(checked.preview), edited_input=plan.logged_input)
+            plan, card = replace(checked.plan, identity=plan.identity), checked.preview
+            columns["edited_input"] = plan.logged_input
+        if card and (self.is_edit or self.record.version not in card.digests):
+            columns.update(versions.question_columns(card))
         return plan, {**columns, "sealed": plan.sealed_for(self.record)}
 
     def _check_edit(self, plan: Plan) -> preflight.Checked:
@@ -260,7 +267,12 @@ class _Answering:
         if holds_hidden(input) and not holds_hidden(asked.input):
             raise Refusal(400, _("A hidden value was moved. Leave it where it was, or type it again."))
         arguments = prepare(plan.tool, input, self.by.request, pinned=asked.pinned, caller=plan.caller)
-        return preflight.check(replace(plan, arguments=arguments))
+        try:
+            return preflight.check(replace(plan, arguments=arguments))
+        except preflight.BoundToFail as failure:
+            labels, prefix = self.record.preview.get("labels", {}), "" if plan.tool.declared else "body."
+            errors = previews.with_labels(failure.reply.body, labels, prefix)
+            raise preflight.BoundToFail(replace(failure.reply, body=errors)) from None
 
     def _card_step(self, plan: Plan) -> running.Step:
         said = self.said

@@ -55,7 +55,6 @@ def _claim_and_run(record: ToolCall, stored: Plan) -> Result:
         held = states.entry(Happening.HELD, reason_code=Reason.CREDENTIALS_LAPSED.value)
         states.move(record, State.APPROVED, held, lasts=stored.tool.options.expires_in)
         return records.result_of(record)
-    is_covered = not (plan.holds_to_version and versions.ask_again_if_changed(record, plan))
-    if is_covered and states.claim(record, started_at=timezone.now()):
+    if not versions.stop_if_changed(record, plan) and states.claim(record, started_at=timezone.now()):
         return outcomes.run_and_store(plan, record, None)
     return records.result_of(record)

@@ -85,8 +85,6 @@ class Plan:
     view_tenant: str | None = None
     """The tenant that the view's request was in then."""
     card: Card | None = field(default=None, repr=False)
-    holds_to_version: bool = False
-    """Whether its yes named a version, and so stops counting if that changes before the call runs."""
     trace: str | None = None
     """The span in which it was last stored."""
 
@@ -151,7 +149,6 @@ class Plan:
             "identity": self.identity,
             "view_tenant": self.view_tenant,
             "card": self.card and dump_card(self.card),
-            "holds_to_version": self.holds_to_version,
             "trace": tracing.traceparent(),
         }
         return seal(data, purpose=f"plan:{record.pk}")
@@ -176,7 +173,6 @@ class Plan:
             identity=data["identity"],
             view_tenant=data.get("view_tenant"),
             card=data["card"] and load_card(data["card"]),
-            holds_to_version=data.get("holds_to_version", False),
             trace=data.get("trace"),
         )
         if not tool.matches(data["fingerprint"]) or (record.gated and plan.approvers != record.approvers):

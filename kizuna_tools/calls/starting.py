@@ -131,6 +131,8 @@ def _store(
         how = {"through": record.door, "reason_code": Reason.ALWAYS_ALLOWED.value}
         waits, history = False, [states.entry(Happening.APPROVED, user, **how)]
         columns.update(answered_by=record.user, answered_through=record.door, answered_at=timezone.now())
+    if not waits:
+        columns["version"] = ""  # nobody is shown the card, so there is no yes for a change to outdate
     with transaction.atomic(states.database()):
         if waits:
             return states.begin(record, State.NEEDS_APPROVAL, lasts=options.expires_in, **columns)

@@ -39,6 +39,7 @@ _ENDINGS: dict[Reason, tuple[State, Happening]] = {
         (Reason.NOT_QUEUED, Reason.KEY_CHANGED, Reason.TOOL_REMOVED, Reason.TOOL_CHANGED),
         (State.FAILED, Happening.FAILED),
     ),
+    **dict.fromkeys((Reason.GONE, Reason.NO_LONGER_ALLOWED), (State.FAILED, Happening.FAILED)),
 }
 
 
@@ -141,6 +142,13 @@ def amend(record: ToolCall, condition: Q, *history: HistoryEntry, **fields: Any)
     return True
 
 
+def note_seen(record: ToolCall, condition: Q, seen_versions: dict[str, str]) -> bool:
+    """Store who has seen which card. Nobody is notified, since the call itself has not changed."""
+    if is_written := _write(record, condition, {"seen_versions": seen_versions}, ()):
+        record.seen_versions = seen_versions
+    return is_written
+
+
 def note_progress(record: ToolCall, progress: Progress) -> None:
     """Progress shows that the process is alive, so it moves a deadline that no heartbeat is moving."""
     deadline = {} if record.background else {"expires_at": timezone.now() + conf.RUN_TIMEOUT}
@@ -193,7 +201,7 @@ def _entering(state: State, lasts: timedelta | None) -> dict[str, Any]:
     now = timezone.now()
     fields = {"state": state.value, "waiting": state.is_waiting, "updated_at": now, "progress": None}
     if state.is_settled:
-        return {**fields, "ended_at": now, "expires_at": None, "sealed": ""}
+        return {**fields, "ended_at": now, "expires_at": None, "sealed": "", "seen_versions": None}
     if lasts is None:
         lasts = conf.RUN_TIMEOUT if state is State.RUNNING else conf.EXPIRES_IN
     return {**fields, "expires_at": now + lasts}

@@ -101,7 +101,8 @@ class AnswerForm(InputForm):
         if tool is None or not access.rights(self._request, self._record).edit:
             return []
         schema = tool.input(self._request).schema
-        return fields_to_edit(self._record.input_as_run, schema, Secrets(tool.options.redact))
+        labels = (self._record.preview or {}).get("labels", {})
+        return fields_to_edit(self._record.input_as_run, schema, Secrets(tool.options.redact), labels)
 
     def _too_late(self) -> str:
         if self._record.state == State.EXPIRED:

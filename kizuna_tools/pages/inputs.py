@@ -155,13 +155,16 @@ class InputForm(forms.Form):
         return edited[""]
 
 
-def fields_to_edit(input: Any, schema: Mapping[str, Any], secrets: Secrets) -> list[InputField]:
+def fields_to_edit(
+    input: Any, schema: Mapping[str, Any], secrets: Secrets, labels: Mapping[str, str]
+) -> list[InputField]:
     """A field for each value. None at all for an input that is empty, or too large to go through a form."""
 
     def walk(path: Path, value: Any, inner: Any) -> Iterator[InputField]:
         inner = inner if isinstance(inner, Mapping) else {}
         if not (isinstance(value, dict) and value):
-            yield InputField(path, inner, secrets, value)
+            title = labels.get(".".join(path)) or inner.get("title")
+            yield InputField(path, {**inner, "title": title}, secrets, value)
             return
         for name, item in value.items():
             if not _is_for_the_model((*path, name), input):

@@ -64,6 +64,8 @@ class Reason(TextChoices):
     )
     TOOL_REMOVED = "tool-removed", _("This tool was removed while the call waited, so nothing ran.")
     TOOL_CHANGED = "tool-changed", _("This tool changed while the call waited, so nothing ran. Ask again.")
+    GONE = "gone", _("What this call acts on is gone, so nothing ran.")
+    NO_LONGER_ALLOWED = "no-longer-allowed", _("The person who asked may no longer do this, so nothing ran.")
 
     # These explain a step, and end nothing.
     CREDENTIALS_LAPSED = "credentials-lapsed", _("The sign-in that it was asked with no longer worked.")

@@ -354,6 +354,18 @@ def test_an_answer_that_raises_is_logged_and_shown_and_its_card_stays(chat, mode
     assert chat.answer(row, approved=True).text == "Saved."
 
 
+def test_a_yes_with_no_version_is_asked_again_if_the_card_has_changed(chat, model, alice):
+    note = Note.objects.create(owner=alice, text="old draft")
+    model.add(tool_use("memos_destroy", {"params": {"id": note.pk}}), "Gone.")
+    card = chat.say("Delete").rows[0]
+    Note.objects.update(text="signed contract")
+
+    [again] = chat.answer(card, approved=True).rows
+
+    assert (again["preview"]["subject"], Note.objects.count()) == ("signed contract", 1)
+    assert chat.answer(again, approved=True).text == "Gone."
+
+
 def test_a_yes_to_a_card_that_is_out_of_date_stores_the_new_question(chat, model, alice):
     note = Note.objects.create(owner=alice, text="old")
     model.add(tool_use("memos_destroy", {"params": {"id": note.pk}}), "Gone.")

@@ -122,13 +122,23 @@ def test_a_yes_does_not_cover_a_change_while_the_call_is_queued(broker, alice, m
     note = Note.objects.create(owner=alice, text="Milk")
     input = {"params": {"id": note.pk}, "body": {"text": "Tea"}}
     shown = alice.api.post("/tools/run/board.update/", input).json()
-    assert answer(manager, shown["recordId"], version=shown["version"]).json()["state"] == "running"
+    assert answer(manager, shown["recordId"]).json()["state"] == "running"
     Note.objects.update(text="The will")
     tasks.run_call(shown["recordId"])
     assert (detail(manager, shown["recordId"])["state"], Note.objects.get().text) == (
         "needs-approval",
         "The will",
     )
+
+
+def test_a_queued_call_whose_object_was_deleted_says_that_it_is_gone(broker, alice, manager, lifecycle_site):
+    note = Note.objects.create(owner=alice, text="Milk")
+    input = {"params": {"id": note.pk}, "body": {"text": "Tea"}}
+    record_id = alice.api.post("/tools/run/board.update/", input).json()["recordId"]
+    answer(manager, record_id)
+    note.delete()
+    tasks.run_call(record_id)
+    assert "is gone" in detail(alice, record_id)["body"]["detail"]
 
 
 def test_the_immediate_tasks_back_end_is_no_queue(alice, settings):

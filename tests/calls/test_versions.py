@@ -1,10 +1,16 @@
 """A yes covers what was shown."""
 
+from contextlib import suppress
+from types import SimpleNamespace
+
 import pytest
 from rest_framework.test import APIClient
 
+from kizuna_tools import Refusal, testing
+from kizuna_tools.models import ToolCall
 from tests.project.models import Note
 from tests.support.calls import answer, detail, history, stream
+from tests.support.forms import ADMIN, Visitor
 
 pytestmark = pytest.mark.usefixtures("lifecycle_site")
 
@@ -56,11 +62,111 @@ def test_a_change_to_what_the_card_does_not_show_asks_nothing(alice, note):
     assert answer(alice, shown["recordId"], version=shown["version"]).json()["state"] == "done"
 
 
-def test_an_answer_without_a_version_runs_and_a_no_is_always_taken(alice, note):
-    yes, no = (ask_about(alice, "notes.destroy", note) for _ in range(2))
+def test_a_no_is_taken_whatever_has_changed(alice, note):
+    shown = ask_about(alice, "notes.destroy", note)
     rename(note, "The will")
-    assert answer(alice, no["recordId"], False, version="stale").json()["state"] == "declined"
-    assert answer(alice, yes["recordId"]).json()["status"] == 204
+    assert answer(alice, shown["recordId"], False, version="stale").json()["state"] == "declined"
+
+
+def yes_to_the_api(person, call):
+    return answer(person, call["recordId"])
+
+
+def yes_on_a_stream(person, call):
+    return stream(person, answer={"call": call, "approved": True})
+
+
+def yes_on_the_page(person, call):
+    return Visitor(person).submit(f"/tools/approvals/{call['recordId']}/", answer="approve")
+
+
+def yes_in_python(person, call):
+    with suppress(Refusal):
+        testing.approve(SimpleNamespace(record_id=call["recordId"]), user=person)
+
+
+@pytest.mark.parametrize("say_yes", [yes_to_the_api, yes_on_a_stream, yes_on_the_page, yes_in_python])
+def test_a_yes_with_no_version_is_asked_again_after_each_change(alice, note, say_yes):
+    call = ask_about(alice, "notes.destroy", note)
+    for text in ("The will", "The deeds"):
+        rename(note, text)
+        say_yes(alice, call)
+        assert Note.objects.exists()
+    say_yes(alice, call)
+    assert not Note.objects.exists()
+
+
+def test_a_yes_with_no_version_covers_the_card_that_this_person_opened(alice, manager, note):
+    record_id = ask_about(alice, "board.destroy", note)["recordId"]
+    rename(note, "The will")
+    detail(manager, record_id)
+    assert answer(manager, record_id).json()["state"] == "done"
+    assert [event for event, _ in history(alice, record_id)] == ["asked", "approved", "ran"]
+
+
+def test_a_card_that_was_opened_is_not_covered_once_its_object_has_changed_back(alice, manager, note):
+    record_id = ask_about(alice, "board.destroy", note)["recordId"]
+    rename(note, "The will")
+    detail(manager, record_id)
+    rename(note, "Milk")
+    assert answer(manager, record_id).status_code == 409
+
+
+@pytest.mark.parametrize("other_does", [detail, answer])
+def test_what_somebody_else_was_shown_does_not_move_what_a_yes_covers(alice, person, note, other_does):
+    deputy = person("deputy", permissions=["kizuna_tools.answer_toolcall"])
+    for answerer, other in ((alice, deputy), (deputy, alice)):
+        record_id = ask_about(alice, "notes.destroy", note)["recordId"]
+        rename(note, f"The will of {other}")
+        other_does(other, record_id)
+        assert (answer(answerer, record_id).status_code, Note.objects.count()) == (409, 1)
+
+
+@pytest.mark.parametrize("opened", ["before", "after"])
+def test_an_approver_in_admin_who_cannot_read_the_object_is_asked_again(alice, person, note, opened):
+    deputy = person("deputy", permissions=["kizuna_tools.answer_toolcall"], is_staff=True)
+    record_id = ask_about(alice, "notes.destroy", note)["recordId"]
+    browser, url = Visitor(deputy), f"{ADMIN}approval/{record_id}/change/"
+
+    def approve(page):
+        return browser.submit(url, answer="approve", version=page.context["call"].version)
+
+    page = browser.get(url)
+    rename(note, "The will")
+    page = browser.get(url) if opened == "after" else page
+    assert "Details are withheld" in page.text
+    again = approve(page)
+    assert (again.status_code, Note.objects.count()) == (409, 1)
+    assert [event for event, _ in history(alice, record_id)] == ["asked", "changed"]
+    assert (approve(again).status_code, Note.objects.count()) == (302, 0)
+
+
+def test_a_call_whose_object_was_deleted_says_that_it_is_gone(alice, manager, note):
+    record_id = ask_about(alice, "board.destroy", note)["recordId"]
+    note.delete()
+    for reader in (manager, alice):
+        assert "is gone" in detail(reader, record_id)["preview"]["fields"][0]["value"]
+    assert "Milk" in detail(alice, record_id)["confirm"]
+    ended = answer(manager, record_id).json()
+    assert (ended["state"], ended["status"]) == ("failed", 404)
+    assert "is gone" in ended["body"]["detail"]
+
+
+@pytest.mark.parametrize("sends_version", [False, True])
+def test_a_yes_runs_after_the_secret_key_was_rotated(alice, note, settings, sends_version):
+    shown = ask_about(alice, "notes.destroy", note)
+    settings.SECRET_KEY, settings.SECRET_KEY_FALLBACKS = "sample-new-key", [settings.SECRET_KEY]
+    assert detail(alice, shown["recordId"])["version"] == shown["version"]
+    version = shown["version"] if sends_version else None
+    assert answer(alice, shown["recordId"], version=version).json()["state"] == "done"
+
+
+@pytest.mark.parametrize(("text", "state"), [("Milk", "done"), ("The will", "needs-approval")])
+def test_a_call_that_was_stored_without_a_version_is_compared_by_its_card(alice, note, text, state):
+    record_id = ask_about(alice, "notes.destroy", note)["recordId"]
+    ToolCall.objects.update(version="")
+    rename(note, text)
+    assert answer(alice, record_id).json()["state"] == state
 
 
 def test_a_stream_shows_the_question_again(alice, note):
@@ -103,7 +209,7 @@ def test_an_approver_who_may_not_read_the_object_is_never_told_its_name(alice, p
 def test_a_yes_that_has_to_wait_for_credentials_covers_no_later_change(alice, manager, note, text, state):
     record_id = ask_about(alice, "board.destroy", note)["recordId"]
     alice.auth_token.delete()
-    held = answer(manager, record_id, version=detail(manager, record_id)["version"])
+    held = answer(manager, record_id)
     assert held.json()["state"] == "approved"
     rename(note, text)
     alice.api = APIClient()

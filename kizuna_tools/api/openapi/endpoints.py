@@ -56,8 +56,12 @@ def preview(register: Register) -> Schema:
     old = noted(nullable(TEXT), "What the field holds now. Set only for an update.")
     change = register("KizunaToolChange", record({"label": TEXT, "value": TEXT, "old": old}))
     fields = {"subject": noted(TEXT, "The object that the call acts on."), "fields": array(change)}
-    details = {"details": noted(array(change), "What a delete takes with it.")}
-    schema = record(fields, details, description="What a call will do, in plain words.")
+    labels = {"type": "object", "additionalProperties": TEXT}
+    optional = {
+        "details": noted(array(change), "What a delete takes with it."),
+        "labels": noted(labels, "The labels of the input’s fields, by dotted path, for an editor."),
+    }
+    schema = record(fields, optional, description="What a call will do, in plain words.")
     return register("KizunaToolPreview", schema)
 
 

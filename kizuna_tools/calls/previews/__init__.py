@@ -2,20 +2,21 @@
 
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from django.utils import timezone
-from django.utils.crypto import salted_hmac
 from django.utils.translation import gettext as _
 
+from kizuna_tools.calls import sealing
 from kizuna_tools.calls.accounts import account_of
 from kizuna_tools.calls.arguments import encode
 from kizuna_tools.calls.plans import Plan, tool_of
 from kizuna_tools.calls.previews.building import Builder, plain_lines
 from kizuna_tools.calls.previews.checking import MAX_LINES, Inspection, inspect, observe, uninspected
+from kizuna_tools.calls.previews.formats import label_of
 from kizuna_tools.calls.previews.inputs import PARTS, Walker
 from kizuna_tools.calls.previews.written import written_by
 from kizuna_tools.catalog.actions import bulk_action
@@ -28,7 +29,17 @@ from kizuna_tools.values.context import EntryPoint
 from kizuna_tools.values.previews import Change, Preview
 from kizuna_tools.values.problems import Refusal
 
-__all__ = ["Inspection", "as_answered", "build", "for_reader", "from_input", "observe", "to_keep"]
+__all__ = [
+    "Inspection",
+    "as_answered",
+    "as_gone",
+    "build",
+    "for_reader",
+    "from_input",
+    "observe",
+    "to_keep",
+    "with_labels",
+]
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -41,7 +52,7 @@ def build(plan: Plan, inspection: Inspection | None = None) -> Preview:
     return _card(plan, plan.caller, inspection or inspect(plan, plan.caller))
 
 
-def for_reader(request: Any, record: ToolCall) -> Preview:
+def for_reader(request: Any, record: ToolCall, *, is_gone: bool = False) -> Preview:
     """The card as the sender of `request` answered it, or else as they may read it now."""
     if kept := as_answered(record, request.user):
         return kept
@@ -51,7 +62,32 @@ def for_reader(request: Any, record: ToolCall) -> Preview:
     except Refusal:
         return from_input(record)
     inspection = inspect(plan, caller) or replace(uninspected(plan), written=written_by(plan, request))
-    return _card(plan, caller, inspection, is_waiting=record.waiting)
+    card = _card(plan, caller, inspection, is_waiting=record.waiting)
+    if is_gone:
+        return as_gone(card)
+    if record.waiting and _amount_read(card) < _amount_read(Preview.from_json(record.preview)):
+        return card.with_note(_("Details are withheld, because you cannot read them with this sign-in."))
+    return card
+
+
+def as_gone(card: Preview) -> Preview:
+    return card.with_note(_("What this call acts on is gone, so the call cannot run."))
+
+
+def with_labels(errors: Any, labels: Mapping[str, str], prefix: str) -> Any:
+    """A view's errors, with each field called what the card calls it. `labels` are the card's."""
+    if not isinstance(errors, Mapping):
+        return errors
+    labelled = {}
+    for name, inner in errors.items():
+        path, is_field = f"{prefix}{name}", name not in ("detail", "non_field_errors")
+        label = labels.get(path, label_of(name)) if is_field else name
+        labelled[name if label in labelled else label] = with_labels(inner, labels, f"{path}.")
+    return labelled
+
+
+def _amount_read(card: Preview) -> int:
+    return bool(card.subject) + len(card.details) + sum(line.old is not None for line in card.fields)
 
 
 def to_keep(preview: Preview) -> dict[str, Any]:
@@ -64,7 +100,7 @@ def as_answered(record: ToolCall, user: Any) -> Preview | None:
     kept, account = record.answered_preview, account_of(user)
     if not (kept and account and account.pk == record.answered_by_id):
         return None
-    return replace(Preview.from_json(kept), question=kept["question"], digest=kept["digest"])
+    return replace(Preview.from_json(kept), question=kept["question"], digests=(kept["digest"],))
 
 
 def from_input(record: ToolCall) -> Preview:
@@ -96,14 +132,17 @@ def _card(plan: Plan, caller: Caller, inspection: Inspection | None, *, is_waiti
         return _plain(plan.tool, plan.tool.title, plan.shown_input)
     title = _bulk_title(plan, inspection) if inspection.is_bulk else plan.tool.title
     question = _question(plan.tool, title, plan.shown_input, subject)
-    return Preview(subject, lines, details, question, _digest(plan.shown_input, card.covered))
+    # A card that was stored without traits is still true, so its version counts too.
+    versions = [card.covered + card.traits, card.covered] if card.traits else [card.covered]
+    digests = tuple(each for covered in versions for each in _digests(plan.shown_input, covered))
+    return Preview(subject, lines, details, inspection.labels, question, digests, card.is_missing)
 
 
 def _plain(tool: Tool | None, title: str, input: Any) -> Preview:
     is_split = isinstance(input, dict) and input.keys() <= {*PARTS, "fields"} and not (tool and tool.declared)
     parts = [input[part] for part in PARTS if part in input] if is_split else [input or {}]
     lines = _bounded(line for part in parts for line in plain_lines(part, Walker()))
-    return Preview("", lines, (), _question(tool, title, input, ""), _digest(input, []))
+    return Preview("", lines, question=_question(tool, title, input, ""), digests=_digests(input, []))
 
 
 def _question(tool: Tool | None, title: str, input: Any, subject: str) -> str:
@@ -124,7 +163,7 @@ def _bulk_title(plan: Plan, inspection: Inspection) -> str:
         "DELETE": _("Delete %(count)d %(kind)s"),
     }
     # What any other action does to its objects is for its own title to say.
-    is_usual = tool.standard_action or (tool.route.method != "POST" and bulk_action(tool.route))
+    is_usual = tool.standard_action or bulk_action(tool.route)
     title = (
         titles[tool.route.method]
         if is_usual and not tool.options.title
@@ -139,7 +178,7 @@ def _bounded(lines: Iterable[Change]) -> tuple[Change, ...]:
     return shown if len(shown) <= MAX_LINES else (*shown[:MAX_LINES], rest)
 
 
-def _digest(input: Any, covered: list[str]) -> str:
-    """Keyed, so that it cannot be used to guess at a value."""
+def _digests(input: Any, covered: list[str]) -> tuple[str, ...]:
+    """One under each of the project's secret keys, so that none can be used to guess at a value."""
     text = json.dumps([input, covered], sort_keys=True, default=str)
-    return salted_hmac("kizuna_tools.preview", text, algorithm="sha256").hexdigest()[:32]
+    return tuple(digest.hex()[:32] for digest in sealing.digests(text, purpose="preview"))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from django.db.models import DateTimeField, Model
+from django.db.models import Model
 from django.utils.functional import cached_property
 from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext as _
@@ -16,7 +16,6 @@ from kizuna_tools.calls.previews.addresses import lookup_of, prefixes
 from kizuna_tools.calls.previews.checking import Inspection, Item
 from kizuna_tools.calls.previews.formats import (
     currency_of,
-    is_moment,
     is_translated,
     joined,
     label_of,
@@ -26,7 +25,7 @@ from kizuna_tools.calls.previews.formats import (
     text_of,
 )
 from kizuna_tools.calls.previews.inputs import Entry, Walker
-from kizuna_tools.calls.previews.objects import Readable, Value, model_field, parent_fields, stored
+from kizuna_tools.calls.previews.objects import Readable, Value, parent_fields, stored
 from kizuna_tools.calls.previews.reading import Reader
 from kizuna_tools.calls.redaction import HIDDEN, holds_hidden
 from kizuna_tools.values.caller import Caller
@@ -36,10 +35,11 @@ MAX_DETAILS = 30
 _MAX_DETAIL_CHARS = 300
 _MAX_NAME_CHARS = 200
 _MAX_NAMES = 10
+_MAX_TRAIT_CHARS = 60
 
 
 class Builder:
-    """One reader's card. `covered` gathers whatever it shows from the database, for the digest."""
+    """One reader's card. `covered` and `traits` gather what it shows from the database, for the digest."""
 
     def __init__(self, plan: Plan, inspection: Inspection, caller: Caller, *, is_waiting: bool) -> None:
         """Once a call has stopped waiting, what an object holds is no longer its old value."""
@@ -48,6 +48,9 @@ class Builder:
         self._method = plan.tool.route.method
         self._parent_fields = parent_fields(inspection.model)
         self.covered: list[str] = []
+        self.traits: list[str] = []
+        self.is_missing = False
+        """Whether the reader's GET of the object that the path names is answered with 404."""
         self._parents: dict[str, Readable] = {}
         self._subject: Readable | None = None
         self._subject_parameter = ""
@@ -86,16 +89,11 @@ class Builder:
         if not (self._subject and self._deletes) or self._inspection.written:
             return
         subject = self._subject
-        held = (
-            (name, value)
-            for name, value in subject.value.children.items()
-            if _is_detail(subject, name, value)
-        )
-        shown = dict(islice(held, MAX_DETAILS))
+        shown = dict(islice(subject.details(), MAX_DETAILS))
         self._reader.load(each for value in shown.values() for each in self._unnamed(value))
         for name, value in shown.items():
             currency = currency_of(name, [subject.value.shown, *self._parent_data])
-            text = Truncator(self._old(value, None, currency)).chars(_MAX_DETAIL_CHARS)
+            text = _cut(self._old(value, None, currency), _MAX_DETAIL_CHARS)
             if text != subject.name:
                 yield Change(label_of(name, value.serializer_field), text)
 
@@ -136,6 +134,7 @@ class Builder:
         if last and not on_list and (is_whole or last == lookup_of(route) or route.initkwargs.get("detail")):
             self._subject_parameter = last
             self._subject = self._reader.at(steps[last], self._wanted)
+            self.is_missing = not self._subject and self._reader.was_not_found
             has_address = bool(self._reader.addresses.at(steps.pop(last), self._plan.arguments.parts.params))
         self._parents = {name: found for name, start in steps.items() if (found := self._reader.at(start))}
         self._target = self._subject if is_whole else None
@@ -195,9 +194,22 @@ class Builder:
 
     def _name(self, found: Readable) -> str:
         self.covered.append(found.stored_name)
-        return (
-            Truncator(found.name).chars(_MAX_NAME_CHARS) if len(found.name) > _MAX_NAME_CHARS else found.name
-        )
+        return _cut(found.name, _MAX_NAME_CHARS) or self._description(found)
+
+    def _description(self, found: Readable) -> str:
+        """For an object with no name, a few of its values, as in "Category: Biceps · Value: 35"."""
+        parts = []
+        for name, value in found.traits.items():
+            if self._subject and value.objects == (self._subject.instance,):
+                continue  # the question has named it
+            self._reader.load(self._unnamed(value))
+            related = [self._reader.found(each) for each in value.objects]
+            text = name_in(value.shown) or next((each.name for each in related if each), "")
+            if text or not isinstance(value.shown, Mapping):
+                text = text or text_of(value.shown, value.serializer_field)
+                parts.append(f"{label_of(name, value.serializer_field)}: {_cut(text, _MAX_TRAIT_CHARS)}")
+                self.traits.append(value.stored)
+        return " · ".join(parts)
 
     def _full_name(self, found: Readable) -> str:
         parents = (self._old(value, None, "") for value in self._unique_within(found).values())
@@ -210,7 +222,7 @@ class Builder:
             # The input says `id` for `pk`, and is otherwise as the URL pattern has it.
             name = alias if alias in values else next((n for n in values if n not in given), alias)
             parent = self._parents.get(name)
-            if parent and parent.name:
+            if parent and (parent.name or parent.traits):
                 kind = parent.instance and capfirst(str(parent.instance._meta.verbose_name))
                 yield Change(kind or label_of(alias), self._name(parent))
             elif not (name == self._subject_parameter and self._subject and self._subject.name):
@@ -229,7 +241,7 @@ class Builder:
                 continue
             old = self._old(held, known, currency_of(name, [*current, *self._parent_data])) if held else None
             if not entry.is_heading:
-                sources = [entry.siblings, *current, *self._parent_data, _default_currency(known)]
+                sources = [entry.siblings, *current, *self._parent_data]
                 yield Change(joined(title, entry.label), self._new(entry, currency_of(name, sources)), old)
             elif old is not None:
                 count = _("Items: %(count)d") % {"count": len(entry.value)}
@@ -300,6 +312,10 @@ def plain_lines(value: Any, walker: Walker) -> Iterator[Change]:
         yield Change(entry.label, text_of(entry.value, None, currency))
 
 
+def _cut(text: str, length: int) -> str:
+    return Truncator(text).chars(length) if len(text) > length else text
+
+
 def _pairs(value: Value) -> list[tuple[Model | None, Any]]:
     """Each related object with what the response has for it. The response may leave some of them out."""
     if not isinstance(value.shown, list):
@@ -307,31 +323,3 @@ def _pairs(value: Value) -> list[tuple[Model | None, Any]]:
     if len(value.objects) == len(value.shown):
         return list(zip(value.objects, value.shown, strict=True))
     return [(None, shown) for shown in value.shown]
-
-
-def _is_detail(subject: Readable, name: str, value: Value) -> bool:
-    """Not keys, links and defaults, which tell a person nothing, nor timestamps, which change unasked."""
-    known = value.serializer_field
-    if value.shown in (None, "", [], {}) or name in ("id", "pk", "url") or holds_hidden(value.shown):
-        return False
-    if subject.instance is None:
-        return not is_moment(value.shown)
-    column = model_field(subject.instance, getattr(known, "source", name))
-    if column is None or column.auto_created or getattr(column, "primary_key", False):
-        return False
-    if name not in ("status", "state") and _is_default(column, subject.instance):
-        return False
-    is_read_only = known is None or known.read_only
-    return not (getattr(column, "auto_now", False) or (isinstance(column, DateTimeField) and is_read_only))
-
-
-def _is_default(column: Any, instance: Any) -> bool:
-    return bool(column.concrete and vars(instance).get(column.attname) == column.default)
-
-
-def _default_currency(known: Any) -> dict[str, Any]:
-    model = getattr(getattr(getattr(known, "parent", None), "Meta", None), "model", None)
-    names = (f"{getattr(known, 'source', '')}_currency", "currency")
-    return {
-        name: column.default for name in names if (column := model_field(model, name)) and column.concrete
-    }

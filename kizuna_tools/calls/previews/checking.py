@@ -1,6 +1,5 @@
 """What the tool's own view can say about a call, when the card's reader makes the request."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,21 +12,15 @@ from django.db import models
 from django.db.models import Model
 from django.db.models.deletion import get_candidate_relations_to_delete
 from django.utils import timezone
-from rest_framework import mixins, serializers
+from rest_framework import mixins
 from rest_framework.renderers import BrowsableAPIRenderer
 
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.previews.addresses import lookup_of, model_of
-from kizuna_tools.calls.previews.inputs import (
-    MAX_LOOKUPS,
-    Entry,
-    Walker,
-    objects_chosen,
-    objects_listed,
-    with_defaults,
-)
+from kizuna_tools.calls.previews.inputs import Entry, Walker, labels_in, objects_listed, with_defaults
 from kizuna_tools.calls.previews.reading import key_of, rolled_back
 from kizuna_tools.calls.previews.written import Written, written_by
+from kizuna_tools.catalog.actions import bulk_action
 from kizuna_tools.targets.probe import probe
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.problems import Refusal
@@ -72,6 +65,7 @@ class Inspection:
     written: Written | None = None
     zone: tzinfo | None = None
     """As the project's middleware set it."""
+    labels: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_bulk(self) -> bool:
@@ -121,24 +115,23 @@ def observe(plan: Plan, view: Any, request: Any) -> Inspection:
     instance = _attempt(view.get_object) if _finds_object(plan, view) else None
     instance = instance if isinstance(instance, Model) else None
     model = None if tool.declared else model_of(tool.route)
-    serializer = _attempt(partial(_serializer, plan, view, instance))
-    walker = Walker(plan, model=model)
-    on_list, count = model and lookup_of(tool.route) not in view.kwargs, 0
-    if on_list and isinstance(body, list) and body:
-        count = len(body)
-        items = list(_bulk_items(plan, view, walker, getattr(serializer, "child", serializer)))
-    elif on_list and (chosen := _chosen(plan, view, serializer)):
-        name, instances = chosen
-        count, rest = len(instances), {key: value for key, value in body.items() if key != name}
-        items = [Item(_entries(walker, rest, serializer))] if rest else []
-        items += [Item([], each, f"#{key}") for key, each in islice(instances.items(), MAX_LOOKUPS)]
+    declared = _attempt(partial(_declared_serializer, plan, view))
+    serializer = declared or _attempt(partial(_views_serializer, view, None if tool.declared else instance))
+    action = tool.standard_action or bulk_action(tool.route)
+    # An extra action need not read its body with the serializer that it inherits from its viewset.
+    inherited = tool.route.actions and getattr(tool.route.view, "serializer_class", None)
+    is_known = bool(action or declared or type(serializer) is not inherited)
+    walker, each = Walker(plan, finds_objects=is_known), getattr(serializer, "child", serializer)
+    takes_own = action or (is_known and getattr(getattr(each, "Meta", None), "model", None) is model)
+    on_list = model and takes_own and lookup_of(tool.route) not in view.kwargs
+    count = len(body) if on_list and isinstance(body, list) else 0
+    if count:
+        items = list(_bulk_items(plan, view, walker, each))
     else:
         if tool.is_standard and tool.route.method == "PUT":
             body = with_defaults(body, serializer)
         items = [Item(_entries(walker, body, serializer), instance)]
-    # An action that takes DELETE may as well unpin or unsubscribe.
-    is_bulk_delete = count and re.search("delete|destroy", tool.route.action)
-    deletes = tool.route.method == "DELETE" and (is_bulk_delete or tool.standard_action == "destroy")
+    deletes = tool.route.method == "DELETE" and action == "destroy"
     doomed = [item.instance for item in items if item.instance and deletes]
     return Inspection(
         items,
@@ -148,6 +141,7 @@ def observe(plan: Plan, view: Any, request: Any) -> Inspection:
         any(isinstance(each, BrowsableAPIRenderer) for each in view.get_renderers()),
         written_by(plan, request),
         timezone.get_current_timezone(),
+        dict(islice(labels_in(body, serializer, "" if tool.declared else "body."), MAX_LINES)),
     )
 
 
@@ -164,36 +158,29 @@ def _finds_object(plan: Plan, view: Any) -> bool:
     return hasattr(view, "get_object") and (named or single)
 
 
-def _serializer(plan: Plan, view: Any, instance: Model | None) -> Any:
-    if plan.tool.declared:
-        return view.get_serializer()
-    declared = _attempt(lambda: plan.tool.request_serializer(view))
-    if isinstance(declared, type) and issubclass(declared, serializers.BaseSerializer):
-        serializer = declared(context={"request": view.request, "view": view})
-    elif isinstance(declared, serializers.BaseSerializer):
-        made = vars(getattr(declared, "child", declared))
-        context = {"request": view.request, "view": view}
-        serializer = type(getattr(declared, "child", declared))(
-            *made["_args"], **made["_kwargs"], context=context
-        )
-    else:
-        serializer = view.get_serializer(*([instance] if instance else []))
-    # Fields are built on first use, and may fail then.
-    each: Any = getattr(serializer, "child", serializer)
-    len(each.fields)
+def _declared_serializer(plan: Plan, view: Any) -> Any:
+    """The serializer that `@extend_schema` names, made again with the reader's request, or None."""
+    declared = None if plan.tool.declared else plan.tool.request_serializer(view)
+    if declared is None:
+        return None
+    each = getattr(declared, "child", declared)
+    context = {"request": view.request, "view": view}
+    return _with_fields(type(each)(*each._args, **each._kwargs, context=context))
+
+
+def _views_serializer(view: Any, instance: Model | None) -> Any:
+    return _with_fields(view.get_serializer(*([instance] if instance else [])))
+
+
+def _with_fields(serializer: Any) -> Any:
+    """Build the fields now, since they are built on first use and may fail then."""
+    len(getattr(serializer, "child", serializer).fields)
     return serializer
-
-
-def _chosen(plan: Plan, view: Any, serializer: Any) -> Any:
-    """A view may ignore keys that it does not declare, and then act on other objects than theirs."""
-    find = partial(objects_chosen, body_of(plan), view, serializer)
-    chosen = None if plan.tool.standard_action else _attempt(find)
-    return chosen if chosen and f"body.{chosen[0]}" not in plan.arguments.undeclared else None
 
 
 def _bulk_items(plan: Plan, view: Any, walker: Walker, serializer: Any) -> Iterator[Item]:
     body = body_of(plan)[: MAX_LINES + 1]
-    creates = plan.tool.standard_action == "create"
+    creates = "create" in (plan.tool.standard_action, bulk_action(plan.tool.route))
     key, instances = (not creates and _attempt(partial(objects_listed, body, view))) or ("", [])
     for number, item in enumerate(body):
         instance = instances[number] if key else None

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from typing import Any
 
 from django.apps import apps
@@ -60,21 +59,20 @@ class Entry:
 class Walker:
     """With a serializer, use it inside the reader's request, since relations look at that."""
 
-    def __init__(self, plan: Plan | None = None, part: str = "body", model: Any = None) -> None:
-        """`part` is the part of the plan's input to be walked, and `model` is the view's."""
-        self._model = model
+    def __init__(self, plan: Plan | None = None, part: str = "body", *, finds_objects: bool = True) -> None:
+        """`part` is the part of the plan's input to be walked."""
         self._validates = bool(plan and plan.tool.options.validate_first)
         self._undeclared = _paths_in(part, plan.arguments.undeclared if plan else ())
         # A handler of the project's own may read the body with another serializer than the one it declares.
         is_standard = plan and plan.tool.is_standard
         self._read_only = _paths_in(part, plan.arguments.read_only if plan and is_standard else ())
-        self._lookups = 0
+        self._lookups_left = MAX_LOOKUPS if finds_objects else 0
 
     def entries(
         self, value: Any, known: Any = None, label: str = "", path: Path = (), siblings: Any = None
     ) -> Iterator[Entry]:
         siblings = siblings or {}
-        objects, is_choice = self._objects(value, known, path, siblings)
+        objects, is_choice = self._objects(value, known, siblings) if path else ((), False)
         if is_upload(value) or (value and isinstance(known, serializers.FileField)):
             yield Entry(label or _("Value"), name_in(value) or _("A file"), path)
         elif objects:
@@ -104,16 +102,14 @@ class Walker:
             return _("%(label)s (read-only)") % {"label": label}
         return label
 
-    def _objects(
-        self, value: Any, known: Any, path: Path, siblings: Any
-    ) -> tuple[tuple[Model | None, ...], bool]:
+    def _objects(self, value: Any, known: Any, siblings: Any) -> tuple[tuple[Model | None, ...], bool]:
         items = value if isinstance(value, list) else [value]
         # An object with several keys may change what it points at, so each of them has to be shown.
-        if not path or holds_hidden(value) or any(isinstance(i, Mapping) and len(i) != 1 for i in items):
+        if known is None or holds_hidden(value) or any(isinstance(i, Mapping) and len(i) != 1 for i in items):
             return (), False
-        single = _single(known)
-        model = self._related_model(known, single, path, siblings)
-        if self._finds_objects(single, model):
+        single = getattr(known, "child_relation", None) or getattr(known, "child", known)
+        model = _model_of(single) or _queryset_model(single) or _model_of_column(known, siblings)
+        if self._converts_to_object(single, model):
             found = tuple(self._look_up(single.to_internal_value, item) for item in items)
             if any(found):
                 return found, True
@@ -124,27 +120,8 @@ class Walker:
         found = tuple(self._look_up(lambda item: _with_key(model, item), item) for item in items)
         return found if any(found) else (), False
 
-    def _related_model(self, known: Any, single: Any, path: Path, siblings: Any) -> Any:
-        name = str(path[-1][0])
-        if model := _model_of(single) or _queryset_model(single):
-            return model
-        holder = _model_of(getattr(known, "parent", None) or (path[-2][1] if len(path) > 1 else None))
-        if holder and name in _KEYS and len(path) > 1:
-            return holder
-        source = str(getattr(known, "source", None) or name)
-        if generic := generic_key(holder or self._model, source):
-            return _model_named(siblings.get(generic.ct_field))
-        if content_type := _content_type_field(known):
-            return _model_named(siblings.get(content_type))
-        columns = (
-            model_field(holder or self._model, each) for each in (source, re.sub("_ids$", "s", source))
-        )
-        related = next((column.related_model for column in columns if column), None)
-        own = self._model and len(path) == 1 and name in ("ids", "pks", f"{self._model._meta.model_name}_ids")
-        return self._model if own else related
-
-    def _finds_objects(self, single: Any, model: Any) -> bool:
-        if single is None or single.read_only:
+    def _converts_to_object(self, single: Any, model: Any) -> bool:
+        if single.read_only:
             return False
         convert = type(single).to_internal_value
         is_own = not convert.__module__.startswith("rest_framework.")
@@ -152,8 +129,8 @@ class Walker:
         return convert in _DRF_LOOKUPS or (is_own and relates and self._validates)
 
     def _look_up(self, find: Any, item: Any) -> Model | None:
-        self._lookups += 1
-        if item in (None, "") or self._lookups > MAX_LOOKUPS:
+        self._lookups_left -= 1
+        if item in (None, "") or self._lookups_left < 0:
             return None
         # Whatever is wrong with the value is for the view to say.
         with suppress(Exception), rolled_back():
@@ -176,58 +153,34 @@ def with_defaults(body: Any, serializer: Any) -> Any:
     return {**body, **defaults}
 
 
+def labels_in(value: Any, known: Any, prefix: str) -> Iterator[tuple[str, str]]:
+    """The dotted path and the label of each field of the input whose label is not just its name."""
+    for name, item in value.items() if isinstance(value, Mapping) else ():
+        child = _field_named(known, name)
+        if (label := label_of(name, child)) != label_of(name):
+            yield f"{prefix}{name}", label
+        yield from labels_in(item, child, f"{prefix}{name}.")
+
+
 def objects_listed(items: list[Any], view: Any) -> tuple[str, list[Model | None]]:
     """For a bulk call: the key by which its items name the view's objects, and the object of each."""
     queryset = view.get_queryset()
     names = (getattr(view, "lookup_field", "pk"), *_KEYS)
-    first = items[0]
-    key = next((name for name in names if not isinstance(first, Mapping) or name in first), "")
+    key = next((name for name in names if not isinstance(items[0], Mapping) or name in items[0]), "")
     column = queryset.model._meta.pk if key in _KEYS else model_field(queryset.model, key)
     if column is None:
         return "", []
-    values = [item.get(key) if isinstance(item, Mapping) else item for item in items]
-    instances = _objects_with(column, values, queryset)
-    return (key, instances) if instances else ("", [])
 
-
-def objects_chosen(body: Any, view: Any, serializer: Any) -> tuple[str, dict[Any, Model | None]] | None:
-    """For an action with a body such as `{"ids": [1, 2]}`: that key, and the view's object for each value."""
-    queryset = view.get_queryset()
-    options = queryset.model._meta
-    columns = dict.fromkeys(_KEYS, options.pk) | {
-        column.name: column
-        for column in options.concrete_fields
-        if column.name == getattr(view, "lookup_field", "") or column.name.endswith(("uuid", "guid"))
-    }
-    plurals = {
-        _letters(f"{start}{name}s"): column
-        for name, column in columns.items()
-        for start in ("", options.model_name)
-    }
-    match [name for name, value in body.items() if _letters(name) in plurals and value]:
-        case [name] if isinstance(keys := body[name], list) and all(type(key) in (int, str) for key in keys):
-            keys, column = list(dict.fromkeys(keys)), plurals[_letters(name)]
-            # A relation finds its own objects, which may be of any model.
-            is_relation = isinstance(_single(_field_named(serializer, name)), serializers.RelatedField)
-            if not is_relation and (instances := _objects_with(column, keys, queryset)):
-                return name, dict(zip_longest(keys, instances))
-    return None
-
-
-def _objects_with(column: Any, values: list[Any], queryset: Any) -> list[Model | None]:
-    """The object that has each value. Empty if several have one, since the values then name none."""
-
-    def stored(value: Any) -> Any:
+    def stored(item: Any) -> Any:
         with suppress(ValidationError):
-            return column.to_python(value)
+            return column.to_python(item.get(key) if isinstance(item, Mapping) else item)
 
-    values = list(map(stored, values[:MAX_LOOKUPS]))
-    matches = queryset.filter(**{f"{column.name}__in": values}).prefetch_related(None)
+    values = list(map(stored, items))
     found: dict[Any, Model] = {}
-    for instance in matches.iterator():
+    for instance in queryset.filter(**{f"{column.name}__in": values}).prefetch_related(None).iterator():
         if found.setdefault(column.value_from_object(instance), instance) != instance:
-            return []
-    return [found.get(value) for value in values]
+            return "", []  # several objects have this value, so it names none of them
+    return key, [found.get(value) for value in values]
 
 
 def _with_key(model: type[Model], item: Any) -> Model | None:
@@ -236,15 +189,13 @@ def _with_key(model: type[Model], item: Any) -> Model | None:
     return None if item is None else model._base_manager.filter(pk=item).first()
 
 
-def _content_type_field(known: Any) -> str:
-    """For `object_id` in a serializer with no model, the field beside it that takes a content type."""
-    stem, _sign, end = str(getattr(known, "field_name", "")).rpartition("_")
-    beside = getattr(getattr(known, "parent", None), "fields", {}) if end in _KEYS else {}
-    for name in (f"{stem}_type", *(["content_type"] if stem == "object" else [])):
-        model = _queryset_model(beside.get(name))
-        if hasattr(model, "model_class"):  # `ContentType` cannot be imported unless its app is installed
-            return name
-    return ""
+def _model_of_column(known: Any, siblings: Any) -> Any:
+    """The model that a `ModelSerializer`'s field points at, going by the column that it writes."""
+    holder = _model_of(known.parent)
+    if generic := generic_key(holder, known.source):
+        return _model_named(siblings.get(generic.ct_field))
+    is_nested_key = known.source in _KEYS and known.parent is not known.root
+    return holder if is_nested_key else getattr(model_field(holder, known.source), "related_model", None)
 
 
 def _model_named(content_type: Any) -> Any:
@@ -262,11 +213,6 @@ def _model_of(serializer: Any) -> Any:
 
 def _queryset_model(relation: Any) -> Any:
     return getattr(getattr(relation, "queryset", None), "model", None)
-
-
-def _single(known: Any) -> Any:
-    """The field for each item of a list, or else the field itself."""
-    return getattr(known, "child_relation", None) or getattr(known, "child", known)
 
 
 def _field_named(known: Any, name: str) -> Field | None:

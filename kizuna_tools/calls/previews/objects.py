@@ -4,20 +4,22 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import FieldDoesNotExist, ObjectDoesNotExist
 from django.db import connections, router
-from django.db.models import Manager, Model, QuerySet
+from django.db.models import DateTimeField, Manager, Model, QuerySet
 from django.utils import timezone, translation
 from rest_framework.fields import Field, get_attribute
 
-from kizuna_tools.calls.previews.formats import name_in
-from kizuna_tools.calls.redaction import Secrets
+from kizuna_tools.calls.previews.formats import is_moment, name_in
+from kizuna_tools.calls.redaction import Secrets, holds_hidden
 
 _WORD = re.compile(r"[^\W_]+")
 _MAX_DEPTH = 3
+_MAX_TRAITS = 3
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Readable:
     withheld_name: str = ""
     missing_words: Collection[str] = ()
     """The words of `withheld_name` that come from the database and are not in the response."""
+    traits: Mapping[str, Value] = field(default_factory=dict)
+    """A few values that tell the object from others, in case it has no name."""
 
     @classmethod
     def of(
@@ -65,18 +69,42 @@ class Readable:
         serializer: Any,
         wanted: Collection[str],
         secrets: Secrets,
+        private: Secrets,
     ) -> "Readable":
-        """Call it inside the request that read the object. `wanted` names the fields to look into, or "*"."""
+        """Call it inside the request that read the object.
+
+        `wanted` names the fields to look into, or "*". No field that `private` covers becomes a trait.
+        """
         value = _value(secrets.hide_input(data), serializer, instance, wanted, _MAX_DEPTH)
         usual = name_in(value.shown)
         if not isinstance(instance, Model):
             return cls(None, value, usual, usual)
-        if type(instance).__str__ is Model.__str__:
-            return cls(instance, value, usual, f"{instance.pk} {usual}")
         name = secrets.name_of(instance)
-        if missing := _missing_words(instance, name, data):
-            return cls(instance, value, usual, stored(instance), name, missing)
-        return cls(instance, value, name, stored(instance))
+        if type(instance).__str__ is Model.__str__:
+            found = cls(instance, value, usual, f"{instance.pk} {usual}")
+        elif _is_only_a_key(instance, name):
+            found = cls(instance, value, usual, stored(instance))
+        elif missing := _missing_words(instance, name, data):
+            found = cls(instance, value, usual, stored(instance), name, missing)
+        else:
+            return cls(instance, value, name, stored(instance))
+        # Any value of a model such as `ApiKey` may be its secret.
+        if not (usual or private.covers(type(instance).__name__, name)):
+            found.traits = dict(islice(found._traits(private), _MAX_TRAITS))
+        return found
+
+    def details(self) -> Iterator[tuple[str, Value]]:
+        """What the object holds, less keys, links and defaults, and timestamps, which change unasked."""
+        return (each for each in self.value.children.items() if _is_detail(self.instance, *each))
+
+    def _traits(self, private: Secrets) -> Iterator[tuple[str, Value]]:
+        for name, value in self.details():
+            known, shown = value.serializer_field, value.shown
+            if isinstance(shown, list | bool) or private.covers(name, shown):
+                continue
+            trait = _value(shown, known, known and _attribute(self.instance, known), (), 0)
+            if trait.objects or not isinstance(shown, Mapping):
+                yield name, trait
 
     def sources(self) -> list[Model]:
         """The related objects that a nameless one's `__str__` took words from."""
@@ -88,6 +116,34 @@ class Readable:
         shown = " ".join(_text_in(each.value.shown) for each in sources if each)
         if not self.name and all(word in shown for word in self.missing_words):
             self.name = self.withheld_name
+
+
+def _is_detail(instance: Model | None, name: str, value: Value) -> bool:
+    known = value.serializer_field
+    if value.shown in (None, "", [], {}) or name in ("id", "pk", "url") or holds_hidden(value.shown):
+        return False
+    if instance is None:
+        return not is_moment(value.shown)
+    column = model_field(instance, getattr(known, "source", name))
+    if column is None or column.auto_created or getattr(column, "primary_key", False):
+        return False
+    is_default = column.concrete and vars(instance).get(column.attname) == column.default
+    if is_default and name not in ("status", "state"):
+        return False
+    is_read_only = known is None or known.read_only
+    return not (getattr(column, "auto_now", False) or (isinstance(column, DateTimeField) and is_read_only))
+
+
+def _is_only_a_key(instance: Model, name: str) -> bool:
+    """Whether a name, such as "Measurement 7", has the object's key and says nothing else but its kind."""
+    kind = f"{type(instance).__name__} {instance._meta.verbose_name} object id"
+    rest = name.replace(str(instance.pk), "")
+    is_surrogate = not isinstance(instance.pk, str)
+    return (
+        is_surrogate
+        and rest != name
+        and all(word in kind.casefold().split() for word in _WORD.findall(rest.casefold()))
+    )
 
 
 def _missing_words(instance: Model, name: str, data: Mapping[str, Any]) -> list[str]:

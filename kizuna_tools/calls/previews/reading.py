@@ -14,7 +14,7 @@ from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import Model
 from django.http import Http404
-from rest_framework.exceptions import APIException
+from rest_framework.exceptions import APIException, NotFound
 from rest_framework.views import APIView
 from rest_framework.viewsets import ViewSet
 
@@ -43,7 +43,8 @@ class Reader:
     """One person's reads, for one card. They count against no throttle, and what they write is undone."""
 
     def __init__(self, plan: Plan, caller: Caller) -> None:
-        self.addresses = addresses_in(get_catalog(plan.tool.urlconf).routes)
+        self._catalog = get_catalog(plan.tool.urlconf)
+        self.addresses = addresses_in(self._catalog.routes)
         options = plan.tool.options
         # An MCP client is sent the card in a result, where nothing that is kept from the model may be.
         self.secrets = Secrets(
@@ -53,10 +54,13 @@ class Reader:
         self._context = replace(plan.context(), is_check=True)
         self._found: dict[Key, Readable | None] = {}
         self._reads = 0
+        self.was_not_found = False
+        """Whether the view answered the last read with 404."""
 
     def at(self, template: str, wanted: Collection[str] = ()) -> Readable | None:
         """The object at the call's path, or at the start of it."""
         address = self.addresses.at(template, self._plan.arguments.parts.params)
+        self.was_not_found = False
         found = next(iter(self._get(address, wanted)), None) if address else None
         if found and found.instance:
             self._found[key_of(found.instance)] = found
@@ -129,7 +133,16 @@ class Reader:
         if only is not None:
             _narrow(view, only)
         # A refusal is an answer here, and not a fault for the project's log.
-        with suppress(APIException, Http404, PermissionDenied), rolled_back():
+        try:
+            return self._read(route, wanted, only, view, request)
+        except (APIException, Http404, PermissionDenied) as error:
+            self.was_not_found = isinstance(error, Http404 | NotFound)
+            return []
+
+    def _read(self, route: Route, wanted: Collection[str], only: Any, view: Any, request: Any) -> Any:
+        options = [tool.options for tool in self._catalog.tools if tool.route.view is route.view]
+        private = Secrets(name for each in options for name in (*(each.redact or ()), *(each.hide or ())))
+        with rolled_back():
             response = getattr(type(view), route.action)(view, request, *view.args, **view.kwargs)
             response = async_to_sync(_awaited)(response) if isawaitable(response) else response
             if hasattr(response, "data") and response.is_rendered:
@@ -137,11 +150,11 @@ class Reader:
             # The class's own, which may take fields out. A silent probe has replaced it on the instance.
             response = type(view).finalize_response(view, request, response, *view.args, **view.kwargs)
             if response.status_code != 200 or response.streaming:
+                self.was_not_found = response.status_code == 404
                 return []
             data = response.data if hasattr(response, "data") else read_response(response, request).body
             rows = _rows(data) if only is not None else _row(data, view)
-            return [Readable.of(*row, wanted, self.secrets) for row in rows]
-        return []
+            return [Readable.of(*row, wanted, self.secrets, private) for row in rows]
 
 
 _CACHED = object()

@@ -1,7 +1,6 @@
 """Objects are shown by name."""
 
 import pytest
-from django.contrib.contenttypes.models import ContentType
 from django.urls import path
 from drf_spectacular.utils import extend_schema, extend_schema_view, inline_serializer
 from rest_framework import serializers, viewsets
@@ -120,16 +119,6 @@ def test_an_object_comes_with_the_parent_within_which_it_is_unique(site, tea, al
     assert lines(call) == [("Product", "alice › Sencha"), ("Product", f"{bob.pk} › Sencha")]
 
 
-def test_a_generic_key_in_a_serializer_with_no_model(site, tea, alice):
-    class Link(serializers.Serializer):
-        content_type = serializers.PrimaryKeyRelatedField(queryset=ContentType.objects)
-        object_id = serializers.IntegerField()
-
-    site({"reviews": viewset(serializer(Review, "link", link=Link())), "products": products()})
-    link = {"content_type": ContentType.objects.get_for_model(Product).pk, "object_id": tea.pk}
-    assert lines(ask(alice, "create", body={"link": link}))[1] == ("Link › Object id", "Sencha")
-
-
 def test_an_object_with_no_id_in_its_path(site, alice):
     me = viewset(
         serializer(User, "username email"), RetrieveUpdateAPIView, get_object=lambda s: s.request.user
@@ -182,67 +171,70 @@ def with_action(**members):
     return products(hide=hide, **members)
 
 
-@pytest.mark.parametrize(
-    ("name", "column"), [("ids", "pk"), ("pks", "pk"), ("productIds", "pk"), ("slugs", "slug")]
-)
-def test_an_action_on_a_list_of_keys_is_a_bulk_call(site, tea, alice, bob, name, column):
-    site({"products": with_action(get_queryset=own, lookup_field="slug")})
-    theirs = Product.objects.create(slug="x", title="Theirs", owner=bob)
-    keys = [getattr(each, column) for each in (tea, theirs)]
-    call = ask(alice, "hide", body={name: keys, "reason": "Sold out"})
-    assert call["confirm"] == "Hide: 2 products?"
-    assert [line[-1] for line in lines(call)] == ["Sold out", "Sencha", f"#{keys[1]}"]
-
-
 def declaring(**fields):
     return extend_schema_view(hide=extend_schema(request=inline_serializer("Hiding", fields)))(with_action())
 
 
-def test_a_key_that_is_sent_twice_counts_once(site, tea, alice):
-    site({"products": with_action()})
-    call = ask(alice, "hide", body={"ids": [tea.pk, tea.pk]})
-    assert (call["confirm"], lines(call)) == ("Hide: 1 product?", [("Product", "Sencha")])
+@pytest.mark.parametrize("name", ["ids", "pks", "productIds", "product_ids", "owner", "owner_id", None])
+@pytest.mark.parametrize("is_declared", [False, True])
+def test_no_object_is_guessed_from_a_fields_name(site, alice, name, is_declared):
+    Product.objects.create(pk=alice.pk, slug="x", title="Unrelated")
+    view = declaring(**{name or "ids": serializers.ListField()}) if is_declared else with_action()
+    view.serializer_class = serializer(Product, "title owner")
+    site({"products": view, "people": viewset(serializer(User, "username"))}, validate_first=False)
+    call = ask(alice, "hide", body={name: [alice.pk]} if name else [alice.pk])
+    assert (call["confirm"], [line[1] for line in lines(call)]) == ("Hide?", [str(alice.pk)])
 
 
-@pytest.mark.parametrize(("known", "shown"), [(True, "alice"), (False, "9000")])
-def test_keys_of_another_model_are_not_taken_for_the_views_own(site, alice, known, shown):
-    key = Product.objects.create(pk=alice.pk if known else 9000, slug="x", title="Unrelated").pk
+def test_keys_that_are_declared_as_a_relation_are_named_as_objects_of_that_model(site, alice):
+    Product.objects.create(pk=alice.pk, slug="x", title="Unrelated")
     site({"products": declaring(ids=serializers.PrimaryKeyRelatedField(queryset=User.objects, many=True))})
-    call = ask(alice, "hide", body={"ids": [key]})
-    assert (call["confirm"], lines(call)) == ("Hide?", [("Ids", shown)])
+    call = ask(alice, "hide", body={"ids": [alice.pk]})
+    assert (call["confirm"], lines(call)) == ("Hide?", [("Ids", "alice")])
 
 
-def test_a_choice_is_named_in_a_bulk_call_whose_objects_can_all_be_read(site, tea, alice):
-    to = serializers.PrimaryKeyRelatedField(queryset=User.objects)
-    site({"products": declaring(ids=serializers.ListField(), to=to)})
-    for ids, shown in (([tea.pk], "alice"), ([tea.pk, 9000], str(alice.pk))):
-        assert lines(ask(alice, "hide", body={"ids": ids, "to": alice.pk}))[0] == ("To", shown)
+def test_an_action_that_declares_a_list_of_the_views_objects_is_a_bulk_call(site, tea, alice):
+    many = extend_schema(request=serializer(Product, "id stock", id=serializers.IntegerField())(many=True))
+    site({"products": extend_schema_view(hide=many)(with_action())})
+    call = ask(alice, "hide", body=[{"id": tea.pk, "stock": 2}])
+    assert (call["confirm"], lines(call)) == ("Hide: 1 product?", [("Sencha › Stock", "2")])
 
 
-@pytest.mark.parametrize("keyed", [list, lambda keys: {"ids": keys}])
-def test_only_an_action_that_is_named_a_delete_is_shown_as_one(site, tea, alice, keyed):
+def test_only_a_bulk_destroy_is_shown_as_a_delete(site, tea, alice):
     @action(["delete"], detail=False)
-    def bulk_unpin(self, request):
+    def delete_pins(self, request):
         return Response()
 
     Review.objects.create(product=tea, stars=2)
-    site({"products": bulk(bulk_unpin=bulk_unpin), "reviews": viewset(serializer(Review, "id stars"))})
-    unpin, delete = (ask(alice, name, body=keyed([tea.pk])) for name in ("bulk_unpin", "bulk_destroy"))
-    assert (unpin["confirm"], len(lines(unpin))) == ("Bulk unpin: 1 product?", 1)
+    site({"products": bulk(delete_pins=delete_pins), "reviews": viewset(serializer(Review, "id stars"))})
+    unpin, delete = (ask(alice, name, body=[tea.pk]) for name in ("delete_pins", "bulk_destroy"))
+    assert (unpin["confirm"], lines(unpin)) == ("Delete pins?", [("Value", str(tea.pk))])
     assert (delete["confirm"], lines(delete)[1][0]) == ("Delete 1 product?", "May also delete › Reviews (1)")
 
 
-def test_keys_that_an_action_does_not_declare_are_not_counted(site, tea, alice):
-    site({"products": declaring(reason=serializers.CharField())})
-    call = ask(alice, "hide", body={"ids": [tea.pk], "reason": "Sold out"})
-    assert (call["confirm"], lines(call)[0]) == ("Hide?", ("Ids (undeclared)", "Sencha"))
+def test_a_key_that_several_objects_have_names_none_of_them(site, tea, alice):
+    site({"products": bulk(lookup_field="title")})
+    Product.objects.create(slug="x", title="Sencha", stock=7)
+    call = ask(alice, "bulk_partial_update", body=[{"title": "Sencha", "stock": 1}])
+    assert lines(call) == [("1 › Title", "Sencha"), ("1 › Stock", "1")]
 
 
-def test_a_value_that_several_objects_have_is_shown_as_it_is(site, tea, alice):
-    site({"products": with_action(lookup_field="title")})
-    Product.objects.create(slug="x", title="Sencha")
-    call = ask(alice, "hide", body={"titles": ["Sencha", "Earl Grey, loose"]})
-    assert (call["confirm"], lines(call)[0][1]) == ("Hide?", "Sencha; Earl Grey, loose")
+@pytest.mark.parametrize("name", [None, lambda self: f"Review {self.pk}", lambda self: str(self.pk)])
+def test_an_object_with_no_useful_name_is_told_apart_by_its_values(site, tea, alice, monkeypatch, name):
+    if name:
+        monkeypatch.setattr(Review, "__str__", name)
+    site({"reviews": viewset(serializer(Review, "id product stars")), "products": products()})
+    call = ask(alice, "partial_update", Review.objects.create(product=tea, stars=4), {"stars": 5})
+    assert call["confirm"] == "Update review: “Product: Sencha · Stars: 4”?"
+
+
+@pytest.mark.parametrize("option", ["hide", "redact"])
+def test_a_related_object_with_no_name_shows_no_value_that_its_own_tools_keep_back(site, tea, alice, option):
+    others = viewset(serializer(Product, "id price stock"))
+    expose(others, **{option: ["price"]})
+    site({"reviews": viewset(serializer(Review, "product stars")), "products": others})
+    Product.objects.update(stock=3)
+    assert lines(ask(alice, "create", body={"product": tea.pk, "stars": 5}))[0] == ("Product", "Stock: 3")
 
 
 def test_a_large_bulk_call_takes_no_more_queries_than_a_small_one(site, alice, django_assert_max_num_queries):
@@ -257,9 +249,9 @@ def test_a_large_bulk_call_takes_no_more_queries_than_a_small_one(site, alice, d
 def test_a_delete_says_what_the_object_holds_and_what_readable_objects_go_with_it(site, tea, alice):
     reviews = viewset(api.ReviewSerializer, queryset=Review.objects.filter(stars__gt=1))
     site({"products": products(), "reviews": reviews})
-    _hidden, *shown = (Review.objects.create(product=tea, stars=stars) for stars in range(1, 6))
+    Review.objects.bulk_create(Review(product=tea, stars=stars) for stars in range(1, 4))
     call = ask(alice, "destroy", tea)
-    assert lines(call) == [("Also deletes › Reviews (4)", ", ".join(f"#{each.pk}" for each in shown))]
+    assert lines(call) == [("Also deletes › Reviews (2)", "Stars: 2, Stars: 3")]
     assert lines(call, "details") == [("Slug", "tea"), ("Price", "4.50")]
 
 

@@ -3,10 +3,14 @@
 import pytest
 from django.utils import timezone, translation
 from oauth2_provider.models import Application
-from rest_framework import viewsets
+from rest_framework import serializers, viewsets
+from rest_framework.permissions import IsAdminUser
 from rest_framework.response import Response
 
-from tests.calls.previews.cards import ask, lines, serializer, viewset
+from tests.calls.previews.cards import User, ask, lines, products, serializer, viewset
+from tests.shop.models import Product, Review
+from tests.support.calls import answer
+from tests.support.forms import Visitor
 
 
 @pytest.mark.parametrize(
@@ -47,3 +51,28 @@ def test_the_version_follows_an_object_that_is_no_model(site, alice, change, sta
     held.update(change)
     said = {"approved": True, "version": call["version"]}
     assert alice.api.post(f"/tools/calls/{call['recordId']}/answer/", said).status_code == status
+
+
+def test_the_version_follows_the_values_that_stand_in_for_a_name(site, tea, alice):
+    site({"reviews": viewset(serializer(Review, "id product stars")), "products": products()})
+    call = ask(alice, "partial_update", Review.objects.create(product=tea, stars=4), {"stars": 5})
+    Review.objects.update(product=Product.objects.create(slug="m", title="Matcha"))
+    assert answer(alice, call["recordId"]).status_code == 409
+
+
+def test_an_editor_and_its_errors_have_the_cards_labels(site, alice):
+    site({"products": viewset(serializer(Product, "slug title", title=serializers.CharField(label="品名")))})
+    call = ask(alice, "create", body={"slug": "tea", "title": "Sencha"})
+    assert call["preview"]["labels"] == {"body.title": "品名"}
+    refused = answer(alice, call["recordId"], input={"body": {"slug": "tea", "title": ""}})
+    assert refused.json()["detail"] == "品名: This field may not be blank."
+    form = Visitor(alice).get(f"/tools/approvals/{call['recordId']}/").context["form"]
+    assert [field.label for field in form.input_fields] == ["Slug", "品名"]
+
+
+def test_a_yes_from_someone_who_has_lost_the_permission_ends_the_call(site, tea, person):
+    site({"products": products(permission_classes=[IsAdminUser])})
+    call = ask(clerk := person("clerk", is_staff=True), "destroy", tea)
+    User.objects.update(is_staff=False)
+    ended = answer(clerk, call["recordId"]).json()
+    assert (ended["state"], ended["status"], Product.objects.count()) == ("failed", 403, 1)

@@ -43,7 +43,7 @@ export function approvalCard({ row, changed }, templates, answer) {
   let editor = null;
   /** @param {Draft | null} draft Null closes the editor. */
   function edit(draft) {
-    editor = draft && new Editor(parts.editor, templates, input, draft);
+    editor = draft && new Editor(parts.editor, templates, input, draft, row.preview?.labels);
     parts.edit.textContent = templates.say(editor ? "discard" : "edit");
     parts.editor.hidden = parts.editing.hidden = !editor;
     parts.lines.hidden = Boolean(editor);

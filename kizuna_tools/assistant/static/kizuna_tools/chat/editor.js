@@ -32,14 +32,19 @@ export class Editor {
    * @param {Templates} templates
    * @param {any} input
    * @param {Draft} draft What was entered before a reload.
+   * @param {Record<string, string>} labels The card's labels, by dotted path.
    */
-  constructor(container, templates, input, draft = {}) {
+  constructor(container, templates, input, draft = {}, labels = {}) {
     this.#input = input;
     this.#templates = templates;
     this.#fields = leaves(input).map((leaf) => {
       const { root, label, control } = templates.clone(typeof leaf.value === "boolean" ? "checkbox" : "field");
-      const named = leaf.path.length > 1 && ["body", "query"].includes(leaf.path[0]) ? leaf.path.slice(1) : leaf.path;
-      label.textContent = named.map(labelFor).join(" › ");
+      const steps = leaf.path.map((name, index) => {
+        const path = leaf.path.slice(0, index + 1).join(".");
+        return Object.hasOwn(labels, path) ? labels[path] : labelFor(name);
+      });
+      const inPart = steps.length > 1 && ["body", "query"].includes(leaf.path[0]);
+      label.textContent = steps.slice(inPart ? 1 : 0).join(" › ");
       if (typeof leaf.value === "boolean") control.checked = leaf.value;
       else control.value = typeof leaf.value === "string" ? leaf.value : asText(leaf.value);
       if (typeof leaf.value === "number") control.inputMode = "decimal";
