@@ -92,6 +92,21 @@ def test_an_edit_is_checked_and_keeps_a_hidden_value(chat, model):
     assert (note["text"], note["pinned"]) == ("oat milk", True)
 
 
+def test_the_editor_and_its_errors_have_the_cards_labels(device, model):
+    chat = device(locale="ja")
+    model.add(save("milk", password="sample-password"))
+    expect(chat.page.locator("kizuna-chat:defined")).to_be_attached()
+    expect(chat.button("送信")).to_be_visible()
+    chat.page.get_by_role("textbox").fill("remember milk")
+    chat.press("送信")
+
+    chat.press("編集")
+    chat.card.get_by_label("パスワード").fill("wrong")
+    chat.press("はい")
+
+    expect(chat.card.get_by_role("alert")).to_have_text("パスワード: Wrong password.")
+
+
 def test_an_update_shows_old_and_new(chat, model):
     note = chat.post("/notes/", {"text": "milk"})
     body = {"text": "oat milk", "pinned": False}
