@@ -1,7 +1,9 @@
 """MCP, ours and the peers', each divided by a direct request to its own Django server."""
 
 import json
+import time
 from importlib.metadata import version
+from statistics import median
 
 from benchmarks.rig import Site, environment, medians, ratio, sender
 from tests.support.programs import free_port
@@ -57,3 +59,14 @@ def compare(who, site, api, endpoint, one, fifty):
     assert len(json.loads(listing())["result"]["tools"]) >= TOOLS
     times = medians({"list": listing, "direct": actions["direct one"]}, 50)
     yield ratio(f"{who}: `tools/list` of 500 ÷ direct, one row", times["list"], times["direct"])
+    if who == "kizuna_tools, gunicorn":
+        checked = median(after_a_pause(listing) for _ in range(5))
+        yield ratio(f"{who}: the same, with permissions checked again", checked, times["direct"])
+
+
+def after_a_pause(action):
+    """How long it takes once the server has forgotten which tools the person may use."""
+    time.sleep(5.1)
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start

@@ -125,6 +125,7 @@ CARRIER_KEY = "sample-carrier-key"
 KIZUNA_TOOLS = {
     "ENV": {"CARRIER_KEY": CARRIER_KEY},
     "MCP_NAME": "Kizuna demo",
+    "TENANT": "demo_project.workspace.permissions.workspace_of",
 }
 
 # SQLite and one process are enough. These two variables scale the same code out.

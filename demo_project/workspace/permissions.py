@@ -17,6 +17,15 @@ def membership_of(request: Any) -> Membership:
     return membership
 
 
+def workspace_of(request: Any) -> int | None:
+    """The `TENANT` function. Calls and chats stay in the workspace where they began, even if a person moves.
+
+    It gives the workspace's id, since a name can change.
+    """
+    membership = getattr(getattr(request, "user", None), "membership", None)
+    return membership.workspace_id if membership else None
+
+
 def managers_of(user: Any) -> QuerySet[Membership]:
     """The managers of this person's workspace."""
     return Membership.objects.filter(

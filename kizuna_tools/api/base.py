@@ -69,6 +69,7 @@ class BaseAPIView(APIView):
     renderer_classes: Any = [ASCIIJSONRenderer]
     versioning_class: Any = None
     schema: Any = BaseAPISchema()
+    has_checked_permissions = False
 
     @classmethod
     def as_view(cls, **initkwargs: Any) -> Any:
@@ -89,6 +90,10 @@ class BaseAPIView(APIView):
             *(import_string(path)() for path in paths),
             *(() if is_default else super().get_permissions()),
         ]
+
+    def check_permissions(self, request: Request) -> None:
+        super().check_permissions(request)
+        self.has_checked_permissions = True
 
     def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
         response = super().finalize_response(request, response, *args, **kwargs)

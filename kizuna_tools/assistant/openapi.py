@@ -83,7 +83,7 @@ class AssistantStreamSchema(StreamSchema, AssistantSchema):
     def get_tools(self) -> tuple[Tool, ...]:
         # A function's choice is not known ahead, and naming every tool would say too much.
         toolset = self.view.assistant.toolset
-        return () if callable(toolset) else tuple(toolset.tools)
+        return () if callable(toolset) else self.listed(toolset)
 
     def get_stream_name(self) -> str:
         return str(self.view.assistant.name)

@@ -62,9 +62,12 @@ def _params(params: dict[str, str]) -> list[Block]:
 
 
 def _basis(principal: Principal) -> list[str]:
-    """What the request has chosen of the tools. Their definitions are built again when this changes."""
+    """Which tools the request and its permissions choose. When this changes, they are described again."""
     selectors = principal.tools.toolset.selectors if callable(principal.assistant.toolset) else ()
-    return sorted([*selectors, *map("=".join, principal.tools.params.items())])
+    basis = sorted([*selectors, *map("=".join, principal.tools.params.items())])
+    if hidden := sorted(tool.key for tool in principal.tools.hidden):
+        basis.append(hashlib.sha256(" ".join(hidden).encode()).hexdigest())
+    return basis
 
 
 def _tools(principal: Principal, system: list[Block]) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """A choice of tools, and that choice bound to one person's request. Every call begins in `perform`."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 from weakref import WeakSet
 
@@ -34,11 +36,15 @@ from kizuna_tools.values.problems import Refusal, message_in
 
 Params = Mapping[str, Any]
 
+MAX_CHECKED_EACH_TIME = 50
+"""A longer list of tools is checked against a person's permissions at most once in `OFFER_SECONDS`."""
+OFFER_SECONDS = 5
+
 
 class Toolset:
     """Some tools, chosen by group, by key, or all of them with "*".
 
-    `hide_forbidden` leaves out of `definitions` the tools whose permission classes refuse the person.
+    A person is offered only the tools whose permission classes admit them, unless `hide_forbidden` is False.
     `instructions` is text for the model about these tools.
     `params` pins path parameters, which the model can then neither see nor set. It is a mapping,
     or a function of the request that returns one.
@@ -49,7 +55,7 @@ class Toolset:
     def __init__(
         self,
         *selectors: str,
-        hide_forbidden: bool = False,
+        hide_forbidden: bool = True,
         instructions: str = "",
         params: Params | Callable[[Any], Params | None] | None = None,
     ) -> None:
@@ -135,7 +141,20 @@ class BoundToolset:
 
     @cached_property
     def offered(self) -> list[Tool]:
-        return self._visible(self._runnable)
+        """The tools that this person is told of."""
+        tools = self._runnable
+        if len(tools) <= MAX_CHECKED_EACH_TIME or not self.toolset.hide_forbidden:
+            return self._visible(tools)
+        audience = self._audience
+        offer = _offer_for(tuple(tools), audience.site, audience.person, self.request.path, repr(self.params))
+        if offer.until < time.monotonic():
+            offer.tools, offer.until = self._visible(tools), time.monotonic() + OFFER_SECONDS
+        return list(offer.tools)
+
+    @property
+    def hidden(self) -> set[Tool]:
+        """The tools that this person's permissions rule out."""
+        return set(self._runnable).difference(self.offered)
 
     @cached_property
     def definitions(self) -> list[Definition]:
@@ -277,6 +296,19 @@ class BoundToolset:
 
     def _can_run_here(self, tool: Tool) -> bool:
         return not (tool.target and tool.target.needs_thread) or self._requester.door.source is Source.THREAD
+
+
+@dataclass
+class _Offer:
+    """The tools that a person's permissions admitted, and until when that is taken to hold."""
+
+    tools: list[Tool]
+    until: float
+
+
+@lru_cache(maxsize=256)
+def _offer_for(*key: Any) -> _Offer:
+    return _Offer([], -math.inf)
 
 
 class _WithoutRepeats:

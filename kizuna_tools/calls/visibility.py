@@ -1,25 +1,25 @@
 """Which tools a person's permissions rule out, whatever the input.
 
-This only tidies a list. Every call is still checked by its view, so when in doubt a tool stays.
+Every call is still checked by its view, so when in doubt a tool stays in the list.
 
-Permission classes are first watched on a copy of the person's request. If they turn out to need a path or
-something that middleware attaches, and the path is known, they are watched again within a real request.
+A view's `check_permissions` is first run on a copy of the person's request. That copy has the wrong path, and
+lacks what middleware and the view's `initial` would add. So if those may have mattered, it is run again
+within a real request.
 """
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from copy import copy, deepcopy
-from dataclasses import dataclass, field, replace
-from inspect import iscoroutine
-from typing import Any, Self
+from collections import defaultdict
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
 
 from django.core.exceptions import PermissionDenied
-from django.http import QueryDict
+from django.http import Http404, QueryDict
 from django.urls import ResolverMatch
 from rest_framework import exceptions
 from rest_framework.request import Request
-from rest_framework.views import APIView
 
+from kizuna_tools.catalog.actions import has_own_initial
 from kizuna_tools.catalog.observation import (
     ABSENT,
     Lookups,
@@ -32,77 +32,82 @@ from kizuna_tools.catalog.schemas.variants import Audience
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.targets.probe import rehearse
 
-_OF_THE_INPUT = frozenset(("data", "body", "stream", "POST", "FILES", "content_type", "_kizuna_context"))
-_OF_THE_PATH = frozenset(("path", "path_info", "get_full_path", "build_absolute_uri", "version"))
+# The attributes of a request, by what they tell of.
+_PERSON = frozenset(("user", "auth", "authenticators", "successful_authenticator", "resolver_match"))
+_INPUT = frozenset(("data", "body", "stream", "POST", "FILES", "content_type", "_kizuna_context"))
+_HEADERS = frozenset(("META", "headers"))
+_PATH = frozenset(("path", "path_info", "get_full_path", "build_absolute_uri", "version", "url_name"))
+
+_REFUSALS = (
+    *(exceptions.PermissionDenied, exceptions.NotAuthenticated, exceptions.NotFound),
+    *(PermissionDenied, Http404),
+)
+# These differ from view to view, and what is read through them is noted in other ways.
+_NOTED_OTHERWISE = ("request", "kwargs", "get_permissions", "permission_denied")
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Verdict:
-    """What a view's permission classes said, and all that they looked at to say it."""
+    """What a view's `check_permissions` said, and what it read to say so."""
 
-    allows: bool | None = None
-    """None if they failed."""
-    request: set[str] = field(default_factory=set)
-    view: dict[str, Any] = field(default_factory=dict)
-    path: Lookups = field(default_factory=Lookups)
-    query: Lookups = field(default_factory=Lookups)
-    lacked: bool = False
-    """Whether they looked for something that the request did not have."""
+    allows: bool | None
+    """None if it failed."""
+    needs_call: bool
+    """Whether it read something that only a call has, such as the query or an object's id."""
+    of_request: frozenset[str]
+    of_view: Mapping[str, Any]
 
     @property
-    def needs_input(self) -> bool:
-        return bool(self.query.names or self.query.whole or self.request & _OF_THE_INPUT)
+    def hides(self) -> bool:
+        return self.allows is False and not self.needs_call
 
-    def so_far(self) -> Self:
-        """A copy that leaves out what middleware goes on to read from the request."""
-        return replace(self, request=set(self.request), path=deepcopy(self.path), query=deepcopy(self.query))
-
-    def needs_path(self, unknown: Iterable[str]) -> bool:
-        read_all = self.path.whole or self.request & _OF_THE_PATH
-        return any(read_all or name in self.path for name in unknown)
+    def holds_for(self, view: Any) -> bool:
+        return all(_is_same(getattr(view, name, ABSENT), value) for name, value in self.of_view.items())
 
 
 def permitted(audiences: Mapping[Tool, Audience], request: Any) -> list[Tool]:
     """The tools that the caller may be able to use. No handler or throttle runs."""
-    judge = _Judge(request)
-    return [tool for tool, audience in audiences.items() if judge.allows(tool, audience)]
+    checker = _Checker(request)
+    return [tool for tool, audience in audiences.items() if not checker.hides(tool, audience)]
 
 
-class _Judge:
+class _Checker:
     """Remembers who the caller is and what was said to them, so that many tools cost few queries."""
 
     def __init__(self, outer: Any) -> None:
         self.outer = outer
         self.identities: dict[tuple[type, ...], tuple[Any, Any, Any]] = {}
-        self.settled: dict[Any, list[tuple[dict[str, Any], bool]]] = {}
+        self.verdicts: dict[Any, list[_Verdict]] = defaultdict(list)
 
-    def allows(self, tool: Tool, audience: Audience) -> bool:
+    def hides(self, tool: Tool, audience: Audience) -> bool:
         route = tool.route
-        if route.view.check_permissions is not APIView.check_permissions:
-            return True
         try:
-            view, verdict = self._view(tool, audience), _Verdict()
-            _watch(view, view.request, verdict)
+            view = self._view(tool, audience)
             rules = tuple(map(_essence, view.get_permissions()))
         except Exception:
-            return True
-        if verdict.needs_input:
-            return True
-        situation = rules, route.method, tuple(map(type, view.get_authenticators())), *route.parameters
-        earlier = self.settled.setdefault(situation, [])
-        for seen, allows in earlier:
-            if all(_is_same(getattr(view, name, ABSENT), value) for name, value in seen.items()):
-                return allows
+            return False
+        authenticators = tuple(map(type, view.request.authenticators))
+        code = rules, route.view.check_permissions, route.view.initial, authenticators
+        alike = code, route.method, tuple(route.parameters), bool(tool.options.headers)
+        # What middleware adds to a real request may depend on where the view is routed.
+        known, known_nearby = self.verdicts[alike], self.verdicts[alike, route.patterns[:-1]]
+        for verdict in (*known, *known_nearby):
+            if verdict.holds_for(view):
+                return verdict.hides
 
-        unknown = route.parameters.keys() - audience.params.keys()
-        _ask(view, verdict)
-        is_unsure = verdict.allows is None or verdict.lacked or verdict.request & _OF_THE_PATH
-        if is_unsure and not (verdict.needs_input or verdict.needs_path(unknown)):
-            verdict = _within_request(tool, audience) or _Verdict(view=verdict.view)
-        allows = verdict.allows is not False or verdict.needs_input or verdict.needs_path(unknown)
-        if not verdict.request & {*_OF_THE_PATH, "url_name"}:
-            earlier.append((verdict.view, allows))
-        return allows
+        verdict = _check(view, tool, audience)
+        is_by_person = verdict.allows is not None and verdict.of_request <= _PERSON
+        is_sure = not verdict.of_request & _PATH and (
+            verdict.allows or (is_by_person and not has_own_initial(route.view))
+        )
+        if not (is_sure or verdict.needs_call):
+            if real := _check_within_request(tool, audience):
+                verdict, known = real, known_nearby
+            elif not is_by_person or (has_own_initial(route.view) and verdict.of_view):
+                return False
+        if not verdict.of_request & _PATH:
+            known.append(verdict)
+        return verdict.hides
 
     def _view(self, tool: Tool, audience: Audience) -> Any:
         route, view = tool.route, tool.route.instantiate()
@@ -110,12 +115,12 @@ class _Judge:
         view.format_kwarg, view.headers = None, {}
         if route.actions:
             view.action = route.action
-        plain = self._plain(route.method)
+        plain, authenticators = self._plain(route.method), view.get_authenticators()
         *namespaces, name = (route.name or "").split(":")
         plain.resolver_match = ResolverMatch(route.callback, (), {}, name, namespaces=list(namespaces))
-        request: Any = Request(plain, parser_context={"view": view})
+        request: Any = Request(plain, authenticators=authenticators, parser_context={"view": view})
         view.request = request
-        request.user, request.auth, request._authenticator = self._identity(view.get_authenticators())
+        request.user, request.auth, request._authenticator = self._identity(authenticators)
         return view
 
     def _identity(self, authenticators: list[Any]) -> tuple[Any, Any, Any]:
@@ -139,14 +144,13 @@ class _Judge:
         return plain
 
 
-def _within_request(tool: Tool, audience: Audience) -> _Verdict | None:
+def _check_within_request(tool: Tool, audience: Audience) -> _Verdict | None:
+    """None if the path is not known, or if the request is turned away before its permissions are checked."""
     verdicts: list[_Verdict] = []
 
     def before_view(view: Any, request: Any) -> None:
         def check_permissions(request: Request) -> None:
-            _watch(view, request, verdict := _Verdict())
-            _ask(view, verdict)
-            verdicts.append(verdict.so_far())
+            verdicts.append(_check(view, tool, audience))
             # The rest of the view's `initial` is of no interest.
             raise exceptions.PermissionDenied
 
@@ -156,46 +160,33 @@ def _within_request(tool: Tool, audience: Audience) -> _Verdict | None:
     return next(iter(verdicts), None)
 
 
-def _watch(view: Any, request: Any, verdict: _Verdict) -> None:
-    plain = request._request
-    view.kwargs = WatchedDict(view.kwargs, verdict.path)
-    request.parser_context["kwargs"] = plain.resolver_match.kwargs = view.kwargs
-    watch_query(plain, verdict.query)
+def _check(view: Any, tool: Tool, audience: Audience) -> _Verdict:
+    """Run a view's `check_permissions`, and note what it reads of the request and of the view."""
+    request, plain = view.request, view.request._request
+    path, query = Lookups(), Lookups()
+    of_request: set[str] = set()
+    of_view: dict[str, Any] = {}
+    match = plain.resolver_match
+    view.kwargs = request.parser_context["kwargs"] = match.kwargs = WatchedDict(view.kwargs, path)
+    watch_query(plain, query)
+    watch_attributes(plain, of_request.add)
+    watch_attributes(request, of_request.add)
+    watch_attributes(match, lambda name: name == "kwargs" or of_request.add("url_name"))
+    allows: bool | None = True
+    try:
+        type(view).check_permissions(watched_object(view, of_view), request)
+    except Exception as error:
+        allows = False if isinstance(error, _REFUSALS) else None
 
-    def note(name: str) -> None:
-        verdict.request.add(name)
-        places = (object.__getattribute__(each, "__dict__") for each in (request, plain))
-        is_there = (
-            any(name in each for each in places) or hasattr(Request, name) or hasattr(type(plain), name)
-        )
-        verdict.lacked |= not is_there
-
-    def note_match(name: str) -> None:
-        # A rule that goes by the URL's name says nothing about another URL.
-        if name != "kwargs":
-            verdict.request.add("url_name")
-
-    for each in (plain, request):
-        watch_attributes(each, note)
-    watch_attributes(plain.resolver_match, note_match)
-
-
-def _ask(view: Any, verdict: _Verdict) -> None:
-    with suppress(Exception):
-        try:
-            watched = watched_object(view, verdict.view)
-            verdict.allows = all(_says(each, view.request, watched) for each in view.get_permissions())
-        except (exceptions.PermissionDenied, exceptions.NotAuthenticated, PermissionDenied):
-            verdict.allows = False
-    # What is read from these two is noted name by name.
-    verdict.view = {name: value for name, value in verdict.view.items() if name not in ("request", "kwargs")}
-
-
-def _says(permission: Any, request: Any, view: Any) -> bool:
-    answer = permission.has_permission(request, view)
-    if iscoroutine(answer):
-        answer.close()
-    return bool(answer)
+    read_whole_path = path.whole or of_request & (_PATH - {"url_name"})
+    unknown = tool.route.parameters.keys() - audience.params.keys()
+    needs_call = (
+        any(read_whole_path or name in path for name in unknown)
+        or (query.names or query.whole or of_request & _INPUT)
+        or (tool.options.headers and of_request & _HEADERS)
+    )
+    of_view = {name: value for name, value in of_view.items() if name not in _NOTED_OTHERWISE}
+    return _Verdict(allows, bool(needs_call), frozenset(of_request), of_view)
 
 
 def _is_same(one: Any, other: Any) -> bool:

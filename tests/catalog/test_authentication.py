@@ -124,10 +124,8 @@ def test_hide_forbidden_hides_what_is_sure_to_be_refused(serve, alice, person):
         guarded("input", ReadsTheCall),
         guarded("crash", Crashes),
     )
-    everything = definitions(alice).keys()
-    assert everything - definitions(alice, hide_forbidden=True).keys() == {
-        *("admin.list", "admin.create", "model.create")
-    }
+    everything = definitions(alice, hide_forbidden=False).keys()
+    assert everything - definitions(alice).keys() == {*("admin.list", "admin.create", "model.create")}
     staff = person("staff", is_staff=True, permissions=["shop.add_product"])
-    assert definitions(staff, hide_forbidden=True).keys() == everything
+    assert definitions(staff).keys() == everything
     assert [call_tool(key, user=alice).status for key in ("admin.list", "input.list")] == [403, 403]

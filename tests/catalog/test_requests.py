@@ -101,15 +101,17 @@ def test_a_serializer_that_needs_what_a_permission_attaches_is_whole_for_each_te
 ):
     carol = person("carol")
 
-    def colour(shop, user):
-        return at(shop, user)[key].input_schema["properties"]["body"]["properties"]["colour"]["enum"]
+    def colour(shop, user, **options):
+        return at(shop, user, **options)[key].input_schema["properties"]["body"]["properties"]["colour"][
+            "enum"
+        ]
 
     assert [colour("acme", alice), colour("other", carol), colour("acme", alice)] == [
         ["s", "m"],
         ["xxl"],
         ["s", "m"],
     ]
-    assert "xxl" not in colour("other", alice)
+    assert "xxl" not in colour("other", alice, hide_forbidden=False)
 
 
 def test_its_filters_and_its_output_are_whole_too(shops, alice):
@@ -133,11 +135,11 @@ def test_its_typo_is_refused_before_anybody_is_asked(shops, alice, caplog):
 
 
 def test_hide_forbidden_hides_once_the_path_is_known(shops, alice, bob):
-    everything = definitions(bob).keys()
-    assert definitions(bob, hide_forbidden=True).keys() == everything
-    assert at("acme", alice, hide_forbidden=True).keys() == everything
-    assert list(at("acme", bob, hide_forbidden=True)) == ["things.list"]
-    assert at("other", bob, hide_forbidden=True) == {}
+    everything = definitions(bob, hide_forbidden=False).keys()
+    assert definitions(bob).keys() == everything
+    assert at("acme", alice).keys() == everything
+    assert list(at("acme", bob)) == ["things.list"]
+    assert at("other", bob) == {}
 
 
 def test_hide_forbidden_asks_once_for_views_that_are_alike(serve, alice):
@@ -149,7 +151,7 @@ def test_hide_forbidden_asks_once_for_views_that_are_alike(serve, alice):
     views = [products(permission_classes=[Counted], needs=["even", "odd"][n % 2]) for n in range(10)]
     serve(*(routed(expose("list")(view), f"p{n}") for n, view in enumerate(views)))
     with CaptureQueriesContext(connection) as queries:
-        offered = bound(alice, hide_forbidden=True).offered
+        offered = bound(alice).offered
     assert [each.group for each in offered] == ["p0", "p2", "p4", "p6", "p8"]
     assert sum("shop_product" in query["sql"] for query in queries) == 2
 
@@ -162,7 +164,7 @@ def test_hide_forbidden_with_a_rule_that_goes_by_the_views_class(serve, alice, k
 
     views = {name: type(name, (products(permission_classes=[ByName]),), {}) for name in ("Closed", "Open")}
     serve(*(routed(expose("list")(view), name.lower()) for name, view in views.items()))
-    assert [each.group for each in bound(alice, hide_forbidden=True).offered] == ["open"]
+    assert [each.group for each in bound(alice).offered] == ["open"]
 
 
 def test_a_pinned_parameter_leaves_the_schema_and_cannot_be_set(shops, alice):

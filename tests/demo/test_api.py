@@ -42,6 +42,25 @@ def test_only_a_manager_of_the_same_workspace_approves_a_large_refund(demo):
     assert demo.api("other-manager").get("/api/refunds/").json() == []
 
 
+def test_calls_stay_in_the_workspace_that_their_asker_has_left(demo):
+    ended, waiting = (run(demo.api("member"), "refunds_create", body=LARGE) for _ in range(2))
+    approve(demo.api("manager"), ended)
+    demo.sql(
+        "UPDATE workspace_membership"
+        " SET workspace_id = (SELECT id FROM workspace_workspace WHERE name = 'Globex')"
+        " WHERE user_id = (SELECT id FROM auth_user WHERE username = 'member')"
+    )
+
+    new_manager = demo.api("other-manager")
+    assert new_manager.get("/tools/calls/").json()["results"] == []
+    assert new_manager.get(f"/tools/calls/{ended['recordId']}/").status_code == 404
+    assert approve(new_manager, waiting).status_code == 404
+    assert approve(demo.api("manager"), waiting).json()["state"] == "approved"
+    assert approve(demo.api("member"), waiting).status_code == 404
+    assert new_manager.get("/api/refunds/").json() == []
+    assert len(demo.api("manager").get("/api/refunds/").json()) == 1
+
+
 def test_the_workspaces_manager_is_mailed_the_address_of_the_approval(demo):
     call = run(demo.api("other-member"), "refunds_create", body={"order": "<A&B>", "amount": 250})
     link = f"{demo.url}/tools/approvals/{call['recordId']}/"

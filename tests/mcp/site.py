@@ -173,8 +173,8 @@ urlpatterns = [
     path("mcp/pinned", MCPView.as_view(toolset=Toolset("*", params=lambda r: {"email": r.user.email}))),
     path("mcp/notes", MCPView.as_view(toolset=Toolset("notes", instructions="Notes are private."))),
     path("mcp/paged", MCPView.as_view(page_size=7)),
-    path("mcp/search", MCPView.as_view(toolset=Toolset("*", hide_forbidden=True), search=True)),
+    path("mcp/search", MCPView.as_view(toolset=Toolset("*"), search=True)),
     path("mcp/search/notes", MCPView.as_view(toolset=Toolset("notes"), search=True)),
-    path("mcp/mine", MCPView.as_view(toolset=Toolset("*", hide_forbidden=True))),
+    path("mcp/mine", MCPView.as_view(toolset=Toolset("*"))),
     path("login/", LoginView.as_view(template_name="admin/login.html")),
 ]

@@ -116,8 +116,9 @@ def test_filters_that_depend_on_the_person_are_looked_for_once_for_each(alice, p
     assert (list(map(has_filter, people)), asked) == ([True, False], [])
 
 
-def test_each_language_gets_its_own_titles(alice):
-    clients = [Wire(alice, headers={"Accept-Language": each}) for each in ("de", "en", "de")]
+def test_each_language_gets_its_own_titles(person):
+    staff = person("staff", is_staff=True)
+    clients = [Wire(staff, headers={"Accept-Language": each}) for each in ("de", "en", "de")]
     assert [client.tools()["odd_staff"]["title"] for client in clients] == ["Ja", "Yes", "Ja"]
 
 

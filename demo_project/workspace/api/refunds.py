@@ -37,9 +37,9 @@ def needs_manager(request: Any, input: dict[str, Any]) -> bool:
     return is_large and not _manages(request.user, request.user)
 
 
-def manages_asker(request: Any, record: ToolCall) -> bool:
-    """A permission would let any workspace's manager approve. This rule keeps workspaces apart."""
-    return _manages(request.user, record.user)
+def is_manager(request: Any, record: ToolCall) -> bool:
+    """`TENANT` keeps workspaces apart, so this is asked only about calls of the person's own."""
+    return _manages(request.user, request.user)
 
 
 def _manages(manager: Any, person: Any) -> bool:
@@ -52,7 +52,7 @@ def _manages(manager: Any, person: Any) -> bool:
         title=_("Refund an order"),
         description="Refund an order. A refund over 100 waits for a manager's approval.",
         needs_approval=needs_manager,
-        approvers=manages_asker,
+        approvers=is_manager,
         confirm=_("Refund ${input.body.amount} on order ${input.body.order}?"),
     ),
 )

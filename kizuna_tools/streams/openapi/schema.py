@@ -11,6 +11,7 @@ from kizuna_tools.api.openapi.schema import BaseAPISchema
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.streams.openapi import events
 from kizuna_tools.streams.openapi.tools import component_name, tool_unions
+from kizuna_tools.values.context import EntryPoint
 
 EVENT_STREAM = "text/event-stream"
 
@@ -34,7 +35,19 @@ class StreamSchema(BaseAPISchema):
             toolset = self.view.get_toolset()
         except Exception:
             toolset = self.view.toolset
-        return tuple(toolset.tools)
+        return self.listed(toolset)
+
+    def listed(self, toolset: Any) -> tuple[Tool, ...]:
+        """A document that is not public has only the operations and the tools that its reader may use.
+
+        drf-spectacular checks a view's permissions for such a document, and for no other.
+        """
+        is_for_reader = self.view.has_checked_permissions
+        return tuple(
+            toolset.bind(self.view.request, door=EntryPoint.STREAM).offered
+            if is_for_reader
+            else toolset.tools
+        )
 
     def get_stream_name(self) -> str:
         """What the union is named after. Streams with the same name and events share one."""
