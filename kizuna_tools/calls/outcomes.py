@@ -13,7 +13,7 @@ from django.db import InterfaceError, OperationalError, transaction
 from django.utils.translation import gettext as _
 
 from kizuna_tools import threads
-from kizuna_tools.calls import records, running, states
+from kizuna_tools.calls import content, records, running, states
 from kizuna_tools.calls.accounts import is_person
 from kizuna_tools.calls.heartbeat import Heartbeat
 from kizuna_tools.calls.plans import Plan
@@ -60,11 +60,13 @@ def store(plan: Plan, record: ToolCall, reply: Reply) -> Result:
     if reply.handler and plan.secrets.hide_input(reply.body) != reply.body:
         # It would reach the handler as "[hidden]".
         reply = Reply(400, problem(400, _SECRET_FOR_BROWSER))
-    result = running.result_of(plan, reply, **_told_to_model(plan, record))
-    if result.state.is_settled:
-        columns = _settled_columns(record, plan, result)
-    else:
-        columns = _waiting_columns(plan, record, reply)
+    try:
+        result, columns = _outcome(plan, record, reply)
+    except Exception:
+        # The view has run, so how it ended is recorded even if what it said cannot be.
+        logger.exception("The response to call %s could not be formatted.", record.pk)
+        reply = Reply(reply.status, {"detail": content.UNREADABLE}, uncertain=reply.uncertain)
+        result, columns = _outcome(plan, record, reply)
     stored = _persist(record, lambda: states.finish(record, result.state, **asker, **columns))
     if not stored and result.state.is_waiting:
         return records.current(record.pk)
@@ -74,6 +76,14 @@ def store(plan: Plan, record: ToolCall, reply: Reply) -> Result:
         )
         result = replace(result, _show=lambda: shown)
     return replace(result, record_id=str(record.pk))
+
+
+def _outcome(plan: Plan, record: ToolCall, reply: Reply) -> tuple[Result, dict[str, Any]]:
+    """The result, and the columns that store it."""
+    result = running.result_of(plan, reply, **_told_to_model(plan, record))
+    if result.state.is_settled:
+        return result, _settled_columns(record, plan, result)
+    return result, _waiting_columns(plan, record, reply)
 
 
 def _approver(record: ToolCall) -> Any:
@@ -99,11 +109,14 @@ def _settled_columns(record: ToolCall, plan: Plan, result: Result) -> dict[str, 
 
 
 def _hidden_content(plan: Plan, result: Result) -> Any:
+    """The content without the secrets that `reveal` lets the model read."""
+    if not plan.tool.options.reveal:
+        return result.content
     try:
         data = json.loads(result.content)
     except ValueError:
         return plan.secrets.scrub(result.content)
-    hidden = plan.secrets.hide_errors(data) if result.is_error else plan.secrets.hide_output(data)
+    hidden = plan.secrets.hide_output(data, is_error=result.is_error)
     return result.content if hidden == data else json.dumps(hidden)
 
 

@@ -2,45 +2,47 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
 from typing import Any
 
 from django.utils.functional import cached_property
+from django.utils.translation import gettext as _
 
 from kizuna_tools.calls.arguments.files import is_upload
+from kizuna_tools.catalog.hidden import last_names, looks_secret, plain
+from kizuna_tools.values.problems import Refusal
 
 HIDDEN = "[hidden]"
 MAX_SHOWN_BASE64_CHARS = 4000
-
-# "token" and "key" count only as a name's last word: `token_count` and `key_results` are no secrets.
-_SECRET_NAME = re.compile(
-    r"password|passwd|passphrase|passcode|(^|_)(secrets?|pwd|credentials?|authorization)(_|\d|$)"
-    r"|(secret|token|(api|access|private|secret|signing)_?key)\d*$"
-)
-_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
+MAX_DEPTH = 100
+"""What lies deeper in a result is not searched for secrets, so `TOO_DEEP` takes its place."""
+TOO_DEEP = "…"
 
 # A shorter value turns up in ordinary text by chance.
 _MIN_SCRUBBED_CHARS = 4
 
 
-@lru_cache(maxsize=4096)
-def _words(name: str) -> str:
-    return _WORD_BREAK.sub("_", name).strip("_").lower()
+def is_blank_or_flag(value: Any) -> bool:
+    """Such a value is no secret, whatever its field is called."""
+    return value is None or value == "" or isinstance(value, bool)
 
 
 class Secrets:
     """Which fields of one call are secret, and the values that its inputs gave them."""
 
-    def __init__(self, names: Iterable[str] | None, *inputs: Any) -> None:
+    def __init__(self, names: Iterable[str] | None, *inputs: Any, reveal: Iterable[str] = ()) -> None:
         # A dotted name such as `body.card.pin` hides that field wherever it is.
-        self._names = {_words(name.rpartition(".")[2]) for name in names or ()}
+        self._names, self._revealed = last_names(names), last_names(reveal)
         self._inputs = inputs
 
     def covers(self, name: str, value: Any) -> bool:
-        if value is None or value == "" or isinstance(value, bool):
-            return False
-        words = _words(str(name))
-        return words in self._names or bool(_SECRET_NAME.search(words))
+        name = str(name)
+        is_secret = looks_secret(name) or plain(name) in self._names
+        return is_secret and plain(name) not in self._revealed and not is_blank_or_flag(value)
+
+    @property
+    def has_values(self) -> bool:
+        """Whether `scrub` has anything to take out."""
+        return self._pattern is not None
 
     def hide_input(self, value: Any) -> Any:
         """By name only. Hiding by value would let a model hide from the person what they are approving."""
@@ -57,24 +59,25 @@ class Secrets:
         names = re.findall(r"""([\w-]{1,80})\\?["']\s*:""", value) if isinstance(value, str) else []
         return HIDDEN if any(self.covers(name, value) for name in names) else value
 
-    def hide_output(self, value: Any, *, secret: bool = False) -> Any:
-        """By name and by value. Only strings change, so the output still fits its schema's types."""
-        if isinstance(value, Mapping):
-            return {k: self.hide_output(v, secret=secret or self.covers(k, v)) for k, v in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.hide_output(item, secret=secret) for item in value]
-        if secret and value not in (None, "") and not isinstance(value, bool):
-            return HIDDEN if isinstance(value, str) else None
-        return self.scrub(value)
+    def hide_output(self, value: Any, *, is_error: bool = False) -> Any:
+        """By name and by value. A secret number becomes None, so the output still fits its schema's types.
 
-    def hide_errors(self, value: Any) -> Any:
-        """A list under a secret's name holds what was wrong with it, which the person needs to read."""
-        if not isinstance(value, Mapping):
-            return [self.hide_errors(v) for v in value] if isinstance(value, list) else self.scrub(value)
-        return {
-            k: HIDDEN if self.covers(k, v) and not isinstance(v, list | Mapping) else self.hide_errors(v)
-            for k, v in value.items()
-        }
+        In an error, a list under a secret's name holds what was wrong with it, which people need to read.
+        """
+
+        def hide(value: Any, secret: bool, depth: int) -> Any:
+            if not isinstance(value, Mapping | list | tuple):
+                if secret and not is_blank_or_flag(value):
+                    return HIDDEN if is_error or isinstance(value, str) else None
+                return self.scrub(value)
+            if depth > MAX_DEPTH:
+                return TOO_DEEP
+            secret = secret and not is_error
+            if isinstance(value, Mapping):
+                return {k: hide(v, secret or self.covers(k, v), depth + 1) for k, v in value.items()}
+            return [hide(item, secret, depth + 1) for item in value]
+
+        return hide(value, False, 0)
 
     def name_of(self, instance: Any) -> str:
         """An object's name, which may well be its secret: DRF's token is named by its `key`."""
@@ -122,14 +125,41 @@ def without_large_files(value: Any) -> Any:
 
 
 def restore(edited: Any, original: Any) -> Any:
-    """An edit of a redacted input, with the real values back wherever the person left them hidden."""
+    """An edit of a redacted input, with the real values back wherever the person left them hidden.
+
+    Raises `Refusal` if it is not certain which value a `[hidden]` stands for.
+    """
+    if not holds_hidden(edited):
+        return edited
     if edited == HIDDEN and original is not None:
         return original
     if isinstance(edited, Mapping) and isinstance(original, Mapping):
         return {name: restore(item, original.get(name)) for name, item in edited.items()}
-    if isinstance(edited, list) and isinstance(original, list) and len(edited) == len(original):
-        return list(map(restore, edited, original))
-    return edited
+    if isinstance(edited, list) and isinstance(original, list):
+        return list(map(restore, edited, _originals(edited, original)))
+    raise Refusal(400, _("A hidden value was moved. Leave it where it was, or type it again."))
+
+
+def _originals(edited: list[Any], original: list[Any]) -> list[Any]:
+    """For each item of an edited list, the item that it was, or None if that cannot be told."""
+    if len(edited) == len(original) and sum(not same for same in map(_is_same, edited, original)) <= 1:
+        return original  # At most one item was changed, and none was moved.
+    found = []
+    for index, item in enumerate(edited):
+        alike = [each for each in original if _is_same(item, each)]
+        # Items that look the same keep their order, unless one of them was added or removed.
+        is_certain = len(alike) == edited.count(item)
+        found.append(alike[edited[:index].count(item)] if is_certain else None)
+    return found
+
+
+def _is_same(edited: Any, original: Any) -> bool:
+    """Whether two values are equal in all that is not hidden."""
+    if isinstance(edited, Mapping) and isinstance(original, Mapping):
+        return edited.keys() == original.keys() and all(_is_same(edited[k], original[k]) for k in edited)
+    if isinstance(edited, list) and isinstance(original, list):
+        return len(edited) == len(original) and all(map(_is_same, edited, original))
+    return edited in (HIDDEN, original)
 
 
 def holds_hidden(value: Any) -> bool:

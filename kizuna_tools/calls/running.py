@@ -12,6 +12,7 @@ from jsonschema import Draft202012Validator
 from kizuna_tools import tracing
 from kizuna_tools.calls import content
 from kizuna_tools.calls.arguments import send_to_view
+from kizuna_tools.calls.content.hiding import Hiding
 from kizuna_tools.calls.plans import Plan
 from kizuna_tools.calls.redaction import Secrets
 from kizuna_tools.catalog.tools import Tool
@@ -159,12 +160,14 @@ def _content(plan: Plan, reply: Reply, rich: Rich | None, notes: dict[str, Any])
         notes["warning"] = content.UNKNOWN
     # A declared tool's input is all its own.
     fields = () if plan.tool.declared else plan.arguments.input.get("fields", ())
+    tool, hiding = plan.tool, Hiding(plan.tool.options, plan.arguments.input)
     if rich:
-        return content.of_rich(plan.tool, rich.content, fields, **notes)
+        hiding.remove(reply.body)  # The content may quote a secret of the body that it was made from.
+        return content.of_rich(tool, rich.content, fields, hiding, **notes)
     source = reply.source if reply.source and reply.source[0] is reply.body else None
-    if source and not (fields or notes) and (text := content.of_source(plan.tool, reply.status, *source)):
+    if source and not (fields or notes) and (text := content.of_source(tool, hiding, reply.status, *source)):
         return text
-    return content.of_body(plan.tool, reply.status, reply.body, fields, **notes)
+    return content.of_body(tool, reply.status, reply.body, fields, hiding, **notes)
 
 
 def _state(reply: Reply) -> State:
@@ -181,7 +184,7 @@ def _shown(plan: Plan, reply: Reply, state: State) -> Presentation:
         return shown
     if state is State.DONE:
         return replace(shown, output=plan.secrets.hide_output(reply.body))
-    errors = plan.secrets.hide_errors(reply.body)
+    errors = plan.secrets.hide_output(reply.body, is_error=True)
     message = message_in(errors).strip()
     if not message or message.startswith("<"):  # an HTML error page says nothing in one line
         message = _("The request failed with status %(status)d.") % {"status": reply.status}

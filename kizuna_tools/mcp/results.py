@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from kizuna_tools.calls.content import File, file_in
-from kizuna_tools.calls.content.hiding import HiddenFields
+from kizuna_tools.catalog.hidden import HiddenFields, hidden_fields
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.mcp.protocol import replies
 from kizuna_tools.mcp.protocol.messages import Message
@@ -37,6 +37,7 @@ _NOT_ATTACHED = "The file is too large for a reply that follows progress, so it 
 _DROPS_PICTURES = "codex-mcp-client/"
 
 _RICH = {"type": "object", "properties": {"content": {}}}
+_SECRET = {"description": "A secret. Its value is given as [hidden]."}
 _BESIDE_CONTENT = {"editedInput", "note", "headers", "undeclared", "fieldsNotFound", "truncated"}
 
 
@@ -44,7 +45,7 @@ def output_schema(tool: Tool, body: Mapping[str, Any] | None) -> dict[str, Any] 
     """A client fails a call whose output misses this, even a write that is done. So it only describes."""
     if body is None:
         return None
-    body = _RICH if tool.options.present else _as_sent(body, HiddenFields(tool.options.hide), ())
+    body = _RICH if tool.options.present else _as_sent(body, hidden_fields(tool.options), ())
     shared = {"$defs": body["$defs"]} if "$defs" in body else {}
     own = {key: value for key, value in body.items() if key not in shared}
     parts = {"status": {"type": ["integer", "null"]}, "body": {"anyOf": [own, {}]}}
@@ -63,11 +64,18 @@ def _as_sent(schema: Any, hidden: HiddenFields, path: tuple[str, ...]) -> Any:
     if "$defs" in sent:
         sent["$defs"] = {name: _as_sent(each, hidden, ()) for name, each in sent["$defs"].items()}
     if "properties" in sent:
-        shown = (name for name in sent["properties"] if not hidden.covers((*path, name)))
         sent["properties"] = {
-            name: _as_sent(sent["properties"][name], hidden, (*path, name)) for name in shown
+            name: _SECRET
+            if _is_masked(each, hidden, (*path, name))
+            else _as_sent(each, hidden, (*path, name))
+            for name, each in sent["properties"].items()
+            if not hidden.removes((*path, name))
         }
     return sent
+
+
+def _is_masked(schema: Any, hidden: HiddenFields, path: tuple[str, ...]) -> bool:
+    return hidden.masks(path) and "boolean" not in schema.get("type", ())
 
 
 def reply(

@@ -21,8 +21,6 @@ from tests.catalog.views import (
     accepts,
     body_schema,
     definitions,
-    findings,
-    product_serializer,
     products,
     routed,
     taking,
@@ -151,18 +149,3 @@ def test_fields_however_it_is_written(serve, fields):
     result = call_tool("things.retrieve", {"params": {"id": tea.pk}, "fields": fields})
     assert json.loads(result.content)["body"] == {"slug": "tea"}
     assert "must be a list" in call_tool("things.list", {"fields": {"slug": 1}}).content
-
-
-def own_retrieve(self, request, pk):
-    return api.ProductViewSet.retrieve(self, request, pk)
-
-
-@pytest.mark.parametrize("attributes", [{}, {"retrieve": own_retrieve}])
-def test_a_check_points_at_a_secret_in_a_result_until_it_is_hidden(serve, attributes):
-    serializer = product_serializer(
-        secret=serializers.CharField(), password=serializers.CharField(write_only=True)
-    )
-    serve(routed(expose("retrieve")(products(serializer, **attributes))))
-    assert 'hide=["secret"]' in findings()["W034"]
-    serve(routed(expose("retrieve", hide=["secret"])(products(serializer, **attributes))))
-    assert "W034" not in findings()

@@ -3,10 +3,12 @@
 import gzip
 import json
 from base64 import b64decode
+from io import BytesIO
+from unittest import mock
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
-from django.http import HttpResponse, StreamingHttpResponse
+from django.http import FileResponse, HttpResponse, StreamingHttpResponse
 from django.urls import include, path
 from drf_spectacular.utils import extend_schema
 from jsonschema import Draft202012Validator
@@ -17,6 +19,7 @@ from rest_framework.response import Response
 from rest_framework.viewsets import ModelViewSet
 
 from kizuna_tools import ToolResponse, expose, tool
+from kizuna_tools.models import ToolCall
 from kizuna_tools.testing import call_tool
 from tests.mcp.wire import Wire, body, text
 from tests.project.models import Note
@@ -78,6 +81,70 @@ class TestWhatIsKeptFromTheModel:
         }
         assert call_tool("it", user=alice).body == ORDER
 
+    def test_secret_fields_are_hidden_with_no_option(self, client, alice):
+        account = {**ORDER, "pin": 1234, "has_password": True, "password": "", "next_page_token": "p2"}
+        mcp = client(account, redact=["pin"])
+        assert read(mcp)["body"] == {
+            **account,
+            "secret": "[hidden]",
+            "pin": "[hidden]",
+            "positions": [{"id": 1, "secret": "[hidden]"}],
+            "url": "https://shop.example.com/order/A1/[hidden]/",
+            "buyer": {**ORDER["buyer"], "apiKey": "[hidden]"},
+        }
+        assert call_tool("it", user=alice).body == account
+
+    def test_a_revealed_field_reaches_the_model_and_no_row(self, client):
+        result = read(client(ORDER, "POST", reveal=["secret"], needs_approval=False))["body"]
+        assert (result["secret"], result["buyer"]["apiKey"]) == (SECRET, "[hidden]")
+        assert "p-1" not in str(ToolCall.objects.get().outcome)
+
+    def test_a_secret_is_gone_from_text_that_was_made_from_the_body(self, client):
+        mcp = client(ORDER, present=lambda order: {"content": f"See {order['url']}."})
+        assert text(mcp.call("it")) == "See https://shop.example.com/order/A1/[hidden]/."
+
+    @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32"])
+    @pytest.mark.parametrize("filename", ["staff.csv", "staff.bin"])
+    @pytest.mark.parametrize(("column", "options"), [("Lohnhöhe", {"hide": ["lohnhöhe"]}), ("API key", {})])
+    def test_a_file_with_a_hidden_column_is_withheld_in_any_encoding(
+        self, client, encoding, filename, column, options
+    ):
+        data = f"name;{column}\r\nAnn;91000".encode(encoding)
+        result = client(lambda: FileResponse(BytesIO(data), filename=filename), **options).call("it")
+        assert [block["type"] for block in result["content"]] == ["text"]
+        assert "Ann" not in text(result).replace("\\u0000", "")
+
+    @pytest.mark.parametrize(
+        ("said", "is_read"),
+        [
+            ("To change your password, open Settings.\nA token is sent to you.", True),
+            ("name: Ann\napi_key: abc", False),
+            ("<user><password>abc</password></user>", False),
+            ('{"id": 1, "accessToken": "abc"}\n{"id": 2}', False),
+        ],
+    )
+    def test_text_is_withheld_only_if_it_has_a_secret_field(self, client, said, is_read):
+        assert (
+            read(client(lambda: HttpResponse(said, content_type="text/plain")))["body"] == said
+        ) is is_read
+
+    @pytest.mark.parametrize("depth", [600, 900, 5000])
+    def test_the_outcome_of_a_write_is_recorded_however_deep_its_response(self, client, alice, depth):
+        nested = '{"a":' * depth + '{"secret":"p-1"}' + "}" * depth
+        mcp = client(
+            lambda: HttpResponse(nested, content_type="application/json"), "POST", needs_approval=True
+        )
+        assert answer(alice, body(mcp.call("it"))["recordId"]).json()["state"] == "done"
+        assert ToolCall.objects.get().state == "done"
+        assert "p-1" not in json.dumps(mcp.call("it"))
+
+    def test_the_outcome_of_a_write_is_recorded_if_formatting_fails(self, client, alice):
+        mcp = client(lambda: ToolResponse({"a": 1}), "POST", needs_approval=True)
+        record_id = body(mcp.call("it"))["recordId"]
+        with mock.patch("kizuna_tools.calls.content.of_rich", side_effect=MemoryError):
+            assert answer(alice, record_id).json()["state"] == "done"
+        assert "could not be read" in text(mcp.call("it"))
+
     def test_a_hidden_token_is_gone_from_a_longer_word_and_its_like_are_not(self, client):
         order = {"secret": f"{SECRET}1", "file": f"ticket-{SECRET}1_a.pdf", "batch": f"{SECRET}2"}
         assert read(client(order, hide=["secret"]))["body"] == {
@@ -101,9 +168,10 @@ class TestWhatIsKeptFromTheModel:
             lambda: StreamingHttpResponse([json.dumps([ORDER] * 50)], content_type="application/json"),
         ],
     )
-    def test_no_form_of_response_gets_round_hide(self, client, settings, make):
+    @pytest.mark.parametrize("option", ["hide", "redact"])
+    def test_no_form_of_response_gets_round_hiding(self, client, settings, make, option):
         settings.KIZUNA_TOOLS = {"MAX_OUTPUT_BYTES": 1000}
-        result = client(make, hide=["secret"]).call("it")
+        result = client(make, **{option: ["secret"]}).call("it")
         assert SECRET not in json.dumps(result)
         assert [block["type"] for block in result["content"]] == ["text"]
 

@@ -5,12 +5,14 @@ The view judges values. Only what it would get wrong without a word is refused h
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
-from kizuna_tools.calls.arguments import parameters, undeclared
+from kizuna_tools.calls.arguments import hidden, parameters, undeclared
 from kizuna_tools.calls.arguments.bodies import clean_body
 from kizuna_tools.calls.arguments.encoding import encode_body
 from kizuna_tools.calls.arguments.values import as_object, as_text, bounded, decoded
+from kizuna_tools.catalog.hidden import hidden_fields
 from kizuna_tools.catalog.names import did_you_mean, listing
 from kizuna_tools.catalog.schemas.inputs import Input
 from kizuna_tools.catalog.schemas.parameters import Parameters, public_name
@@ -92,13 +94,18 @@ def prepare(
         _refuse_other_tenant(tool, parts, audience.caller, request)
     if not (body or parts.query):
         return arguments
+    arguments = replace(arguments, filters=takes.query)
+    if parts.query and takes.query.hidden:
+        hidden.check_query(parts.query, takes.query.hidden)
+    if tool.writes:
+        hidden.check_body(body, hidden_fields(tool.options))
     if body and not tool.route.is_safe:
         arguments = replace(arguments, read_only=undeclared.read_only_names(takes, body))
     is_document = bool(body and takes.body and takes.body.parsed_shape)
     if tool.options.allow_unknown or not (is_document or undeclared.unknown_names(takes, parts, body)):
         return arguments
     if tool.route.is_safe:
-        return replace(arguments, is_watched=True, filters=takes.query)
+        return replace(arguments, is_watched=True)
     names = undeclared.check_write(tool, takes, parts, body, audience.caller)
     if names is None:
         return replace(arguments, undeclared=undeclared.check_unwatched(takes, parts, body), is_checked=False)
@@ -122,7 +129,17 @@ def is_still_valid(tool: Tool, stored: Arguments, request: Any, caller: Caller) 
 
 
 def send_to_view(tool: Tool, arguments: Arguments, caller: Caller, context: ToolContext) -> Reply:
-    """Make the call. Raises `Refusal` for a read with a filter that the view turns out to ignore."""
+    """Make the call. Raises `Refusal` for a read whose filter is ignored, or uses a hidden field."""
+    parts, make = arguments.parts, partial(_send, tool, arguments, caller, context)
+    may_filter = (parts.query or parts.body) and not tool.writes
+    if may_filter and (filters := (arguments.filters or tool.input().query).hidden):
+        return hidden.send_guarded(
+            parts, filters, make, lambda other: send(tool.route, other, caller, context)
+        )
+    return make()
+
+
+def _send(tool: Tool, arguments: Arguments, caller: Caller, context: ToolContext) -> Reply:
     parts = arguments.parts
     if arguments.is_watched:
         return undeclared.send_watched(tool, parts, arguments.filters or tool.input().query, caller, context)

@@ -9,9 +9,10 @@ from typing import Any
 
 from rest_framework.utils.encoders import JSONEncoder
 
-from kizuna_tools.calls.content.hiding import HiddenFields
+from kizuna_tools.calls.content.hiding import Hiding
 from kizuna_tools.calls.content.narrowing import Selection
 from kizuna_tools.calls.content.shortening import Cut, shortened, within
+from kizuna_tools.catalog.options import Options
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.values.calls import Result, State
@@ -23,6 +24,7 @@ UNKNOWN = (
     "The outcome is unknown: this call may have run. Do not retry it. "
     "Tell the person, so that they can check whether it took effect."
 )
+UNREADABLE = "The call ended with this status, but its response could not be read. Do not repeat it."
 WHILE_OPEN = {
     State.NEEDS_APPROVAL: "Waiting for approval. Nothing has run yet.",
     State.APPROVED: "Approved, but nothing has run: the person who asked must sign in and confirm it again.",
@@ -34,6 +36,8 @@ MAX_FILE_CHARS = 5_000_000
 """The most base64 that goes to a model or an MCP client. It is Anthropic's limit for a picture."""
 
 _MAX_CUTS_NAMED = 5
+_INVALID = (400, 422)
+_CHECKED_FILE_CHARS = 8000
 
 _FILE_KEYS = {"contentType", "filename", "size", "base64"}
 _FILE_OFFERED = "A binary file. Its bytes are not in this text."
@@ -63,28 +67,45 @@ def with_note(text: str, note: str) -> str:
     return _encodable(f"{text} The person’s note: {note}") if note else text
 
 
-def of_body(tool: Tool | None, status: int, body: Any, fields: Sequence[str] = (), **extras: Any) -> str:
+def of_body(
+    tool: Tool | None,
+    status: int,
+    body: Any,
+    fields: Sequence[str] = (),
+    hiding: Hiding | None = None,
+    **extras: Any,
+) -> str:
     """`fields` are the paths that the model asked for, and `extras` go beside the body."""
+    hiding = hiding or Hiding(tool.options if tool else Options())
     if _is_file(body):
-        body, fields = _described(body, tool), ()
+        body, fields = _described(body, hiding if tool else None), ()
     elif isinstance(body, dict) and body.keys() == {"incomplete", "start"}:
         start = _described(body["start"], None) if _is_file(body["start"]) else body["start"]
-        body = {**body, "start": _hidden(tool).remove(start) if tool and tool.options.hide else start}
-    return _written({"status": status, "body": body, **extras}, "body", tool, fields if status < 300 else ())
+        body = {**body, "start": hiding.remove(start)}
+    body = hiding.remove(body, keep_messages=status in _INVALID)
+    message = {"status": status, "body": body, **_beside(extras, hiding)}
+    return _written(message, "body", tool, fields if status < 300 else ())
 
 
-def of_source(tool: Tool, status: int, body: Any, text: str) -> str | None:
+def of_source(tool: Tool, hiding: Hiding, status: int, body: Any, text: str) -> str | None:
     """What `of_body` would give, around the JSON that the view wrote. None if any of that has to change."""
-    if tool.options.hide or tool.options.present or _is_file(body):
+    if tool.options.present or _is_file(body) or hiding.changes(body):
         return None
     written = f'{{"status":{status},"body":{text}}}'
     return written if len(written) <= conf.MAX_CONTENT_CHARS else None
 
 
-def of_rich(tool: Tool, content: Any, fields: Sequence[str] = (), **extras: Any) -> str:
-    """A rich result's own content, as it stands if it fits and there is nothing to add."""
-    plain = content if isinstance(content, str) else json.loads(_dump(content), parse_constant=str)
-    return _written({"content": plain, **extras}, "content", tool, fields)
+def of_rich(
+    tool: Tool, content: Any, fields: Sequence[str] = (), hiding: Hiding | None = None, **extras: Any
+) -> str:
+    """A rich result's own content, as it stands if it fits and there is nothing to add or to hide."""
+    hiding = hiding or Hiding(tool.options)
+    if isinstance(content, str):
+        # Its developer wrote this text for the model, so it is not withheld for the names in it.
+        content = hiding.scrub(content)
+    else:
+        content = hiding.remove(json.loads(_dump(content), parse_constant=str))
+    return _written({"content": content, **_beside(extras, hiding)}, "content", tool, fields)
 
 
 def file_in(result: Result) -> File | None:
@@ -110,8 +131,6 @@ def picture_type(data: bytes) -> str | None:
 
 def _written(message: dict[str, Any], key: str, tool: Tool | None, fields: Sequence[str]) -> str:
     """`key` names the part of the message that is the result itself."""
-    if tool and tool.options.hide:
-        message = _without_hidden(message, key, _hidden(tool))
     selection = None
     if fields:
         selection = _selection(message[key], tool, fields)
@@ -126,18 +145,12 @@ def _written(message: dict[str, Any], key: str, tool: Tool | None, fields: Seque
     return _encodable(text)
 
 
-def _hidden(tool: Tool) -> HiddenFields:
-    return HiddenFields(tool.options.hide)
-
-
-def _without_hidden(message: dict[str, Any], key: str, hidden: HiddenFields) -> dict[str, Any]:
-    value = message[key]
-    if "editedInput" in message:
-        message = {**message, "editedInput": hidden.remove(message["editedInput"])}
-    # A rich result's text is what its developer wrote for the model.
-    if key == "body" or not isinstance(value, str):
-        value = hidden.remove(value, keep_messages=message.get("status") == 400)
-    return {name: value if name == key else hidden.scrub(each) for name, each in message.items()}
+def _beside(extras: dict[str, Any], hiding: Hiding) -> dict[str, Any]:
+    """What goes beside a result, once the result has shown which values are hidden."""
+    return {
+        name: hiding.remove(each) if name == "editedInput" else hiding.scrub(each)
+        for name, each in extras.items()
+    }
 
 
 def _selection(value: Any, tool: Tool | None, fields: Sequence[str]) -> Selection:
@@ -191,14 +204,16 @@ def _is_file(body: Any) -> bool:
     return isinstance(body, Mapping) and body.keys() == _FILE_KEYS and isinstance(body["base64"], str)
 
 
-def _described(file: Mapping[str, Any], tool: Tool | None) -> dict[str, Any]:
-    data = file["base64"]
-    offered = bool(
-        tool is not None and len(data) <= MAX_FILE_CHARS and not len(data) % 4 and _BASE64.fullmatch(data)
-    )
-    if offered and tool and tool.options.hide:
-        # A spreadsheet or a PDF may hold the hidden fields.
-        offered = bool(picture_type(b64decode(data[:16]))) and not _hidden(tool).covers(("base64",))
+def _described(file: Mapping[str, Any], hiding: Hiding | None) -> dict[str, Any]:
+    """A file's description. Without `hiding` to check it by, the file itself is not offered."""
+    data, offered = file["base64"], False
+    if hiding and len(data) <= MAX_FILE_CHARS and not len(data) % 4 and _BASE64.fullmatch(data):
+        start = b64decode(data[:_CHECKED_FILE_CHARS])
+        if picture_type(start):
+            offered = not hiding.fields.covers(("base64",))
+        else:
+            # A spreadsheet or a PDF cannot be checked for the fields that the tool is known to hide.
+            offered = not (hiding.fields.is_declared or hiding.withholds(start.decode(errors="replace")))
     described = {name: value for name, value in file.items() if name != "base64"}
     return {**described, "note": _FILE_OFFERED if offered else _FILE_WITHHELD}
 

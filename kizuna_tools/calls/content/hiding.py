@@ -1,60 +1,87 @@
-"""`tool(hide=[…])`: take fields out of what the model reads, and out of the schema that describes it."""
+"""Take hidden fields out of what the model reads of one result."""
 
 import re
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterator
 from typing import Any
 
-from kizuna_tools.calls.redaction import HIDDEN
-
-MAX_DEPTH = 100
-"""What lies deeper is left out, since it is not searched for hidden fields."""
+from kizuna_tools.calls.redaction import HIDDEN, MAX_DEPTH, TOO_DEEP, Secrets, is_blank_or_flag
+from kizuna_tools.catalog.hidden import Path, hidden_fields, plain
+from kizuna_tools.catalog.options import Options
 
 _WITHHELD = "[withheld: this text may hold fields that are hidden from the model]"
 # A value of this form is no ordinary word, so wherever else it turns up, as in a link, it is the same secret.
 _MIN_TOKEN = 16
-_TOKEN = re.compile(rf"[A-Za-z0-9_-]{{{_MIN_TOKEN},}}")
+_TOKEN = re.compile(rf"[A-Za-z0-9_.+/=$-]{{{_MIN_TOKEN},}}")
+_CONTAINERS = (dict, list, tuple)
 
-Path = tuple[str, ...]
+# Where text uses a name for a field: as a key in JSON, YAML or a form, and in XML or an HTML table.
+_LABEL = re.compile(
+    r"""(?:^[ \t-]{0,80}(?:export )?|["'{&])([\w.-]{1,80})["']?[ \t]?[:=]"""
+    r"""|<([\w:.-]{1,80})[ >]| ([\w:.-]{1,80})=["']"""
+    r"""|<field name="(\w{1,80})"|<th\b[^<>]{0,200}>([^<]{1,80})""",
+    re.MULTILINE,
+)
+_CELL_BREAK = re.compile(r"[,;\t|]")
+_HEADER_LINES = 10
+_HEADER_WORDS = 3
 
 
-@lru_cache(maxsize=4096)
-def _plain(name: str) -> str:
-    """A renderer may spell `api_key` as `apiKey` or `api-key`, and a card as `API key`."""
-    return name.replace("_", "").replace("-", "").replace(" ", "").casefold()
+class Hiding:
+    """Removes the fields in `hide`, and writes `[hidden]` for secrets, also where their values recur."""
 
-
-class HiddenFields:
-    """A name is hidden at any depth, and a dotted path wherever the path to a field ends with it."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self._paths = {tuple(map(_plain, name.strip().split("."))) for name in names}
-        self._lengths = {len(path) for path in self._paths}
+    def __init__(self, options: Options, input: Any = None) -> None:
+        self.fields = hidden_fields(options)
+        self._input = Secrets(options.redact, input, reveal=options.reveal)
         self._tokens: dict[str, set[str]] = {}
         """Those that were taken out, by how they begin."""
 
-    def covers(self, path: Path) -> bool:
-        return any(tuple(map(_plain, path[-length:])) in self._paths for length in self._lengths)
+    def changes(self, value: Any) -> bool:
+        """Whether anything may have to be taken out. It copies nothing, since most results hide nothing."""
+        if self._input.has_values:
+            return True
+        names: set[Any] = set()
+        pending = [value] if isinstance(value, _CONTAINERS) else []
+        while pending:
+            if isinstance(items := pending.pop(), dict):
+                names.update(items)
+                items = items.values()
+            pending += [item for item in items if isinstance(item, _CONTAINERS)]
+        return any(self.fields.may_cover(str(name)) for name in names)
 
     def remove(self, value: Any, *, keep_messages: bool = False) -> Any:
-        """`keep_messages` spares a list of strings, which in a 400 says what was wrong with that field."""
+        """`keep_messages` spares what a validation error says about a hidden field."""
         if isinstance(value, str):
-            # CSV or XML cannot be taken apart here, and a model could ask for it to get round the option.
-            words = set(map(_plain, set(re.findall(r"[\w-]+", value))))
-            return _WITHHELD if any(path[-1] in words for path in self._paths) else value
-        return self.scrub(self._without(value, (), 0, keep_messages))
+            return _WITHHELD if self.withholds(value) else self.scrub(value)
+        if self.changes(value):
+            value = self._without(value, (), 0, keep_messages)
+        return self.scrub(value)
 
-    def scrub(self, value: Any) -> Any:
-        """Replace the tokens that `remove` took out, wherever else they are."""
-        if not self._tokens:
+    def withholds(self, text: str) -> bool:
+        """Whether text may hold a hidden field. CSV or XML cannot be taken apart here, so it goes whole."""
+        if self.fields.is_declared and ("\0" in text or "\ufffd" in text):
+            return True  # It is not in the encoding that it was read in, so its names cannot be checked.
+        text, names = text.replace("\0", ""), self.fields.removed_names
+        if names and not names.isdisjoint(map(plain, set(re.findall(r"[\w-]+", text)))):
+            return True
+        return any(plain(name) in names or self.fields.masks((name,)) for name in set(_labels(text)))
+
+    def scrub(self, value: Any, depth: int = 0) -> Any:
+        """Replace the input's secrets, and the tokens that `remove` took out, wherever they are."""
+        if not (self._tokens or self._input.has_values):
             return value
-        if isinstance(value, dict):
-            return {self.scrub(name): self.scrub(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return list(map(self.scrub, value))
         if isinstance(value, str):
-            return _TOKEN.sub(self._scrubbed, value)
-        return value
+            return self._input.scrub(self._without_tokens(value))
+        if not isinstance(value, _CONTAINERS):
+            return value
+        if depth > MAX_DEPTH:
+            return TOO_DEEP
+        if isinstance(value, dict):
+            # An input's secret may be an ordinary word, which must not rename a field.
+            return {self._without_tokens(str(k)): self.scrub(v, depth + 1) for k, v in value.items()}
+        return [self.scrub(item, depth + 1) for item in value]
+
+    def _without_tokens(self, text: str) -> str:
+        return _TOKEN.sub(self._scrubbed, text) if self._tokens else text
 
     def _scrubbed(self, found: re.Match[str]) -> str:
         """A token may be part of a longer word, as in `ticket-TOKEN.pdf`."""
@@ -66,20 +93,42 @@ class HiddenFields:
         return word
 
     def _without(self, value: Any, path: Path, depth: int, keep_messages: bool) -> Any:
-        if not isinstance(value, dict | list):
+        if not isinstance(value, _CONTAINERS):
             return value
         if depth > MAX_DEPTH:
-            return "…"
-        if isinstance(value, list):
+            return TOO_DEEP
+        if not isinstance(value, dict):
             return [self._without(item, path, depth + 1, keep_messages) for item in value]
         kept = {}
         for name, item in value.items():
-            if not self.covers((*path, name)) or (keep_messages and _is_messages(item)):
-                kept[name] = self._without(item, (*path, name), depth + 1, keep_messages)
-            elif isinstance(item, str) and _TOKEN.fullmatch(item):
+            here = (*path, str(name))
+            is_hidden = self.fields.may_cover(here[-1]) and self.fields.covers(
+                here, is_flag=is_blank_or_flag(item)
+            )
+            if not is_hidden or (keep_messages and _is_messages(item)):
+                kept[name] = self._without(item, here, depth + 1, keep_messages)
+                continue
+            if isinstance(item, str) and _TOKEN.fullmatch(item):
                 self._tokens.setdefault(item[:_MIN_TOKEN], set()).add(item)
+            if not self.fields.removes(here):
+                kept[name] = HIDDEN
         return kept
 
 
-def _is_messages(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+def _labels(text: str) -> Iterator[str]:
+    """The names that text gives to fields or columns. A sentence about passwords has none."""
+    for found in _LABEL.finditer(text):
+        yield found[found.lastindex or 0]
+    for index, line in enumerate(text.split("\n", _HEADER_LINES)[:_HEADER_LINES]):
+        cells = _CELL_BREAK.split(line)
+        words = _HEADER_WORDS if len(cells) > 1 else 1 if index == 0 else 0
+        yield from (cell for cell in cells if len(cell) <= 80 and 0 < len(cell.split()) <= words)
+
+
+def _is_messages(value: Any, depth: int = 0) -> bool:
+    """Whether it has the form of DRF's errors: lists of messages, which nested fields put in objects."""
+    if isinstance(value, dict) and depth < MAX_DEPTH:
+        is_detail = depth > 0 and value.keys() == {"message", "code"}
+        return is_detail or all(_is_messages(item, depth + 1) for item in value.values())
+    is_list = isinstance(value, list) and depth < MAX_DEPTH
+    return is_list and all(isinstance(item, str) or _is_messages(item, depth + 1) for item in value)

@@ -1,25 +1,20 @@
 """Can each tool be described, and is the description sure and small?"""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from django.core import checks
 
-from kizuna_tools.catalog.names import folded, listing, snake_case
+from kizuna_tools.catalog.names import listing
 from kizuna_tools.catalog.registry import Catalog
-from kizuna_tools.catalog.schemas.inspector import declared_request, inspector_for
+from kizuna_tools.catalog.schemas.inspector import declared_request
 from kizuna_tools.catalog.schemas.variants import quietly
-from kizuna_tools.catalog.schemas.views import offline_view
 from kizuna_tools.catalog.tools import Definition, Tool
 
 MAX_DEFINITION_BYTES = 12_000
 FEW_TOOLS = 60
 """Up to this many, building every schema is quick enough for the checks that run at each start."""
-
-_SECRET = re.compile(r"(^|_)(secret|password|passphrase|token|(api|private|secret|access)_key)s?$")
 
 
 def check_bodies(catalog: Catalog) -> Iterator[checks.CheckMessage]:
@@ -62,7 +57,6 @@ def check_schemas(catalog: Catalog) -> Iterator[checks.CheckMessage]:
             id="kizuna_tools.W033",
         )
     yield from _sizes(catalog)
-    yield from _secrets(catalog)
 
 
 def definition_bytes(tool: Tool | Definition) -> int:
@@ -82,48 +76,6 @@ def _sizes(catalog: Catalog) -> Iterator[checks.CheckMessage]:
             obj=tool.key,
             id="kizuna_tools.W032",
         )
-
-
-def _secrets(catalog: Catalog) -> Iterator[checks.CheckMessage]:
-    showing: dict[str, list[str]] = {}
-    for tool in catalog.tools:
-        hidden = {folded(name.rpartition(".")[2]) for name in tool.options.hide}
-        for name in () if tool.options.present else dict.fromkeys(_result_fields(tool)):
-            if _SECRET.search(snake_case(name)) and folded(name) not in hidden:
-                showing.setdefault(name, []).append(tool.key)
-    for name, keys in showing.items():
-        yield checks.Warning(
-            f"“{name}” looks like a secret, and the model reads it in the results of: {listing(keys)}.",
-            hint=f'Keep it from the model with hide=["{name}"].',
-            id="kizuna_tools.W034",
-        )
-
-
-def _result_fields(tool: Tool) -> list[str]:
-    """The names in its results. Where the output has no schema, those of the view's serializer."""
-    names = list(_text_properties(tool.output_schema))
-    if not (names or tool.declared) and tool.standard_action not in (None, "destroy"):
-        with suppress(Exception), quietly():
-            inspector = inspector_for(tool.route, None, "response", offline_view(tool.route))
-            names += _readable(inspector.serializer, 3)
-    return names
-
-
-def _text_properties(schema: Any) -> Iterator[str]:
-    if isinstance(schema, dict):
-        for name, each in schema.get("properties", {}).items():
-            yield from [name] if "string" in each.get("type", "string") else []
-        for each in (*schema.get("properties", {}).values(), *schema.get("anyOf", ()), schema.get("items")):
-            yield from _text_properties(each)
-
-
-def _readable(field: Any, depth: int) -> Iterator[str]:
-    fields: Any = {}
-    with suppress(Exception):
-        fields = getattr(getattr(field, "child", field), "fields", {})
-    for name, each in fields.items():
-        if not each.write_only:
-            yield from (name, *_readable(each, depth - 1)) if depth else ()
 
 
 def _body_is_guessed(tool: Tool) -> bool:

@@ -17,6 +17,7 @@ from kizuna_tools.catalog.headers import why_forbidden
 from kizuna_tools.catalog.names import aliases_for, listing
 from kizuna_tools.catalog.options import Options
 from kizuna_tools.catalog.routing import default_version
+from kizuna_tools.catalog.schemas.filters import HiddenFilters
 from kizuna_tools.catalog.schemas.inspector import Inspector, Operation, is_annotated
 from kizuna_tools.catalog.schemas.rendering import MAX_CHOICES, Renderer
 from kizuna_tools.catalog.schemas.shapes import PERHAPS, Document, Shape
@@ -58,6 +59,8 @@ class Parameters:
     """Whether the view may read others."""
     paging: tuple[str, ...] = ()
     description: str = ""
+    hidden: HiddenFilters | None = None
+    """For a query, what it may not use."""
 
     def for_narrowing(self) -> list[str]:
         """The offered aliases, those first that are most likely to make a result smaller."""
@@ -134,7 +137,8 @@ def query_parameters(
         observed |= {
             name: {"schema": _TEXT} for name in options.query or () if name not in {*found, *observed}
         }
-    found |= observed
+    hidden = HiddenFilters(options, inspector, operation.paging)
+    found = {name: each for name, each in (found | observed).items() if not hidden.behind_name(name)}
 
     aliases = aliases_for(found)
     offered = _offered(found, aliases, options, operation.paging)
@@ -142,7 +146,7 @@ def query_parameters(
     for name, each in found.items():
         style = each.get("style") or "form"
         joined = not each.get("explode", style == "form")
-        raw = _raw(each)
+        raw = _without_hidden_choices(_raw(each), name, hidden)
         if inspector and name in offered:
             raw = _with_choices(raw, name, inspector, is_observed=name in observed)
         by_alias[aliases[name]] = Parameter(
@@ -159,7 +163,7 @@ def query_parameters(
         description = "It may take the filters and paging of its list."
     else:
         description = _more_filters(left_out, by_alias) if left_out and options.query is None else ""
-    return Parameters(by_alias, aliases, is_open, operation.paging, description)
+    return Parameters(by_alias, aliases, is_open, operation.paging, description, hidden)
 
 
 def _observed(inspector: Inspector, described: Mapping[str, Any]) -> dict[str, Any]:
@@ -213,6 +217,18 @@ def _with_choices(
         values = {**values, "enum": list(labels)}
     lines = (f"* `{value}` - {label}" for value, label in labels.items())
     description = "\n".join((str(raw.get("description", "")), *lines))
+    return {**({**raw, "items": values} if "items" in raw else values), "description": description}
+
+
+def _without_hidden_choices(raw: dict[str, Any], name: str, hidden: HiddenFilters) -> dict[str, Any]:
+    """An ordering's schema without the terms that order by a hidden field."""
+    values = raw.get("items", raw)
+    terms = [term for term in values.get("enum", ()) if hidden.behind_value(name, str(term))]
+    if not terms:
+        return raw
+    values = {**values, "enum": [term for term in values["enum"] if term not in terms]}
+    lines = str(raw.get("description", "")).splitlines()
+    description = "\n".join(line for line in lines if not any(f"`{term}`" in line for term in terms))
     return {**({**raw, "items": values} if "items" in raw else values), "description": description}
 
 
