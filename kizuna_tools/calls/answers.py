@@ -29,7 +29,7 @@ from kizuna_tools.calls import (
 from kizuna_tools.calls.accounts import account_of
 from kizuna_tools.calls.arguments import is_still_valid, prepare
 from kizuna_tools.calls.plans import CannotRun, Plan, Requester
-from kizuna_tools.calls.redaction import holds_hidden, restore
+from kizuna_tools.calls.redaction import restore
 from kizuna_tools.models import HistoryEntry, ToolCall
 from kizuna_tools.values.caller import Caller
 from kizuna_tools.values.calls import Answer, Result, State
@@ -264,8 +264,6 @@ class _Answering:
         """An edit is checked as a new call is. If it is refused, the call goes on waiting."""
         asked = plan.arguments
         input = restore(self.said.input, asked.input)
-        if holds_hidden(input) and not holds_hidden(asked.input):
-            raise Refusal(400, _("A hidden value was moved. Leave it where it was, or type it again."))
         arguments = prepare(plan.tool, input, self.by.request, pinned=asked.pinned, caller=plan.caller)
         try:
             return preflight.check(replace(plan, arguments=arguments))
