@@ -48,6 +48,7 @@ def crowd(first, last, asker, approver):
         "key": "CASE WHEN mod(n, 2) = 0 THEN 'jobs.refund' ELSE 'jobs.plain' END",
         "answered_by_id": f"CASE WHEN mod(n, 2) = 0 AND mod(n, 100) > 0 THEN {approver.pk} END",
         "user_id": f"CASE WHEN mod(n, 4) = 1 THEN {approver.pk} ELSE {asker.pk} END",
+        "site": "''",
         "door": "'chat'",
         "confirm": "'Refund order ' || n || '?'",
         "call_id": "'\"toolu_1\"'",
