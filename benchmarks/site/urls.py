@@ -7,7 +7,8 @@ from kizuna_tools.assistant import Assistant
 from kizuna_tools.mcp import MCPView
 
 tasks, copies = api.routers_with(lambda view, name: expose(view))
-helper = Assistant(name="helper", toolset=Toolset("tasks"), max_messages=None)
+# The budget is out of reach, and is still kept, so that its queries are measured.
+helper = Assistant(name="helper", toolset=Toolset("tasks"), max_messages=None, token_budget=10**12)
 
 urlpatterns = [
     path("api/", include(tasks.urls)),
