@@ -153,3 +153,10 @@ def test_paging_works_with_a_page_token(notes):
     assert [row["wording"] for row in json.loads(read({"page_token": token}).content)["body"]["results"]] == [
         "c"
     ]
+
+
+def test_the_check_of_a_write_cannot_be_used_to_test_a_hidden_field(notes):
+    write = notes({"destroy": viewsets.ModelViewSet.destroy}, hide=["text"])
+    params = {"id": Note.objects.get(text="b").pk}
+    assert [write({"coded": value}, "destroy", params=params).status for value in "ac"] == [400, 400]
+    assert write({"pinned": True}, "destroy", params=params).state == "needs-approval"

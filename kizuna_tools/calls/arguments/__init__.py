@@ -4,6 +4,7 @@ The view judges values. Only what it would get wrong without a word is refused h
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -97,6 +98,10 @@ def prepare(
     arguments = replace(arguments, filters=takes.query)
     if parts.query and takes.query.hidden:
         hidden.check_query(parts.query, takes.query.hidden)
+        if tool.may_need_row and tool.route.lookup:
+            # Such a call is checked before anybody is asked, and a 404 from that would answer the filter.
+            find = partial(_find_object, tool, audience.caller)
+            hidden.send_guarded(parts, takes.query.hidden, partial(find, parts), find)
     if tool.writes:
         hidden.check_body(body, hidden_fields(tool.options))
     if body and not tool.route.is_safe:
@@ -145,6 +150,16 @@ def _send(tool: Tool, arguments: Arguments, caller: Caller, context: ToolContext
         return undeclared.send_watched(tool, parts, arguments.filters or tool.input().query, caller, context)
     reply = send(tool.route, parts, caller, context)
     return replace(reply, undeclared=arguments.undeclared) if arguments.undeclared else reply
+
+
+def _find_object(tool: Tool, caller: Caller, parts: Parts) -> None:
+    """Have the view look for the call's object, without running its handler."""
+
+    def find(view: Any, request: Any) -> None:
+        with suppress(Exception):  # The call's own check reports it.
+            view.get_object()
+
+    probe(tool.route, parts, caller, ToolContext(Source.API, "", is_check=True), inspect=find, silent=True)
 
 
 def pinned_for(tool: Tool, values: Mapping[str, Any]) -> dict[str, str]:

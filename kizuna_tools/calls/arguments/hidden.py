@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 from uuid import uuid4
 
@@ -22,7 +22,6 @@ from kizuna_tools.catalog.schemas.filters import HiddenFilters
 from kizuna_tools.targets.masking import HIDDEN
 from kizuna_tools.targets.routes import Parts
 from kizuna_tools.values.problems import Refusal
-from kizuna_tools.values.targets import Reply
 
 _COLUMN = r"""(?:["`]\w+["`]|\w+)\.["`]\w+["`]"""
 _ONLY_FETCHED = re.compile(
@@ -31,6 +30,7 @@ _ONLY_FETCHED = re.compile(
 _USE = re.compile(r"""(["`]?\w+["`]?)\.["`](\w+)["`] ?([^\s,]*)""")
 _ALIAS = re.compile(r"[a-z]\d+")
 
+T = TypeVar("T")
 Use = tuple[str, ...]
 """A table, a column, and the operator or the direction that follows them in a statement."""
 
@@ -56,8 +56,8 @@ def check_body(value: Any, hidden: HiddenFields, path: keys.Path = ("body",)) ->
 
 
 def send_guarded(
-    parts: Parts, hidden: HiddenFilters, send: Callable[[], Reply], send_other: Callable[[Parts], Reply]
-) -> Reply:
+    parts: Parts, hidden: HiddenFilters, send: Callable[[], T], send_other: Callable[[Parts], T]
+) -> T:
     """Make a read, and stop it at any SQL that uses a hidden column as the unfiltered read does not."""
     with _watching(hidden, stop=True) as stopped_at:
         reply = send()

@@ -40,7 +40,7 @@ class Hiding:
         if self._input.has_values:
             return True
         names: set[Any] = set()
-        pending = [value] if isinstance(value, _CONTAINERS) else []
+        pending: list[Any] = [value] if isinstance(value, _CONTAINERS) else []
         while pending:
             if isinstance(items := pending.pop(), dict):
                 names.update(items)

@@ -84,7 +84,8 @@ class HiddenFilters:
 
     def _fields_on(self, steps: Path) -> list[Any]:
         """The model fields that a lookup goes through, for as long as its steps name fields."""
-        model, fields = self._model, []
+        model: Any = self._model
+        fields = []
         with suppress(FieldDoesNotExist):
             for step in steps:
                 if not hasattr(model, "_meta"):
