@@ -2,17 +2,36 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, overload
+from typing import Any, Protocol, TypeVar, Unpack, overload
 
 from rest_framework.permissions import IsAuthenticated
-from rest_framework.serializers import Serializer
+from rest_framework.serializers import BaseSerializer, Serializer
 from rest_framework.views import APIView
 
 from kizuna_tools.catalog.declarations import MARK, Declared, Exposure, Mark, declarations
-from kizuna_tools.catalog.options import Given, checked
+from kizuna_tools.catalog.options import (
+    ApprovalRule,
+    Approvers,
+    CommonKeywords,
+    Duration,
+    Flag,
+    Function,
+    Given,
+    Name,
+    Names,
+    Text,
+    ViewKeywords,
+    checked,
+)
 from kizuna_tools.values.targets import Target
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Action(Protocol):
+    """`tool` or `tool(...)`, given to `expose` under the name of an action."""
+
+    def __call__(self, function: F, /) -> F: ...
 
 
 @dataclass(frozen=True)
@@ -39,21 +58,56 @@ class ToolDecorator:
 @overload
 def tool(function: F, /) -> F: ...
 @overload
-def tool(**options: Any) -> ToolDecorator: ...
+def tool(**options: Unpack[ViewKeywords]) -> ToolDecorator: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
-    """Make a tool of a viewset's action, an `APIView`'s method or an `@api_view` function."""
+    """Make a tool of a viewset's action, an `APIView`'s method or an `@api_view` function.
+
+    Write `@tool`, or give options, as in `@tool(needs_approval=False)`. `ViewKeywords` describes them.
+    """
     decorator = ToolDecorator(checked(options, "tool"))
     return decorator if function is None else decorator(function)
 
 
 @overload
-def expose(view: F, /, **keywords: Any) -> F: ...
+def expose(view: F, /, *actions: str, **options: Unpack[ViewKeywords]) -> F: ...
 @overload
-def expose(*actions: str, **keywords: Any) -> Callable[[F], F]: ...
+def expose(view: F, /, *actions: str, **named: Action) -> F: ...
+# A signature cannot unpack `ViewKeywords` and take other names too, so this one repeats them.
+@overload
+def expose(
+    *actions: str,
+    key: Name | Action = None,
+    group: Name | Action = None,
+    title: Text | Action = None,
+    description: Text | Action = None,
+    needs_approval: ApprovalRule = None,
+    approve_writes: Flag = None,
+    confirm: Text | Action = None,
+    approvers: Approvers | Action = None,
+    expires_in: Duration = None,
+    preview: Function = None,
+    allow_always: Flag = None,
+    validate_first: Flag = None,
+    background: Flag | Action = None,
+    present: Function = None,
+    redact: Names | Action = None,
+    hide: Names | Action = None,
+    reveal: Names | Action = None,
+    headers: Names | Action = None,
+    allow_unknown: Flag = None,
+    read_only_hint: Flag = None,
+    destructive_hint: Flag = None,
+    idempotent_hint: Flag = None,
+    open_world_hint: Flag = None,
+    query: Names | Action = None,
+    route: Name | Action = None,
+    **named: Action,
+) -> Callable[[F], F]: ...
 def expose(*actions: Any, **keywords: Any) -> Any:
     """Make tools of a view's actions: those named, as strings or as `name=tool(...)`, or else all.
 
-    Any other keyword is an option for all of them. Subclasses of the view are not exposed.
+    Any other keyword is an option for all of them, as `ViewKeywords` describes.
+    Subclasses of the view are not exposed.
     """
     if actions and callable(actions[0]):
         return expose(*actions[1:], **keywords)(actions[0])
@@ -76,13 +130,16 @@ def declare(
     key: str,
     *,
     target: Target,
-    input: Any = None,
-    output: Any = None,
+    input: type[Serializer] | Serializer | None = None,
+    output: type[BaseSerializer] | BaseSerializer | None = None,
     permission_classes: Sequence[Any] = (IsAuthenticated,),
     authentication_classes: Sequence[Any] | None = None,
-    **options: Any,
+    **options: Unpack[CommonKeywords],
 ) -> None:
-    """Make a tool that has no view. `input` and `output` are serializers, and `target` carries it out."""
+    """Make a tool that has no view. `input` and `output` are serializers, and `target` carries it out.
+
+    `permission_classes` and `authentication_classes` are as on a DRF view. `CommonKeywords` has the rest.
+    """
     if not isinstance(target, Target):
         raise TypeError(
             f"declare(): “target” must be a UrlTarget, AppTarget or ClientTarget, not {target!r}."

@@ -1,9 +1,9 @@
 """What a declaration may say about a tool."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from asgiref.sync import iscoroutinefunction
 from django.utils.functional import Promise
@@ -15,9 +15,81 @@ from kizuna_tools.conf import duration
 Given = Mapping[str, Any]
 """The options of one `tool`, `expose` or `declare` call, as they were written."""
 
+# None is the same as leaving an option out.
+Name = str | None
+Names = str | Sequence[str] | Set[str] | None
+Text = str | Promise | None
+Flag = bool | None
+Duration = timedelta | float | None
+Function = Callable[..., Any] | None
+ApprovalRule = bool | Callable[[Any, Any], bool] | None
+Approvers = str | Callable[[Any, Any], bool] | None
+
+
+class CommonKeywords(TypedDict, total=False):
+    """The options that `tool`, `expose` and `declare` all take."""
+
+    group: Name
+    """The first part of the key, by which a toolset can select the tool."""
+    title: Text
+    """What people see as the tool's name."""
+    description: Text
+    """What the model reads about the tool."""
+    needs_approval: ApprovalRule
+    """Whether a call waits for a yes, as writes do by default. Or a function of `(request, input)`."""
+    approve_writes: Flag
+    """False lets writes run at once. A `needs_approval` function still decides."""
+    confirm: Text
+    """The question that the person is asked. `${input.…}` reads the input."""
+    approvers: Approvers
+    """Who answers in place of the asker: a permission's name, or a function of `(request, record)`."""
+    expires_in: Duration
+    """How long a call can wait for its answer, as a timedelta or in seconds."""
+    preview: Function
+    """A function that writes the lines of the approval card."""
+    allow_always: Flag
+    """Whether the asker may allow the tool for the rest of a conversation."""
+    validate_first: Flag
+    """False leaves the serializer's validation until after the yes."""
+    background: Flag
+    """Whether a worker runs the call."""
+    present: Function
+    """A function that turns the response's body into a rich result."""
+    redact: Names
+    """Fields to hide from records and people, besides the default ones."""
+    hide: Names
+    """Fields of the result that the model does not read."""
+    reveal: Names
+    """Fields that are named like secrets, and that the model may read all the same."""
+    headers: Names
+    """Request headers that the model may set."""
+    allow_unknown: Flag
+    """Whether to send names that the schema lacks without watching the view."""
+    read_only_hint: Flag
+    """True says that a POST is a read, and False that a GET is a write."""
+    destructive_hint: Flag
+    """Tells MCP clients whether a call can destroy something. Such a tool is a write."""
+    idempotent_hint: Flag
+    """Tells MCP clients whether repeating a call changes nothing more."""
+    open_world_hint: Flag
+    """Tells MCP clients whether the tool reaches outside this project."""
+
+
+class ViewKeywords(CommonKeywords, total=False):
+    """The options of `tool` and `expose`."""
+
+    key: Name
+    """The tool's key, such as "notes.create". By default it is `<group>.<action>`."""
+    query: Names
+    """The filters to describe to the model."""
+    route: Name
+    """For a view that is routed twice: a URL name, a namespace, or the start of a path."""
+
 
 @dataclass(frozen=True)
 class Options:
+    """One tool's options, once all its declarations are combined. `ViewKeywords` says what each means."""
+
     key: str | None = None
     group: str | None = None
     title: Any = None
@@ -31,13 +103,9 @@ class Options:
     background: bool = False
     present: Callable[..., Any] | None = None
     redact: tuple[str, ...] | None = None
-    """Field names to hide from records, besides the default ones."""
     hide: tuple[str, ...] = ()
-    """Fields of the result that the model does not read."""
     reveal: tuple[str, ...] = ()
-    """Fields that are named like secrets, and that the model may read all the same."""
     headers: tuple[str, ...] = ()
-    """Request headers that the model may set."""
     query: tuple[str, ...] | None = None
     route: str | None = None
     allow_unknown: bool = False
