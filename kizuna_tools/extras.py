@@ -1,6 +1,15 @@
+"""Libraries that may not be installed, or that are too slow to import in a process that never uses them."""
+
+import threading
+from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.functional import SimpleLazyObject
+
+importing = threading.RLock()
+"""Held for a late import. Two threads that import pydantic at once could each see it half loaded."""
 
 
 class MissingExtra(ImproperlyConfigured, ImportError):
@@ -12,3 +21,13 @@ def require(module: str, *, extra: str) -> None:
         raise MissingExtra(
             f"This part of kizuna_tools needs {module}. Install the “{extra}” extra: kizuna-tools[{extra}]."
         )
+
+
+def lazy_module(name: str) -> Any:
+    """Return a stand-in for a module, which imports it when one of its names is first read."""
+
+    def load() -> Any:
+        with importing:
+            return import_module(name)
+
+    return SimpleLazyObject(load)

@@ -4,12 +4,11 @@ import json
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.utils.translation import gettext as _
-from jsonschema import Draft202012Validator
 
-from kizuna_tools import tracing
+from kizuna_tools import extras, tracing
 from kizuna_tools.calls import content
 from kizuna_tools.calls.arguments import send_to_view
 from kizuna_tools.calls.content.hiding import Hiding
@@ -26,6 +25,11 @@ from kizuna_tools.values.cards import Button
 from kizuna_tools.values.context import Source, ToolContext, current_context
 from kizuna_tools.values.problems import Refusal, message_in
 from kizuna_tools.values.targets import Invocation, Reply, Rich, Target
+
+if TYPE_CHECKING:
+    import jsonschema
+else:
+    jsonschema = extras.lazy_module("jsonschema")
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -218,7 +222,7 @@ def _check_output(tool: Tool, body: Any) -> None:
     if body is None or not tool.output_schema:
         return
     try:
-        error = next(Draft202012Validator(tool.output_schema).iter_errors(body), None)
+        error = next(jsonschema.Draft202012Validator(tool.output_schema).iter_errors(body), None)
     except Exception:
         logger.exception("The output of %s could not be checked against its schema.", tool.key)
         return

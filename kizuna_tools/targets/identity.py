@@ -5,14 +5,19 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-import jwt
 from django.core.exceptions import ImproperlyConfigured
 
 from kizuna_tools.conf import conf
+from kizuna_tools.extras import lazy_module
 from kizuna_tools.values.context import Source, ToolContext
+
+if TYPE_CHECKING:
+    import jwt
+else:
+    jwt = lazy_module("jwt")
 
 CONTEXT_HEADER = "Kizuna-Tool-Context"
 ALGORITHM = "HS256"

@@ -9,11 +9,15 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any
-
-import httpx2
+from typing import TYPE_CHECKING, Any
 
 from kizuna_tools.conf import conf
+from kizuna_tools.extras import lazy_module
+
+if TYPE_CHECKING:
+    import httpx2
+else:
+    httpx2 = lazy_module("httpx2")
 
 # Common servers drop an idle connection after five seconds. A write that met that would end as unknown.
 KEEP_ALIVE_SECONDS = 4
@@ -30,12 +34,12 @@ class TooLarge(Exception):
 class Exchange:
     """One request and its reply. It is never retried."""
 
-    request: httpx2.Request
+    request: "httpx2.Request"
     sent: bool = False
     """Whether any of the request may have reached the far end."""
     _deadline: float = 0
 
-    def run(self) -> tuple[httpx2.Response, bytes]:
+    def run(self) -> tuple["httpx2.Response", bytes]:
         seconds = conf.TARGET_TIMEOUT.total_seconds()
         self._deadline = time.monotonic() + seconds
         self.request.extensions = {"timeout": httpx2.Timeout(seconds).as_dict(), "trace": self._trace}
@@ -52,7 +56,7 @@ class Exchange:
             raise httpx2.TimeoutException("The deadline passed.")
         return left
 
-    def _read(self, response: httpx2.Response) -> bytes:
+    def _read(self, response: "httpx2.Response") -> bytes:
         # One layer inside another could unpack for hours and yield nothing for the limit to count.
         if len(response.headers.get_list("Content-Encoding", split_commas=True)) > 1:
             raise httpx2.DecodingError("The reply is compressed more than once.")
@@ -95,7 +99,7 @@ def _is_not_ours(record: logging.LogRecord) -> bool:
 
 
 @cache
-def _client() -> httpx2.Client:
+def _client() -> "httpx2.Client":
     # These log URLs and headers, which may hold secrets. The project's own requests are logged as before.
     for name in _CHATTY_LOGGERS:
         logging.getLogger(name).addFilter(_is_not_ours)

@@ -1,17 +1,18 @@
 """Send a prepared request to another server, and say what came of it without giving a secret away."""
 
 import logging
+import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import replace
 from socket import gaierror
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import httpx2
 from django.utils.translation import gettext as _
 from rest_framework.permissions import SAFE_METHODS
 
 from kizuna_tools.conf import conf
+from kizuna_tools.extras import lazy_module
 from kizuna_tools.targets.masking import Mask
 from kizuna_tools.targets.outgoing import Exchange, TooLarge
 from kizuna_tools.targets.replies import model_headers, read_body
@@ -19,9 +20,18 @@ from kizuna_tools.targets.request_templates import PreparedRequest
 from kizuna_tools.values.problems import Refusal, problem
 from kizuna_tools.values.targets import Reply
 
+if TYPE_CHECKING:
+    import httpx2
+else:
+    httpx2 = lazy_module("httpx2")
+
 logger = logging.getLogger("kizuna_tools")
 
 MAX_DEPTH = 100
+
+_ORDINARY_URL = re.compile(
+    r"https?://(?!.*xn--)([a-z][a-z0-9.-]*|127\.0\.0\.1)(:[1-5]?\d{1,4})?(/[\w./-]*)?", re.ASCII
+)
 
 _HEADERS = {
     "accept": b"application/json, */*",
@@ -32,6 +42,8 @@ _HEADERS = {
 
 def is_base_url(url: str) -> bool:
     """Whether requests can be sent under this address: http or https, a host, and at most a path."""
+    if _ORDINARY_URL.fullmatch(url):  # Targets are declared at start-up, which need not import httpx2.
+        return True
     try:
         parsed = httpx2.URL(url)
         host = parsed.host
@@ -73,7 +85,7 @@ def fetch(base: str, prepared: PreparedRequest, name: str) -> Reply:
     )
 
 
-def _request(base: str, prepared: PreparedRequest) -> httpx2.Request:
+def _request(base: str, prepared: PreparedRequest) -> "httpx2.Request":
     url = base + prepared.path + (f"?{prepared.query}" if prepared.query else "")
     headers = {name.encode(): value for name, value in {**_HEADERS, **prepared.headers}.items()}
     try:

@@ -21,7 +21,6 @@ from kizuna_tools.assistant.providers.base import (
     Provider,
     StopReason,
     Usage,
-    known_context_window,
 )
 from kizuna_tools.assistant.providers.blocks import ORIGIN, PDF, PICTURES, Block
 
@@ -44,7 +43,6 @@ class AnthropicProvider(Provider):
         _check(client, options)
         self.model, self._client, self._options = model, client, options
         self._on_a_cloud = type(client) not in (type(None), anthropic.Anthropic, anthropic.AsyncAnthropic)
-        self.context_window = known_context_window(model)
 
     async def media_types(self) -> Collection[str]:
         return PICTURES | {PDF}

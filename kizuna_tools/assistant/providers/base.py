@@ -112,7 +112,7 @@ class Provider(ABC):
     name: str
     """Who serves the model, such as "anthropic" or "openai"."""
     model: str
-    context_window: int | None
+    context_window: int | None = None
     """How many tokens the model can read, if that is known."""
 
     async def ask(self, request: ModelRequest, progress: Progress) -> ModelReply:

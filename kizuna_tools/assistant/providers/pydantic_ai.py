@@ -31,7 +31,6 @@ from kizuna_tools.assistant.providers.base import (
     Provider,
     StopReason,
     Usage,
-    known_context_window,
 )
 from kizuna_tools.assistant.providers.blocks import ORIGIN, PDF, PICTURES, Block, text_block
 
@@ -57,7 +56,6 @@ class PydanticAIProvider(Provider):
         if isinstance(model, str):
             prefix, _, self.model = model.partition(":")
             self.name = prefix.removesuffix("-chat").removesuffix("-responses")
-            self.context_window = known_context_window(self.model)
         else:
             self.name, self.model, self.context_window = model.system, model.model_name, model.context_window
 

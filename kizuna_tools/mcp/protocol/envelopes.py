@@ -7,24 +7,20 @@ from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any
 
-import mcp_types
-from mcp_types import CLIENT_CAPABILITIES_META_KEY, PROTOCOL_VERSION_META_KEY
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-
+from kizuna_tools.mcp.protocol import mcp_types, versions
 from kizuna_tools.mcp.protocol.errors import ProtocolError
 
 VERSION_HEADER = "HTTP_MCP_PROTOCOL_VERSION"
 
-_REQUIRED = (PROTOCOL_VERSION_META_KEY, CLIENT_CAPABILITIES_META_KEY)
 
-
-def check(request: mcp_types.JSONRPCRequest, meta: Mapping[str, Any]) -> None:
+def check(request: "mcp_types.JSONRPCRequest", meta: Mapping[str, Any]) -> None:
     params = request.params or {}
     envelope = params.get("_meta")
-    if missing := [key for key in _REQUIRED if not isinstance(envelope, dict) or key not in envelope]:
+    required = (mcp_types.PROTOCOL_VERSION_META_KEY, mcp_types.CLIENT_CAPABILITIES_META_KEY)
+    if missing := [key for key in required if not isinstance(envelope, dict) or key not in envelope]:
         detail = f"params._meta must be an object with {' and '.join(missing)}."
         raise ProtocolError(mcp_types.INVALID_PARAMS, detail)
-    if meta[VERSION_HEADER] != params["_meta"][PROTOCOL_VERSION_META_KEY]:
+    if meta[VERSION_HEADER] != params["_meta"][mcp_types.PROTOCOL_VERSION_META_KEY]:
         raise _mismatch("MCP-Protocol-Version", "protocol version")
     if meta.get("HTTP_MCP_METHOD") != request.method:
         raise _mismatch("Mcp-Method", "method")
@@ -34,8 +30,8 @@ def check(request: mcp_types.JSONRPCRequest, meta: Mapping[str, Any]) -> None:
 
 
 def check_version(version: str) -> None:
-    if version not in MODERN_PROTOCOL_VERSIONS:
-        data = {"supported": list(MODERN_PROTOCOL_VERSIONS), "requested": version}
+    if version not in versions.MODERN_PROTOCOL_VERSIONS:
+        data = {"supported": list(versions.MODERN_PROTOCOL_VERSIONS), "requested": version}
         raise ProtocolError(mcp_types.UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version", data=data)
 
 

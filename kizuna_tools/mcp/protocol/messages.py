@@ -6,13 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import mcp_types
-from mcp_types import methods
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
-from pydantic import ValidationError
-from pydantic_core import from_json
-
-from kizuna_tools.mcp.protocol import envelopes
+from kizuna_tools.mcp.protocol import envelopes, mcp_types, methods, pydantic_core, versions
 from kizuna_tools.mcp.protocol.errors import ProtocolError
 
 # What a client means by sending no version header.
@@ -33,7 +27,7 @@ class Message:
     @property
     def is_modern(self) -> bool:
         """Whether it is of the era that has no handshake, in which each request describes its client."""
-        return self.version in MODERN_PROTOCOL_VERSIONS
+        return self.version in versions.MODERN_PROTOCOL_VERSIONS
 
     @property
     def meta(self) -> Mapping[str, Any]:
@@ -60,7 +54,7 @@ class Message:
 
 def parse(body: bytes) -> Any:
     try:
-        return from_json(body)
+        return pydantic_core.from_json(body)
     except ValueError as error:
         raise ProtocolError(mcp_types.PARSE_ERROR, f"The body is not JSON: {error}.") from None
 
@@ -79,7 +73,7 @@ def is_batch(data: Any, meta: Mapping[str, Any]) -> bool:
 def read(data: Any, meta: Mapping[str, Any], served: Collection[str]) -> Message | None:
     """None for a message that expects no reply. `meta` is the request's `META`."""
     version = meta.get(envelopes.VERSION_HEADER, _UNNAMED_VERSION)
-    modern = version not in HANDSHAKE_PROTOCOL_VERSIONS
+    modern = version not in versions.HANDSHAKE_PROTOCOL_VERSIONS
     request = _request(data, modern=modern)
     if modern:
         if request:
@@ -114,7 +108,7 @@ def id_of(data: Any) -> int | str | None:
     return None
 
 
-def _request(data: Any, *, modern: bool) -> mcp_types.JSONRPCRequest | None:
+def _request(data: Any, *, modern: bool) -> "mcp_types.JSONRPCRequest | None":
     try:
         if _is_notification(data, modern=modern):
             mcp_types.JSONRPCNotification.model_validate(data)
@@ -123,7 +117,7 @@ def _request(data: Any, *, modern: bool) -> mcp_types.JSONRPCRequest | None:
         else:
             # An older client may post a response.
             mcp_types.jsonrpc_message_adapter.validate_python(data)
-    except ValidationError as error:
+    except pydantic_core.ValidationError as error:
         detail = f"The body must be one JSON-RPC 2.0 request or notification. {_first(error)}"
         raise ProtocolError(mcp_types.INVALID_REQUEST, detail) from None
     return None
@@ -142,11 +136,11 @@ def _fault(method: str, version: str, params: Mapping[str, Any] | None) -> str |
         # The SDK also reads params into types that span all versions, which are stricter in places.
         shared = mcp_types.CallToolRequestParams if method == "tools/call" else mcp_types.RequestParams
         shared.model_validate(params or {})
-    except ValidationError as error:
+    except pydantic_core.ValidationError as error:
         return f"The params do not fit {method}. {_first(error)}"
     return None
 
 
-def _first(error: ValidationError) -> str:
+def _first(error: "pydantic_core.ValidationError") -> str:
     first = error.errors(include_input=False, include_url=False)[0]
     return f"{'.'.join(map(str, first['loc']))[:200] or 'Body'}: {first['msg']}."

@@ -4,14 +4,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-import mcp_types
 from drf_spectacular.settings import spectacular_settings
-from mcp_types import methods
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
-from pydantic_core import from_json, to_json
 from rest_framework.utils.encoders import JSONEncoder
 
 from kizuna_tools.conf import conf
+from kizuna_tools.mcp.protocol import mcp_types, methods, pydantic_core, versions
 from kizuna_tools.mcp.protocol.messages import Message
 
 # Every older version drops these. What a person is offered is theirs alone, and a deploy soon shows.
@@ -29,7 +26,7 @@ def encode(data: Any) -> bytes:
 
 def text_block(text: str) -> bytes:
     # Pydantic takes bytes for text, and escapes them several times faster than `json` does.
-    return b'{"type":"text","text":%b}' % to_json(text.encode(errors="replace"))
+    return b'{"type":"text","text":%b}' % pydantic_core.to_json(text.encode(errors="replace"))
 
 
 def is_shallow(text: bytes) -> bool:
@@ -43,9 +40,9 @@ def parsed(text: bytes) -> Any:
     That client gives up on JSON that is very deep.
     """
     try:
-        data = from_json(text, allow_inf_nan=False)
+        data = pydantic_core.from_json(text, allow_inf_nan=False)
         if not is_shallow(text):
-            from_json(b"[[[[%b]]]]" % text)
+            pydantic_core.from_json(b"[[[[%b]]]]" % text)
     except ValueError:
         return None
     return data
@@ -82,7 +79,7 @@ def _call_shell(version: str, is_error: bool, *server: str) -> bytes:
 
 
 def _shaped(method: str, version: str, result: Mapping[str, Any]) -> dict[str, Any]:
-    if version in MODERN_PROTOCOL_VERSIONS:
+    if version in versions.MODERN_PROTOCOL_VERSIONS:
         result = {**_MODERN_DEFAULTS, "_meta": {mcp_types.SERVER_INFO_META_KEY: _server()}, **result}
     return methods.serialize_server_result(method, version, result)
 
@@ -90,9 +87,10 @@ def _shaped(method: str, version: str, result: Mapping[str, Any]) -> dict[str, A
 def introduction(message: Message, instructions: str) -> bytes:
     """The reply to `initialize`, or to `server/discover`."""
     asked = message.params.get("protocolVersion")
+    is_spoken = asked in versions.HANDSHAKE_PROTOCOL_VERSIONS
     result = {
-        "protocolVersion": asked if asked in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION,
-        "supportedVersions": list(MODERN_PROTOCOL_VERSIONS),
+        "protocolVersion": asked if is_spoken else versions.LATEST_HANDSHAKE_VERSION,
+        "supportedVersions": list(versions.MODERN_PROTOCOL_VERSIONS),
         "serverInfo": _server(),
         "capabilities": {"tools": {"listChanged": False}},
         "instructions": instructions or None,
