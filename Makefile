@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 # The tests start many processes, which would each compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-full test test-slow test-release lint messages bench
+.PHONY: demo demo-full test test-slow test-release lint docs messages bench
 
 demo: .venv/demo.stamp
 	@$(BIN)/python manage.py migrate --verbosity 0
@@ -26,13 +26,16 @@ test-slow: .venv/dev.stamp
 test-release: .venv/dev.stamp
 	$(PYTEST) --no-loadscope-reorder -m "release and not real_model"
 
-lint: .venv/dev.stamp
+lint: .venv/dev.stamp docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py makemigrations --check --dry-run
 	$(BIN)/python manage.py check --fail-level WARNING
+
+docs: .venv/dev.stamp
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 messages: .venv/dev.stamp
 	$(BIN)/python manage.py makemessages --all --no-location --no-obsolete --ignore tests --ignore benchmarks

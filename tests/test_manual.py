@@ -1,22 +1,20 @@
-"""The examples in the guides to the core run as they are printed, and the manual's links lead somewhere."""
+"""The examples in the guides to the core run as they are printed. `make docs` checks the links."""
 
 import json
 import re
 import shlex
 from io import StringIO
 
-import pytest
 from django import VERSION as DJANGO
 from django.contrib.auth.models import Group
 from django.core.cache import cache
 from django.core.management import call_command
 from django.urls import path
-from django.utils.text import slugify
 from rest_framework import mixins, serializers, viewsets
 from rest_framework.exceptions import PermissionDenied
 from rest_framework.routers import SimpleRouter
 
-from kizuna_tools import Toolset, expose, read_tool_calls, signals, tasks
+from kizuna_tools import State, Toolset, expose, read_tool_calls, signals, tasks
 from kizuna_tools.assistant.models import Conversation
 from kizuna_tools.conf import Settings
 from kizuna_tools.management.signing_in import request_from
@@ -29,26 +27,23 @@ from tests.support.calls import ask, call, effects, names, stream
 from tests.support.examples import example, execute, route
 from tests.support.programs import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+def test_the_diagram_and_its_table_have_every_state():
+    drawn = re.findall(r'class="state[^>]*>([\w-]+)<', (ROOT / "docs/images/states.svg").read_text())
+    described = re.findall(r"^\| `([\w-]+)` \|", (ROOT / "docs/states.md").read_text(), re.MULTILINE)
+    assert sorted(drawn) == sorted(described) == sorted(State)
 
 
-def prose(page):
-    return re.sub(r"```.*?```|`[^`\n]*\]\([^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+def test_the_index_lists_every_page():
+    listed = re.findall(r"\]\(([\w-]+\.md)\)", (ROOT / "docs/index.md").read_text())
+    assert {"index.md", *listed} == {page.name for page in (ROOT / "docs").glob("*.md")}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_pages_and_headings_that_exist(page):
-    for file, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        if heading:
-            assert heading in map(slugify, re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)), file
-
-
-def test_the_readme_lists_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} == set(
-        re.findall(r"docs/[\w-]+\.md", PAGES[0].read_text())
-    )
+def test_troubleshooting_quotes_messages_that_the_package_has():
+    source = "".join(file.read_text() for file in (ROOT / "kizuna_tools").rglob("*.py"))
+    quoted = re.findall(r"^\| “(.+?)” \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    assert quoted
+    assert [part for message in quoted for part in message.split("…") if part not in source] == []
 
 
 def test_every_setting_is_described_and_the_example_passes_the_checks(settings):

@@ -3,15 +3,23 @@
 import os
 import re
 import shlex
+import sys
 from contextlib import contextmanager
 
 import httpx2
 
 from tests.support.examples import blocks
-from tests.support.programs import ROOT, Program, attempt, free_port, running, succeed
+from tests.support.programs import ROOT, Program, attempt, free_port, need, running, succeed
 
 PASSWORD = "sample-password"
 QUICK_START = blocks((ROOT / "README.md").read_text().partition("## Your first tool")[2])
+
+
+def python(version):
+    path = os.pathsep.join(
+        [os.path.dirname(sys.executable), str(ROOT / ".cache/python/bin"), os.environ["PATH"]]
+    )
+    return need(f"python{version}", how="run .ci/install-python, or install it", path=path)
 
 
 class Newcomer:

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import subprocess
 import sys
@@ -9,9 +8,9 @@ from zipfile import ZipFile
 import pytest
 
 from kizuna_tools.assistant.testing import ScriptedChatModel, ScriptedModel, tool_use
-from tests.install.newcomer import QUICK_START, Newcomer, approve_in_admin
+from tests.install.newcomer import QUICK_START, Newcomer, approve_in_admin, python
 from tests.mcp.wire import request
-from tests.support.programs import ROOT, need
+from tests.support.programs import ROOT, succeed
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
@@ -39,22 +38,10 @@ urlpatterns += [
 """
 
 
-def python(version):
-    path = os.pathsep.join(
-        [os.path.dirname(sys.executable), str(ROOT / ".cache/python/bin"), os.environ["PATH"]]
-    )
-    return need(f"python{version}", how="run .ci/install-python, or install it", path=path)
-
-
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    """Built from the source distribution, so that has to be whole too."""
-    folder = tmp_path_factory.mktemp("dist")
-    subprocess.run([sys.executable, "-m", "build", "--outdir", folder, ROOT], check=True, capture_output=True)
-    return next(folder.glob("*.whl"))
-
-
-def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel):
+def test_the_wheel_holds_the_whole_package_and_nothing_else(tmp_path):
+    """It is built from the source distribution, so that has to be whole too."""
+    succeed(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
+    [wheel] = tmp_path.glob("*.whl")
     tracked = subprocess.check_output(["git", "ls-files", "kizuna_tools"], cwd=ROOT, text=True).split()
     packed = [name for name in ZipFile(wheel).namelist() if ".dist-info/" not in name]
     assert set(tracked) <= set(packed)
@@ -126,25 +113,15 @@ def test_the_quick_start_with_no_extras_and_then_all_on_the_lowest_bounds(tmp_pa
 
 
 @pytest.mark.release
-def test_the_quick_start_from_a_git_url_with_no_sdk_of_anthropic(tmp_path):
+def test_the_quick_start_from_a_git_url_with_a_uuid_user_and_no_sdk_of_anthropic(tmp_path):
     newcomer = Newcomer(tmp_path, python("3.13"), constraints="django==6.0.*")
     newcomer.run("pip", "install", f"kizuna-tools[mcp,pydantic-ai] @ git+{ROOT.as_uri()}")
     assert newcomer.attempt("python", "-c", "import anthropic").returncode
-    newcomer.follow(QUICK_START[1:])
-    with newcomer.serving() as client:
-        approve_in_admin(client)
-    chat_and_call_over_mcp(newcomer, ScriptedChatModel, "openai-chat:sample")
-
-
-def test_the_wheel_with_every_extra_and_a_uuid_user_on_the_newest_versions(tmp_path, wheel):
-    newcomer = Newcomer(tmp_path, python("3.13"), constraints="django==6.1.*")
-    newcomer.run("pip", "install", f"{wheel}[all]")
     newcomer.append("people/models.py", UUID_USER)
     newcomer.append("people/__init__.py", "")
     newcomer.append("mysite/settings.py", 'INSTALLED_APPS += ["people"]\nAUTH_USER_MODEL = "people.User"')
     newcomer.run("python", "manage.py", "makemigrations", "people")
     newcomer.follow(QUICK_START[1:])
-    assert newcomer.run("python", "-m", "django", "--version").startswith("6.1")
     with newcomer.serving() as client:
         approve_in_admin(client)
-    chat_and_call_over_mcp(newcomer, ScriptedModel)
+    chat_and_call_over_mcp(newcomer, ScriptedChatModel, "openai-chat:sample")

@@ -15,7 +15,7 @@ from tests.support.stack import Stack
 pytestmark = pytest.mark.slow
 
 SITE, TOKEN = "tests.mcp.conformance_site", "t" * 40
-SECTION = (ROOT / "docs/mcp.md").read_text().partition("## Conformance")[2]
+SECTION = (ROOT / "CONTRIBUTING.md").read_text().partition("### MCP conformance")[2]
 EXCUSED = re.findall(r"`([\w*-]+)`", "".join(re.findall(r"^\|(.*?)\|", SECTION, re.MULTILINE)))
 
 
