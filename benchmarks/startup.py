@@ -16,20 +16,25 @@ PROGRAMS = {
     ],
     "`manage.py check`": ["-m", "django", "check"],
 }
+# The project has no OpenAPI document of its own, so drf-spectacular counts as our cost.
+PROJECT = {
+    "ROOT_URLCONF": "benchmarks.site.startup_urls",
+    "REST_FRAMEWORK": {
+        "DEFAULT_AUTHENTICATION_CLASSES": ["rest_framework.authentication.TokenAuthentication"]
+    },
+}
 WITHOUT_US = {
-    "ROOT_URLCONF": "benchmarks.site.plain_urls",
     "INSTALLED_APPS": [
         *(f"django.contrib.{name}" for name in ("auth", "contenttypes", "sessions")),
         "rest_framework.authtoken",
         "benchmarks.site",
     ],
-    "REST_FRAMEWORK": {},
 }
 
 
 def measure():
     with Site() as site:
-        sides = site.environment(), site.environment(**WITHOUT_US)
+        sides = site.environment(**PROJECT), site.environment(**PROJECT, **WITHOUT_US)
         for name, arguments in PROGRAMS.items():
             # The first round compiles the modules, and is left out.
             rounds = [[_cost(arguments, env) for env in sides] for _ in range(RUNS + 1)][1:]

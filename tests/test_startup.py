@@ -10,7 +10,7 @@ from tests.support.programs import ROOT, succeed
 
 SLOW_TO_IMPORT = {
     *("anthropic", "genai_prices", "httpx2", "jsonschema", "jwt", "mcp_types", "openai"),
-    *("pydantic", "pydantic_ai", "pydantic_core"),
+    *("pydantic", "pydantic_ai", "pydantic_core", "drf_spectacular.plumbing"),
 }
 
 PROJECT = """
@@ -29,9 +29,10 @@ settings.configure(
 django.setup()
 from django.core.management import call_command
 from django.urls import include, path
+from rest_framework import routers, serializers, viewsets
 from rest_framework.decorators import api_view
 from rest_framework.response import Response
-from kizuna_tools import Toolset, UrlTarget, declare, tool
+from kizuna_tools import Toolset, UrlTarget, declare, expose, tool
 from kizuna_tools.assistant import Assistant
 from kizuna_tools.mcp import MCPView
 
@@ -40,12 +41,20 @@ from kizuna_tools.mcp import MCPView
 def ping(request):
     return Response({})
 
+class NameSerializer(serializers.Serializer):
+    name = serializers.CharField()
+
+@expose
+class NameViewSet(viewsets.ModelViewSet):
+    serializer_class = NameSerializer
+
+(router := routers.SimpleRouter()).register("names", NameViewSet, basename="names")
 declare("weather", target=UrlTarget("https://example.com/weather"))
 claude = Assistant(name="claude", toolset=Toolset("ping"), options={"thinking": {"type": "adaptive"}})
 gpt = Assistant(name="gpt", toolset=Toolset("ping"), model="openai-chat:gpt-5", options={"openai_user": "x"})
 urlpatterns = [
     path("ping/", ping), path("tools/", include("kizuna_tools.urls")), path("mcp/", MCPView.as_view()),
-    path("claude/", claude.urls), path("gpt/", gpt.urls),
+    path("claude/", claude.urls), path("gpt/", gpt.urls), *router.urls,
 ]
 """
 

@@ -9,6 +9,7 @@ from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
 from django.db import connections, transaction
 from django.utils.cache import patch_cache_control
+from django.utils.functional import cached_property
 from django.utils.module_loading import import_string
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import ParseError
@@ -20,9 +21,9 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from kizuna_tools import threads
-from kizuna_tools.api.openapi.schema import BaseAPISchema
 from kizuna_tools.api.permissions import HasWriteScope
 from kizuna_tools.conf import conf
+from kizuna_tools.extras import lazy_module
 from kizuna_tools.targets.view import keep_tenant
 from kizuna_tools.values.problems import Refusal
 
@@ -56,6 +57,23 @@ def non_atomic(view: Any) -> Any:
     return outside_transaction
 
 
+class LazySchema:
+    """A view's `schema`, whose class is imported on first use, since drf-spectacular is slow to import."""
+
+    def __init__(self, path: str) -> None:
+        self._module, _dot, self._name = path.rpartition(".")
+
+    @cached_property
+    def _inspector(self) -> Any:
+        return getattr(lazy_module(self._module), self._name)()
+
+    def __get__(self, view: Any, owner: type) -> Any:
+        return self._inspector.__get__(view, owner)
+
+    def __set__(self, view: Any, inspector: Any) -> None:
+        self._inspector.__set__(view, inspector)
+
+
 class BaseAPIView(APIView):
     """Is guarded by `PERMISSION_CLASSES`, spends no default throttle, and runs in no transaction."""
 
@@ -68,7 +86,7 @@ class BaseAPIView(APIView):
     parser_classes: Any = [BoundedJSONParser]
     renderer_classes: Any = [ASCIIJSONRenderer]
     versioning_class: Any = None
-    schema: Any = BaseAPISchema()
+    schema: Any = LazySchema("kizuna_tools.api.openapi.schema.BaseAPISchema")
     has_checked_permissions = False
 
     @classmethod

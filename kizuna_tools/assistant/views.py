@@ -15,7 +15,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from kizuna_tools import tenants, threads
-from kizuna_tools.api.base import BaseAPIView
+from kizuna_tools.api.base import BaseAPIView, LazySchema
 from kizuna_tools.assistant import actions, attachments, links, serializers
 from kizuna_tools.assistant.auth import Principal
 from kizuna_tools.assistant.base import BaseAssistant
@@ -23,7 +23,6 @@ from kizuna_tools.assistant.exceptions import AtCapacity, LeaseLost, ShareUsed
 from kizuna_tools.assistant.following import Follower
 from kizuna_tools.assistant.history import History
 from kizuna_tools.assistant.models import Conversation, Message
-from kizuna_tools.assistant.openapi import AssistantSchema, AssistantStreamSchema
 from kizuna_tools.assistant.serializers import ConversationSerializer
 from kizuna_tools.assistant.store import events, messages
 from kizuna_tools.calls.accounts import account_of, external_id_of, identity_of, username_of
@@ -47,7 +46,7 @@ class AssistantView(BaseAPIView):
     """Its pattern, under the path where the assistant is included."""
     operations: dict[str, str]
     """For each method, what the OpenAPI document and the generated clients call it."""
-    schema: Any = AssistantSchema()
+    schema: Any = LazySchema("kizuna_tools.assistant.openapi.AssistantSchema")
 
     def get_permissions(self) -> Any:
         return [
@@ -191,7 +190,7 @@ class ConversationStreamView(AssistantView, ToolStreamView):
     needs_write_scope = True
     parser_classes = ToolStreamView.parser_classes
     versioning_class = ToolStreamView.versioning_class
-    schema = AssistantStreamSchema()
+    schema = LazySchema("kizuna_tools.assistant.openapi.AssistantStreamSchema")
 
     def get_thread(self, thread_id: str, *, create: bool = False) -> Conversation:
         """The conversation that a client has named, which is another one for each person and tenant."""

@@ -27,16 +27,14 @@ def check_project() -> list[checks.CheckMessage]:
         *options.check_options(catalog),
         *_toolsets(catalog),
         *schemas.check_bodies(catalog),
-        *(schemas.check_schemas(catalog) if len(catalog.tools) <= schemas.FEW_TOOLS else ()),
     ]
 
 
 def check_deployment() -> list[checks.CheckMessage]:
-    """What would slow down each start of a project with many tools."""
+    """Run the checks that build every schema, which would slow down each management command."""
     if any(_settings()) or not getattr(settings, "ROOT_URLCONF", None):
         return []
-    catalog = get_catalog()
-    return list(schemas.check_schemas(catalog)) if len(catalog.tools) > schemas.FEW_TOOLS else []
+    return list(schemas.check_schemas(get_catalog()))
 
 
 def _settings() -> Iterator[checks.CheckMessage]:

@@ -2,12 +2,18 @@
 
 import json
 from base64 import urlsafe_b64encode
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.conf import settings
 from django.utils.crypto import salted_hmac
 from rest_framework.utils.encoders import JSONEncoder
+
+from kizuna_tools.extras import lazy_module
+
+if TYPE_CHECKING:
+    from cryptography import fernet
+else:
+    fernet = lazy_module("cryptography.fernet")
 
 
 class SealBroken(Exception):
@@ -22,7 +28,7 @@ def seal(data: Any, *, purpose: str = "") -> str:
 def unseal(text: str, *, purpose: str = "") -> Any:
     try:
         return json.loads(_keys(purpose).decrypt(text))
-    except InvalidToken:
+    except fernet.InvalidToken:
         raise SealBroken from None
 
 
@@ -34,5 +40,6 @@ def digests(text: str, *, purpose: str) -> list[bytes]:
     ]
 
 
-def _keys(purpose: str) -> MultiFernet:
-    return MultiFernet([Fernet(urlsafe_b64encode(key)) for key in digests(purpose, purpose="sealing")])
+def _keys(purpose: str) -> "fernet.MultiFernet":
+    keys = digests(purpose, purpose="sealing")
+    return fernet.MultiFernet([fernet.Fernet(urlsafe_b64encode(key)) for key in keys])

@@ -9,7 +9,6 @@ from typing import Any
 
 from django.utils.functional import cached_property
 from django.utils.translation import get_language
-from drf_spectacular.plumbing import get_class, get_doc
 from rest_framework.serializers import BaseSerializer
 
 from kizuna_tools.catalog import actions, wording
@@ -17,8 +16,8 @@ from kizuna_tools.catalog.declarations import Declared
 from kizuna_tools.catalog.names import digest, name_for
 from kizuna_tools.catalog.options import Options
 from kizuna_tools.catalog.routing import template_of
+from kizuna_tools.catalog.schemas import inspection
 from kizuna_tools.catalog.schemas.inputs import Input, read_input
-from kizuna_tools.catalog.schemas.inspector import declared_description, declared_request
 from kizuna_tools.catalog.schemas.outputs import Output, read_output
 from kizuna_tools.catalog.schemas.variants import Audience, Scope, Variants, quietly
 from kizuna_tools.targets.routes import Route
@@ -173,7 +172,7 @@ class Tool:
     def request_serializer(self, view: Any) -> Any:
         """The serializer that `@extend_schema(request=…)` names, made for a view's request, or None."""
         with quietly():
-            described = declared_request(self.route, view)[1]
+            described = inspection.declared_request(self.route, view)[1]
         if isinstance(described, dict):
             described = next(iter(described.values()), None)
         described = (
@@ -197,10 +196,10 @@ class Tool:
     @cached_property
     def _declared_description(self) -> str:
         if self.declared:
-            return get_doc(get_class(self.declared.input)) if self.declared.input else ""
+            return inspection.docstring_of(self.declared.input) if self.declared.input else ""
         # A view that cannot be set up is reported with its schema.
         with suppress(Exception), quietly():
-            return declared_description(self.route)
+            return inspection.declared_description(self.route)
         return ""
 
     @cached_property

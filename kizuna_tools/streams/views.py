@@ -7,12 +7,11 @@ from rest_framework.request import Request
 from rest_framework.serializers import BaseSerializer
 from rest_framework.views import APIView
 
-from kizuna_tools.api.base import BaseAPIView, BoundedJSONParser
+from kizuna_tools.api.base import BaseAPIView, BoundedJSONParser, LazySchema
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.streams import limits
 from kizuna_tools.streams.checking import Frame, Framer
 from kizuna_tools.streams.feeds import Events, Feed
-from kizuna_tools.streams.openapi import StreamSchema
 from kizuna_tools.streams.pushes import Listener
 from kizuna_tools.streams.responses import EventStreamResponse
 from kizuna_tools.targets.view import keep_tenant
@@ -31,7 +30,7 @@ class ToolStreamView(BaseAPIView):
     door = EntryPoint.STREAM
     parser_classes = [BoundedJSONParser, FormParser, MultiPartParser]
     versioning_class = APIView.versioning_class
-    schema: Any = StreamSchema()
+    schema: Any = LazySchema("kizuna_tools.streams.openapi.StreamSchema")
 
     def stream(self, data: Any, tools: BoundToolset) -> Events:
         raise NotImplementedError(f"{type(self).__name__} needs a stream(self, data, tools) method.")

@@ -4,12 +4,12 @@ import re
 
 import pytest
 from django.core import checks
-from django.urls import path, re_path
+from django.urls import re_path
 from drf_spectacular.utils import OpenApiParameter
 from rest_framework import viewsets
 
 from kizuna_tools import Toolset, UrlTarget, declare, expose, tool
-from tests.catalog.views import asking, definitions, findings, routed
+from tests.catalog.views import asking, findings, routed
 from tests.shop import api
 from tests.support.programs import ROOT
 
@@ -61,7 +61,7 @@ def test_sound_declarations_pass(serve):
 )
 def test_a_mistake_is_a_check_with_a_hint(serve, id, declared, says):
     serve(declared())
-    found = findings()
+    found = findings(include_deployment_checks=True)
     assert list(found) == [id]
     assert says in found[id]
 
@@ -109,14 +109,10 @@ def test_a_wrong_setting(settings, given, id, says):
     assert says in findings()[id]
 
 
-@pytest.mark.slow
-def test_a_large_project_builds_its_schemas_only_for_deploy(serve):
-    large = asking(OpenApiParameter("q", description="word " * 5000))
-    views = [expose(group=f"p{n}")(type("Products", (api.ProductViewSet,), {})) for n in range(11)]
-    serve(path("x/", large.callback), *(routed(view, f"p{n}") for n, view in enumerate(views)))
+def test_every_schema_is_built_only_for_deploy(serve):
+    serve(asking(OpenApiParameter("q", description="word " * 5000)))
     assert findings() == {}
     assert list(findings(include_deployment_checks=True)) == ["W032"]
-    assert len(definitions()) == 67
 
 
 def test_the_manual_lists_every_check():

@@ -124,7 +124,10 @@ def test_without_the_path_it_keeps_its_declared_fields_and_says_so(shops, alice,
     assert "title" in body_schema("things.create", alice)["properties"]
     assert "schema of Products.create is not whole" in caplog.text
     assert not [each for each in caplog.records if each.levelno >= logging.ERROR]
-    assert all(key in findings()["W033"] for key in ("things.create", "things.draft", "things.list"))
+    assert all(
+        key in findings(include_deployment_checks=True)["W033"]
+        for key in ("things.create", "things.draft", "things.list")
+    )
 
 
 def test_its_typo_is_refused_before_anybody_is_asked(shops, alice, caplog):

@@ -192,7 +192,7 @@ def test_a_view_that_cannot_be_described_still_runs_and_spares_the_others(serve)
     serve(taking(Broken()), asking(OpenApiParameter("q")))
     assert "q" in definitions()["ask"].input_schema["properties"]["query"]["properties"]
     assert call_tool("echo", {"body": {"any": 1}}).body == {"any": 1}
-    assert "no fields today" in findings()["W031"]
+    assert "no fields today" in findings(include_deployment_checks=True)["W031"]
 
 
 @pytest.mark.slow

@@ -3,8 +3,11 @@
 from itertools import chain, count
 from typing import Any
 
-from drf_spectacular.plumbing import ComponentRegistry, ResolvedComponent
 from drf_spectacular.settings import spectacular_settings
+
+from kizuna_tools.extras import lazy_module
+
+_plumbing = lazy_module("drf_spectacular.plumbing")
 
 Schema = dict[str, Any]
 
@@ -40,11 +43,11 @@ def noted(schema: Schema, description: str) -> Schema:
     return {**({"allOf": [schema]} if "$ref" in schema else schema), "description": description}
 
 
-def register(registry: ComponentRegistry, name: str, schema: Schema) -> Schema:
+def register(registry: Any, name: str, schema: Schema) -> Schema:
     """Add a component, and return a reference to it. A name that means something else gets a number."""
     schema = shielded(in_dialect(schema))
     for free in chain([name], (f"{name}{number}" for number in count(2))):
-        component = ResolvedComponent(free, ResolvedComponent.SCHEMA, schema, object=free)
+        component = _plumbing.ResolvedComponent(free, _plumbing.ResolvedComponent.SCHEMA, schema, object=free)
         try:
             if registry[component].schema == schema:
                 break

@@ -58,7 +58,7 @@ def _target(tool: Tool) -> Iterator[checks.CheckMessage]:
     for problem in target.problems() if hasattr(target, "problems") else ():
         hint = "Correct the target, or add what it needs to the URLconf or to KIZUNA_TOOLS."
         yield checks.Error(problem, hint=hint, obj=tool.key, id="kizuna_tools.E022")
-    body = tool.input().body if target else None
+    body = tool.input().body if tool.declared and tool.declared.input else None
     for name, shape in body.shape.fields.items() if body else ():
         if shape.is_file or shape.items.is_file:
             hint = "Take its content as text or base64 in a CharField, or write a view for the upload."

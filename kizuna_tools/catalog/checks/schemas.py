@@ -8,13 +8,11 @@ from django.core import checks
 
 from kizuna_tools.catalog.names import listing
 from kizuna_tools.catalog.registry import Catalog
-from kizuna_tools.catalog.schemas.inspector import declared_request
+from kizuna_tools.catalog.schemas import inspection
 from kizuna_tools.catalog.schemas.variants import quietly
 from kizuna_tools.catalog.tools import Definition, Tool
 
 MAX_DEFINITION_BYTES = 12_000
-FEW_TOOLS = 60
-"""Up to this many, building every schema is quick enough for the checks that run at each start."""
 
 
 def check_bodies(catalog: Catalog) -> Iterator[checks.CheckMessage]:
@@ -85,5 +83,5 @@ def _body_is_guessed(tool: Tool) -> bool:
     if route.method == "DELETE":
         return False
     with suppress(Exception), quietly():
-        return not declared_request(route)[0]
+        return not inspection.declared_request(route)[0]
     return False

@@ -1,8 +1,10 @@
 """The body part of a tool's input: how sure its schema is, and how the view wants it sent."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rest_framework.parsers import FileUploadParser, JSONParser
 
@@ -10,10 +12,12 @@ from kizuna_tools.catalog import actions
 from kizuna_tools.catalog.names import aliases_for, listing
 from kizuna_tools.catalog.options import Options
 from kizuna_tools.catalog.schemas import formats
-from kizuna_tools.catalog.schemas.inspector import Inspector, Operation
 from kizuna_tools.catalog.schemas.rendering import Renderer, joined
 from kizuna_tools.catalog.schemas.shapes import ACCEPTS, ANYTHING, Shape
 from kizuna_tools.targets.routes import Route
+
+if TYPE_CHECKING:
+    from kizuna_tools.catalog.schemas.inspector import Inspector, Operation
 
 FORM = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"

@@ -1,11 +1,13 @@
 """Find the filters, orderings and searches of a view that would tell a model about a hidden field."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
 from django.core.exceptions import FieldDoesNotExist
@@ -14,7 +16,9 @@ from django.utils.functional import cached_property
 
 from kizuna_tools.catalog.hidden import HiddenFields, Path, hidden_fields
 from kizuna_tools.catalog.options import Options
-from kizuna_tools.catalog.schemas.inspector import Inspector
+
+if TYPE_CHECKING:
+    from kizuna_tools.catalog.schemas.inspector import Inspector
 
 _MAX_NESTING = 3
 _STEP_BREAK = re.compile(r"__|[.\[\]]+")

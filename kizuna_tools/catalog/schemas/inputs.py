@@ -1,11 +1,13 @@
 """All that a tool takes: its path parameters, its query, its headers and its body."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kizuna_tools.catalog.options import Options
+from kizuna_tools.catalog.schemas import inspection
 from kizuna_tools.catalog.schemas.bodies import Body, body_of
-from kizuna_tools.catalog.schemas.inspector import Inspector, Operation
 from kizuna_tools.catalog.schemas.parameters import (
     Parameters,
     header_parameters,
@@ -15,6 +17,9 @@ from kizuna_tools.catalog.schemas.parameters import (
 from kizuna_tools.catalog.schemas.shapes import Document
 from kizuna_tools.catalog.schemas.variants import Described
 from kizuna_tools.targets.routes import Route
+
+if TYPE_CHECKING:
+    from kizuna_tools.catalog.schemas.inspector import Inspector, Operation
 
 _JSON = "application/json"
 _NO_PARAMETERS = Parameters({}, {})
@@ -46,7 +51,7 @@ class Input(Described):
 def read_input(route: Route, options: Options, inspector: Inspector | None) -> Input:
     """Never raises: what cannot be described takes anything, and the view is the judge."""
     build = _view_input if route.patterns else _declared_input
-    nothing = Operation({}, Document(), ())
+    nothing = inspection.Operation({}, Document(), ())
     if inspector is None:
         return build(route, options, None, nothing)
     try:

@@ -454,6 +454,11 @@ def declared_description(route: Route) -> str:
     return "\n\n".join(dict.fromkeys(str(text).strip() for text in texts if text))
 
 
+def docstring_of(serializer: Any) -> str:
+    """Return a serializer's docstring, unless it only inherits one from DRF."""
+    return get_doc(get_class(serializer))
+
+
 def _annotations(schema: type) -> list[type]:
     """The classes that `@extend_schema` has added to a schema class."""
     return [base for base in schema.__mro__ if base.__module__ == "drf_spectacular.utils"]

@@ -1,13 +1,17 @@
 """What a tool's successful response holds."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kizuna_tools.catalog.schemas import formats
 from kizuna_tools.catalog.schemas.bodies import field_names
-from kizuna_tools.catalog.schemas.inspector import Inspector, Operation
 from kizuna_tools.catalog.schemas.rendering import Renderer
 from kizuna_tools.catalog.schemas.variants import Described
+
+if TYPE_CHECKING:
+    from kizuna_tools.catalog.schemas.inspector import Inspector, Operation
 
 _NOTHING = {"type": "null"}
 

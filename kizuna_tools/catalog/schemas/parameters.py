@@ -1,10 +1,12 @@
 """The path, query and header parts of a tool's input."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.utils.choices import flatten_choices
 from drf_spectacular.settings import spectacular_settings
@@ -17,12 +19,15 @@ from kizuna_tools.catalog.headers import why_forbidden
 from kizuna_tools.catalog.names import aliases_for, listing
 from kizuna_tools.catalog.options import Options
 from kizuna_tools.catalog.routing import default_version
+from kizuna_tools.catalog.schemas import inspection
 from kizuna_tools.catalog.schemas.filters import HiddenFilters
-from kizuna_tools.catalog.schemas.inspector import Inspector, Operation, is_annotated
 from kizuna_tools.catalog.schemas.rendering import MAX_CHOICES, Renderer
 from kizuna_tools.catalog.schemas.shapes import PERHAPS, Document, Shape
 from kizuna_tools.conf import conf
 from kizuna_tools.targets.routes import Route
+
+if TYPE_CHECKING:
+    from kizuna_tools.catalog.schemas.inspector import Inspector, Operation
 
 _SEPARATORS = {"form": ",", "spaceDelimited": " ", "pipeDelimited": "|"}
 _SAYS_ONLY_ID = re.compile(r"A (unique (integer )?value|UUID string) identifying this .*")
@@ -130,7 +135,7 @@ def query_parameters(
             or not inspector
             or bool(inspector.error)
             or (inspector.watched.query.whole and not found.keys() - {*operation.paging, _format()})
-            or not (actions.is_standard(route) or is_annotated(route))
+            or not (actions.is_standard(route) or inspection.is_annotated(route))
         )
     )
     if options.allow_unknown or not actions.is_standard(route):

@@ -4,6 +4,8 @@ A view is first described for nobody, while what it reads from its request is wa
 something personal is described again: with the caller's user if that is all, or else within a real request.
 """
 
+from __future__ import annotations
+
 import inspect
 import logging
 import re
@@ -14,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import partial
 from threading import RLock
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 from django.conf import settings
@@ -29,7 +31,7 @@ from kizuna_tools.catalog.declarations import Declared
 from kizuna_tools.catalog.names import digest
 from kizuna_tools.catalog.observation import Lookups, watch_query
 from kizuna_tools.catalog.routing import default_version
-from kizuna_tools.catalog.schemas.inspector import Inspector, Side, inspector_for
+from kizuna_tools.catalog.schemas import inspection
 from kizuna_tools.catalog.schemas.views import (
     WatchedView,
     documented_copy,
@@ -42,6 +44,9 @@ from kizuna_tools.targets.probe import rehearse
 from kizuna_tools.targets.routes import Route
 from kizuna_tools.tenants import tenant_of
 from kizuna_tools.values.caller import Caller
+
+if TYPE_CHECKING:
+    from kizuna_tools.catalog.schemas.inspector import Inspector, Side
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -88,7 +93,7 @@ class Audience:
     sender: Caller | None = None
     """Whose request the view gets, if not the sender of `request`."""
 
-    def at(self, params: Mapping[str, str]) -> "Audience":
+    def at(self, params: Mapping[str, str]) -> Audience:
         """The same people, where these values of the path are known."""
         if params == self.params:
             return self
@@ -247,7 +252,7 @@ class Variants(Generic[D]):
         # Which filters there are does not hang on the path, unless the view could not do without it.
         filter_reads = (filter_reads or frozenset({"kwargs"})) if failure else filter_reads - {"kwargs"}
         with quietly():
-            inspector = inspector_for(route, self._declared, self._side, watched)
+            inspector = inspection.inspector_for(route, self._declared, self._side, watched)
             key = site, inspector.signature(), tuple(query.names.items()), query.whole
             reads = inspector.serializer_reads = watched.take_reads()
             if not inspector.needs_serializer:

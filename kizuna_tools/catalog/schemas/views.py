@@ -11,14 +11,16 @@ from django.conf import settings
 from django.db import connections, transaction
 from django.http import HttpRequest, QueryDict
 from django.urls import ResolverMatch
-from drf_spectacular.generators import SchemaGenerator
 from rest_framework.exceptions import APIException
 from rest_framework.filters import BaseFilterBackend
 
 from kizuna_tools.catalog import actions
 from kizuna_tools.catalog.observation import Lookups, WatchedDict, watch_attributes, watch_query
 from kizuna_tools.catalog.routing import default_version
+from kizuna_tools.extras import lazy_module
 from kizuna_tools.targets.routes import Route
+
+_generators = lazy_module("drf_spectacular.generators")
 
 _DESCRIBES_NOTHING = BaseFilterBackend.get_schema_operation_parameters
 
@@ -88,7 +90,7 @@ def documented_view(route: Route) -> Any:
     callback = SimpleNamespace(cls=route.view, initkwargs=route.initkwargs)
     if route.actions:
         callback.actions = dict(route.actions)
-    generator = SchemaGenerator()
+    generator = _generators.SchemaGenerator()
     view = generator.create_view(callback, route.method)
     # The view holds its schema weakly, and the generator holds it strongly.
     view.kizuna_generator = generator
