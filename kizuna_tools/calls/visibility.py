@@ -171,7 +171,7 @@ def _check(view: Any, tool: Tool, audience: Audience) -> _Verdict:
     watch_query(plain, query)
     watch_attributes(plain, of_request.add)
     watch_attributes(request, of_request.add)
-    watch_attributes(match, lambda name: name == "kwargs" or of_request.add("url_name"))
+    watch_attributes(match, lambda name: None if name == "kwargs" else of_request.add("url_name"))
     allows: bool | None = True
     try:
         type(view).check_permissions(watched_object(view, of_view), request)
