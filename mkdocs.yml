@@ -66,7 +66,7 @@ nav:
           - tracing.md
       - troubleshooting.md
   - Reference:
-      - reference.md
+      - Public names: reference.md
       - settings.md
       - checks.md
       - assistant-protocol.md
