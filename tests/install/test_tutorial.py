@@ -54,11 +54,14 @@ class Reader:
     def add(self, code):
         name = re.match(r"\{?# (\S+)", code)[1]
         (path := self.home / "mysite" / name).parent.mkdir(exist_ok=True)
-        reloads = self.server and path.exists()
+        starts = self.starts() if self.server and path.exists() else None
         with path.open("a") as file:
             file.write(f"\n{code}")
-        if reloads:
-            eventually(lambda: self.server.output().count("Quit the server") == 2, timeout=90)
+        if starts:
+            eventually(lambda: self.starts() > starts, timeout=90)
+
+    def starts(self):
+        return self.server.output().count("Quit the server")
 
     def type(self, commands):
         commands = commands.replace("createsuperuser", "createsuperuser --noinput")
@@ -69,6 +72,7 @@ class Reader:
         self.env = dict(each.split("=", 1) for each in (self.home / "env").read_text().split("\0") if each)
 
     def serve(self, **env):
+        self.servers.close()
         eventually(lambda: not listening(self.port))
         command = ["env", "-u", "DJANGO_SETTINGS_MODULE", "python", "manage.py", "runserver", self.port]
         options = {"log": self.home / "log", "env": self.env | env, "port": self.port, "cwd": self.env["PWD"]}
@@ -100,15 +104,20 @@ def test_the_tutorial_leads_from_startproject_to_an_approved_call_in_the_chat_an
         page.screenshot(path=tmp_path / "tutorial.png")  # docs/images/tutorial.png is a copy of this.
         assert page.request.get("/api/notes/").json() == []
 
+        reader.serve()
         page.reload()
         page.get_by_role("button", name="Yes", exact=True).click()
         expect(chat).to_contain_text('{"status":201,"body":{"id":1,"text":"to buy milk"}}', timeout=30_000)
         reader.send(page, 4, "What are my notes?")
         expect(chat).to_contain_text('{"status":200,"body":[{"id":1,"text":"to buy milk"}]}', timeout=30_000)
-        history = page.request.get(re.search(r"<(\S+/admin/\S+)>", reader.steps[4])[1])
-        assert "notes.create" in history.text()
+        page.goto(re.search(r"<(\S+/admin/\S+)>", reader.steps[4])[1])
+        page.locator("#result_list tbody a").first.click()
+        expect(page.locator("#content")).to_contain_text(re.compile("Asked.*Approved.*Ran", re.DOTALL))
+        page.screenshot(path=tmp_path / "admin.png", full_page=True)
 
         reader.follow(5)
+        page.goto("/")
+        expect(page.locator("kizuna-chat:defined")).to_be_attached()
         reader.send(page, 5, "What are my notes?")
         expect(chat).to_contain_text('{"id":2,"text":"Water the plants"}]', timeout=60_000)
 
