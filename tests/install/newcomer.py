@@ -76,7 +76,7 @@ class Newcomer:
 
 def approve_in_admin(client):
     queue = client.get("/admin/kizuna_tools/approval/").text
-    assert "Add the group “Editors”?" in queue
+    assert "Create group?" in queue
     assert client.get("/api/groups/").json() == []
     client.post(re.search(r'href="([^"]+/approval/[^"]+/change/)"', queue)[1], data={"answer": "approve"})
     assert client.get("/api/groups/").json() == [{"id": 1, "name": "Editors"}]
