@@ -30,6 +30,8 @@ lint: .venv/dev.stamp docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	.ci/install-typescript
+	micromamba run --prefix "$(CURDIR)/.cache/typescript" tsc
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py makemigrations --check --dry-run
 	$(BIN)/python manage.py check --fail-level WARNING

@@ -2,7 +2,7 @@
 const sent = new Set();
 addEventListener("pageshow", () => sent.clear());
 addEventListener("submit", (event) => {
-  if (!event.target.hasAttribute("data-submit-once")) return;
+  if (!(event.target instanceof HTMLFormElement) || !event.target.hasAttribute("data-submit-once")) return;
   if (sent.has(event.target)) return event.preventDefault();
   sent.add(event.target);
   // A link that opens another program leaves this page where it is.

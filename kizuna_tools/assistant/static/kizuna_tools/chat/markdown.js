@@ -5,8 +5,9 @@ import MarkdownIt from "./vendor/markdown-it.js";
 
 /** @import { Links } from "./links.js" */
 /** @import { Templates } from "./templates.js" */
+/** @import { Token } from "./vendor/markdown-it.js" */
 
-const parser = new (/** @type {any} */ (MarkdownIt))({ html: false, linkify: true, breaks: true });
+const parser = new MarkdownIt({ html: false, linkify: true, breaks: true });
 // "notes.md" and "notes.list" are not addresses.
 parser.linkify.set({ fuzzyLink: false });
 
@@ -21,13 +22,12 @@ const ABSOLUTE = /^(https?:\/\/|mailto:)/i;
  */
 export function showMarkdown(container, source, { links, templates, unfinished } = {}) {
   const env = {};
-  /** @type {any[]} */
   const tokens = parser.parse(source, env);
   const last = tokens.findLast(({ nesting }) => nesting === 0);
   if (unfinished && last?.type === "inline") {
-    last.children = parser.parseInline(rounded(last.content), env)[0].children;
+    const children = (last.children = parser.parseInline(rounded(last.content), env)[0].children ?? []);
     // A bare address at the very end may still be growing.
-    if (last.children.at(-1)?.markup === "linkify") last.children.splice(-3, 3, last.children.at(-2));
+    if (children.at(-1)?.markup === "linkify") children.splice(-3, 3, children[children.length - 2]);
   }
   const wanted = build(tokens, document.createDocumentFragment());
   for (const element of wanted.querySelectorAll("span")) settleLink(element, links);
@@ -50,7 +50,7 @@ function rounded(text) {
 
 /**
  * @template {ParentNode} Root
- * @param {any[]} tokens
+ * @param {Token[]} tokens
  * @param {Root} root
  */
 function build(tokens, root) {
@@ -66,7 +66,7 @@ function build(tokens, root) {
     } else if (token.nesting === -1) {
       open.pop();
     } else if (token.type === "inline") {
-      build(token.children, parent);
+      build(token.children ?? [], parent);
     } else {
       parent.append(leaf(token, open.some((element) => element instanceof HTMLSpanElement)));
     }
@@ -74,19 +74,19 @@ function build(tokens, root) {
   return root;
 }
 
-/** @param {any} token */
+/** @param {Token} token */
 function opened(token) {
-  if (token.type === "link_open") return link(token.attrGet("href"));
+  if (token.type === "link_open") return link(attribute(token, "href"));
   const element = document.createElement(token.tag);
-  if (token.attrGet("start") !== null) element.setAttribute("start", token.attrGet("start"));
-  if (token.attrGet("style")) element.dataset.align = token.attrGet("style").replace("text-align:", "");
+  if (attribute(token, "start")) element.setAttribute("start", attribute(token, "start"));
+  if (attribute(token, "style")) element.dataset.align = attribute(token, "style").replace("text-align:", "");
   // A reply's headings sit under the chat's own.
   if (token.type === "heading_open") element.ariaLevel = String(Math.min(6, Number(token.tag[1]) + 2));
   return element;
 }
 
 /**
- * @param {any} token
+ * @param {Token} token
  * @param {boolean} inLink
  * @returns {Node | string}
  */
@@ -106,13 +106,21 @@ function leaf(token, inLink) {
     }
     case "image": {
       // Loading an image would send its address, and whatever a model hid in it, to any host.
-      const element = link(inLink ? "" : token.attrGet("src"));
-      element.append(token.content || token.attrGet("src"));
+      const element = link(inLink ? "" : attribute(token, "src"));
+      element.append(token.content || attribute(token, "src"));
       return element;
     }
     default:
       return token.content;
   }
+}
+
+/**
+ * @param {Token} token
+ * @param {string} name
+ */
+function attribute(token, name) {
+  return String(token.attrGet(name) ?? "");
 }
 
 /**
