@@ -27,6 +27,7 @@ def with_a_token(get_response):
 
 def fixture(name, respond, **options):
     view = extend_schema(request=None, responses=dict)(api_view(["POST"])(lambda request: respond(request)))
+    options.setdefault("approve_writes", False)
     return path(f"{name}/", tool(key=name, description=f"The suite's {name}.", **options)(view))
 
 
