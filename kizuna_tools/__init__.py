@@ -8,37 +8,32 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kizuna_tools.calls.toolset import BoundToolset, Toolset
-    from kizuna_tools.catalog.declaring import declare, expose, tool
-    from kizuna_tools.targets.app import AppTarget
-    from kizuna_tools.targets.client import ClientTarget
-    from kizuna_tools.targets.responses import ActionRequired, ToolResponse
-    from kizuna_tools.targets.url import UrlTarget
-    from kizuna_tools.values.calls import Result, State
-    from kizuna_tools.values.cards import Button
-    from kizuna_tools.values.context import ToolContext, tool_context
-    from kizuna_tools.values.events import Event
-    from kizuna_tools.values.problems import Refusal
-    from kizuna_tools.values.rows import read_tool_calls
+    from kizuna_tools.catalog.declarations import declare, expose, tool
+    from kizuna_tools.dispatch.response import ActionRequired, ToolResponse
+    from kizuna_tools.events import Event, read_tool_calls
+    from kizuna_tools.targets.app import AppTarget, ClientTarget
+    from kizuna_tools.targets.http import UrlTarget
+    from kizuna_tools.types import Button, Refusal, Result, State, ToolContext, tool_context
 
 _HOMES = {
-    "ActionRequired": "targets.responses",
+    "ActionRequired": "dispatch.response",
     "AppTarget": "targets.app",
     "BoundToolset": "calls.toolset",
-    "Button": "values.cards",
-    "ClientTarget": "targets.client",
-    "Event": "values.events",
-    "Refusal": "values.problems",
-    "Result": "values.calls",
-    "State": "values.calls",
-    "ToolContext": "values.context",
-    "ToolResponse": "targets.responses",
+    "Button": "types",
+    "ClientTarget": "targets.app",
+    "Event": "events",
+    "Refusal": "types",
+    "Result": "types",
+    "State": "types",
+    "ToolContext": "types",
+    "ToolResponse": "dispatch.response",
     "Toolset": "calls.toolset",
-    "UrlTarget": "targets.url",
-    "declare": "catalog.declaring",
-    "expose": "catalog.declaring",
-    "read_tool_calls": "values.rows",
-    "tool": "catalog.declaring",
-    "tool_context": "values.context",
+    "UrlTarget": "targets.http",
+    "declare": "catalog.declarations",
+    "expose": "catalog.declarations",
+    "read_tool_calls": "events",
+    "tool": "catalog.declarations",
+    "tool_context": "types",
 }
 
 __all__ = [

@@ -6,7 +6,7 @@ from django.core import checks
 from django.db.models.signals import pre_delete
 from django.utils.translation import gettext_lazy as _
 
-from kizuna_tools import threads
+from kizuna_tools import runtime
 
 
 class KizunaToolsConfig(AppConfig):
@@ -15,10 +15,8 @@ class KizunaToolsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from kizuna_tools.calls import states
-
-        threads.setup()
-        pre_delete.connect(states.on_account_deleted, sender=settings.AUTH_USER_MODEL)
+        runtime.setup()
+        pre_delete.connect(_on_account_deleted, sender=settings.AUTH_USER_MODEL)
         checks.register(_check_project, self.name)
         checks.register(_check_deployment, self.name, deploy=True)
 
@@ -26,9 +24,14 @@ class KizunaToolsConfig(AppConfig):
 # These import late. DRF's views import the classes that settings name, which may need every app to be ready.
 
 
+def _on_account_deleted(instance: Any, **kwargs: Any) -> None:
+    from kizuna_tools.calls.store import on_account_deleted
+
+    on_account_deleted(instance)
+
+
 def _check_project(**kwargs: Any) -> list[checks.CheckMessage]:
-    from kizuna_tools.calls.checks import check_project
-    from kizuna_tools.mcp.checks import check_endpoints
+    from kizuna_tools.checks import check_endpoints, check_project
 
     found = check_project()
     # The endpoints are read through the settings and the catalog, so those have to be sound.
@@ -36,6 +39,6 @@ def _check_project(**kwargs: Any) -> list[checks.CheckMessage]:
 
 
 def _check_deployment(**kwargs: Any) -> list[checks.CheckMessage]:
-    from kizuna_tools.calls.checks import check_deployment
+    from kizuna_tools.checks import check_deployment
 
     return check_deployment()

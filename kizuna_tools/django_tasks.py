@@ -4,20 +4,20 @@ from dataclasses import asdict
 
 from django.conf import settings
 
-from kizuna_tools.calls import background, queues, sweeping
+from kizuna_tools.calls import retention, workers
 
-_alias = queues.tasks_alias()
+_alias = workers.tasks_alias()
 _queues = getattr(settings, "TASKS", {}).get(_alias, {}).get("QUEUES") or ["default"]
-_task = queues.tasks_framework().task(
+_task = workers.tasks_framework().task(
     backend=_alias, queue_name="default" if "default" in _queues else next(iter(_queues))
 )
 
 
 @_task  # type: ignore[untyped-decorator]
 def run_call(record_id: str, sealed_caller: str | None = None) -> None:
-    background.run_queued(record_id, sealed_caller)
+    workers.run_queued(record_id, sealed_caller)
 
 
 @_task  # type: ignore[untyped-decorator]
 def sweep() -> dict[str, int]:
-    return asdict(sweeping.sweep())
+    return asdict(retention.sweep())

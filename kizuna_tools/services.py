@@ -10,8 +10,13 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
-from kizuna_tools.targets.components import Component
-from kizuna_tools.targets.identity import CONTEXT_HEADER, Identity, InvalidIdentity, verify_identity
+from kizuna_tools.targets.identity import (
+    CONTEXT_HEADER,
+    Component,
+    Identity,
+    InvalidIdentity,
+    verify_identity,
+)
 
 __all__ = ["Identity", "IdentityAuthentication", "InvalidIdentity", "component_key", "verify_identity"]
 

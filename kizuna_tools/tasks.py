@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from kizuna_tools.calls import background, queues, sweeping
+from kizuna_tools.calls import retention, workers
 from kizuna_tools.extras import require
 
 require("celery", extra="celery")
@@ -13,12 +13,12 @@ from celery import shared_task  # noqa: E402
 # A worker that dies before its claim should leave the call to another. `acks_late` sees to that when the
 # whole worker dies, and `reject_on_worker_lost` when only a process of its pool does.
 @shared_task(  # type: ignore[untyped-decorator]
-    name=queues.CELERY_TASK, acks_late=True, reject_on_worker_lost=True, ignore_result=True
+    name=workers.CELERY_TASK, acks_late=True, reject_on_worker_lost=True, ignore_result=True
 )
 def run_call(record_id: str, sealed_caller: str | None = None) -> None:
-    background.run_queued(record_id, sealed_caller)
+    workers.run_queued(record_id, sealed_caller)
 
 
 @shared_task(name="kizuna_tools.sweep")  # type: ignore[untyped-decorator]
 def sweep() -> dict[str, int]:
-    return asdict(sweeping.sweep())
+    return asdict(retention.sweep())

@@ -17,9 +17,8 @@ from rest_framework.routers import SimpleRouter
 from kizuna_tools import State, Toolset, expose, read_tool_calls, signals, tasks
 from kizuna_tools.assistant.models import Conversation
 from kizuna_tools.conf import Settings
-from kizuna_tools.management.signing_in import request_from
 from kizuna_tools.models import ToolCall
-from kizuna_tools.testing import approve, call_tool
+from kizuna_tools.testing import approve, call_tool, request_from
 from tests.project import urls
 from tests.project.models import Effect, Note
 from tests.project.views import NoteSerializer

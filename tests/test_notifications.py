@@ -5,7 +5,7 @@ import time
 import pytest
 from redis import Redis
 
-from kizuna_tools import notifications
+from kizuna_tools.runtime import notifications
 from tests.support.programs import eventually
 from tests.support.stack import Stack
 

@@ -1,30 +1,256 @@
-"""The three entries in admin's index.
+"""The filters beside a list of calls. None of them reads the whole table for its choices."""
 
-Admin imports this module while the apps are still loading. Whatever imports DRF's views, and with them the
-project's authentication and permission classes, is therefore imported on first use.
-"""
-
+import json
+import re
+import unicodedata
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from datetime import date, datetime, time
 from importlib import import_module
 from typing import Any, ClassVar
 
+from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin import ChoicesFieldListFilter, SimpleListFilter
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.utils import build_q_object_from_lookup_parameters
 from django.contrib.admin.views.main import ALL_VAR, PAGE_VAR, ChangeList
+from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
-from django.db.models import Case, QuerySet, When
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import connections
+from django.db.models import Case, Lookup, Q, QuerySet, TextField, Value, When
 from django.db.models.functions import Now
+from django.db.models.lookups import IContains, StartsWith
 from django.forms import CheckboxInput
+from django.forms.utils import from_current_timezone
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 from django.urls import URLPattern, path, reverse_lazy
+from django.utils import timezone
 from django.utils.safestring import SafeString
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 from django.views.generic import RedirectView
 
-from kizuna_tools.admin import filters, search
+from kizuna_tools.calls.fields import JSONTextField
+from kizuna_tools.models import STATES, ToolCall, in_states, unindexed
 from kizuna_tools.pages.pagination import BoundedPaginator, reach_for
-from kizuna_tools.values.problems import Refusal
+from kizuna_tools.types import OPEN_STATES, WITHDRAWALS, Refusal, State
+
+RECENT_APPROVALS = 250
+MAX_LINKS = 8
+
+_LAPSING: dict[str, tuple[State, ...]] = {State.EXPIRED: OPEN_STATES, State.UNKNOWN: (State.RUNNING,)}
+"""For each state that a deadline leads to, those that an overdue row may still be stored in."""
+
+
+class ShowFilter(SimpleListFilter):
+    """The queue shows what waits, until it is searched or filtered."""
+
+    title = _("age")
+    parameter_name = "show"
+
+    def __init__(self, request: Any, *args: Any) -> None:
+        super().__init__(request, *args)
+        is_narrowed = any(value for name, value in request.GET.items() if name not in ("p", "o", "e", "all"))
+        self._default = "recent" if is_narrowed else "waiting"
+
+    def value(self) -> str:
+        return super().value() or self._default
+
+    def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("waiting", _("Waiting")), ("recent", _("Waiting and recent")), ("all", _("All"))]
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        _all, *choices = super().choices(changelist)
+        yield from choices
+
+    def queryset(self, request: Any, queryset: QuerySet) -> QuerySet:
+        from kizuna_tools.pages import views
+
+        if self.value() == "all":
+            return queryset.filter(views.approvals_of(request).condition)
+        return queryset.filter(
+            views.recent(request, RECENT_APPROVALS) if self.value() == "recent" else views.waiting()
+        )
+
+
+class StateFilter(SimpleListFilter):
+    """By the state that a row is shown in: an overdue call has expired, whether or not it has been swept."""
+
+    title = _("state")
+    parameter_name = "state"
+
+    def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, Any]]:
+        return [*STATES, ("withdrawn", _("Withdrawn"))]
+
+    def queryset(self, request: Any, queryset: QuerySet) -> QuerySet:
+        state, now = self.value(), timezone.now()
+        if not state:
+            return queryset
+        if state in (State.DECLINED, "withdrawn"):
+            withdrawn = Q(reason_code__in=WITHDRAWALS)
+            return queryset.filter(withdrawn if state == "withdrawn" else ~withdrawn, state=State.DECLINED)
+        if state not in set(State):
+            raise IncorrectLookupParameters(state)
+        if not State(state).is_settled:
+            return queryset.filter(state=state, expires_at__gt=now)
+        lapsing = _LAPSING.get(state, ())
+        overdue = Q(state__in=lapsing, expires_at__lte=now)
+        # Ordered, so that PostgreSQL stops at the index's first entry.
+        if not ToolCall.objects.filter(overdue).order_by("state", "expires_at").values("state")[:1]:
+            return queryset.filter(in_states(state))
+        began = Q(state=State.RUNNING, started_at__isnull=False)
+        shown = Q(state=state) | (overdue & (began if state == State.UNKNOWN else ~began))
+        request.kizuna_states = (state, *lapsing)  # for the paginator
+        return queryset.filter(in_states(state, *lapsing), unindexed(shown))
+
+
+def _narrowed(request: Any, queryset: QuerySet, condition: Q) -> QuerySet:
+    """Beside a rare state, SQLite has to be kept from taking this condition's index and not the state's."""
+    is_rare = request.GET.get(StateFilter.parameter_name) not in (None, "", State.DONE)
+    on_sqlite = connections[queryset.db].vendor == "sqlite"
+    return queryset.filter(unindexed(condition) if is_rare and on_sqlite and condition else condition)
+
+
+class EntryPointFilter(ChoicesFieldListFilter):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.title = _("entry point")
+
+    def queryset(self, request: Any, queryset: QuerySet) -> QuerySet:
+        chosen: Any = self.used_parameters
+        try:
+            return _narrowed(request, queryset, build_q_object_from_lookup_parameters(chosen))
+        except ValueError as error:
+            raise IncorrectLookupParameters(error) from None
+
+
+class InputFilter(SimpleListFilter):
+    """A filter with a box to type in, since it has too many values to list."""
+
+    template = "kizuna_tools/admin/input_filter.html"
+    parameter_name: str
+    field: forms.Field = forms.CharField(max_length=255)
+    input_type = "search"
+    column = ""
+    """Its most recent values are offered as links."""
+
+    def has_output(self) -> bool:
+        return True
+
+    def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
+        values = model_admin.get_recent(request).values_list(self.column, flat=True) if self.column else ()
+        return [
+            (value, value) for value in sorted([*dict.fromkeys(map(str, filter(None, values)))][:MAX_LINKS])
+        ]
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        self.other_parameters = [pair for pair in changelist.params.items() if pair[0] != self.parameter_name]
+        return super().choices(changelist)
+
+    def queryset(self, request: Any, queryset: QuerySet) -> QuerySet:
+        if not self.value():
+            return queryset
+        try:
+            condition = self.condition(self.field.clean(self.value()))
+            # The state's index has the dates too.
+            return _narrowed(request, queryset, condition) if self.column else queryset.filter(condition)
+        except (forms.ValidationError, ValueError) as error:
+            raise IncorrectLookupParameters(error) from None
+
+    def condition(self, value: Any) -> Q:
+        return Q((self.column, value))
+
+
+class ToolFilter(InputFilter):
+    title = _("tool")
+    parameter_name = "tool"
+    column = "key"
+
+
+class AnsweredByFilter(InputFilter):
+    title = _("answered by")
+    parameter_name = "answered_by"
+    column = f"answered_by__{get_user_model().USERNAME_FIELD}"
+
+    def condition(self, value: str) -> Q:
+        # Given the key and not a join, the database knows whether this person has answered few calls or many.
+        users = get_user_model()._default_manager.filter(**{get_user_model().USERNAME_FIELD: value})
+        return Q(answered_by__in=list(users.values_list("pk", flat=True)))
+
+
+class SinceFilter(InputFilter):
+    title = _("asked on or after")
+    parameter_name = "since"
+    input_type = "date"
+    # A day at either end of the calendar has no equal in UTC.
+    field = forms.DateField(
+        validators=[MinValueValidator(date(1970, 1, 2)), MaxValueValidator(date(2999, 12, 31))]
+    )
+
+    def condition(self, value: date) -> Q:
+        return Q(created_at__gte=from_current_timezone(datetime.combine(value, time.min)))
+
+
+class UntilFilter(SinceFilter):
+    title = _("asked on or before")
+    parameter_name = "until"
+
+    def condition(self, value: date) -> Q:
+        return Q(created_at__lte=from_current_timezone(datetime.combine(value, time.max)))
+
+
+_USERNAME = get_user_model().USERNAME_FIELD
+ASKER, ANSWERER = f"user__{_USERNAME}", f"answered_by__{_USERNAME}"
+
+_ID_START = re.compile(r"[0-9a-f]{6,32}")
+
+
+@JSONTextField.register_lookup
+class HasText(Lookup):
+    """`icontains` for text inside JSON, where `é` is stored as `\\u00e9` and so has no case."""
+
+    lookup_name = "has_text"
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        cases = {self.rhs, self.rhs.lower(), self.rhs.upper(), self.rhs.title()}
+        texts = {unicodedata.normalize(form, text) for text in cases for form in ("NFC", "NFD")}
+        escaped = sorted({json.dumps(text)[1:-1].lower() for text in texts})
+        parts = [compiler.compile(IContains(self.lhs, Value(text, TextField()))) for text in escaped]
+        return f"({' OR '.join(sql for sql, _params in parts)})", tuple(
+            p for _sql, params in parts for p in params
+        )
+
+
+def readable_question(own: Q) -> Case:
+    """Someone else's question may name an object, which a search would give away a guess at a time."""
+    names_nothing = Q(preview__isnull=True) | Q(StartsWith(Case(default="preview"), Value('{"subject": "",')))
+    return Case(When(own | names_nothing, then="confirm"), default="title", output_field=TextField())
+
+
+def indexed_matches(term: str, search_fields: Collection[str]) -> Iterator[Q]:
+    """Ways in which the whole term might match a search field, each of which an index answers."""
+    for name in {"key", "thread_id"}.intersection(search_fields):
+        yield Q((name, term))
+    if "^id" in search_fields and _ID_START.fullmatch(start := term.replace("-", "").lower()):
+        yield Q(pk__range=(start.ljust(32, "0"), start.ljust(32, "f")))
+    user = None
+    with suppress(ValidationError, ValueError):
+        user = get_user_model()._default_manager.filter(**{_USERNAME: term}).first()
+    if user and ASKER in search_fields:
+        yield Q(user=user)
+    if user and ANSWERER in search_fields:
+        yield Q(answered_by=user)
+
+
+# The three entries in admin's index.
+#
+# Admin imports this module while the apps are still loading. Whatever imports DRF's views, and with them the
+# project's authentication and permission classes, is therefore imported on first use.
 
 
 class ReadOnlyAdmin(admin.ModelAdmin):
@@ -87,7 +313,7 @@ class BaseCallAdmin(ReadOnlyAdmin):
     # Never the outcome, which only the person who asked may learn.
     search_fields: ClassVar[Any] = (
         *("question", "title", "key", "called_as", "input__has_text", "edited_input__has_text", "note"),
-        *("^id", "thread_id", "username", search.ASKER, search.ANSWERER),
+        *("^id", "thread_id", "username", ASKER, ANSWERER),
     )
     search_help_text = _(
         "Words in a call’s input or note, a username, a tool, a thread or the start of an id."
@@ -97,11 +323,11 @@ class BaseCallAdmin(ReadOnlyAdmin):
         js = ["kizuna_tools/changelist.js"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
-        from kizuna_tools.calls import access
+        from kizuna_tools.calls import permissions
 
-        question = search.readable_question(access.asked_by(request.user))
+        question = readable_question(permissions.asked_by(request.user))
         rows: QuerySet = super().get_queryset(request).alias(question=question)
-        return rows.filter(access.within_reach(request))
+        return rows.filter(permissions.within_reach(request))
 
     def get_recent(self, request: HttpRequest) -> QuerySet:
         """The calls from which filters take their choices."""
@@ -146,7 +372,7 @@ class BaseCallAdmin(ReadOnlyAdmin):
 
     @admin.action(description=_("Export the history of the selected calls as CSV"))
     def export_history(self, request: HttpRequest, queryset: QuerySet) -> HttpResponse | None:
-        from kizuna_tools.pages.export import history_csv
+        from kizuna_tools.pages.views import history_csv
 
         try:
             return history_csv(queryset)
@@ -197,11 +423,11 @@ class ApprovalAdmin(BaseCallAdmin):
     actions: Any = ("decline", "export_history")
     list_display: Any = ("call", "asked_by", "expires", "standing")
     list_filter: ClassVar[Any] = (
-        filters.ShowFilter,
-        filters.StateFilter,
-        filters.ToolFilter,
-        filters.AnsweredByFilter,
-        ("door", filters.EntryPointFilter),
+        ShowFilter,
+        StateFilter,
+        ToolFilter,
+        AnsweredByFilter,
+        ("door", EntryPointFilter),
     )
     ordering: ClassVar[Any] = (
         Case(When(waiting=True, expires_at__gt=Now(), then="expires_at")).asc(nulls_last=True),
@@ -215,28 +441,32 @@ class ApprovalAdmin(BaseCallAdmin):
         return self.admin_site.has_permission(request)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
-        from kizuna_tools.calls import access, records
-        from kizuna_tools.pages import queue
+        from kizuna_tools.calls import permissions, store
+        from kizuna_tools.pages import views
 
         rows = super().get_queryset(request)
         if object_id := request.resolver_match and request.resolver_match.kwargs.get("object_id"):
             # A call that somebody else has answered has left an approver's queue, but its page still opens.
-            record = records.find(object_id)
-            return rows.filter(pk=record.pk) if record and access.rights(request, record).see else rows.none()
-        return rows & queue.approvals_of(request).rows.order_by()
+            record = store.find(object_id)
+            return (
+                rows.filter(pk=record.pk)
+                if record and permissions.rights(request, record).see
+                else rows.none()
+            )
+        return rows & views.approvals_of(request).rows.order_by()
 
     def get_recent(self, request: HttpRequest) -> QuerySet:
-        from kizuna_tools.pages import queue
+        from kizuna_tools.pages import views
 
-        return self.get_queryset(request).filter(queue.recent(request, 50)).order_by("-created_at")[:200]
+        return self.get_queryset(request).filter(views.recent(request, 50)).order_by("-created_at")[:200]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        from kizuna_tools.pages import queue
+        from kizuna_tools.pages import views
 
         context = {
             "is_queue": True,
-            "is_incomplete": queue.approvals_of(request).undecided is not None,
-            "waiting_count": queue.count_for_viewer(request),
+            "is_incomplete": views.approvals_of(request).undecided is not None,
+            "waiting_count": views.count_for_viewer(request),
         }
         return super().changelist_view(request, context | (extra_context or {}))
 
@@ -256,9 +486,9 @@ class ToolCallAdmin(BaseCallAdmin):
     actions: Any = ("export_history",)
     list_display: Any = ("call", "asked_by", "asked_at", "answerer", "standing")
     list_filter: ClassVar[Any] = (
-        *(filters.StateFilter, filters.ToolFilter, filters.AnsweredByFilter),
-        ("door", filters.EntryPointFilter),
-        *(filters.SinceFilter, filters.UntilFilter),
+        *(StateFilter, ToolFilter, AnsweredByFilter),
+        ("door", EntryPointFilter),
+        *(SinceFilter, UntilFilter),
     )
     ordering: ClassVar[Any] = ("-created_at",)
     search_limit: int | None = 2000
@@ -277,7 +507,7 @@ class ToolCallAdmin(BaseCallAdmin):
         if edge := newest.values_list("created_at", flat=True)[self.search_limit :].first():
             window, request.kizuna_searched = newest.filter(created_at__gte=edge), self.search_limit
         found, _duplicates = super().get_search_results(request, window, term)
-        indexed = map(newest.filter, search.indexed_matches(term, self.get_search_fields(request)))
+        indexed = map(newest.filter, indexed_matches(term, self.get_search_fields(request)))
         reach = self._reach(request) + 1
         keys = {pk for rows in (found, *indexed) for pk in rows.values_list("pk", flat=True)[:reach]}
         return queryset.filter(pk__in=keys), False

@@ -21,17 +21,14 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 from django.views import View
 
-from kizuna_tools.calls import access, answers, records
-from kizuna_tools.calls.plans import Requester, tool_of
+from kizuna_tools.calls import approvals, permissions, store
+from kizuna_tools.calls.running import Requester, tool_of
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.models import Approval, ToolCall, ToolInventory
 from kizuna_tools.pages.context import Detail, Row, for_lists
-from kizuna_tools.pages.export import history_csv
 from kizuna_tools.pages.forms import AnswerForm, NoteField
-from kizuna_tools.values.calls import Answer
-from kizuna_tools.values.context import EntryPoint
-from kizuna_tools.values.history import Happening
-from kizuna_tools.values.problems import Refusal
+from kizuna_tools.pages.views import history_csv
+from kizuna_tools.types import Answer, EntryPoint, Happening, Refusal
 
 MAX_DECLINED = 500
 """At once. Each is a field of the form, and Django takes 1,000."""
@@ -86,7 +83,7 @@ class CallView(AdminView):
     template = "call"
 
     def get(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        record = records.find(object_id)
+        record = store.find(object_id)
         if record is None or not self.may_see(record):
             return self.missing(_("No such call"))
         if "csv" in request.GET:
@@ -94,7 +91,7 @@ class CallView(AdminView):
         return self.show(record)
 
     def may_see(self, record: ToolCall) -> bool:
-        return self.is_listed(record) or access.rights(self.request, record).see
+        return self.is_listed(record) or permissions.rights(self.request, record).see
 
     def is_listed(self, record: ToolCall) -> bool:
         admin = self.model_admin
@@ -124,7 +121,7 @@ class ApprovalView(CallView):
 
     def may_see(self, record: ToolCall) -> bool:
         self.require_permission()
-        return self.is_listed(record) and access.rights(self.request, record).see
+        return self.is_listed(record) and permissions.rights(self.request, record).see
 
     def show(self, record: ToolCall, status: int = 200, **context: Any) -> HttpResponse:
         form = AnswerForm(self.request, record)
@@ -180,7 +177,9 @@ class DeclineView(AdminView):
         by = Requester(self.request, EntryPoint.ADMIN)
         for record_id in listed.values_list("pk", flat=True):
             with suppress(Refusal):
-                answers.answer(access.find(self.request, record_id), Answer(approved=False, note=note), by)
+                approvals.answer(
+                    permissions.find(self.request, record_id), Answer(approved=False, note=note), by
+                )
         noes = (Happening.DECLINED, Happening.WITHDRAWN, Happening.SKIPPED)
         declined = listed.filter(history__event__in=noes, history__user=self.request.user).count()
         if declined:

@@ -20,12 +20,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from kizuna_tools import threads
+from kizuna_tools import runtime
 from kizuna_tools.api.permissions import HasWriteScope
 from kizuna_tools.conf import conf
+from kizuna_tools.dispatch.handler import keep_tenant
 from kizuna_tools.extras import lazy_module
-from kizuna_tools.targets.view import keep_tenant
-from kizuna_tools.values.problems import Refusal
+from kizuna_tools.types import Refusal
 
 PROBLEM_JSON = "application/problem+json"
 
@@ -49,7 +49,7 @@ def non_atomic(view: Any) -> Any:
 
     @wraps(view)
     def outside_transaction(*args: Any, **kwargs: Any) -> Any:
-        with threads.outside_transaction():
+        with runtime.outside_transaction():
             return view(*args, **kwargs)
 
     for alias in settings.DATABASES:
@@ -86,7 +86,7 @@ class BaseAPIView(APIView):
     parser_classes: Any = [BoundedJSONParser]
     renderer_classes: Any = [ASCIIJSONRenderer]
     versioning_class: Any = None
-    schema: Any = LazySchema("kizuna_tools.api.openapi.schema.BaseAPISchema")
+    schema: Any = LazySchema("kizuna_tools.api.schema.BaseAPISchema")
     has_checked_permissions = False
 
     @classmethod

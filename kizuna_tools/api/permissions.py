@@ -3,7 +3,7 @@ from typing import Any
 from rest_framework.permissions import SAFE_METHODS, BasePermission
 from rest_framework.request import Request
 
-from kizuna_tools.calls import scopes
+from kizuna_tools.calls import permissions
 
 
 class HasWriteScope(BasePermission):
@@ -14,8 +14,8 @@ class HasWriteScope(BasePermission):
 
     @property
     def message(self) -> str:
-        return scopes.missing_scope_message()
+        return permissions.missing_scope_message()
 
     def has_permission(self, request: Request, view: Any) -> bool:
         needed = request.method not in SAFE_METHODS and getattr(view, "needs_write_scope", True)
-        return not needed or scopes.has_write_scope(request)
+        return not needed or permissions.has_write_scope(request)

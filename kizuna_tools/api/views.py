@@ -1,25 +1,89 @@
-"""The routes of the Tools API, and the JSON that they answer with."""
+"""Pages of the calls that a person may see, newest first."""
 
-from typing import Any
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, Self
 
+from django.core import signing
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.module_loading import import_string
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
 
+from kizuna_tools.api import openapi
 from kizuna_tools.api.base import BaseAPIView
-from kizuna_tools.api.openapi import endpoints
-from kizuna_tools.api.pagination import Page
-from kizuna_tools.calls import access, answers, states
-from kizuna_tools.calls.plans import Requester
-from kizuna_tools.calls.serializers import AnswerSerializer, answer_from
+from kizuna_tools.calls import approvals, permissions, store
+from kizuna_tools.calls.approvals import AnswerSerializer, answer_from
+from kizuna_tools.calls.running import Requester
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.catalog.tools import Definition
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall, in_states
-from kizuna_tools.values.calls import OPEN_STATES, Result, State
-from kizuna_tools.values.context import EntryPoint
-from kizuna_tools.values.problems import Refusal
+from kizuna_tools.types import OPEN_STATES, EntryPoint, Refusal, Result, State
+
+PAGE_SIZE = 50
+
+_SALT = "kizuna_tools.cursor"
+
+
+@dataclass(frozen=True)
+class Page:
+    """It is short, although more follow, if `approvers` functions have used up their budget."""
+
+    records: list[ToolCall]
+    next: str | None
+    previous: str | None
+
+    @classmethod
+    def of(cls, request: Request, rows: QuerySet, *, are_few: bool = False) -> Self:
+        """`are_few` says that `rows` are sooner read through than the person's own calls are."""
+        start, backwards = _read_cursor(request)
+        rows = rows.order_by(*(("created_at", "pk") if backwards else ("-created_at", "-pk")))
+        selection = permissions.visible(request, rows.filter(_from(start, backwards)) if start else rows)
+        following = _place(selection.undecided) if selection.undecided else None
+        decided = ~_from(following, backwards) if following else Q()
+        # An index gives each ground's rows in order. Asked for together, all of them would be sorted.
+        parts = [selection.rows] if are_few else map(selection.among.filter, selection.grounds)
+        found = {
+            row for part in parts for row in part.filter(decided).select_related("user")[: PAGE_SIZE + 1]
+        }
+        records = sorted(found, key=attrgetter("created_at", "pk"), reverse=not backwards)[: PAGE_SIZE + 1]
+        if len(records) > PAGE_SIZE:
+            following = _place(records.pop())
+        onward = _link(request, following, backwards) if following else None
+        back = (
+            _link(request, {**start, "inclusive": not start["inclusive"]}, not backwards) if start else None
+        )
+        return cls(records[::-1], back, onward) if backwards else cls(records, onward, back)
+
+
+def _place(record: ToolCall) -> dict[str, Any]:
+    return {"at": record.created_at.isoformat(), "id": record.pk.hex, "inclusive": True}
+
+
+def _from(place: dict[str, Any], backwards: bool) -> Q:
+    """The rows from this place on."""
+    beyond = "gt" if backwards else "lt"
+    tied = {f"pk__{beyond}e" if place["inclusive"] else f"pk__{beyond}": place["id"]}
+    at = place["at"]
+    return Q(**{f"created_at__{beyond}e": at}) & (~Q(created_at=at) | Q(**tied))
+
+
+def _link(request: Request, place: dict[str, Any], backwards: bool) -> str:
+    cursor = signing.Signer(salt=_SALT).sign_object([place, backwards])
+    return replace_query_param(request.build_absolute_uri(), "cursor", cursor)
+
+
+def _read_cursor(request: Request) -> tuple[dict[str, Any] | None, bool]:
+    if not (cursor := request.query_params.get("cursor")):
+        return None, False
+    try:
+        place, backwards = signing.Signer(salt=_SALT).unsign_object(cursor)
+    except signing.BadSignature:
+        raise Refusal(400, "This “cursor” is not one from a “next” or “previous” link.") from None
+    return place, backwards
 
 
 def api_toolset() -> Toolset:
@@ -40,7 +104,7 @@ def _status(result: Result) -> int:
 class ToolListView(BaseAPIView):
     """The tools on offer, with their schemas."""
 
-    openapi_endpoint = endpoints.TOOL_LIST
+    openapi_endpoint = openapi.TOOL_LIST
 
     def get(self, request: Request, **kwargs: Any) -> Response:
         return Response(
@@ -51,7 +115,7 @@ class ToolListView(BaseAPIView):
 class RunView(BaseAPIView):
     """Call a tool, with its input as the body."""
 
-    openapi_endpoint = endpoints.RUN
+    openapi_endpoint = openapi.RUN
     needs_write_scope = False
 
     def post(self, request: Request, name: str, **kwargs: Any) -> Response:
@@ -64,7 +128,7 @@ class RunView(BaseAPIView):
 class CallListView(BaseAPIView):
     """The person's calls and those that they may answer, newest first. `?state=` narrows them."""
 
-    openapi_endpoint = endpoints.CALL_LIST
+    openapi_endpoint = openapi.CALL_LIST
 
     def get(self, request: Request, **kwargs: Any) -> Response:
         rows = ToolCall.objects.all()
@@ -78,37 +142,37 @@ class CallListView(BaseAPIView):
             rows = ToolCall.objects.filter(pk__in=rows.filter(expires_at__gt=timezone.now()).values("pk"))
         page = Page.of(request, rows, are_few=only_open)
         current = [
-            row for row in map(states.apply_deadline, page.records) if not wanted or row.state in wanted
+            row for row in map(store.apply_deadline, page.records) if not wanted or row.state in wanted
         ]
-        results = [_record_json(access.result_for(request, row), row) for row in current]
+        results = [_record_json(permissions.result_for(request, row), row) for row in current]
         return Response({"next": page.next, "previous": page.previous, "results": results})
 
 
 class CallView(BaseAPIView):
     """Where one call stands, with its history."""
 
-    openapi_endpoint = endpoints.CALL
+    openapi_endpoint = openapi.CALL
 
     def get(self, request: Request, record_id: str, **kwargs: Any) -> Response:
-        record = access.find(request, record_id)
-        return Response(_detail_json(answers.review(record, Requester(request, EntryPoint.API)), record))
+        record = permissions.find(request, record_id)
+        return Response(_detail_json(approvals.review(record, Requester(request, EntryPoint.API)), record))
 
 
 class AnswerView(BaseAPIView):
     """Answer a waiting call. After a yes, the response holds its outcome."""
 
-    openapi_endpoint = endpoints.ANSWER
+    openapi_endpoint = openapi.ANSWER
 
     def post(self, request: Request, record_id: str, **kwargs: Any) -> Response:
-        record = access.find(request, record_id)
+        record = permissions.find(request, record_id)
         serializer = AnswerSerializer(data=request.data)
         serializer.is_valid(raise_exception=True)
         said = answer_from(serializer.validated_data)
         if said.is_silent:
             raise Refusal(400, "An answer needs “approved”, “button”, “output” or “cancel”.")
         try:
-            result = answers.answer(record, said, Requester(request, EntryPoint.API))
-        except answers.Conflict as conflict:
+            result = approvals.answer(record, said, Requester(request, EntryPoint.API))
+        except approvals.Conflict as conflict:
             return Response({**_detail_json(conflict.result, record), "detail": conflict.detail}, 409)
         return Response(_detail_json(result, record), _status(result))
 

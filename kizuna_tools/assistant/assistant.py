@@ -3,10 +3,18 @@ from typing import Any
 from django.urls import URLPattern, path
 from django.utils.functional import cached_property
 
-from kizuna_tools.assistant import views, widget
-from kizuna_tools.assistant.base import BaseAssistant
-from kizuna_tools.assistant.protocols.urls import ROUTES
-from kizuna_tools.assistant.registry import APP_NAME
+from kizuna_tools.assistant import views
+from kizuna_tools.assistant.config import APP_NAME, BaseAssistant
+from kizuna_tools.assistant.protocols import ag_ui, ai_sdk
+from kizuna_tools.assistant.views import AssistantView
+
+ROUTES: list[tuple[str, type[AssistantView], str]] = [
+    ("ai-sdk/", ai_sdk.ChatView, "ai-sdk"),
+    ("ai-sdk/<str:thread_id>/stream", ai_sdk.ResumeView, "ai-sdk-stream"),  # as the SDK spells it
+    ("ai-sdk/<str:thread_id>/messages", ai_sdk.TranscriptView, "ai-sdk-messages"),
+    ("ag-ui/", ag_ui.RunView, "ag-ui"),
+]
+
 
 _ROUTES: list[tuple[str, type[views.AssistantView], str]] = [
     ("conversations/", views.ConversationListView, "conversations"),
@@ -17,8 +25,8 @@ _ROUTES: list[tuple[str, type[views.AssistantView], str]] = [
     ("conversations/<uuid:id>/attachments/", views.AttachmentListView, "attachments"),
     ("conversations/<uuid:id>/attachments/<uuid:attachment_id>/", views.AttachmentView, "attachment"),
     ("conversations/<uuid:id>/links/", views.LinksView, "links"),
-    ("widget/", widget.MarkupView, "widget"),
-    ("session/", widget.SessionView, "session"),
+    ("widget/", views.MarkupView, "widget"),
+    ("session/", views.SessionView, "session"),
     *ROUTES,
 ]
 

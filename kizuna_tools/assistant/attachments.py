@@ -23,11 +23,10 @@ from django.utils.translation import gettext as _
 from kizuna_tools.assistant.history import tagged
 from kizuna_tools.assistant.models import Attachment, AttachmentContent, Conversation, has_attachment_storage
 from kizuna_tools.assistant.providers import Block
-from kizuna_tools.calls.content import picture_type
-from kizuna_tools.catalog.schemas.rendering import FILE_FIELDS
+from kizuna_tools.calls.output import picture_type
+from kizuna_tools.catalog.schemas.shapes import FILE_FIELDS
 from kizuna_tools.conf import conf
-from kizuna_tools.values.calls import Call
-from kizuna_tools.values.problems import Refusal
+from kizuna_tools.types import Call, Refusal
 
 logger = logging.getLogger("kizuna_tools")
 

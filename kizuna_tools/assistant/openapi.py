@@ -4,9 +4,21 @@ from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter
 
-from kizuna_tools.api.openapi.components import BOOLEAN, INTEGER, TEXT, Schema, array, choice, noted, record
-from kizuna_tools.api.openapi.endpoints import Endpoint, Register, page, problem
-from kizuna_tools.api.openapi.schema import BaseAPISchema
+from kizuna_tools.api.openapi import (
+    BOOLEAN,
+    INTEGER,
+    TEXT,
+    Endpoint,
+    Register,
+    Schema,
+    array,
+    choice,
+    noted,
+    page,
+    problem,
+    record,
+)
+from kizuna_tools.api.schema import BaseAPISchema
 from kizuna_tools.assistant.models import TurnState
 from kizuna_tools.assistant.serializers import (
     ConversationSerializer,
@@ -14,7 +26,7 @@ from kizuna_tools.assistant.serializers import (
     MessageSerializer,
     NewConversationSerializer,
 )
-from kizuna_tools.catalog.names import snake_case
+from kizuna_tools.catalog.routes import snake_case
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.streams.openapi import StreamSchema
 

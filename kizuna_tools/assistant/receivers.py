@@ -11,20 +11,18 @@ from django.dispatch import receiver
 from django.utils import timezone
 
 from kizuna_tools import signals
-from kizuna_tools.assistant import actions, attachments, runner
+from kizuna_tools.assistant import actions, attachments, store, turn
 from kizuna_tools.assistant.models import Attachment, Conversation, ToolList, TurnState
-from kizuna_tools.assistant.store import messages
-from kizuna_tools.calls.erasing import Person, erasing
-from kizuna_tools.calls.sweeping import swept
+from kizuna_tools.calls.retention import Person, erasing, swept
 from kizuna_tools.conf import conf
 from kizuna_tools.models import HistoryEntry
-from kizuna_tools.values.context import EntryPoint
+from kizuna_tools.types import EntryPoint
 
 
 @receiver([signals.call_answered, signals.call_waiting, signals.call_ended])
 def carry_on(record: Any, **kwargs: Any) -> None:
     if record.door == EntryPoint.CHAT and record.thread_id:  # An erased call has none.
-        runner.advance(UUID(record.thread_id))
+        turn.advance(UUID(record.thread_id))
 
 
 @receiver(swept)
@@ -35,7 +33,7 @@ def sweep(**kwargs: Any) -> None:
             actions.delete(conversation)
     attachments.delete_abandoned()
     attachments.move_to_database()
-    runner.advance_all()
+    turn.advance_all()
 
 
 @receiver(erasing)
@@ -53,7 +51,7 @@ def erase(user: Any, username: str, dry_run: bool, **kwargs: Any) -> dict[str, i
         noted = HistoryEntry.objects.filter(Person(user, username).rows, call__door=EntryPoint.CHAT)
         noted = noted.exclude(note="").exclude(call__thread_id="")
         for thread_id, call_id, note in noted.values_list("call__thread_id", "call__call_id", "note"):
-            messages.remove_note(UUID(thread_id), call_id, note)
+            store.remove_note(UUID(thread_id), call_id, note)
     return found
 
 

@@ -13,22 +13,18 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from kizuna_tools import threads
-from kizuna_tools.assistant import attachments
-from kizuna_tools.assistant.auth import Principal
+from kizuna_tools import runtime
+from kizuna_tools.assistant import attachments, store
+from kizuna_tools.assistant.config import Principal
 from kizuna_tools.assistant.models import TurnState
 from kizuna_tools.assistant.providers import Block
-from kizuna_tools.assistant.store import messages, slots
-from kizuna_tools.assistant.store.leases import Lease
-from kizuna_tools.assistant.store.slots import Slot
-from kizuna_tools.calls import content, records, running, searching, states, withdrawals
+from kizuna_tools.assistant.store import Lease, Slot
+from kizuna_tools.calls import output, running, search_tools
+from kizuna_tools.calls import store as call_store
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.conf import conf
-from kizuna_tools.values.calls import Call, Result, State
-from kizuna_tools.values.context import EntryPoint
-from kizuna_tools.values.events import Emit, Event, announce, call_event, event_for
-from kizuna_tools.values.history import Reason
-from kizuna_tools.values.problems import Refusal
+from kizuna_tools.events import Emit, Event, announce, call_event, event_for
+from kizuna_tools.types import Call, EntryPoint, Reason, Refusal, Result, State
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -52,7 +48,7 @@ class ToolCalls:
 
     def __init__(self, lease: Lease, get_principal: Callable[[], Principal]) -> None:
         self._lease, self._get_principal = lease, get_principal
-        self._slots = slots.read(lease.conversation)
+        self._slots = store.read_slots(lease.conversation)
         self._jobs: dict[Slot, _Job] = {}
         self._reply: list[Block] = []
         self.were_only_waiting = bool(self.unreported) and all(
@@ -89,7 +85,7 @@ class ToolCalls:
 
     async def finish(self) -> None:
         """Wait for the calls in the pool, and meanwhile show what happens to the others."""
-        while bool(self._slots) and await threads.off_loop(self._catch_up, quick=True):
+        while bool(self._slots) and await runtime.off_loop(self._catch_up, quick=True):
             await self._lease.changed.await_notification(_POLL_SECONDS)
 
     def answer(self, record_id: str, give: Callable[[Emit], Result]) -> Future[Result] | None:
@@ -102,10 +98,10 @@ class ToolCalls:
         for slot in self.unreported:
             if slot.state is None:
                 self._end(slot, State.DECLINED, str(reason.label), told)
-            elif slot.is_open and records.find(slot.record_id):
-                withdrawals.withdraw_all(Q(pk=slot.record_id), reason, EntryPoint.CHAT)
-                self._show(slot, result := records.current(slot.record_id))
-                if result.content == records.content_for(reason):
+            elif slot.is_open and call_store.find(slot.record_id):
+                call_store.withdraw_all(Q(pk=slot.record_id), reason, EntryPoint.CHAT)
+                self._show(slot, result := call_store.current(slot.record_id))
+                if result.content == call_store.content_for(reason):
                     slot.content = told
         self._stage(every=True)
 
@@ -113,11 +109,11 @@ class ToolCalls:
         """Take the results that are in. True while there are more to wait for."""
         for slot, job in list(self._jobs.items()):
             self._collect(slot, job)
-        for slot, result in slots.changes(self._slots):
+        for slot, result in store.changes(self._slots):
             if result:
                 self._show(slot, result)
             else:
-                self._end(slot, State.UNKNOWN, _("The record of this call is gone."), content.UNKNOWN)
+                self._end(slot, State.UNKNOWN, _("The record of this call is gone."), output.UNKNOWN)
         if any(slot.cancelled for slot in self.unreported):
             self._lease.stop()
         self._stage()
@@ -130,9 +126,9 @@ class ToolCalls:
     def _start(self, unstarted: list[Slot]) -> None:
         """The reads that come first, or else one write."""
         tools = self._get_principal().tools
-        self._reply = self._reply or messages.latest(self._lease.conversation, role="assistant").content
+        self._reply = self._reply or store.latest_message(self._lease.conversation, role="assistant").content
         calls = {block["id"]: Call.of(block) for block in self._reply if block["type"] == "tool_use"}
-        unwrap = searching.unwrap if self._lease.conversation.tools_searched else lambda call: call
+        unwrap = search_tools.unwrap if self._lease.conversation.tools_searched else lambda call: call
         found = {slot: _find(tools, unwrap(calls[slot.id])) for slot in unstarted}
         reads = list(takewhile(lambda slot: not found[slot][1], unstarted))
         for slot in (batch := reads or unstarted[:1]):
@@ -147,7 +143,7 @@ class ToolCalls:
     def _perform(self, tools: BoundToolset, slot: Slot, call: Call, emit: Emit) -> Result:
         conversation = self._lease.conversation
         try:
-            resolved = searching.resolve(tools, call) if conversation.tools_searched else call
+            resolved = search_tools.resolve(tools, call) if conversation.tools_searched else call
             resolved = (
                 attachments.put_into(resolved, conversation) if isinstance(resolved, Call) else resolved
             )
@@ -158,7 +154,7 @@ class ToolCalls:
         result = tools.perform(resolved, emit)
         # If it was left behind, nobody would see its card.
         if not slot.executing and result.state.is_waiting:
-            withdrawals.withdraw(result.record_id, Reason.STOPPED)
+            call_store.withdraw(result.record_id, Reason.STOPPED)
         return result
 
     def _submit(self, slot: Slot, work: Callable[[Emit], Result], *, writes: bool) -> Future[Result]:
@@ -169,7 +165,7 @@ class ToolCalls:
                 self._lease.changed.notify()
 
         slot.executing, self._jobs[slot] = True, (job := _Job(writes))
-        job.future = threads.submit(partial(work, emit))
+        job.future = runtime.submit(partial(work, emit))
         job.future.add_done_callback(lambda _future: self._lease.changed.notify())
         return job.future
 
@@ -198,20 +194,20 @@ class ToolCalls:
         if self._recover(slot, Reason.NO_REPORT):
             return
         if job.writes and slot.started_at:
-            self._end(slot, State.UNKNOWN, _("This call gave no result. It may have run."), content.UNKNOWN)
+            self._end(slot, State.UNKNOWN, _("This call gave no result. It may have run."), output.UNKNOWN)
         else:
             self._end(slot, State.FAILED, _("This call gave no result."), _NO_RESULT)
 
     def _recover(self, slot: Slot, given_up: Reason | None) -> bool:
         """Follow a call by its row from now on. One without a row has changed nothing."""
         slot.executing = False
-        if (record := slots.row_of(slot, self._lease.conversation)) is None:
+        if (record := store.row_of(slot, self._lease.conversation)) is None:
             return False
         if slot.state is None:
             slot.record_id, slot.state = str(record.pk), State.RUNNING.value
-            self._lease.emit("tool_call", call_event(records.result_of(record)).data)
+            self._lease.emit("tool_call", call_event(call_store.result_of(record)).data)
         if given_up and record.state == State.RUNNING and not record.background:
-            states.end(record, given_up)  # If the call does report back, its row will say so.
+            call_store.end(record, given_up)  # If the call does report back, its row will say so.
         return True
 
     def _show(self, slot: Slot, result: Result) -> None:

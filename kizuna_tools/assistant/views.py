@@ -1,12 +1,19 @@
+"""What `<kizuna-chat>` asks of the server, besides conversations."""
+
 import json
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from uuid import NAMESPACE_URL, UUID, uuid5
 
+from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
 from django.db.models import QuerySet
-from django.http import FileResponse
+from django.http import FileResponse, HttpResponse
+from django.http.request import HttpHeaders
+from django.middleware.csrf import get_token
+from django.template.loader import render_to_string
+from django.utils import translation
 from django.utils.translation import gettext as _
 from rest_framework.exceptions import Throttled
 from rest_framework.pagination import CursorPagination
@@ -14,25 +21,24 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from kizuna_tools import tenants, threads
+from kizuna_tools import runtime
 from kizuna_tools.api.base import BaseAPIView, LazySchema
-from kizuna_tools.assistant import actions, attachments, links, serializers
-from kizuna_tools.assistant.auth import Principal
-from kizuna_tools.assistant.base import BaseAssistant
-from kizuna_tools.assistant.exceptions import AtCapacity, LeaseLost, ShareUsed
-from kizuna_tools.assistant.following import Follower
+from kizuna_tools.assistant import actions, attachments, links, serializers, store
+from kizuna_tools.assistant.actions import Follower
+from kizuna_tools.assistant.attachments import MAX_PER_PROMPT
+from kizuna_tools.assistant.config import BaseAssistant, Principal
 from kizuna_tools.assistant.history import History
-from kizuna_tools.assistant.models import Conversation, Message
+from kizuna_tools.assistant.models import AtCapacity, Conversation, LeaseLost, Message, ShareUsed
 from kizuna_tools.assistant.serializers import ConversationSerializer
-from kizuna_tools.assistant.store import events, messages
-from kizuna_tools.calls.accounts import account_of, external_id_of, identity_of, username_of
-from kizuna_tools.calls.serializers import answer_from
+from kizuna_tools.calls.approvals import answer_from
 from kizuna_tools.calls.toolset import BoundToolset
+from kizuna_tools.conf import conf
+from kizuna_tools.dispatch import tenants
+from kizuna_tools.dispatch.request import Caller
+from kizuna_tools.models import account_of, external_id_of, identity_of, username_of
 from kizuna_tools.streams.feeds import Events, Feed
-from kizuna_tools.streams.responses import EventStreamResponse
-from kizuna_tools.streams.views import ToolStreamView
-from kizuna_tools.values.caller import Caller
-from kizuna_tools.values.problems import Refusal
+from kizuna_tools.streams.views import EventStreamResponse, ToolStreamView
+from kizuna_tools.types import Refusal
 
 
 class ConversationPagination(CursorPagination):
@@ -94,9 +100,7 @@ class ConversationListView(AssistantView):
 
     def get(self, request: Request, **kwargs: Any) -> Response:
         words = self.validated(serializers.SearchSerializer, request.query_params)["search"].split()
-        found = messages.search(self.get_queryset(), words).defer(
-            "system", "calls", "summary", "page_context"
-        )
+        found = store.search(self.get_queryset(), words).defer("system", "calls", "summary", "page_context")
         paginator = ConversationPagination()
         page = paginator.paginate_queryset(found, request)
         return paginator.get_paginated_response(ConversationSerializer(page, many=True).data)
@@ -107,7 +111,7 @@ class ConversationListView(AssistantView):
         title = data["title"] or (earlier.title if earlier else "")
         conversation = Conversation.objects.create(title=title, **self.new_fields())
         if earlier:
-            messages.new(conversation.pk, "user", History(earlier).recap(), Message.Kind.RECAP).save()
+            store.new(conversation.pk, "user", History(earlier).recap(), Message.Kind.RECAP).save()
         return Response(ConversationSerializer(conversation).data, 201)
 
 
@@ -196,7 +200,7 @@ class ConversationStreamView(AssistantView, ToolStreamView):
         """The conversation that a client has named, which is another one for each person and tenant."""
         fields, person = self.new_fields(), identity_of(self.request.user)
         # A process knows its running turns by id alone, so the ids of two schemas must never be equal.
-        table = threads.database_key(Conversation)
+        table = runtime.database_key(Conversation)
         ids = [
             uuid5(NAMESPACE_URL, json.dumps([self.assistant.name, table, person, tenant, thread_id]))
             for tenant in (fields["tenant"], None)
@@ -217,9 +221,9 @@ class ConversationStreamView(AssistantView, ToolStreamView):
         if is_prompt or data.get("context") is not None:
             conversation.page_context = data.get("context")
         principal, future = self.get_principal(conversation), None
-        after = events.latest(conversation) if data.get("after") is None else data["after"]
+        after = store.latest_event(conversation) if data.get("after") is None else data["after"]
         try:
-            if threads.is_stopping():
+            if runtime.is_stopping():
                 raise AtCapacity
             if answer := data.get("answer"):
                 future = actions.answer(principal, answer["call"]["recordId"], answer_from(answer))
@@ -260,10 +264,57 @@ class EventsView(ConversationStreamView):
 
     def stream(self, data: Any, tools: BoundToolset) -> Events:
         waits_cheaply = self._over_socket or isinstance(self.request._request, ASGIRequest)
-        stay = data["follow"] and waits_cheaply and not threads.is_pinned()
+        stay = data["follow"] and waits_cheaply and not runtime.is_pinned()
         conversation = self.get_conversation()
         caller = self.get_principal(conversation).caller if stay else None
         return Follower(conversation.pk, data["after"], stay_as=caller).events()
 
     def _only_listens(self, feed: Feed) -> bool:
         return self._over_socket
+
+
+class MarkupView(AssistantView):
+    """The widget's markup and translated text, for a page that the template tag did not render.
+
+    It is the same for everybody, and public, so that the widget can tell a visitor to sign in.
+    """
+
+    schema: Any = None
+
+    def get_authenticators(self) -> list[Any]:
+        return []
+
+    def get_permissions(self) -> list[Any]:
+        return []
+
+    def get(self, request: Request, **kwargs: Any) -> HttpResponse:
+        language: str | None
+        try:
+            language = translation.get_supported_language_variant(request.GET.get("lang", "").lower())
+        except LookupError:
+            language = translation.get_language()
+        with translation.override(language):
+            markup = render_to_string("kizuna_tools/chat/shadow.html")
+        return HttpResponse(f'<template id="kizuna-chat">{markup}</template>')
+
+
+class SessionView(AssistantView):
+    """Who is signed in, and what their requests must carry and keep to."""
+
+    schema: Any = None
+
+    def get(self, request: Request, **kwargs: Any) -> Response:
+        self.get_owner()
+        has_cookies = request.auth is None
+        return Response(
+            {
+                "person": identity_of(request.user),
+                "csrf": {csrf_header(): get_token(request._request)} if has_cookies else {},
+                "socketHeaders": list(conf.CREDENTIAL_HEADERS),
+                "attachments": {"bytes": self.assistant.max_attachment_bytes, "count": MAX_PER_PROMPT},
+            }
+        )
+
+
+def csrf_header() -> str:
+    return HttpHeaders.parse_header_name(settings.CSRF_HEADER_NAME) or ""

@@ -1,6 +1,7 @@
-"""Check a call before anybody is asked about it."""
+"""Find credentials with which a call that has waited still runs as the person who asked."""
 
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,18 +9,74 @@ from typing import Any
 
 from django.core import validators
 from django.db import transaction
+from django.db.models import Q
+from django.http.request import HttpHeaders
 from rest_framework import fields, serializers
 from rest_framework.exceptions import APIException, ValidationError
 from rest_framework.request import Request
 
-from kizuna_tools.calls import previews
-from kizuna_tools.calls.plans import Plan
+from kizuna_tools.calls import store
+from kizuna_tools.calls.previews import builder
+from kizuna_tools.calls.running import CannotRun, Plan
 from kizuna_tools.catalog.tools import Tool
-from kizuna_tools.targets.declared import validated_input
-from kizuna_tools.targets.probe import forgiving, probe
-from kizuna_tools.values.previews import Preview
-from kizuna_tools.values.problems import Refusal, message_in
-from kizuna_tools.values.targets import Reply
+from kizuna_tools.conf import conf
+from kizuna_tools.dispatch.handler import forgiving, probe
+from kizuna_tools.dispatch.request import Caller
+from kizuna_tools.dispatch.response import Reply
+from kizuna_tools.models import HistoryEntry, ToolCall, identity_of
+from kizuna_tools.targets.app import validated_input
+from kizuna_tools.types import Happening, Preview, Reason, Refusal, State, message_in
+
+logger = logging.getLogger("kizuna_tools")
+
+
+def first_working(plan: Plan, record: ToolCall, callers: Iterable[Caller]) -> Plan | None:
+    """The plan with the first of these callers' credentials that work. Its host and prefix never change."""
+    for caller in callers:
+        candidate = replace(plan, caller=plan.caller.with_credentials_of(caller))
+        if _runs_as_asker(candidate, record):
+            return candidate
+    return None
+
+
+def renewed(plan: Plan, record: ToolCall) -> Plan | None:
+    """The plan with the headers that `RENEW_CREDENTIALS` gives, if they are the asker's."""
+    if (renew := conf.RENEW_CREDENTIALS) is None or not _is_active(record):
+        return None
+    try:
+        headers = HttpHeaders.to_wsgi_names(renew(record) or {})
+    except Exception:
+        logger.exception("RENEW_CREDENTIALS raised for call %s, which goes on waiting.", record.pk)
+        return None
+    if not headers:
+        return None
+    # The server made these headers itself, so no other site can have forged the request.
+    caller = plan.caller.with_credentials_of(Caller({}, same_site=True))
+    candidate = replace(plan, caller=replace(caller, meta={**caller.meta, **headers}))
+    if _runs_as_asker(candidate, record):
+        return candidate
+    logger.warning("RENEW_CREDENTIALS gave headers that do not sign in the asker of call %s.", record.pk)
+    return None
+
+
+def _is_active(record: ToolCall) -> bool:
+    return bool(record.user.is_active if record.user else record.external_id)
+
+
+def _runs_as_asker(plan: Plan, record: ToolCall) -> bool:
+    if not _is_active(record):
+        return False
+    context = replace(plan.context(), is_check=True)
+    try:
+        findings = probe(plan.tool.route, plan.arguments.parts, plan.caller, context, permissions=False)
+    except Refusal:
+        # The address no longer leads to the view. Running the call reports that, and reaches no view.
+        return True
+    if plan.view_tenant not in (None, findings.tenant) and conf.TENANT:
+        return False  # the person has moved, and the view would act on their new tenant
+    signed_in = None if findings.user is None else str(findings.user.pk)
+    return not findings.refusal and (signed_in == plan.identity or record.is_by(findings.user))
+
 
 _ON_AN_OBJECT = ("retrieve", "update", "partial_update", "destroy")
 _UPDATES = ("update", "partial_update")
@@ -52,7 +109,7 @@ def check(plan: Plan) -> Checked:
         raise BoundToFail(refusal if refusal.status >= 400 else replace(refusal, status=403))
     identity = None if findings.user is None else str(findings.user.pk)
     plan = replace(plan, identity=identity, view_tenant=findings.tenant)
-    return Checked(plan, findings.user, previews.build(plan, findings.seen))
+    return Checked(plan, findings.user, builder.build(plan, findings.seen))
 
 
 def _inspect(plan: Plan, view: Any, request: Request) -> Any:
@@ -62,7 +119,7 @@ def _inspect(plan: Plan, view: Any, request: Request) -> Any:
         if tool.options.validate_first and not tool.route.is_safe:
             with _undone_if_valid():
                 _validate(tool, view, request, instance)
-    return previews.observe(plan, view, request)
+    return builder.observe(plan, view, request)
 
 
 def _object(tool: Tool, view: Any) -> Any:
@@ -130,3 +187,120 @@ def _undone_if_valid() -> Iterator[None]:
             transaction.set_rollback(True)
     if refusal:
         raise refusal
+
+
+# Keep a waiting call's question true, so that a yes covers what was shown.
+#
+# A row's `version` is the digest of the asker's card. An approver whose own card differs from that one gets
+# both digests as their version, so that their yes also covers what they cannot read.
+
+
+_AS_ASKED = ""
+"""The key in `seen_versions` for everybody who has not looked at the call."""
+
+_UNANSWERED = {
+    **dict.fromkeys(("answered_by", "answered_at", "answered_preview")),
+    **dict.fromkeys(("answered_through", "note"), ""),
+}
+
+
+def question_columns(preview: Preview) -> dict[str, Any]:
+    return {"confirm": preview.question, "preview": preview.to_json(), "version": preview.digest}
+
+
+def card_now(record: ToolCall, plan: Plan) -> Preview:
+    """The asker's card as it is now. `is_missing` is left set only if the object was there before."""
+    card, before = builder.build(plan), Preview.from_json(record.preview or {"subject": ""})
+    if card.is_missing and before.subject:
+        return replace(builder.as_gone(card), subject=before.subject, question=record.confirm)
+    # A row from 0.1.0 has no version, so its card is compared by its name and its old values.
+    if not record.version and _values_read(before) <= _values_read(card):
+        card = replace(card, digests=(*card.digests, ""))
+    return replace(card, is_missing=False)
+
+
+def obstacle(record: ToolCall, plan: Plan, card: Preview) -> CannotRun | None:
+    """Why a call whose card has changed cannot run at all, so that asking again would be no use."""
+    if card.is_missing:
+        return CannotRun(404, Reason.GONE)
+    if record.version in card.digests:
+        return None
+    try:
+        check(plan)
+    except Refusal as refusal:
+        if isinstance(refusal, BoundToFail) and refusal.reply.status == 403:
+            return CannotRun(403, Reason.NO_LONGER_ALLOWED)
+    return None
+
+
+def refresh(record: ToolCall, card: Preview) -> None:
+    """Store the asker's card as it is now. What anybody's yes covers stays as it was."""
+    if record.version in card.digests:
+        if record.version:
+            return
+        columns, history = question_columns(card), []  # a row from 0.1.0 gets its first version
+    else:
+        columns, history = {**question_columns(card), "seen_versions": _seen_versions(record)}, [_changed()]
+    if not store.amend(record, _as_read(record), *history, **columns):
+        store.reload(record)
+
+
+def for_approver(record: ToolCall, card: Preview) -> Preview:
+    """An approver's own card, with the version that they answer it with."""
+    version = record.version if record.version in card.digests else f"{card.digest}-{record.version}"
+    return replace(card, digests=(version,))
+
+
+def last_seen(record: ToolCall, user: Any) -> str:
+    """The version that this person was last shown, or else the one that the call was asked with."""
+    seen = _seen_versions(record)
+    return seen.get(str(identity_of(user)), seen[_AS_ASKED])
+
+
+def note_seen(record: ToolCall, user: Any, version: str) -> None:
+    """Remember what a person is being shown, for a yes of theirs that names no version."""
+    while record.state == State.NEEDS_APPROVAL and version != last_seen(record, user):
+        seen = {**_seen_versions(record), str(identity_of(user)): version}
+        if store.note_seen(record, _as_read(record), seen):
+            return
+        store.reload(record)
+
+
+def covers(version: str, askers: tuple[str, ...], approvers: Preview | None) -> bool:
+    """Whether a yes to this version covers the call, given the digests of the asker's card now."""
+    own, is_pair, asked = version.partition("-")
+    if is_pair and not (approvers and own in approvers.digests):
+        return False
+    return own in askers or (bool(is_pair) and asked in askers)
+
+
+def stop_if_changed(record: ToolCall, plan: Plan) -> bool:
+    """For a call whose yes came some time ago. True if it had changed, and was asked again or ended."""
+    if not (record.gated and record.version):
+        return False
+    card = card_now(record, plan)
+    if record.version in card.digests:
+        return False
+    if error := obstacle(record, plan, card):
+        store.end(record, error.reason, status=error.status)
+        return True
+    columns = {**_UNANSWERED, **question_columns(card), "seen_versions": _seen_versions(record)}
+    lasts, sealed = plan.tool.options.expires_in, plan.sealed_for(record)
+    store.move(record, State.NEEDS_APPROVAL, _changed(), lasts=lasts, sealed=sealed, **columns)
+    return True
+
+
+def _seen_versions(record: ToolCall) -> dict[str, str]:
+    return record.seen_versions or {_AS_ASKED: record.version}
+
+
+def _as_read(record: ToolCall) -> Q:
+    return Q(revision=record.revision, version=record.version, seen_versions=record.seen_versions)
+
+
+def _values_read(card: Preview) -> set[str | None]:
+    return {card.subject, *(line.old for line in card.fields), "", None}
+
+
+def _changed() -> HistoryEntry:
+    return store.entry(Happening.CHANGED, reason_code=Reason.CHANGED.value)

@@ -12,16 +12,14 @@ from typing import Any
 from django.db.models import Q
 from django.utils import timezone
 
-from kizuna_tools import tenants
-from kizuna_tools.calls import records, states
-from kizuna_tools.calls.accounts import identity_of, is_person
-from kizuna_tools.calls.plans import CannotRun, Plan
-from kizuna_tools.calls.sealing import digests
+from kizuna_tools.calls import store
+from kizuna_tools.calls.running import CannotRun, Plan
+from kizuna_tools.calls.secrets import digests
 from kizuna_tools.conf import conf
-from kizuna_tools.models import ToolCall
-from kizuna_tools.values.caller import Caller
-from kizuna_tools.values.calls import Result, State
-from kizuna_tools.values.context import EntryPoint
+from kizuna_tools.dispatch import tenants
+from kizuna_tools.dispatch.request import Caller
+from kizuna_tools.models import ToolCall, identity_of, is_person
+from kizuna_tools.types import EntryPoint, Result, State
 
 
 def key_for(plan: Plan, request: Any, *, held: bool) -> str | None:
@@ -34,23 +32,23 @@ def earlier(plan: Plan, request: Any) -> Result | None:
     options = plan.tool.options
     if plan.door is EntryPoint.ADMIN:
         record = _find(_keys(plan, request))
-        return records.result_of(states.apply_deadline(record)) if record else None
+        return store.result_of(store.apply_deadline(record)) if record else None
     if plan.door is not EntryPoint.MCP or not (options.needs_approval or options.background):
         return None
     record = _find(_keys(plan, request)) or _from_first_release(plan, request.user)
     if record is None:
         return None
-    if State(states.apply_deadline(record).state).is_settled:
+    if State(store.apply_deadline(record).state).is_settled:
         # Two repeats at once both get the outcome. Starting anew for one of them could run it twice.
         handed_over(record.pk)
         if record.ended_at and record.ended_at < timezone.now() - conf.EXPIRES_IN:
             return None
-    return records.result_of(record)
+    return store.result_of(record)
 
 
 def handed_over(record_id: Any) -> None:
     """The client has the outcome, so the same call is now a new one."""
-    states.forget(Q(pk=record_id), repeat_key=None)
+    store.forget(Q(pk=record_id), repeat_key=None)
 
 
 def _find(keys: list[str]) -> ToolCall | None:

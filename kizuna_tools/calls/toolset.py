@@ -16,23 +16,21 @@ from django.urls import get_urlconf
 from django.utils.functional import cached_property
 from django.utils.translation import gettext as _
 
-from kizuna_tools.calls import access, answers, records, running, starting
-from kizuna_tools.calls.arguments import pinned_for
-from kizuna_tools.calls.plans import Plan, Requester
-from kizuna_tools.calls.progress import Reporter
-from kizuna_tools.calls.runs import Run
-from kizuna_tools.calls.serializers import ToolAnswerSerializer, answer_from
+from kizuna_tools.calls import approvals, permissions, running, store
+from kizuna_tools.calls.approvals import ToolAnswerSerializer, answer_from
+from kizuna_tools.calls.input import pinned_for
+from kizuna_tools.calls.running import Plan, Requester
+from kizuna_tools.calls.streaming import Run
 from kizuna_tools.calls.visibility import permitted
+from kizuna_tools.calls.workers import Reporter
 from kizuna_tools.catalog.registry import Catalog, get_catalog
-from kizuna_tools.catalog.schemas.variants import REQUEST_SECONDS, Audience, Scope
+from kizuna_tools.catalog.schemas.cache import REQUEST_SECONDS, Audience, Scope
 from kizuna_tools.catalog.search import Summary, search
 from kizuna_tools.catalog.tools import Definition, Tool
 from kizuna_tools.conf import conf
-from kizuna_tools.targets.view import state_of
-from kizuna_tools.values.calls import Answer, Call, Result, State
-from kizuna_tools.values.context import EntryPoint, Source
-from kizuna_tools.values.events import Emit, announce, call_event, event_for
-from kizuna_tools.values.problems import Refusal, message_in
+from kizuna_tools.dispatch.handler import state_of
+from kizuna_tools.events import Emit, announce, call_event, event_for
+from kizuna_tools.types import Answer, Call, EntryPoint, Refusal, Result, Source, State, message_in
 
 Params = Mapping[str, Any]
 
@@ -223,7 +221,7 @@ class BoundToolset:
         except Refusal as refusal:
             return announce(running.refused(call, tool, refusal), emit)
         if (tool.may_need_row or conf.RECORD_READS) and (
-            result := starting.start(plan, self._requester, emit)
+            result := approvals.start(plan, self._requester, emit)
         ):
             return result
         return self._read(plan, emit)
@@ -238,18 +236,18 @@ class BoundToolset:
         # The Tools API answers with the body, so there nobody would read the content.
         result = running.result_of(plan, reply, with_content=plan.door is not EntryPoint.API)
         if result.state is State.ACTION_REQUIRED:
-            result = starting.wait_after_read(plan, self._requester, reply)
+            result = approvals.wait_after_read(plan, self._requester, reply)
         if emit:
             emit(event_for(result))
         return result
 
     def answer(self, record_id: Any, said: Answer, emit: Emit | None = None) -> Result:
         """Answer a call on this thread. Raises `Conflict` if it is already answered."""
-        record = access.find(self.request, record_id)
+        record = permissions.find(self.request, record_id)
         if not self.toolset.includes_key(record.key):
             raise Refusal(404, _("No such call."))
         events = _WithoutRepeats(emit) if emit else None
-        result = answers.answer(record, said, self._requester, events)
+        result = approvals.answer(record, said, self._requester, events)
         if events:
             events(event_for(result))
         return result
@@ -261,13 +259,13 @@ class BoundToolset:
         data = serializer.validated_data
         try:
             return self.answer(data["call"]["recordId"], answer_from(data), emit)
-        except answers.Conflict as conflict:
+        except approvals.Conflict as conflict:
             emit(event_for(conflict.result))
             return conflict.result
 
     def _reread(self, result: Result) -> Result:
-        record = access.find(self.request, result.record_id)
-        return access.result_for(self.request, record, records.result_of(record))
+        record = permissions.find(self.request, result.record_id)
+        return permissions.result_for(self.request, record, store.result_of(record))
 
     @cached_property
     def _runnable(self) -> list[Tool]:

@@ -19,8 +19,11 @@ from django.urls import ResolverMatch
 from rest_framework import exceptions
 from rest_framework.request import Request
 
-from kizuna_tools.catalog.actions import has_own_initial
-from kizuna_tools.catalog.observation import (
+from kizuna_tools.catalog.routes import has_own_initial
+from kizuna_tools.catalog.schemas.cache import Audience
+from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.dispatch.handler import rehearse
+from kizuna_tools.dispatch.watching import (
     ABSENT,
     Lookups,
     WatchedDict,
@@ -28,9 +31,6 @@ from kizuna_tools.catalog.observation import (
     watch_query,
     watched_object,
 )
-from kizuna_tools.catalog.schemas.variants import Audience
-from kizuna_tools.catalog.tools import Tool
-from kizuna_tools.targets.probe import rehearse
 
 # The attributes of a request, by what they tell of.
 _PERSON = frozenset(("user", "auth", "authenticators", "successful_authenticator", "resolver_match"))

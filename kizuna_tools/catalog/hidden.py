@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
-from kizuna_tools.catalog.options import Options
+from kizuna_tools.catalog.declarations import Options
 
 # "token" and "key" count only as a name's last word: `token_count` and `key_results` are no secrets.
 _SECRET_NAME = re.compile(

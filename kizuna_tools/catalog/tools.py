@@ -1,5 +1,6 @@
 """One tool: a route, its options, and what is worked out from them on first use."""
 
+import inspect
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,20 +9,106 @@ from functools import partial
 from typing import Any
 
 from django.utils.functional import cached_property
+from django.utils.text import capfirst
 from django.utils.translation import get_language
+from django.utils.translation import gettext as _
+from drf_spectacular.settings import spectacular_settings
 from rest_framework.serializers import BaseSerializer
 
-from kizuna_tools.catalog import actions, wording
-from kizuna_tools.catalog.declarations import Declared
-from kizuna_tools.catalog.names import digest, name_for
-from kizuna_tools.catalog.options import Options
-from kizuna_tools.catalog.routing import template_of
+from kizuna_tools.catalog import routes
+from kizuna_tools.catalog.declarations import Declared, Options
+from kizuna_tools.catalog.routes import digest, name_for, snake_case, template_of
 from kizuna_tools.catalog.schemas import inspection
-from kizuna_tools.catalog.schemas.inputs import Input, read_input
-from kizuna_tools.catalog.schemas.outputs import Output, read_output
-from kizuna_tools.catalog.schemas.variants import Audience, Scope, Variants, quietly
-from kizuna_tools.targets.routes import Route
-from kizuna_tools.values.targets import Target
+from kizuna_tools.catalog.schemas.cache import Audience, Scope, Variants, quietly
+from kizuna_tools.catalog.schemas.inputs import Input, Output, read_input, read_output
+from kizuna_tools.dispatch.request import Route
+from kizuna_tools.dispatch.response import Target
+
+_PARAGRAPH = "\n\n"
+_DESCRIPTIONS = {
+    "list": "List {many}.",
+    "retrieve": "Get one {one}.",
+    "create": "Create one {one}.",
+    "update": "Replace one {one}. Send every required field.",
+    "partial_update": "Change one {one}. Send only the fields that change.",
+    "destroy": "Delete one {one}.",
+}
+
+
+def title_for(key: str, group: str, route: Route, action: str | None) -> str:
+    stem, _dot, last = key.rpartition(".")
+    if action and (last == route.action or not route.actions):
+        titles = {
+            "list": _("List %(many)s"),
+            "retrieve": _("Get %(one)s"),
+            "create": _("Create %(one)s"),
+            "update": _("Replace %(one)s"),
+            "partial_update": _("Update %(one)s"),
+            "destroy": _("Delete %(one)s"),
+        }
+        return titles[action] % _nouns(group, route)
+    if bulk := routes.bulk_action(route):
+        titles = {
+            "create": _("Create several %(many)s"),
+            "update": _("Replace several %(many)s"),
+            "partial_update": _("Update several %(many)s"),
+            "destroy": _("Delete several %(many)s"),
+        }
+        return titles[bulk] % _nouns(group, route)
+    return capfirst(_words(stem if stem and last == route.method.lower() else last))
+
+
+def description_for(title: str, group: str, route: Route, action: str | None) -> str:
+    """Read by a model, so not translated."""
+    view, nouns = route.view, _nouns(group, route)
+    if own := _action_docstring(route, action):
+        return own
+    about = _docstring(view)
+    if about and not route.actions and not action:
+        return about
+    if action:
+        does = _DESCRIPTIONS[action].format(**nouns)
+    else:
+        does = (
+            f"{title} ({nouns['many']})." if route.actions and not routes.bulk_action(route) else f"{title}."
+        )
+    # A viewset's docstring is about all of its actions, so it only adds to what this one does.
+    return f"{does} {about.partition(_PARAGRAPH)[0]}".strip() if route.actions else f"{does} {about}".strip()
+
+
+def _action_docstring(route: Route, action: str | None) -> str:
+    """A base class documents a standard action for every view under it, so that says nothing of this one."""
+    if action is None:
+        found = (routes.function_of(base, route.action) for base in route.view.__mro__)
+        return next(filter(None, map(_docstring, filter(None, found))), "")
+    function = vars(route.view).get(route.action)
+    inherited = [getattr(base, route.action, None) for base in route.view.__mro__[1:]]
+    # A decorator on the class puts a wrapped copy of the base's method there.
+    is_own = function and inspect.unwrap(function) not in map(inspect.unwrap, filter(None, inherited))
+    return _docstring(function) if is_own else ""
+
+
+def _docstring(subject: Any) -> str:
+    # The setting is new in drf-spectacular 0.30.
+    text = "" if getattr(spectacular_settings, "DISABLE_DOCSTRING_DESCRIPTIONS", False) else subject.__doc__
+    return inspect.cleandoc(text or "")
+
+
+def _nouns(group: str, route: Route) -> dict[str, Any]:
+    def setting(name: str) -> Any:
+        return route.initkwargs.get(name, getattr(route.view, name, None))
+
+    meta = getattr(setting("serializer_class"), "Meta", None)
+    if model := getattr(setting("queryset"), "model", None) or getattr(meta, "model", None):
+        return {"one": model._meta.verbose_name, "many": model._meta.verbose_name_plural}
+    return dict.fromkeys(("one", "many"), _words(group))
+
+
+def _words(name: str) -> str:
+    return snake_case(name).removesuffix("_view_set").removesuffix("_view").replace("_", " ")
+
+
+MAX_DEFINITION_BYTES = 12_000
 
 _FINGERPRINT = "2:"
 _NO_OUTPUT = Output()
@@ -86,11 +173,11 @@ class Tool:
 
     @cached_property
     def standard_action(self) -> str | None:
-        return None if self.declared else actions.standard_action(self.route)
+        return None if self.declared else routes.standard_action(self.route)
 
     @cached_property
     def is_standard(self) -> bool:
-        return not self.declared and actions.is_standard(self.route)
+        return not self.declared and routes.is_standard(self.route)
 
     @property
     def title(self) -> str:
@@ -98,7 +185,7 @@ class Tool:
             return str(self.options.title)
         language = get_language()
         if language not in self._titles:
-            self._titles[language] = wording.title_for(self.key, self.group, self.route, self.standard_action)
+            self._titles[language] = title_for(self.key, self.group, self.route, self.standard_action)
         return self._titles[language]
 
     @property
@@ -106,7 +193,7 @@ class Tool:
         return (
             str(self.options.description or "")
             or self._declared_description
-            or wording.description_for(self.title, self.group, self.route, self.standard_action)
+            or description_for(self.title, self.group, self.route, self.standard_action)
         )
 
     @property
@@ -205,3 +292,10 @@ class Tool:
     @cached_property
     def _titles(self) -> dict[str | None, str]:
         return {}
+
+
+def definition_bytes(tool: Tool | Definition) -> int:
+    """What a model reads of a tool on every turn."""
+    return len(
+        json.dumps([tool.description, tool.input_schema], separators=(",", ":"), ensure_ascii=False).encode()
+    )

@@ -13,8 +13,8 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from kizuna_tools.api.base import BaseAPIView
-from kizuna_tools.calls.accounts import identity_of
 from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.models import identity_of
 
 METADATA_PATH = ".well-known/oauth-protected-resource"
 

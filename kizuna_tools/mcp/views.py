@@ -1,26 +1,113 @@
+"""A call's progress and then its reply, as server-sent events, if it reports progress or is slow."""
+
 import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, closing
 from typing import Any
 
+from asgiref.sync import sync_to_async
 from django.core.exceptions import ImproperlyConfigured
-from django.http import HttpResponse, HttpResponseBase
+from django.core.handlers.asgi import ASGIRequest
+from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
 from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 
 from kizuna_tools.api.base import ASCIIJSONRenderer
-from kizuna_tools.calls import searching
+from kizuna_tools.calls import search_tools
+from kizuna_tools.calls.streaming import Run
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
-from kizuna_tools.mcp import listing, progress, transport
+from kizuna_tools.events import Event
+from kizuna_tools.mcp import protocol
 from kizuna_tools.mcp.authentication import DeferringAPIView, is_plain_read
-from kizuna_tools.mcp.calling import Exchange
-from kizuna_tools.mcp.protocol import errors, messages, replies
-from kizuna_tools.mcp.protocol.errors import ProtocolError
-from kizuna_tools.mcp.protocol.messages import Message
-from kizuna_tools.values.calls import Call, Result
-from kizuna_tools.values.context import EntryPoint
-from kizuna_tools.values.problems import Refusal
+from kizuna_tools.mcp.protocol import Message, ProtocolError
+from kizuna_tools.mcp.tools import Exchange, list_search_tools, list_tools
+from kizuna_tools.types import Call, EntryPoint, Refusal, Result
 
 logger = logging.getLogger("kizuna_tools")
+
+# The official Python client fails a call whose reply is a longer event than 1 MiB.
+MAX_EVENT_BYTES = 1_000_000
+# Clients and proxies give up on a request that is silent for a minute, and some for half of one.
+KEEP_ALIVE_SECONDS = 10.0
+
+_UNBUFFERED = {
+    "Cache-Control": "no-store, no-transform",
+    "Content-Encoding": "identity",  # else GZipMiddleware holds the events back until the end
+    "X-Accel-Buffering": "no",
+}
+
+
+def watch(exchange: Exchange, token: int | str, request: Any) -> StreamingHttpResponse | Result:
+    """A stream if there is anything to say before the reply. Mostly there is not, and this is the result."""
+    stream = _Stream(exchange, token)
+    if (first := stream.first()) is None:
+        return stream.run.result
+    chunks = stream.achunks(first) if isinstance(request, ASGIRequest) else stream.chunks(first)
+    return StreamingHttpResponse(chunks, content_type="text/event-stream", headers=_UNBUFFERED)
+
+
+class _Stream:
+    def __init__(self, exchange: Exchange, token: int | str) -> None:
+        # The call runs in the pool, so a client that hangs up does not cut it short.
+        self.run = Run(exchange.perform, None, exchange.tools.hung_up)
+        self._exchange, self._token = exchange, token
+        self._reached: float | None = None
+        self._last: dict[str, Any] = {"fraction": None, "message": ""}
+
+    def first(self) -> bytes | None:
+        with closing(self.run.events(KEEP_ALIVE_SECONDS)) as events:
+            return next(filter(None, map(self._notice, events)), None)
+
+    def chunks(self, first: bytes) -> Iterator[bytes]:
+        yield first
+        try:
+            with closing(self.run.events(KEEP_ALIVE_SECONDS)) as events:
+                yield from filter(None, map(self._notice, events))
+            yield self._reply()
+        except Exception:
+            yield self._failure()
+
+    async def achunks(self, first: bytes) -> AsyncIterator[bytes]:
+        yield first
+        try:
+            async with aclosing(self.run.aevents(KEEP_ALIVE_SECONDS)) as events:
+                async for event in events:
+                    if notice := self._notice(event):
+                        yield notice
+            yield await sync_to_async(self._reply)()
+        except Exception:
+            yield self._failure()
+
+    def _notice(self, event: Event | None) -> bytes | None:
+        """For None, which is a spell of silence, the last progress is repeated."""
+        if event:
+            if event.name != "tool_progress":
+                return None
+            self._last = dict(event.data)
+        # The protocol wants a number that rises with every notification, whatever the view reports.
+        fraction = self._last["fraction"]
+        least = 0 if self._reached is None else self._reached + (1 if fraction is None else 0.001)
+        self._reached = round(max(least, 100 * (fraction or 0)), 3)
+        params = {
+            "progressToken": self._token,
+            "progress": self._reached,
+            "total": None if fraction is None else max(100, self._reached),
+            "message": self._last["message"].encode(errors="replace").decode() or None,
+        }
+        return _event(protocol.progress(params))
+
+    def _reply(self) -> bytes:
+        return _event(self._exchange.reply(self.run.result, limit=MAX_EVENT_BYTES))
+
+    def _failure(self) -> bytes:
+        logger.exception("An MCP call failed after its response had begun.")
+        return _event(protocol.encode(protocol.internal_error().to_json(self._exchange.message.id)))
+
+
+def _event(data: bytes) -> bytes:
+    return b"event: message\ndata: %b\n\n" % data
+
 
 _METHODS = ("initialize", "server/discover", "ping", "tools/list", "tools/call")
 
@@ -36,7 +123,7 @@ class MCPView(DeferringAPIView):
     door = EntryPoint.MCP
     needs_write_scope = False
     http_method_names = ["post"]
-    parser_classes = [transport.Unparsed]
+    parser_classes = [protocol.Unparsed]
     schema = None
 
     @classmethod
@@ -52,23 +139,23 @@ class MCPView(DeferringAPIView):
         return self.toolset
 
     def post(self, request: Request, *args: Any, **kwargs: Any) -> HttpResponseBase:
-        body = transport.body_of(request._request)
+        body = protocol.body_of(request._request)
         try:
-            data = messages.parse(body)
-            if messages.is_batch(data, request.META):
+            data = protocol.parse(body)
+            if protocol.is_batch(data, request.META):
                 self.authenticate()
                 reply: Any = self._serve_batch(data)
             else:
                 reply = self._serve(data, may_stream=True)
         except ProtocolError as error:
-            reply = _refusal(error, messages.id_in(body))
+            reply = _refusal(error, protocol.id_in(body))
         self.authenticate()
         if reply is None:
             return HttpResponse(status=202)
         return reply if isinstance(reply, HttpResponseBase) else _json(reply)
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
-        transport.check_origin(request._request)
+        protocol.check_origin(request._request)
         super().initial(request, *args, **kwargs)
 
     def may_defer(self) -> bool:
@@ -76,7 +163,7 @@ class MCPView(DeferringAPIView):
         return type(self) is MCPView and not conf.RECORD_READS and super().may_defer()
 
     def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        return ASCIIJSONRenderer(), transport.JSON
+        return ASCIIJSONRenderer(), protocol.JSON
 
     def handle_exception(self, exc: Exception) -> Any:
         try:
@@ -88,7 +175,7 @@ class MCPView(DeferringAPIView):
 
     def _serve(self, data: Any, *, may_stream: bool) -> Any:
         """A reply as bytes, a stream, or None for a message that expects no reply."""
-        message = messages.read(data, self.request.META, _METHODS)
+        message = protocol.read(data, self.request.META, _METHODS)
         if message is None:
             return None
         tools = self.get_toolset().bind(self.request, door=self.door)
@@ -98,13 +185,13 @@ class MCPView(DeferringAPIView):
             case "tools/call":
                 return self._call_tool(Exchange(message, tools, search=self.search), may_stream)
             case "tools/list" if self.search:
-                return listing.list_search_tools(message, tools)
+                return list_search_tools(message, tools)
             case "tools/list":
-                return listing.list_tools(message, tools, self.page_size)
+                return list_tools(message, tools, self.page_size)
             case "ping":
-                return replies.reply(message, {})
-        texts = (conf.MCP_INSTRUCTIONS, str(tools.instructions), self.search and searching.INSTRUCTIONS)
-        return replies.introduction(message, "\n\n".join(text for text in texts if text))
+                return protocol.reply(message, {})
+        texts = (conf.MCP_INSTRUCTIONS, str(tools.instructions), self.search and search_tools.INSTRUCTIONS)
+        return protocol.introduction(message, "\n\n".join(text for text in texts if text))
 
     def _serve_batch(self, batch: list[Any]) -> bytes | None:
         """In order. One message's failure does not cost the others their replies."""
@@ -115,13 +202,13 @@ class MCPView(DeferringAPIView):
                     self.check_throttles(self.request)
                 answers.append(self._serve(data, may_stream=False))
             except Exception as error:
-                answers.append(replies.encode(_as_protocol_error(error).to_json(messages.id_of(data))))
+                answers.append(protocol.encode(_as_protocol_error(error).to_json(protocol.id_of(data))))
         return b"[%b]" % b",".join(filter(None, answers)) if any(answers) else None
 
     def _call_tool(self, exchange: Exchange, may_stream: bool) -> HttpResponseBase | bytes:
         token = exchange.message.meta.get("progressToken")
         if token is not None and may_stream and self.request.accepts("text/event-stream"):
-            outcome = progress.watch(exchange, token, self.request._request)
+            outcome = watch(exchange, token, self.request._request)
         else:
             outcome = exchange.perform()
         if not isinstance(outcome, Result):
@@ -134,7 +221,7 @@ class MCPView(DeferringAPIView):
             return False
         name = message.params["name"]
         if self.search:
-            name = searching.unwrap(Call("", name, message.params.get("arguments"))).name
+            name = search_tools.unwrap(Call("", name, message.params.get("arguments"))).name
         try:
             return is_plain_read(tools.find(name), self.request.authenticators or ())
         except Refusal:
@@ -143,16 +230,16 @@ class MCPView(DeferringAPIView):
 
 def _as_protocol_error(error: Exception) -> ProtocolError:
     if isinstance(error, APIException | Refusal):
-        return errors.unacceptable(400, str(error.detail))
+        return protocol.unacceptable(400, str(error.detail))
     if isinstance(error, ProtocolError):
         return error
     logger.error("A message in an MCP batch failed.", exc_info=error)
-    return errors.internal_error()
+    return protocol.internal_error()
 
 
 def _json(content: bytes, status: int = 200) -> HttpResponse:
-    return HttpResponse(content, content_type=transport.JSON, status=status)
+    return HttpResponse(content, content_type=protocol.JSON, status=status)
 
 
 def _refusal(error: ProtocolError, request_id: int | str | None) -> HttpResponse:
-    return _json(replies.encode(error.to_json(request_id)), error.status)
+    return _json(protocol.encode(error.to_json(request_id)), error.status)

@@ -5,9 +5,9 @@ from typing import Any
 from django.db import migrations
 from django.utils import translation
 
-from kizuna_tools.calls.sealing import SealBroken, unseal
-from kizuna_tools.tenants import site_of
-from kizuna_tools.values.caller import Caller
+from kizuna_tools.calls.secrets import SealBroken, unseal
+from kizuna_tools.dispatch.request import Caller
+from kizuna_tools.dispatch.tenants import site_of
 
 OPEN_STATES = ("needs-approval", "action-required", "approved", "running")
 

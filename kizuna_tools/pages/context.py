@@ -1,23 +1,66 @@
 """A call as one person may see it. Templates are given these and never a record, which has sealed columns."""
 
+import json
+import re
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from http import HTTPStatus
 from typing import Any, Self
 
 from django.db.models import Case, Q, QuerySet, When
 from django.utils import timezone
 from django.utils.text import Truncator
+from django.utils.timesince import timesince, timeuntil
 from django.utils.translation import gettext as _
+from rest_framework.utils.encoders import JSONEncoder
 
-from kizuna_tools.calls import access, answers, previews
+from kizuna_tools.calls import approvals, permissions
 from kizuna_tools.calls.fields import JSONTextField
-from kizuna_tools.calls.plans import Requester
+from kizuna_tools.calls.previews import builder
+from kizuna_tools.calls.running import Requester
 from kizuna_tools.models import STATES, HistoryEntry, ToolCall
-from kizuna_tools.pages.text import Moment, as_json, elapsed, moment, readable
-from kizuna_tools.values.calls import Progress, Result, State
-from kizuna_tools.values.context import EntryPoint
-from kizuna_tools.values.history import Happening
-from kizuna_tools.values.previews import Change, Preview
+from kizuna_tools.types import Change, EntryPoint, Happening, Preview, Progress, Result, State
+
+# HTML cannot carry NUL or a lone surrogate, and a direction override makes "001" read as "100".
+_UNREADABLE = re.compile("[\0\ud800-\udfff\u202d\u202e]")
+
+
+def readable(text: Any) -> str:
+    return _UNREADABLE.sub("\ufffd", str(text))
+
+
+def as_json(value: Any) -> str:
+    """Indented JSON that parses back to the same value."""
+    text = json.dumps(value, indent=2, ensure_ascii=False, cls=JSONEncoder)
+    return _UNREADABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+@dataclass(frozen=True)
+class Moment:
+    at: datetime
+
+    @property
+    def relative(self) -> str:
+        ahead = self.at - timezone.now()
+        if abs(ahead) < timedelta(minutes=1):
+            return _("in under a minute") if ahead > timedelta() else _("just now")
+        if ahead > timedelta():
+            return _("in %(time)s") % {"time": timeuntil(self.at, depth=1)}
+        return _("%(time)s ago") % {"time": timesince(self.at, depth=1)}
+
+
+def moment(at: datetime | None) -> Moment | None:
+    return Moment(at) if at else None
+
+
+def elapsed(start: datetime | None, end: datetime | None) -> str:
+    if not (start and end):
+        return ""
+    seconds = (end - start).total_seconds()
+    if seconds < 1:
+        return _("%(count)d ms") % {"count": seconds * 1000}
+    return _("%(count).1f s") % {"count": seconds} if seconds < 120 else timesince(start, end)
+
 
 MAX_BODY_CHARS = 100_000
 _MAX_SUMMARY_LINES = 5
@@ -25,7 +68,7 @@ _MAX_SUMMARY_LINES = 5
 
 def for_lists(records: QuerySet, viewer: Any) -> QuerySet:
     """The records with what a `Row` reads of them. An outcome may be large, and is only its asker's."""
-    own_failure = When(Q(state=State.FAILED) & access.asked_by(viewer), then="outcome")
+    own_failure = When(Q(state=State.FAILED) & permissions.asked_by(viewer), then="outcome")
     records = records.annotate(own_failure=Case(own_failure, output_field=JSONTextField()))
     return records.select_related("user", "answered_by").defer("sealed", "sealed_outcome", "outcome", "card")
 
@@ -67,7 +110,7 @@ class Row:
     @classmethod
     def of(cls, record: ToolCall, viewer: Any) -> Self:
         state, is_own = state_now(record), record.is_by(viewer)
-        card = previews.as_answered(record, viewer) or previews.from_input(record)
+        card = builder.as_answered(record, viewer) or builder.from_input(record)
         # The stored card has the names that the asker could read.
         if is_own and record.preview:
             card = Preview.from_json(record.preview)
@@ -151,7 +194,7 @@ class Step:
 class Detail(Row):
     """One call in full, with a card that is up to date."""
 
-    rights: access.Rights
+    rights: permissions.Rights
     needs_approver: bool
     standing: str
     """What the state means for this person."""
@@ -173,9 +216,9 @@ class Detail(Row):
 
     @classmethod
     def shown_to(cls, request: Any, record: ToolCall, door: EntryPoint) -> Self:
-        result = answers.review(record, Requester(request, door))
-        row, rights, shown = Row.of(record, request.user), access.rights(request, record), result.shown
-        preview = shown.preview or previews.from_input(record)
+        result = approvals.review(record, Requester(request, door))
+        row, rights, shown = Row.of(record, request.user), permissions.rights(request, record), result.shown
+        preview = shown.preview or builder.from_input(record)
         has_outcome = row.is_own and row.state in (State.DONE, State.FAILED) and not record.reason
         outcome = Outcome.of(result) if has_outcome else None
         return cls(
@@ -190,7 +233,7 @@ class Detail(Row):
             fields=tuple(map(_readable_change, preview.fields)),
             details=tuple(map(_readable_change, preview.details)),
             is_rebuilt=bool(record.preview)
-            and not (row.is_own or record.waiting or previews.as_answered(record, request.user)),
+            and not (row.is_own or record.waiting or builder.as_answered(record, request.user)),
             input=as_json(record.input),
             edited_input="" if record.edited_input is None else as_json(record.edited_input),
             thread_id=record.thread_id,
@@ -231,7 +274,7 @@ def _readable_change(change: Change) -> Change:
     return Change(readable(change.label), readable(change.value), old)
 
 
-def _standing(record: ToolCall, row: Row, rights: access.Rights, outcome: Outcome | None) -> str:
+def _standing(record: ToolCall, row: Row, rights: permissions.Rights, outcome: Outcome | None) -> str:
     explanations = {
         State.NEEDS_APPROVAL: _unanswered(row, rights),
         State.APPROVED: _(
@@ -251,7 +294,7 @@ def _standing(record: ToolCall, row: Row, rights: access.Rights, outcome: Outcom
     return explanations.get(row.state, "") % words
 
 
-def _unanswered(row: Row, rights: access.Rights) -> str:
+def _unanswered(row: Row, rights: permissions.Rights) -> str:
     if rights.approve and row.is_own:
         return _("Nothing has run yet. If you approve, it runs once, as you.")
     if rights.approve:

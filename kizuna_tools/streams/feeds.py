@@ -1,22 +1,122 @@
-"""Carry a sync or an async `stream()` to a sync or an async reader, as each event happens."""
+"""Hold a stream to what its view declares, and number its events."""
 
 import asyncio
+import json
+import logging
 import threading
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, aclosing, closing, contextmanager
 from contextvars import Context
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from asgiref.sync import async_to_sync, sync_to_async
+from django.core.exceptions import PermissionDenied
 from django.dispatch import receiver
+from django.http import Http404
+from django.utils.translation import gettext as _
+from rest_framework.exceptions import APIException, ValidationError
+from rest_framework.serializers import BaseSerializer
+from rest_framework.utils.encoders import JSONEncoder
+from rest_framework.views import exception_handler
 
-from kizuna_tools import threads
-from kizuna_tools.notifications import Subscription
-from kizuna_tools.streams.checking import Frame, Framer
-from kizuna_tools.values.events import Event
+from kizuna_tools import runtime
+from kizuna_tools.events import LAST_EVENTS, TOOL_EVENTS, Event, error_event
+from kizuna_tools.runtime.notifications import Subscription
+from kizuna_tools.types import Refusal, message_in
+
+logger = logging.getLogger("kizuna_tools")
+
+# These are rules for input. A delta of one space is fine, and so is a row that exists.
+_FINE_IN_OUTPUT = {"blank", "unique", "null_characters_not_allowed", "surrogate_characters_not_allowed"}
+
+_dump = JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+class BadEvent(Exception):
+    """A view yielded something that it has not declared."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An event that is ready to send."""
+
+    event: Event
+    seq: int
+    data: str
+
+    @property
+    def is_last(self) -> bool:
+        return self.event.name in LAST_EVENTS
+
+    def as_server_sent(self) -> str:
+        return f"id: {self.seq}\nevent: {self.event.name}\ndata: {self.data}\n\n"
+
+    def as_socket_text(self, stream: Any) -> str:
+        head = f'"stream":{json.dumps(stream)},"event":{json.dumps(self.event.name)}'
+        return f'{{{head},"data":{self.data},"seq":{self.seq}}}'
+
+
+class Framer:
+    """Makes the frames of one stream."""
+
+    def __init__(self, declared: Mapping[str, type[BaseSerializer] | None], view: str = "") -> None:
+        self._declared, self._view = declared, view
+        self._serializers: dict[str, BaseSerializer] = {}
+        self._seq, self._step = 0, 1
+
+    def frame(self, event: Any) -> Frame:
+        if not isinstance(event, Event):
+            raise BadEvent(f"{self._view} yielded a {type(event).__name__}, not an Event.")
+        if event.name not in TOOL_EVENTS and event.name not in LAST_EVENTS:
+            self._check(event)
+        data = _dump(event.data)
+        if event.seq is None:
+            self._seq += self._step
+        else:
+            # A stream that can be replayed owns its numbers, so other events only repeat the last one.
+            self._seq, self._step = event.seq, 0
+        return Frame(event, self._seq, data)
+
+    def done(self) -> Frame:
+        return self.frame(Event("done"))
+
+    def broken(self, error: Exception) -> Frame:
+        if isinstance(error, Refusal):
+            return self.frame(error_event(error.detail, error.status, error.problem))
+        if isinstance(error, APIException | Http404 | PermissionDenied) and (
+            response := exception_handler(error, {})
+        ):
+            return self.frame(error_event(message_in(response.data), response.status_code, response.data))
+        logger.error("The stream of %s broke.", self._view, exc_info=error)
+        return self.frame(error_event(_("Something went wrong on the server."), 500))
+
+    def _check(self, event: Event) -> None:
+        if event.name not in self._declared:
+            raise BadEvent(f"{self._view} yielded the event {event.name!r}, which is not in its `events`.")
+        if (declared := self._declared[event.name]) is None:
+            return
+        if event.name not in self._serializers:
+            self._serializers[event.name] = declared()
+        try:
+            self._serializers[event.name].run_validation(event.data)
+        except ValidationError as error:
+            if not set(_leaves(codes := error.get_codes())) <= _FINE_IN_OUTPUT:
+                raise BadEvent(
+                    f"The event {event.name!r} of {self._view} fails its serializer: {codes}"
+                ) from None
+
+
+def _leaves(codes: Any) -> Iterator[Any]:
+    if isinstance(codes, dict | list):
+        for inner in codes.values() if isinstance(codes, dict) else codes:
+            yield from _leaves(inner)
+    else:
+        yield codes
+
 
 Events = Iterable[Event] | AsyncIterator[Event]
 
@@ -35,8 +135,8 @@ class Feed:
         self._events: Any = events
         self._framer, self._hung_up = framer, hung_up
         self.is_async = hasattr(events, "__anext__")
-        self.state = threads.RequestState()
-        self._pinned = threads.is_pinned()
+        self.state = runtime.RequestState()
+        self._pinned = runtime.is_pinned()
         self._unread: deque[Frame] = deque()
         self._chars_put = self._chars_taken = 0
         self._filled, self._drained = Subscription(), Subscription()
@@ -54,7 +154,7 @@ class Feed:
 
     async def release_request_thread(self) -> None:
         if not self._pinned:
-            await threads.release_request_thread(self.state)
+            await runtime.release_request_thread(self.state)
 
     def batches(self, patience: float) -> Generator[list[Frame], None, None]:
         """An empty batch means that the stream has been silent for `patience` seconds."""
@@ -62,7 +162,7 @@ class Feed:
             if self._pinned:
                 yield from ([frame] for frame in self._here())
                 return
-            threads.release_connections()
+            runtime.release_connections()
             with self._filling(on_loop=False):
                 while not _ends(batch := self._take(self._filled.wait(patience))) and self.is_open:
                     yield batch
@@ -97,11 +197,11 @@ class Feed:
     def _filling(self, *, on_loop: bool) -> Iterator[None]:
         with self._reading(), ExitStack() as stack:
             if not self.is_async:
-                threads.spawn(self._fill, name="kizuna-stream", state=self.state)
+                runtime.spawn(self._fill, name="kizuna-stream", state=self.state)
             elif on_loop:
                 stack.callback(asyncio.create_task(self._afill()).cancel)
             else:
-                stack.callback(threads.start(self._afill(), daemon=True, state=self.state).cancel)
+                stack.callback(runtime.start(self._afill(), daemon=True, state=self.state).cancel)
             yield
 
     def _take(self, is_filled: bool) -> list[Frame]:
@@ -125,7 +225,7 @@ class Feed:
                 self._last_frame_at = time.monotonic()
                 self._put(frame)
                 while self._is_ahead():
-                    threads.release_connections()
+                    runtime.release_connections()
                     self._drained.wait(None)
                 if not self.is_open:
                     return
@@ -139,7 +239,7 @@ class Feed:
 
     async def _aframes_in_state(self) -> AsyncGenerator[Frame, None]:
         self.state.restore()
-        with threads.own_thread(self.state):
+        with runtime.own_thread(self.state):
             async with aclosing(self._aframes()) as frames:
                 async for frame in frames:
                     self._last_frame_at = time.monotonic()
@@ -187,7 +287,7 @@ class Feed:
         yield last or self._framer.done()
 
 
-@receiver(threads.work_drained)
+@receiver(runtime.work_drained)
 def _end_streams(deadline: float, **kwargs: Any) -> None:
     """A server waits for its responses to end, which an idle stream never does."""
     while feeds := _being_read.copy():

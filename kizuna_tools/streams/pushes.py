@@ -13,18 +13,17 @@ from django.utils import timezone
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from kizuna_tools import notifications, threads
+from kizuna_tools import runtime
 from kizuna_tools.api.base import BaseAPIView
-from kizuna_tools.calls import records, states
-from kizuna_tools.calls.access import asked_by
-from kizuna_tools.calls.accounts import identity_of
-from kizuna_tools.models import ToolCall
-from kizuna_tools.targets.routes import Parts, Route
-from kizuna_tools.targets.view import send
-from kizuna_tools.tenants import own_rows
-from kizuna_tools.values.caller import Caller
-from kizuna_tools.values.calls import OPEN_STATES, State
-from kizuna_tools.values.events import TOOL_EVENTS, Event, event_for
+from kizuna_tools.calls import store
+from kizuna_tools.calls.permissions import asked_by
+from kizuna_tools.dispatch.handler import send
+from kizuna_tools.dispatch.request import Caller, Parts, Route
+from kizuna_tools.dispatch.tenants import own_rows
+from kizuna_tools.events import TOOL_EVENTS, Event, event_for
+from kizuna_tools.models import ToolCall, identity_of
+from kizuna_tools.runtime import notifications
+from kizuna_tools.types import OPEN_STATES, State
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -44,7 +43,7 @@ class Listener:
     database: Hashable
     caller: Caller = field(compare=False)
     authentication_class: type = field(compare=False)
-    state: threads.RequestState = field(compare=False)
+    state: runtime.RequestState = field(compare=False)
 
     @classmethod
     def of(cls, request: Request) -> Self | None:
@@ -53,10 +52,10 @@ class Listener:
         return cls(
             person,
             asked_by(request.user) & own_rows(request),
-            threads.database_key(ToolCall),
+            runtime.database_key(ToolCall),
             Caller.of(request),
             type(request.successful_authenticator),
-            threads.RequestState(),
+            runtime.RequestState(),
         )
 
     @staticmethod
@@ -124,7 +123,7 @@ class Pusher:
                 try:
                     now = timezone.now()
                     read = partial(_changed, listener, since - _OVERLAP)
-                    rows = await threads.off_loop(read, state=listener.state)
+                    rows = await runtime.off_loop(read, state=listener.state)
                     if not await self._tell(rows, opened):
                         return
                     since, patience = now, _patience(rows)
@@ -139,7 +138,7 @@ class Pusher:
         events = {str(row.pk): _event(row) for row in rows}
         old = {str(row.pk) for row in rows if row.updated_at < opened}
         assert self._listener
-        if self._news(events, old) and not await threads.off_loop(self._listener.is_current):
+        if self._news(events, old) and not await runtime.off_loop(self._listener.is_current):
             return False
         for record_id in self._news(events, old):
             self._told[record_id] = events[record_id]
@@ -158,7 +157,7 @@ def _changed(listener: Listener, since: datetime) -> list[ToolCall]:
         (listener.calls & Q(updated_at__gte=since)) | (listener.calls & Q(state__in=OPEN_STATES)),
         Q(gated=True) | Q(background=True) | Q(card__isnull=False) | ~Q(handler=""),
     )
-    return [states.apply_deadline(row) for row in rows.order_by("-updated_at")[:_MAX_ROWS]][::-1]
+    return [store.apply_deadline(row) for row in rows.order_by("-updated_at")[:_MAX_ROWS]][::-1]
 
 
 def _patience(rows: list[ToolCall]) -> float | None:
@@ -173,7 +172,7 @@ def _patience(rows: list[ToolCall]) -> float | None:
 
 
 def _event(row: ToolCall) -> Event:
-    return _with_record(event_for(records.result_of(row, whole=False)), str(row.pk))
+    return _with_record(event_for(store.result_of(row, whole=False)), str(row.pk))
 
 
 def _with_record(event: Event, record_id: str) -> Event:

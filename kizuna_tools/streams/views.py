@@ -1,21 +1,100 @@
-from collections.abc import Mapping
+"""How many streams a process serves, and each person's share of them."""
+
+import threading
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
+from contextlib import aclosing, closing, contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from django.core.handlers.asgi import ASGIRequest
+from django.http import StreamingHttpResponse
+from django.utils.translation import gettext as _
 from rest_framework.parsers import FormParser, MultiPartParser
 from rest_framework.request import Request
 from rest_framework.serializers import BaseSerializer
 from rest_framework.views import APIView
 
+from kizuna_tools import runtime
 from kizuna_tools.api.base import BaseAPIView, BoundedJSONParser, LazySchema
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
-from kizuna_tools.streams import limits
-from kizuna_tools.streams.checking import Frame, Framer
-from kizuna_tools.streams.feeds import Events, Feed
+from kizuna_tools.conf import conf
+from kizuna_tools.dispatch.handler import keep_tenant
+from kizuna_tools.dispatch.tenants import tenant_of
+from kizuna_tools.streams.feeds import Events, Feed, Frame, Framer
 from kizuna_tools.streams.pushes import Listener
-from kizuna_tools.streams.responses import EventStreamResponse
-from kizuna_tools.targets.view import keep_tenant
-from kizuna_tools.values.context import EntryPoint
+from kizuna_tools.types import EntryPoint, Refusal
+
+_holders: WeakKeyDictionary[threading.Event, Hashable] = WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+@contextmanager
+def admitted(request: Any, hung_up: threading.Event) -> Iterator[None]:
+    """Take a place until `hung_up` is set or the block fails. Raises `Refusal` if there is none.
+
+    Nobody may hold more places than are free. So one person gets at most half of them, and a smaller share
+    as the server fills.
+    """
+    if runtime.is_stopping():
+        raise Refusal(503, _("The server is restarting. Try again in a moment."))
+    person = tenant_of(request), getattr(request.user, "pk", None) or request.META.get("REMOTE_ADDR")
+    with _lock:
+        for ended in [event for event in _holders if event.is_set()]:
+            del _holders[ended]
+        holders = list(_holders.values())
+        if (free := conf.MAX_STREAMS - len(holders)) <= 0:
+            raise busy()
+        if holders.count(person) >= free:
+            raise Refusal(429, _("You have too many streams open. Close one, or wait for one to end."))
+        _holders[hung_up] = person
+    try:
+        yield
+    except BaseException:
+        release(hung_up)
+        raise
+
+
+def release(hung_up: threading.Event) -> None:
+    with _lock:
+        _holders.pop(hung_up, None)
+
+
+def busy() -> Refusal:
+    return Refusal(503, _("The server is busy. Try again in a moment."))
+
+
+Render = Callable[[Frame], str]
+
+_HEARTBEAT = ": heartbeat\n\n"
+_HEADERS = {
+    "Cache-Control": "no-cache, no-store, no-transform",
+    # GZipMiddleware would hold events back until the end. It leaves alone what names an encoding.
+    "Content-Encoding": "identity",
+    "X-Accel-Buffering": "no",
+}
+
+
+class EventStreamResponse(StreamingHttpResponse):
+    """The socket's consumer reads `feed` instead of the content, and pushes to `listener`."""
+
+    def __init__(self, feed: Feed, listener: Listener | None, render: Render, *, asgi: bool) -> None:
+        chunks = _achunks(feed, render) if asgi else _chunks(feed, render)
+        super().__init__(chunks, content_type="text/event-stream", headers=_HEADERS)
+        self.feed, self.listener = feed, listener
+        self._resource_closers.append(feed.close)  # type: ignore[attr-defined]
+
+
+def _chunks(feed: Feed, render: Render) -> Iterator[str]:
+    with closing(feed.batches(conf.HEARTBEAT.total_seconds())) as batches:
+        for batch in batches:
+            yield "".join(map(render, batch)) or _HEARTBEAT
+
+
+async def _achunks(feed: Feed, render: Render) -> AsyncIterator[str]:
+    await feed.release_request_thread()
+    async with aclosing(feed.abatches(conf.HEARTBEAT.total_seconds())) as batches:
+        async for batch in batches:
+            yield "".join(map(render, batch)) or _HEARTBEAT
 
 
 class ToolStreamView(BaseAPIView):
@@ -57,10 +136,10 @@ class ToolStreamView(BaseAPIView):
         """The response that streams `stream(data, tools)`."""
         tools = self.get_toolset().bind(self.request, door=self.door, thread_id=self.get_thread_id(data))
         keep_tenant(self.request)
-        with limits.admitted(self.request, tools.hung_up):
+        with admitted(self.request, tools.hung_up):
             feed = Feed(self.stream(data, tools), Framer(self.events, type(self).__name__), tools.hung_up)
         if self._only_listens(feed):
-            limits.release(tools.hung_up)
+            release(tools.hung_up)
         listener = Listener.of(self.request) if self._over_socket else None
         return EventStreamResponse(
             feed, listener, self.render_frame, asgi=isinstance(self.request._request, ASGIRequest)

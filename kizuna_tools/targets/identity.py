@@ -1,18 +1,22 @@
-"""The two headers that tell a service who is calling and from where: how they are written and read."""
+"""The project's own services, as `KIZUNA_TOOLS["COMPONENTS"]` lists them."""
 
 import json
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 from uuid import uuid4
 
+from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.crypto import salted_hmac
 
 from kizuna_tools.conf import conf
 from kizuna_tools.extras import lazy_module
-from kizuna_tools.values.context import Source, ToolContext
+from kizuna_tools.targets.http import is_base_url
+from kizuna_tools.types import Source, ToolContext
 
 if TYPE_CHECKING:
     import jwt
@@ -118,3 +122,40 @@ def _read_context(header: str) -> ToolContext:
 
 def _digest(text: str) -> str:
     return sha256(text.encode(errors="replace")).hexdigest()
+
+
+@dataclass(frozen=True)
+class Component:
+    name: str
+    url: str
+    key: str = field(repr=False)
+    """Signs this service's identity tokens, and no other's."""
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        if name not in conf.COMPONENTS:
+            near = "".join(
+                f" Did you mean “{match}”?" for match in get_close_matches(name, conf.COMPONENTS, 1)
+            )
+            raise ImproperlyConfigured(f'KIZUNA_TOOLS["COMPONENTS"] has no component “{name}”.{near}')
+        entry = conf.COMPONENTS[name]
+        given = entry if isinstance(entry, Mapping) else {"URL": entry}
+        options = {str(option).upper(): value for option, value in given.items()}
+        url, key = str(options.pop("URL", "")), options.pop("KEY", _derived_key(name))
+        if options:
+            raise ImproperlyConfigured(f"The component “{name}” takes URL and KEY, not {', '.join(options)}.")
+        if not is_base_url(url):
+            raise ImproperlyConfigured(
+                f"The component “{name}” needs an http or https URL with no credentials, query or fragment."
+            )
+        if not isinstance(key, str) or len(key) < MIN_KEY_CHARS or key == settings.SECRET_KEY:
+            raise ImproperlyConfigured(
+                f"The KEY of the component “{name}” has to be a string of at least {MIN_KEY_CHARS} "
+                "characters, and cannot be SECRET_KEY."
+            )
+        return cls(name, url.rstrip("/"), key)
+
+
+def _derived_key(name: str) -> str:
+    """One way from SECRET_KEY, so a service that holds it learns nothing of that or of another's key."""
+    return salted_hmac("kizuna_tools.component", name, algorithm="sha256").hexdigest()

@@ -12,8 +12,8 @@ from rest_framework.response import Response
 from rest_framework.viewsets import GenericViewSet
 
 from kizuna_tools import expose, tool
-from kizuna_tools.catalog.checks.schemas import definition_bytes
 from kizuna_tools.catalog.registry import get_catalog
+from kizuna_tools.checks import definition_bytes
 from kizuna_tools.models import ToolCall
 from tests.project import urls
 from tests.project.models import Note

@@ -1,7 +1,7 @@
 import pytest
 
+from kizuna_tools.assistant import store
 from kizuna_tools.assistant.models import Attachment, AttachmentContent
-from kizuna_tools.assistant.store import leases
 from kizuna_tools.assistant.testing import Pause, ScriptedModel
 from tests.assistant.chat import Chat
 from tests.support.programs import eventually
@@ -56,4 +56,4 @@ def gate(transactional_db, helper):
     ChoreViewSet.gate = gate = Gate()
     yield gate
     gate.open.set()
-    eventually(lambda: not leases.held)
+    eventually(lambda: not store.held)

@@ -12,8 +12,8 @@ from rest_framework.test import APIClient
 
 from kizuna_tools import Toolset
 from kizuna_tools.assistant import Assistant
+from kizuna_tools.assistant.config import base_url
 from kizuna_tools.assistant.models import Conversation, EventBatch, Message, SentMessage
-from kizuna_tools.assistant.registry import base_url
 from kizuna_tools.assistant.testing import ScriptedModel
 from kizuna_tools.models import ToolCall
 from tests.assistant.chat import Chat, Events, parse, route, save

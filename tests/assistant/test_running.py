@@ -13,7 +13,7 @@ from rest_framework.test import APIClient
 from kizuna_tools.assistant.models import Message
 from kizuna_tools.assistant.testing import Pause, Reply, text, tool_use
 from kizuna_tools.models import ToolCall
-from kizuna_tools.threads import shutdown
+from kizuna_tools.runtime import shutdown
 from tests.assistant.chat import Chat, Events, parse, results, save, until, write
 from tests.project.models import Effect
 from tests.support.programs import eventually

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from kizuna_tools.calls import content
+from kizuna_tools.calls import output
 from kizuna_tools.testing import call_tool
 from tests.project.models import Note
 
@@ -30,7 +30,7 @@ def test_many_rows_reach_the_client_whole_and_the_model_cut(alice):
 
 
 def test_one_huge_field_is_cut_and_its_neighbours_are_kept():
-    read = json.loads(content.of_body(None, 200, {"id": 7, "text": "é" * 2_000_000, "tags": ["a", "b"]}))
+    read = json.loads(output.of_body(None, 200, {"id": 7, "text": "é" * 2_000_000, "tags": ["a", "b"]}))
     assert (read["status"], read["body"]["id"], read["body"]["tags"]) == (200, 7, ["a", "b"])
     assert read["truncated"]["cut"][0].startswith("body.text: the first")
     assert len(read["body"]["text"]) > 30_000
@@ -38,14 +38,14 @@ def test_one_huge_field_is_cut_and_its_neighbours_are_kept():
 
 def test_a_file_reaches_the_model_without_its_bytes():
     file = {"contentType": "image/png", "filename": "a.png", "size": 3, "base64": "QUJD"}
-    assert "QUJD" not in content.of_body(None, 200, file)
+    assert "QUJD" not in output.of_body(None, 200, file)
 
 
 @hypothesis_settings(max_examples=60)
 @given(VALUES)
 def test_any_body_gives_json_under_the_cap_that_is_whole_or_says_it_is_not(settings, body):
     settings.KIZUNA_TOOLS = {"MAX_CONTENT_CHARS": 2000}
-    text = content.of_body(None, 200, body)
+    text = output.of_body(None, 200, body)
     read = json.loads(text.encode())
     assert len(text) <= 2000
     assert read["status"] == 200

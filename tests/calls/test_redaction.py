@@ -6,7 +6,7 @@ import pytest
 from django.urls import include, path
 from drf_spectacular.types import OpenApiTypes
 
-from kizuna_tools.calls.redaction import Secrets
+from kizuna_tools.calls.secrets import Secrets
 from kizuna_tools.models import ToolCall
 from tests.catalog.conftest import serve  # noqa: F401
 from tests.catalog.views import taking

@@ -31,7 +31,7 @@ def test_a_read_through_the_tools_api_enters_few_files(alice):
 
     read()  # the first one builds the tool's schema
     entered = files_entered(read)
-    assert {"api/views.py", "targets/view.py"} <= set(entered)
+    assert {"api/views.py", "dispatch/handler.py"} <= set(entered)
     assert len(entered) <= MAX_FILES_OF_A_READ, entered
 
 
@@ -39,4 +39,4 @@ def test_no_modules_import_each_other_in_a_circle():
     graph = grimp.build_graph("kizuna_tools", cache_dir=None, exclude_type_checking_imports=True)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     order = list(TopologicalSorter(imports).static_order())  # raises, naming the circle
-    assert order.index("kizuna_tools.values.calls") < order.index("kizuna_tools.api.views")
+    assert order.index("kizuna_tools.types") < order.index("kizuna_tools.api.views")

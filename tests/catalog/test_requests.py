@@ -14,8 +14,7 @@ from rest_framework.decorators import action
 from rest_framework.response import Response
 
 from kizuna_tools import Refusal, Toolset, expose, tool
-from kizuna_tools.management.signing_in import request_from
-from kizuna_tools.testing import approve, call_tool
+from kizuna_tools.testing import approve, call_tool, request_from
 from tests.catalog.views import (
     accepts,
     as_over_http,

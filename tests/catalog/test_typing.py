@@ -8,8 +8,7 @@ from typing import get_overloads, get_type_hints
 import pytest
 
 from kizuna_tools import expose, tool
-from kizuna_tools.catalog.declaring import Action
-from kizuna_tools.catalog.options import _RULES, ViewKeywords
+from kizuna_tools.catalog.declarations import _RULES, Action, ViewKeywords
 from tests.support.programs import ROOT, attempt
 
 USERS_CODE = """

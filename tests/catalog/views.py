@@ -13,8 +13,7 @@ from rest_framework.routers import SimpleRouter
 from rest_framework.views import APIView
 
 from kizuna_tools import Toolset
-from kizuna_tools.management.signing_in import request_from
-from kizuna_tools.testing import call_tool
+from kizuna_tools.testing import call_tool, request_from
 from tests.shop import api
 from tests.shop.models import Product, Review
 from tests.support.declared import expose_ungated

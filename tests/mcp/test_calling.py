@@ -118,7 +118,7 @@ def test_calls_that_are_approved_in_the_client_match_http(person):
 
 @pytest.mark.django_db(transaction=True)
 def test_a_silent_call_is_kept_alive(person, monkeypatch, tmp_path):
-    monkeypatch.setattr("kizuna_tools.mcp.progress.KEEP_ALIVE_SECONDS", 0.02)
+    monkeypatch.setattr("kizuna_tools.mcp.views.KEEP_ALIVE_SECONDS", 0.02)
     gate = tmp_path / "gate"
     call = {"name": "odd_silent", "arguments": {"body": {"name": str(gate)}}, "_meta": {"progressToken": 1}}
     chunks = iter(Wire(person("alice")).post("tools/call", **call).streaming_content)

@@ -12,7 +12,7 @@ from oauth2_provider.cimd import SafeMetadataFetcher
 from oauth2_provider.models import AccessToken, Application
 
 from kizuna_tools.models import ToolCall
-from kizuna_tools.values.history import Reason
+from kizuna_tools.types import Reason
 from tests.mcp.wire import Wire, body, saying, status
 from tests.support.calls import answer, effects
 from tests.support.examples import example, execute

@@ -141,7 +141,7 @@ class TestWhatIsKeptFromTheModel:
     def test_the_outcome_of_a_write_is_recorded_if_formatting_fails(self, client, alice):
         mcp = client(lambda: ToolResponse({"a": 1}), "POST", needs_approval=True)
         record_id = body(mcp.call("it"))["recordId"]
-        with mock.patch("kizuna_tools.calls.content.of_rich", side_effect=MemoryError):
+        with mock.patch("kizuna_tools.calls.output.of_rich", side_effect=MemoryError):
             assert answer(alice, record_id).json()["state"] == "done"
         assert "could not be read" in text(mcp.call("it"))
 

@@ -12,7 +12,7 @@ from django.urls import include, path, reverse
 
 from kizuna_tools import tasks, tool
 from kizuna_tools.assistant import Assistant
-from kizuna_tools.values.events import TOOL_EVENTS
+from kizuna_tools.events import TOOL_EVENTS
 from tests.support.examples import route
 from tests.support.programs import ROOT
 

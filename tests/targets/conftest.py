@@ -5,9 +5,9 @@ from django.contrib.auth import get_user_model
 from django.test import RequestFactory
 
 from kizuna_tools import Refusal, ToolContext
-from kizuna_tools.values.caller import Caller
-from kizuna_tools.values.context import Source
-from kizuna_tools.values.targets import Invocation, Reply
+from kizuna_tools.dispatch.request import Caller
+from kizuna_tools.dispatch.response import Invocation, Reply
+from kizuna_tools.types import Source
 from tests.targets.far_end import FarEnd
 
 SECRET = 'sample s3cret/k+y&"é"=<1>'

@@ -7,8 +7,8 @@ from django.contrib.auth import get_user_model
 from django.contrib.auth.models import AnonymousUser
 
 from kizuna_tools import AppTarget, Button
+from kizuna_tools.dispatch.response import Rich
 from kizuna_tools.services import component_key
-from kizuna_tools.values.targets import Rich
 from tests.targets.conftest import SERVICE_KEY, run
 
 SEARCH = AppTarget("mail", "/search/${input.box}/", body="${input}")

@@ -11,7 +11,7 @@ from rest_framework import serializers
 from rest_framework.permissions import IsAdminUser
 
 from kizuna_tools import AppTarget, ClientTarget, Toolset, UrlTarget, declare
-from kizuna_tools.calls.plans import Plan
+from kizuna_tools.calls.running import Plan
 from kizuna_tools.models import ToolCall
 from kizuna_tools.services import verify_identity
 from tests.support.declared import declarations  # noqa: F401

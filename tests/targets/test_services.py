@@ -12,8 +12,8 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from kizuna_tools import AppTarget, tool_context
+from kizuna_tools.dispatch.response import Rich
 from kizuna_tools.services import IdentityAuthentication, InvalidIdentity, verify_identity
-from kizuna_tools.values.targets import Rich
 from tests.support.programs import ROOT, Program, free_port, running
 from tests.targets.conftest import SERVICE_KEY, run
 

@@ -11,7 +11,7 @@ from dataclasses import FrozenInstanceError
 import pytest
 
 from kizuna_tools import UrlTarget
-from kizuna_tools.targets import outgoing
+from kizuna_tools.targets import http
 from tests.support.programs import need
 from tests.targets.conftest import run
 from tests.targets.far_end import FarEnd
@@ -256,9 +256,9 @@ def test_a_forked_process_opens_a_connection_of_its_own(far):
 @pytest.fixture
 def new_client():
     """The client reads proxies and certificates from the environment when it is made."""
-    outgoing._client.cache_clear()
+    http._client.cache_clear()
     yield
-    outgoing._client.cache_clear()
+    http._client.cache_clear()
 
 
 @pytest.fixture

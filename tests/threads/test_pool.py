@@ -6,7 +6,7 @@ import pytest
 from django.db import connections
 from django.utils import translation
 
-from kizuna_tools import threads
+from kizuna_tools import runtime
 from tests.project.models import Effect
 from tests.support.calls import call, stream
 from tests.threads import site
@@ -42,9 +42,9 @@ def test_a_tool_that_runs_a_tool_does_not_wait_for_a_worker(alice, settings):
 def test_a_full_pool_still_does_quick_work_and_drops_what_is_cancelled(settings):
     settings.KIZUNA_TOOLS = {"MAX_WORKERS": 1}
     gate, ran = threading.Event(), []
-    held = threads.submit(lambda: gate.wait(30))
-    dropped, kept = (threads.submit(lambda name=name: ran.append(name)) for name in ("dropped", "kept"))
-    assert threads.submit(Effect.objects.count, quick=True).result(20) == 0
+    held = runtime.submit(lambda: gate.wait(30))
+    dropped, kept = (runtime.submit(lambda name=name: ran.append(name)) for name in ("dropped", "kept"))
+    assert runtime.submit(Effect.objects.count, quick=True).result(20) == 0
     assert dropped.cancel()
     gate.set()
     assert (held.result(20), kept.result(20), ran) == (True, None, ["kept"])
@@ -52,19 +52,19 @@ def test_a_full_pool_still_does_quick_work_and_drops_what_is_cancelled(settings)
 
 def test_a_task_and_its_work_keep_the_language_of_whoever_started_it():
     async def languages():
-        return translation.get_language(), await threads.off_loop(translation.get_language)
+        return translation.get_language(), await runtime.off_loop(translation.get_language)
 
     with translation.override("de"):
-        german = threads.start(languages())
+        german = runtime.start(languages())
     assert german.result(20) == ("de", "de")
-    assert threads.start(languages()).result(20) == (translation.get_language(),) * 2
+    assert runtime.start(languages()).result(20) == (translation.get_language(),) * 2
 
 
 def test_a_task_that_fails_is_logged(caplog):
     async def fail():
         raise RuntimeError("The task broke")
 
-    assert isinstance(threads.start(fail()).exception(20), RuntimeError)
+    assert isinstance(runtime.start(fail()).exception(20), RuntimeError)
     assert "The task broke" in caplog.text
 
 
@@ -72,14 +72,14 @@ async def test_under_asgi_a_task_runs_on_the_servers_loop():
     async def loop():
         return asyncio.get_running_loop()
 
-    started = await threads.off_loop(lambda: threads.start(loop()))
+    started = await runtime.off_loop(lambda: runtime.start(loop()))
     assert await asyncio.wrap_future(started) is asyncio.get_running_loop()
 
 
 @pytest.mark.django_db
 def test_in_a_transaction_a_task_sees_uncommitted_rows():
     async def count():
-        return await threads.off_loop(Effect.objects.count)
+        return await runtime.off_loop(Effect.objects.count)
 
     Effect.objects.create(name="uncommitted")
-    assert threads.start(count()).result(0) == 1
+    assert runtime.start(count()).result(0) == 1

@@ -10,19 +10,25 @@ from rest_framework import serializers
 from rest_framework.utils.encoders import JSONEncoder
 
 from kizuna_tools.assistant.models import TurnState
-from kizuna_tools.assistant.protocols.translator import Call, Chunks, Json, Stage, Text, Translator, Turn
-from kizuna_tools.assistant.protocols.views import (
+from kizuna_tools.assistant.protocols.base import (
     MAX_THREAD_ID_CHARS,
+    Call,
+    Chunks,
+    Json,
     ObjectsField,
     Prompt,
     ProtocolView,
     Reply,
+    Stage,
+    Text,
     Thread,
+    Translator,
+    Turn,
     file_from,
 )
 from kizuna_tools.calls.toolset import BoundToolset
+from kizuna_tools.events import Event
 from kizuna_tools.streams.feeds import Events
-from kizuna_tools.values.events import Event
 
 _APPROVAL_SCHEMA = {
     "type": "object",

@@ -11,21 +11,26 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from kizuna_tools.assistant.models import OPEN_TURN, TurnState
-from kizuna_tools.assistant.protocols.translator import Call, Chunks, Json, Stage, Text, Translator, Turn
-from kizuna_tools.assistant.protocols.views import (
+from kizuna_tools.assistant.protocols.base import (
     MAX_THREAD_ID_CHARS,
+    Call,
+    Chunks,
+    Json,
     ObjectsField,
     Prompt,
     ProtocolView,
     Reply,
+    Stage,
+    Text,
     Thread,
+    Translator,
+    Turn,
     file_from,
 )
 from kizuna_tools.calls.toolset import BoundToolset
-from kizuna_tools.streams.checking import Frame
-from kizuna_tools.streams.feeds import Events
-from kizuna_tools.streams.responses import EventStreamResponse
-from kizuna_tools.values.events import LAST_EVENTS, Event
+from kizuna_tools.events import LAST_EVENTS, Event
+from kizuna_tools.streams.feeds import Events, Frame
+from kizuna_tools.streams.views import EventStreamResponse
 
 _FOR_THE_CLIENT = (Stage.CARD, Stage.HANDLER)
 _STATES = {

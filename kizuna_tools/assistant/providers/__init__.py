@@ -11,6 +11,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from kizuna_tools import extras
 from kizuna_tools.assistant.providers.base import (
+    Block,
     ModelError,
     ModelReply,
     ModelRequest,
@@ -18,9 +19,10 @@ from kizuna_tools.assistant.providers.base import (
     Provider,
     StopReason,
     Usage,
+    estimate_tokens,
     known_context_window,
+    text_block,
 )
-from kizuna_tools.assistant.providers.blocks import Block, estimate_tokens, text_block
 from kizuna_tools.conf import conf
 
 __all__ = [

@@ -9,10 +9,58 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import astuple, dataclass, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
 
-from kizuna_tools.assistant.providers import blocks
-from kizuna_tools.assistant.providers.blocks import Block, text_block
+Block = dict[str, Any]
+T = TypeVar("T")
+
+ORIGIN = "origin"
+"""The key of a block under which a provider other than Anthropic keeps what it must be sent again."""
+
+PICTURES = frozenset({"image/gif", "image/jpeg", "image/png", "image/webp"})
+PDF = "application/pdf"
+CHARS_PER_TOKEN = 4
+_TOKENS_PER_FILE = 1500
+
+
+def text_block(text: str) -> Block:
+    return {"type": "text", "text": text}
+
+
+def estimate_tokens(value: Any) -> int:
+    """A rough count for blocks, messages or tools. A picture costs far less than its base64 would."""
+    if isinstance(value, dict):
+        if value.get("type") == "base64":
+            return _TOKENS_PER_FILE
+        return sum(1 + estimate_tokens(item) for item in value.values())
+    if isinstance(value, list):
+        return sum(map(estimate_tokens, value))
+    return len(str(value).encode(errors="replace")) // CHARS_PER_TOKEN
+
+
+def keep_files(messages: list[dict[str, Any]], media_types: Collection[str]) -> list[dict[str, Any]]:
+    """The messages, with a line of text in place of each picture or document of any other type."""
+
+    def readable(block: Block) -> Block:
+        if block["type"] == "tool_result" and isinstance(block.get("content"), list):
+            return {**block, "content": [readable(part) for part in block["content"]]}
+        source = block.get("source", {})
+        if source.get("type") == "base64" and source["media_type"] not in media_types:
+            return text_block(f"[A file of type {source['media_type']} is here, but you cannot be shown it.]")
+        return block
+
+    return [{**message, "content": list(map(readable, message["content"]))} for message in messages]
+
+
+def encodable(value: T) -> T:
+    """JSON can spell half a surrogate pair, but no request can then be encoded as UTF-8."""
+    text = json.dumps(value, ensure_ascii=False)
+    return value if (clean := without_surrogates(text)) == text else json.loads(clean)
+
+
+def without_surrogates(text: str) -> str:
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -105,7 +153,7 @@ class Progress:
     def add_output(self, text: str) -> str:
         self.heard_at = time.monotonic()
         self.chars += len(text)
-        return blocks.without_surrogates(text)
+        return without_surrogates(text)
 
 
 class Provider(ABC):
@@ -117,7 +165,7 @@ class Provider(ABC):
 
     async def ask(self, request: ModelRequest, progress: Progress) -> ModelReply:
         """Stream one reply, or log the cause and raise `ModelError`. Cancelling the task hangs up."""
-        request, reply = ModelRequest(**blocks.encodable(vars(request))), None
+        request, reply = ModelRequest(**encodable(vars(request))), None
         try:
             reply = _storable(await self._stream_with_files(request, progress))
         except ModelError as error:
@@ -133,11 +181,11 @@ class Provider(ABC):
 
     async def _stream_with_files(self, request: ModelRequest, progress: Progress) -> ModelReply:
         """A file that the server refuses stays in the history, and would fail every later request too."""
-        messages = blocks.keep_files(request.messages, await self.media_types())
+        messages = keep_files(request.messages, await self.media_types())
         try:
             return await self.stream(replace(request, messages=messages), progress)
         except Exception as error:
-            plain = blocks.keep_files(messages, ())
+            plain = keep_files(messages, ())
             if (
                 progress.chars
                 or plain == messages
@@ -173,8 +221,8 @@ def _estimated(progress: Progress, request: ModelRequest) -> Usage:
     """Counts come at a reply's end, if at all, and a reply that was stopped is paid for all the same."""
     usage = progress.usage
     if usage.total == usage.output_tokens:
-        usage = replace(usage, input_tokens=blocks.estimate_tokens(vars(request)))
-    return replace(usage, output_tokens=max(usage.output_tokens, progress.chars // blocks.CHARS_PER_TOKEN, 1))
+        usage = replace(usage, input_tokens=estimate_tokens(vars(request)))
+    return replace(usage, output_tokens=max(usage.output_tokens, progress.chars // CHARS_PER_TOKEN, 1))
 
 
 def _storable(reply: ModelReply) -> ModelReply:
@@ -187,7 +235,7 @@ def _storable(reply: ModelReply) -> ModelReply:
             content = [block for block in content if block["type"] != "tool_use"]
         case _:  # Its thinking may be unsigned, and its calls half written.
             content = [text_block(block["text"]) for block in content if block["type"] == "text"]
-    return replace(reply, content=blocks.encodable(content))
+    return replace(reply, content=encodable(content))
 
 
 def _parsed(call: Block) -> Block:
@@ -213,3 +261,98 @@ def _is_deeper(value: Any, levels: int) -> bool:
         return False
     items = value.values() if isinstance(value, dict) else value
     return levels == 0 or any(_is_deeper(item, levels - 1) for item in items)
+
+
+# These causes come with a status that suggests another, such as 429 for an account with no credit.
+_CAUSES = {
+    "no-credit": re.compile(
+        r"billing_error|spend_limit_reached|insufficient_quota|billing_hard_limit|credit balance"
+        r"|specified (workspace )?API usage limits|spending cap|credits are depleted",
+        re.IGNORECASE,
+    ),
+    "too-long": re.compile(
+        r"prompt is too long|input is too long|context[ _](limit|length|size|window)"
+        r"|exceeds the maximum number of tokens",
+        re.IGNORECASE,
+    ),
+    "misconfigured": re.compile(r"API_KEY_INVALID|organization_on_hold"),
+    "refused": re.compile(r"content_filter|content_policy_violation"),
+}
+# An error in the middle of a stream has the status 200, and only its type says more.
+_STATUS_OF_TYPE = {
+    "authentication_error": 401,
+    "invalid_request_error": 400,
+    "not_found_error": 404,
+    "overloaded_error": 529,
+    "permission_error": 403,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "request_too_large": 413,
+}
+_CODE_OF_STATUS = {
+    400: "rejected",
+    401: "misconfigured",
+    402: "no-credit",
+    403: "misconfigured",
+    404: "misconfigured",
+    413: "too-long",
+    422: "rejected",
+    429: "rate-limited",
+    503: "overloaded",
+    529: "overloaded",
+}
+
+
+def cause_in(body: Any) -> str | None:
+    return next((code for code, words in _CAUSES.items() if words.search(str(body))), None)
+
+
+def code_of_response(status: int, body: Any) -> str:
+    if status == 200:
+        status = next((status for type, status in _STATUS_OF_TYPE.items() if type in str(body)), 500)
+    return cause_in(body) or _CODE_OF_STATUS.get(status, "broken")
+
+
+# Tool schemas that every provider accepts.
+#
+# Servers such as llama.cpp and vLLM compile a schema to a grammar. A long `maxLength`, a pattern in Python's
+# dialect or a 64-bit bound makes that fail, for all the tools of the request. So such limits become words.
+# The view enforces them either way.
+
+
+_MAX_REPEATS = 255
+_MAX_BOUND = 2**31
+_REPEATS = {"maxItems", "maxLength", "minItems", "minLength"}
+_BOUNDS = {"exclusiveMaximum", "exclusiveMinimum", "maximum", "minimum"}
+
+
+def portable(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return list(map(portable, schema))
+    if not isinstance(schema, dict):
+        return {} if schema else {"not": {}}  # Ollama cannot read the schemas `true` and `false`.
+    result: dict[str, Any] = {}
+    notes = []
+    for key, value in schema.items():
+        if key in ("$defs", "properties"):
+            result[key] = {name: portable(inner) for name, inner in value.items()}
+        elif key == "additionalProperties" and isinstance(value, bool):
+            result[key] = value
+        elif key in ("additionalProperties", "allOf", "anyOf", "items", "oneOf", "prefixItems"):
+            result[key] = portable(value)
+        elif _breaks_grammars(key, value):
+            notes.append(f"{key}: {value if isinstance(value, str) else json.dumps(value)}")
+        else:
+            result[key] = value
+    if notes:
+        result["description"] = f"{schema.get('description', '')} ({', '.join(notes)})".lstrip()
+    if "array" in result.get("type", ()):
+        result.setdefault("items", {})  # OpenAI and Gemini refuse an array without.
+    return result
+
+
+def _breaks_grammars(key: str, value: Any) -> bool:
+    if key in _REPEATS | _BOUNDS:
+        limit = _MAX_REPEATS if key in _REPEATS else _MAX_BOUND
+        return not isinstance(value, int | float) or abs(value) > limit
+    return key == "pattern"

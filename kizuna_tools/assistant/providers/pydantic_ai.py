@@ -21,9 +21,13 @@ from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_jsonable_python
 
-from kizuna_tools import threads
-from kizuna_tools.assistant.providers import errors, schemas
+from kizuna_tools import runtime
+from kizuna_tools.assistant.providers import base
 from kizuna_tools.assistant.providers.base import (
+    ORIGIN,
+    PDF,
+    PICTURES,
+    Block,
     ModelError,
     ModelReply,
     ModelRequest,
@@ -31,8 +35,8 @@ from kizuna_tools.assistant.providers.base import (
     Provider,
     StopReason,
     Usage,
+    text_block,
 )
-from kizuna_tools.assistant.providers.blocks import ORIGIN, PDF, PICTURES, Block, text_block
 
 _CODE_OF_ERROR = {
     exceptions.ModelQuotaExceededError: "no-credit",
@@ -110,7 +114,7 @@ class PydanticAIProvider(Provider):
             return self.code_of(error.exceptions[-1])
         status, body = getattr(error, "status_code", 200), getattr(error, "body", None)
         known = (code for kind, code in _CODE_OF_ERROR.items() if isinstance(error, kind))
-        return errors.cause_in(body) or next(known, None) or errors.code_of_response(status, body)
+        return base.cause_in(body) or next(known, None) or base.code_of_response(status, body)
 
     async def _get_model(self) -> Model:
         if isinstance(self._model, str):
@@ -118,7 +122,7 @@ class PydanticAIProvider(Provider):
             make = partial(
                 _named_model, self._model, asyncio.get_running_loop(), frozenset(os.environ.items())
             )
-            self._model = await threads.off_loop(make)
+            self._model = await runtime.off_loop(make)
         return self._model
 
 
@@ -145,7 +149,7 @@ def _definition(tool: dict[str, Any]) -> ToolDefinition:
     return ToolDefinition(
         name=_legal_name(tool["name"]),
         description=tool.get("description"),
-        parameters_json_schema=schemas.portable(tool["input_schema"]),
+        parameters_json_schema=base.portable(tool["input_schema"]),
         strict=False,  # Strict mode would forbid the names that a view takes but does not declare.
     )
 

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from kizuna_tools import extras
-from kizuna_tools.assistant.testing.replies import Failure, Pause, Reply, text, thinking, tool_use
+from kizuna_tools.assistant.testing.base import Failure, Pause, Reply, text, thinking, tool_use
 
 if TYPE_CHECKING:
     from kizuna_tools.assistant.testing.anthropic import ScriptedModel

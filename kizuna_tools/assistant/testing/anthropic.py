@@ -10,9 +10,17 @@ import httpx2
 from anthropic import types
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
 
-from kizuna_tools.assistant.providers.blocks import PICTURES
-from kizuna_tools.assistant.testing.base import BaseScriptedModel, unknown_keys
-from kizuna_tools.assistant.testing.replies import Failure, Json, Reply, blocks_of, signature, turns_of
+from kizuna_tools.assistant.providers.base import PICTURES
+from kizuna_tools.assistant.testing.base import (
+    BaseScriptedModel,
+    Failure,
+    Json,
+    Reply,
+    blocks_of,
+    signature,
+    turns_of,
+    unknown_keys,
+)
 
 _BLOCKS = {
     "document": types.DocumentBlockParam,

@@ -12,9 +12,8 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from kizuna_tools.assistant.providers.blocks import PICTURES
-from kizuna_tools.assistant.testing.base import BaseScriptedModel, unknown_keys
-from kizuna_tools.assistant.testing.replies import Failure, Json, Reply, Step
+from kizuna_tools.assistant.providers.base import PICTURES
+from kizuna_tools.assistant.testing.base import BaseScriptedModel, Failure, Json, Reply, Step, unknown_keys
 
 _MESSAGES = {
     "assistant": chat.ChatCompletionAssistantMessageParam,

@@ -14,8 +14,8 @@ from django.core.exceptions import FieldDoesNotExist
 from django.db.models import BooleanField
 from django.utils.functional import cached_property
 
+from kizuna_tools.catalog.declarations import Options
 from kizuna_tools.catalog.hidden import HiddenFields, Path, hidden_fields
-from kizuna_tools.catalog.options import Options
 
 if TYPE_CHECKING:
     from kizuna_tools.catalog.schemas.inspector import Inspector

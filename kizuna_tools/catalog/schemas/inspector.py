@@ -1,5 +1,7 @@
 """Ask drf-spectacular about one side of one operation."""
 
+import inspect
+from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from django.utils.functional import cached_property
 from drf_spectacular.drainage import get_override
 from drf_spectacular.extensions import (
     OpenApiSerializerExtension,
+    OpenApiSerializerFieldExtension,
     OpenApiViewExtension,
 )
 from drf_spectacular.generators import SchemaGenerator
@@ -28,20 +31,78 @@ from rest_framework import serializers
 from rest_framework.generics import GenericAPIView
 from rest_framework.schemas.inspectors import ViewInspector
 
-from kizuna_tools.catalog import actions
+from kizuna_tools.catalog import routes
 from kizuna_tools.catalog.declarations import Declared
-from kizuna_tools.catalog.names import digest
-from kizuna_tools.catalog.routing import template_of
+from kizuna_tools.catalog.routes import digest, template_of
 from kizuna_tools.catalog.schemas import shapes
-from kizuna_tools.catalog.schemas.fields import (
-    also_read,
-    is_guessed_text,
-    may_be_skipped,
-    reads_in_own_way,
-    signature,
-)
 from kizuna_tools.catalog.schemas.views import WatchedView, describes_itself, documented_copy, offline_view
-from kizuna_tools.targets.routes import Route
+from kizuna_tools.dispatch.request import Route
+from kizuna_tools.dispatch.watching import WatchedDict
+
+_DRF_MODULES = {
+    each.__module__ for each in (serializers.Field, serializers.RelatedField, serializers.Serializer)
+}
+
+
+def signature(field: Any, depth: int = 4) -> tuple[Any, ...]:
+    """All that a serializer's schema is made from, at a fraction of the cost of making it."""
+    if isinstance(field, dict):
+        return tuple((str(key), signature(each, depth)) for key, each in field.items())
+    if isinstance(field, OpenApiRequest | OpenApiResponse):
+        return signature(getattr(field, "request", None) or getattr(field, "response", None), depth)
+    if not isinstance(field, serializers.Field):
+        return ()
+    names = ("max_length", "min_length", "min_value", "max_value", "decimal_places", "help_text", "label")
+    own = [getattr(field, name, None) for name in names]
+    own += [field.field_name, field.read_only, field.write_only, field.required, field.allow_null]
+    own += [None if callable(field.default) else field.default]
+    if not isinstance(field, serializers.RelatedField | serializers.ManyRelatedField):
+        own.append(getattr(field, "choices", None))
+    is_proxy = isinstance(field, serializers.Serializer) and OpenApiSerializerExtension.get_match(field)
+    inner: Any = ()
+    if depth and isinstance(field, serializers.Serializer):
+        with suppress(Exception if is_proxy else ()):  # type: ignore[arg-type]
+            inner = field.fields.values()
+    elif depth and hasattr(field, "child"):
+        inner = [field.child]
+    return type(field).__qualname__, str(own), *(signature(each, depth - 1) for each in inner)
+
+
+def also_read(fields: Mapping[str, Any]) -> list[str]:
+    """The names that fields look up besides their own, as an amount of money looks up its currency."""
+    data = WatchedDict()
+    for field in fields.values():
+        if not field.read_only and type(field).get_value.__module__ not in _DRF_MODULES:
+            with suppress(Exception):
+                field.get_value(data)
+    names = (name for name in data.lookups.names if isinstance(name, str))
+    return [name for name in names if name not in fields or fields[name].read_only]
+
+
+def is_guessed_text(field: Any, schema: Mapping[str, Any]) -> bool:
+    """drf-spectacular says "string" of a field that it does not know, which may as well hold an object."""
+    base = next((each for each in type(field).__mro__ if each.__module__ in _DRF_MODULES), None)
+    return (
+        base in (serializers.Field, serializers.RelatedField)
+        and schema.get("type") == "string"
+        and not schema.keys() & {"format", "enum", "pattern"}
+        and not (get_override(field, "field") or OpenApiSerializerFieldExtension.get_match(field))
+    )
+
+
+def reads_in_own_way(field: Any) -> bool:
+    return getattr(inspect.getmodule(type(field).to_internal_value), "__name__", "") not in _DRF_MODULES
+
+
+def may_be_skipped(field: Any) -> bool:
+    """DRF leaves a read-only field out when its source is missing: a null relation, or an annotation."""
+    if not field.read_only or field.allow_null or field.default is not serializers.empty:
+        return False
+    model = getattr(getattr(field.parent, "Meta", None), "model", None)
+    return len(field.source_attrs) > 1 or bool(
+        model and any(not hasattr(model, name) for name in field.source_attrs)
+    )
+
 
 Side = Literal["request", "response"]
 
@@ -112,7 +173,7 @@ class Inspector(AutoSchema):
         """Whether this side's schema is made from `serializer`."""
         route = self.route
         if self.side == "response":
-            return not self.guessed or (actions.is_standard(route) and route.method != "DELETE")
+            return not self.guessed or (routes.is_standard(route) and route.method != "DELETE")
         return not route.is_safe and (not self.guessed or self.is_for_action)
 
     @cached_property
@@ -124,7 +185,7 @@ class Inspector(AutoSchema):
         if route.method == "DELETE":
             # What a delete reads from its body, such as a reason, is not the object's fields.
             return False
-        if not route.actions or actions.standard_action(route):
+        if not route.actions or routes.standard_action(route):
             return True
         if not hasattr(getattr(route.view, route.action), "mapping"):
             # A router of the project's own has mapped it, as it maps the standard actions.
@@ -203,7 +264,7 @@ class Inspector(AutoSchema):
     def may_filter(self) -> bool:
         """Whether it is an extra action that may or may not apply the list's filters and paging."""
         route = self.route
-        return route.is_safe and not actions.standard_action(route) and not self._is_list_view()
+        return route.is_safe and not routes.standard_action(route) and not self._is_list_view()
 
     def _get_filter_parameters(self) -> Any:
         try:

@@ -14,11 +14,11 @@ from django.urls import ResolverMatch
 from rest_framework.exceptions import APIException
 from rest_framework.filters import BaseFilterBackend
 
-from kizuna_tools.catalog import actions
-from kizuna_tools.catalog.observation import Lookups, WatchedDict, watch_attributes, watch_query
-from kizuna_tools.catalog.routing import default_version
+from kizuna_tools.catalog import routes
+from kizuna_tools.catalog.routes import default_version
+from kizuna_tools.dispatch.request import Route
+from kizuna_tools.dispatch.watching import Lookups, WatchedDict, watch_attributes, watch_query
 from kizuna_tools.extras import lazy_module
-from kizuna_tools.targets.routes import Route
 
 _generators = lazy_module("drf_spectacular.generators")
 
@@ -106,7 +106,7 @@ def documented_copy(route: Route, real: Any) -> Any:
 
 def look_up_filters(route: Route, view: Any) -> Exception | None:
     """Build the view's queryset, so that its query notes the names that it looks up. Returns any failure."""
-    action = actions.standard_action(route)
+    action = routes.standard_action(route)
     if not (hasattr(view, "get_queryset") and (route.is_safe or route.lookup)):
         return None
     flag, view.swagger_fake_view = view.swagger_fake_view, False

@@ -2,9 +2,10 @@ import json
 
 from django.template import Library
 
-from kizuna_tools.catalog.names import snake_case
-from kizuna_tools.clients.languages.comments import block_comment
+from kizuna_tools.catalog.routes import snake_case
+from kizuna_tools.clients.languages import block_comment
 from kizuna_tools.clients.model import (
+    RESERVED_TYPES,
     Argument,
     Array,
     Client,
@@ -16,7 +17,6 @@ from kizuna_tools.clients.model import (
     Scalar,
     Type,
 )
-from kizuna_tools.clients.naming import RESERVED_TYPES
 
 FILE_NAME = "Kizuna.kt"
 

@@ -1,6 +1,6 @@
 from django.template import Library
 
-from kizuna_tools.clients.languages.comments import lines_of
+from kizuna_tools.clients.languages import lines_of
 from kizuna_tools.clients.model import (
     Argument,
     Array,

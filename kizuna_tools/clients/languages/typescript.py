@@ -3,7 +3,7 @@ from typing import Any
 
 from django.template import Library
 
-from kizuna_tools.clients.languages.comments import block_comment
+from kizuna_tools.clients.languages import block_comment
 from kizuna_tools.clients.model import (
     Argument,
     Array,

@@ -4,8 +4,14 @@ from django.urls import include, path
 from oauth2_provider import urls as toolkit
 from oauth2_provider import views
 
-from kizuna_tools.mcp.oauth.connections import ConnectionsView, RevokeTokenView, TokenDeleteView
-from kizuna_tools.mcp.oauth.views import ConsentView, RegistrationView, ResourceMetadataView
+from kizuna_tools.mcp.oauth.views import (
+    ConnectionsView,
+    ConsentView,
+    RegistrationView,
+    ResourceMetadataView,
+    RevokeTokenView,
+    TokenDeleteView,
+)
 
 # The toolkit reverses its routes in this namespace.
 app_name = "oauth2_provider"

@@ -1,16 +1,32 @@
-"""The toolkit's views, where an MCP client or its person needs more of them."""
+"""The applications that a person has connected, and the end of one."""
 
 import json
 from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from hashlib import sha256
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
+from django.contrib.auth.mixins import LoginRequiredMixin
+from django.db import router, transaction
+from django.db.models import Q
+from django.db.models.signals import post_delete
+from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse
-from oauth2_provider import views
+from django.shortcuts import redirect
+from django.utils import timezone
+from django.utils.decorators import method_decorator
+from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_protect
+from django.views.generic import TemplateView
+from oauth2_provider import models, views
 from oauth2_provider.settings import oauth2_settings as toolkit
 from oauthlib.common import add_params_to_uri
 
+from kizuna_tools.calls.store import withdraw_all
 from kizuna_tools.mcp.oauth.validators import for_code_flow
+from kizuna_tools.types import Reason
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -64,3 +80,97 @@ def publisher_of(application: Any) -> str | None:
 def _ascii_host(url: str) -> str:
     """In ASCII, so that a look-alike letter shows."""
     return (urlsplit(url).hostname or "").encode("ascii", "backslashreplace").decode()
+
+
+_PAGE = "oauth2_provider:authorized-token-list"
+
+
+@dataclass
+class Connection:
+    application: Any
+    """None for tokens that were made by hand, with no application."""
+    renewed_at: datetime
+    scopes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def publisher(self) -> str | None:
+        return publisher_of(self.application)
+
+
+def connections_of(user: Any) -> list[Connection]:
+    """Each application that can still act as the person, by an access token or by a refresh token."""
+    access = _access_tokens(user).filter(expires__gt=timezone.now())
+    refresh = models.get_refresh_token_model().objects.filter(user=user, revoked=None)
+    tokens = [(token, token) for token in access.select_related("application")]
+    tokens += [(token, token.access_token) for token in refresh.select_related("application", "access_token")]
+    found: dict[Any, Connection] = {}
+    for token, scoped in sorted(tokens, key=lambda pair: pair[0].created, reverse=True):
+        connection = found.setdefault(token.application_id, Connection(token.application, token.created))
+        connection.scopes |= scoped.scopes if scoped else {}
+    return list(found.values())
+
+
+def disconnect(user: Any, application: Any) -> None:
+    """Rows are deleted, since the toolkit may honour a refresh token for a while after it is revoked."""
+    with transaction.atomic(router.db_for_write(models.get_access_token_model())):
+        for model in (
+            models.get_grant_model(),
+            models.get_refresh_token_model(),
+            models.get_id_token_model(),
+        ):
+            model.objects.filter(user=user, application=application).delete()
+        _access_tokens(user).filter(application=application).delete()
+    if application:
+        withdraw_all(Q(user=user.pk, client_id=str(application.pk)), Reason.CLIENT_REVOKED)
+
+
+@receiver(post_delete, sender=toolkit.APPLICATION_MODEL)
+def _on_application_deleted(instance: Any, **kwargs: Any) -> None:
+    withdraw_all(Q(client_id=str(instance.pk)), Reason.CLIENT_REVOKED)
+
+
+def _access_tokens(user: Any) -> Any:
+    # A registration's own token manages that registration, and does not act as the person.
+    tokens = models.get_access_token_model().objects.filter(user=user)
+    return tokens.exclude(scope=toolkit.DCR_REGISTRATION_SCOPE)
+
+
+@method_decorator([never_cache, csrf_protect], name="dispatch")
+class ConnectionsView(LoginRequiredMixin, TemplateView):
+    template_name = "kizuna_tools/mcp/connections.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return super().get_context_data(**kwargs, connections=connections_of(self.request.user))
+
+    def post(self, request: HttpRequest) -> HttpResponse:
+        """It names an application and not a token, so it holds after a refresh, and can be sent twice."""
+        for connection in connections_of(request.user):
+            if str(getattr(connection.application, "pk", "")) == request.POST.get("application"):
+                disconnect(request.user, connection.application)
+        return redirect(_PAGE)
+
+
+class RevokeTokenView(views.RevokeTokenView):  # type: ignore[misc]
+    """A client that gives up its last token has disconnected itself."""
+
+    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        checksum = sha256(request.POST.get("token", "").encode(errors="replace")).hexdigest()
+        kinds = (models.get_access_token_model(), models.get_refresh_token_model())
+        found = (kind.objects.filter(token_checksum=checksum).first() for kind in kinds)
+        token = next(filter(None, found), None)
+        user, application = (token.user, token.application) if token else (None, None)
+        response: HttpResponse = super().post(request, *args, **kwargs)
+        is_revoked = response.status_code == 200 and user and application
+        if is_revoked and all(each.application != application for each in connections_of(user)):
+            disconnect(user, application)
+        return response
+
+
+class TokenDeleteView(views.AuthorizedTokenDeleteView):  # type: ignore[misc]
+    """The toolkit's own route, for a page that a project has built on it."""
+
+    def post(self, request: HttpRequest, pk: str) -> HttpResponse:
+        for token in self.get_queryset().select_related("application"):
+            if str(token.pk) == pk:
+                disconnect(request.user, token.application)
+        return redirect(_PAGE)

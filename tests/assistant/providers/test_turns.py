@@ -5,6 +5,7 @@ from functools import partial
 import anthropic
 import pytest
 
+from kizuna_tools.assistant.admin import Report
 from kizuna_tools.assistant.models import Conversation, DailyUsage
 from kizuna_tools.assistant.testing import (
     Failure,
@@ -15,7 +16,6 @@ from kizuna_tools.assistant.testing import (
     thinking,
     tool_use,
 )
-from kizuna_tools.assistant.usage.reports import Report
 from tests.assistant.chat import Chat, Events, save, until
 from tests.assistant.providers import apis
 from tests.project.models import Note

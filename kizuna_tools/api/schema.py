@@ -1,0 +1,123 @@
+"""The schema class of every `BaseAPIView`."""
+
+import re
+from functools import partial
+from inspect import cleandoc
+from typing import Any
+
+from drf_spectacular.openapi import AutoSchema
+from drf_spectacular.plumbing import get_class
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter
+from rest_framework.schemas.inspectors import DefaultSchema
+from rest_framework.views import APIView
+
+from kizuna_tools.api.openapi import (
+    Endpoint,
+    Schema,
+    register,
+    shielded,
+)
+from kizuna_tools.catalog.registry import get_catalog
+from kizuna_tools.catalog.routes import snake_case
+
+OPERATION_NAME = "x-kizuna-operation"
+"""What a generated client calls an operation. One without it is left out of clients."""
+
+
+class BaseAPISchema(AutoSchema):
+    """Describes the Tools API. Any other view has what its `@extend_schema` says, or else plain JSON."""
+
+    view: Any
+    _guessed = False
+
+    def __get__(self, view: Any, owner: Any) -> Any:
+        """Any other generator, such as DRF's own, gets the inspector that the project chose for it."""
+        if view is None or getattr(view, "swagger_fake_view", False):
+            return super().__get__(view, owner)
+        return DefaultSchema().__get__(view, owner)
+
+    def get_operation(self, *args: Any, **kwargs: Any) -> Any:
+        self._guessed = False
+        operation = super().get_operation(*args, **kwargs)
+        if operation and not self._guessed:
+            operation[OPERATION_NAME] = self.get_client_name()
+        return operation
+
+    def get_endpoint(self) -> Endpoint | None:
+        return getattr(self.view, "openapi_endpoint", None)
+
+    def get_client_name(self) -> str:
+        """From the URL's name, which unlike an operation id does not depend on the other endpoints."""
+        if endpoint := self.get_endpoint():
+            return endpoint.name
+        routes = [
+            route
+            for route in get_catalog().routes
+            if route.view is type(self.view) and "".join(map(str, route.patterns)) == self.path_regex
+        ]
+        name = (routes and routes[0].name) or re.sub(r"\{[^}]*\}", "", self.path)
+        name = snake_case(name) or snake_case(type(self.view).__name__)
+        return f"{self.method.lower()}_{name}" if len(routes) > 1 else name
+
+    def get_operation_id(self) -> str:
+        """Keep `GET calls/` apart from `GET calls/{id}/`."""
+        found = super().get_operation_id()
+        is_collection = self.method == "GET" and not self.path.rstrip("/").endswith("}")
+        return re.sub(r"^retrieve_|_retrieve$", _as_list, found) if is_collection else found
+
+    def get_description(self) -> str:  # type: ignore[override]
+        endpoint = self.get_endpoint()
+        return (endpoint and endpoint.description) or self._own_description()
+
+    def _own_description(self) -> str:
+        """A project's view would otherwise inherit what its base class says to whoever subclasses it."""
+        handler = getattr(self.view, self.method.lower())
+        views = [base for base in type(self.view).__mro__ if self.get_endpoint() or not _is_ours(base)]
+        views = [view for view in views if issubclass(view, APIView) and view is not APIView]
+        own = [] if handler.__module__.startswith("kizuna_tools.") else [handler]
+        return next((cleandoc(each.__doc__) for each in (*own, *views) if each.__doc__), "")
+
+    def get_override_parameters(self) -> list[Any]:
+        endpoint = self.get_endpoint()
+        query = endpoint.query if endpoint else {}
+        return [OpenApiParameter(name, dict(schema)) for name, schema in query.items()]
+
+    def get_examples(self) -> list[Any]:
+        endpoint = self.get_endpoint()
+        return list(endpoint.examples) if endpoint else []
+
+    def get_request_serializer(self) -> Any:
+        if endpoint := self.get_endpoint():
+            return endpoint.request
+        return self._get_serializer() if self._has_serializer() else OpenApiTypes.OBJECT
+
+    def get_response_serializers(self) -> Any:
+        if endpoint := self.get_endpoint():
+            return endpoint.responses(partial(register, self.registry))
+        if self._has_serializer():
+            return self._get_serializer()
+        self._guessed = self.method != "DELETE"
+        return OpenApiTypes.OBJECT
+
+    def _has_serializer(self) -> bool:
+        names = ("get_serializer", "get_serializer_class", "serializer_class")
+        return any(getattr(self.view, name, None) for name in names)
+
+    # The library's serializers must not take the names of a project's components or enums.
+
+    def get_serializer_name(self, serializer: Any, direction: Any) -> str:
+        name = super().get_serializer_name(serializer, direction)
+        return f"Kizuna{name}" if _is_ours(serializer) else name
+
+    def _map_basic_serializer(self, serializer: Any, direction: Any) -> Schema:
+        schema: Schema = super()._map_basic_serializer(serializer, direction)
+        return shielded(schema) if _is_ours(serializer) else schema
+
+
+def _is_ours(serializer: Any) -> bool:
+    return bool(get_class(serializer).__module__.startswith("kizuna_tools."))
+
+
+def _as_list(match: re.Match[str]) -> str:
+    return match[0].replace("retrieve", "list")

@@ -1,1 +1,0 @@
-"""A conversation's rows: its messages, its events, and the lease under which both are written."""

@@ -1,0 +1,514 @@
+"""Take a person's answer to a waiting call. The first answer wins, and a yes runs the call once."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.db.models import Q
+from django.utils import timezone
+from django.utils.functional import cached_property
+from django.utils.translation import gettext as _
+from rest_framework import serializers
+
+from kizuna_tools import runtime
+from kizuna_tools.calls import output, permissions, preflight, repeats, running, store, workers
+from kizuna_tools.calls.input import is_still_valid, prepare
+from kizuna_tools.calls.previews import builder
+from kizuna_tools.calls.running import CannotRun, Plan, Requester
+from kizuna_tools.calls.secrets import restore
+from kizuna_tools.conf import conf
+from kizuna_tools.dispatch.request import Caller
+from kizuna_tools.dispatch.response import Reply
+from kizuna_tools.events import Emit, announce, call_event, event_for
+from kizuna_tools.models import HistoryEntry, ToolCall, account_of, identity_of, is_person
+from kizuna_tools.types import Answer, EntryPoint, Happening, Preview, Reason, Refusal, Result, State, problem
+
+_EVENT_OF_A_YES = {
+    State.NEEDS_APPROVAL: Happening.APPROVED,
+    State.APPROVED: Happening.RESUMED,
+    State.ACTION_REQUIRED: Happening.ANSWERED,
+}
+
+
+class Conflict(Refusal):
+    """The call is not waiting for this answer. `result` is where it stands."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+        self.is_stale = result.state is State.NEEDS_APPROVAL
+        if self.is_stale:
+            detail = _("This call has changed since it was shown, so nothing ran. Look at it again.")
+        elif result.state is State.EXPIRED:
+            detail = _("This call has expired.")
+        else:
+            detail = _("This call has already been answered.")
+        super().__init__(409, detail)
+
+
+class _TooLate(Exception):
+    """Another answer, the deadline, or a change to what the call acts on came first."""
+
+
+def review(record: ToolCall, by: Requester) -> Result:
+    """One call as this person sees it now, with a card that is up to date. It may make requests."""
+    card = None
+    if record.state == State.NEEDS_APPROVAL:
+        with suppress(CannotRun):
+            stored = Plan.of(record)
+            if plan := preflight.first_working(stored, record, _callers(record, stored, by)):
+                card = preflight.card_now(record, plan)
+    if card and record.is_by(by.request.user):
+        preflight.refresh(record, card)
+    return _show(by, record, is_gone=bool(card and card.is_missing))
+
+
+def answer(record: ToolCall, said: Answer, by: Requester, emit: Emit | None = None) -> Result:
+    """`record` comes from `access.find`. Raises `Refusal` if this person may not say this now."""
+    if by.enclosing_call():
+        raise Refusal(403, _("A tool call cannot answer a call. Only a person can."))
+    result = None
+    if not said.is_silent:
+        permissions.require_write_scope(by.request)
+        try:
+            with runtime.delaying_shutdown():
+                result = _Answering(record, said, by, emit).take()
+        except _TooLate:
+            store.apply_deadline(store.reload(record))
+            raise Conflict(_show(by, record, store.result_of(record))) from None
+    return permissions.result_for(by.request, record, result or store.result_of(record))
+
+
+def _show(by: Requester, record: ToolCall, own: Result | None = None, *, is_gone: bool = False) -> Result:
+    """The call as this person may know it. A yes of theirs that names no version then covers this card."""
+    user, card = by.request.user, None
+    if record.preview is not None and not record.is_by(user):
+        card = preflight.for_approver(record, builder.for_reader(by.request, record, is_gone=is_gone))
+    result = permissions.result_for(by.request, record, own, preview=card)
+    # An MCP client may show the card to nobody, and its forms always name their version.
+    if result.shown.version and by.door is not EntryPoint.MCP:
+        preflight.note_seen(record, user, result.shown.version)
+    return result
+
+
+def _callers(record: ToolCall, plan: Plan, by: Requester) -> list[Caller]:
+    """Whose credentials to try. Only the asker's own will do."""
+    if not record.is_by(by.request.user):
+        return [plan.caller]
+    # A session on these pages says nothing against the credentials that the call was made with.
+    on_a_page = by.door in (EntryPoint.ADMIN, EntryPoint.PAGE)
+    return [plan.caller, by.caller] if on_a_page else [by.caller, plan.caller]
+
+
+class _Answering:
+    """One answer to one call. Any of its steps may raise `_TooLate`."""
+
+    def __init__(self, record: ToolCall, said: Answer, by: Requester, emit: Emit | None) -> None:
+        self.record, self.said, self.by, self.emit = record, said, by, emit
+        self.is_by_asker = record.is_by(by.request.user)
+        self.is_for_card = record.state == State.ACTION_REQUIRED
+        self.is_edit = said.input is not None and said.input != record.input_as_run
+
+    def take(self) -> Result | None:
+        """The result of the run, if the answer led to one."""
+        record, said = self.record, self.said
+        rights = permissions.rights(self.by.request, record)
+        if said.revokes:
+            self._revoke()
+        elif said.cancel and rights.cancel:
+            store.cancel(record, self.by.door)
+        elif not rights.decline or (said.card_id and said.card_id != (record.card or {}).get("id")):
+            raise _TooLate
+        elif said.is_no:
+            self._decline(withdraws=rights.withdraws)
+        else:
+            self._authorize(rights)
+            return self._approve()
+        return None
+
+    def _revoke(self) -> None:
+        if not self.is_by_asker:
+            raise Refusal(403, _("Only the person who asked can revoke “always”."))
+        grants = permissions.always_allowed(self.by.request, self.record.thread_id)
+        for granted in grants.filter(key=self.record.key):
+            store.amend(granted, Q(always=True), self._entry(Happening.REVOKED), always=False)
+        store.reload(self.record)
+
+    def _decline(self, *, withdraws: bool) -> None:
+        said = self.said
+        if self.is_for_card:
+            reason = Reason.CANCELLED if said.cancel else Reason.SKIPPED
+        else:
+            reason = Reason.WITHDRAWN if withdraws else Reason.DECLINED
+        text = output.with_note(store.content_for(reason), said.note)
+        outcome = {"content": text, "note": said.note, "cancelled": said.cancel}
+        entry = self._entry(Happening.DECLINED)
+        if not store.end(self.record, reason, by=entry, outcome=outcome, **self._answerer_columns()):
+            raise _TooLate
+
+    def _authorize(self, rights: permissions.Rights) -> None:
+        said = self.said
+        fits_card = said.button is not None or said.has_output or said.error is not None
+        if self.is_for_card and not fits_card:
+            if self.record.gated:
+                raise _TooLate  # a second yes, to a call that has run and now shows a card
+            raise Refusal(400, _("This call waits for a button or its handler’s output."))
+        if fits_card and not self.is_for_card:
+            raise Refusal(400, _("This call waits for “approved”: true or false."))
+        if not rights.approve:
+            raise Refusal(403, _("Someone else has to approve this call. You may withdraw it."))
+        if self.is_edit and not rights.edit:
+            raise Refusal(403, _("You may not change this call’s input."))
+        if said.always and not rights.always:
+            raise Refusal(400, _("This call cannot be allowed “always”. Answer it without that."))
+
+    def _approve(self) -> Result:
+        try:
+            stored = Plan.of(self.record)
+        except CannotRun as error:
+            return self._fail(error.reason, error.status)
+        return running.traced(stored.tool, stored.call, partial(self._run, stored), link=stored.trace)
+
+    def _run(self, stored: Plan) -> Result:
+        record, request = self.record, self.by.request
+        step = self._card_step(stored) if self.is_for_card else running.call_tool
+        plan = preflight.first_working(stored, record, _callers(record, stored, self.by))
+        reason = None
+        if plan is None and (plan := preflight.renewed(stored, record)):
+            reason = Reason.CREDENTIALS_RENEWED
+        if plan is None:
+            return self._await_credentials(stored)
+        if not (self.is_for_card or is_still_valid(plan.tool, plan.arguments, request, plan.caller)):
+            return self._fail(Reason.TOOL_CHANGED, 409)
+        card = None
+        if record.state == State.NEEDS_APPROVAL:
+            card = preflight.card_now(record, plan)
+            if error := preflight.obstacle(record, plan, card):
+                return self._fail(error.reason, error.status)
+            self._check_version(card)
+        elif record.state == State.APPROVED and preflight.stop_if_changed(record, plan):
+            if record.state == State.FAILED:
+                return store.result_of(record)
+            raise _TooLate
+        plan, columns = self._approved(plan, card)
+        queued = not self.is_for_card and workers.goes_to_worker(plan)
+        started_at = None if queued else timezone.now()
+        if not store.claim(record, *self._history(reason), started_at=started_at, outcome=None, **columns):
+            raise _TooLate
+        if self.emit:
+            self.emit(call_event(permissions.result_for(request, record)))
+        if queued:
+            return workers.enqueue(record, plan)
+        return workers.run_and_store(plan, record, self.emit if self.is_by_asker else None, step)
+
+    def _fail(self, reason: Reason, status: int) -> Result:
+        """Record the yes, and that the call could not run."""
+        if not store.end(self.record, reason, *self._history(), status=status, **self._answerer_columns()):
+            raise _TooLate
+        return store.result_of(self.record)
+
+    def _await_credentials(self, stored: Plan) -> Result:
+        record = self.record
+        if self.is_for_card:
+            raise Refusal(
+                403, _("This call’s credentials no longer work. Sign in again and answer it in the chat.")
+            )
+        if record.state == State.NEEDS_APPROVAL:
+            # What the asker could read cannot be read now, so a change to it shows when they resume.
+            self._check_version(None)
+            _plan, columns = self._approved(stored)
+            history = self._history(Reason.CREDENTIALS_LAPSED)
+            if not store.move(record, State.APPROVED, *history, expires_at=record.expires_at, **columns):
+                raise _TooLate
+        return store.result_of(record)
+
+    def _check_version(self, askers: Preview | None) -> None:
+        """A yes covers the version that it names, or else the one that this person last saw."""
+        version = self.said.version or preflight.last_seen(self.record, self.by.request.user)
+        digests = askers.digests if askers else (self.record.version,)
+        if not preflight.covers(version, digests, self._approvers_card):
+            if askers:
+                preflight.refresh(self.record, askers)
+            raise _TooLate
+
+    def _approved(self, plan: Plan, card: Preview | None = None) -> tuple[Plan, dict[str, Any]]:
+        """The plan as this answer leaves it, and the columns that store both."""
+        columns = self._answerer_columns()
+        if self.said.always:
+            columns["always"] = True
+        if self.is_edit:
+            checked = self._check_edit(plan)
+            plan, card = replace(checked.plan, identity=plan.identity), checked.preview
+            columns["edited_input"] = plan.logged_input
+        if card and (self.is_edit or self.record.version not in card.digests):
+            columns.update(preflight.question_columns(card))
+        return plan, {**columns, "sealed": plan.sealed_for(self.record)}
+
+    def _check_edit(self, plan: Plan) -> preflight.Checked:
+        """An edit is checked as a new call is. If it is refused, the call goes on waiting."""
+        asked = plan.arguments
+        input = restore(self.said.input, asked.input)
+        arguments = prepare(plan.tool, input, self.by.request, pinned=asked.pinned, caller=plan.caller)
+        try:
+            return preflight.check(replace(plan, arguments=arguments))
+        except preflight.BoundToFail as failure:
+            labels, prefix = self.record.preview.get("labels", {}), "" if plan.tool.declared else "body."
+            errors = builder.with_labels(failure.reply.body, labels, prefix)
+            raise preflight.BoundToFail(replace(failure.reply, body=errors)) from None
+
+    def _card_step(self, plan: Plan) -> running.Step:
+        said = self.said
+        if plan.card is None:
+            if said.button is not None:
+                raise Refusal(400, _("This call waits for its handler’s output, not for a button."))
+            reply = Reply(200, said.output) if said.error is None else Reply(422, problem(422, said.error))
+            return lambda plan, context: reply
+        button = next((button for button in plan.card.buttons if button.id == said.button), None)
+        if button is None:
+            raise Refusal(400, _("This card has no such button."))
+        if plan.card.assignee and plan.card.assignee != self.by.caller.device:
+            raise Refusal(403, _("Continue on %(device)s.") % {"device": plan.card.assignee})
+        return partial(running.press, button)
+
+    @cached_property
+    def _approvers_card(self) -> Preview | None:
+        """The card as somebody other than the asker reads it now. It takes requests to build."""
+        if self.is_by_asker or self.record.preview is None:
+            return None
+        return builder.for_reader(self.by.request, self.record)
+
+    def _answerer_columns(self) -> dict[str, Any]:
+        """An approval stays in these through any later answer."""
+        if self.record.gated and self.record.answered_at:
+            return {}
+        # A no without a version, as from a list, was not given on a card.
+        card = None if self.said.is_no and self.said.version is None else self._approvers_card
+        return {
+            "answered_by": account_of(self.by.request.user),
+            "answered_through": self.by.door.value,
+            "answered_at": timezone.now(),
+            "answered_preview": card and builder.to_keep(card),
+            "note": self.said.note,
+        }
+
+    def _history(self, reason: Reason | None = None) -> list[HistoryEntry]:
+        """The entries of a yes or a press."""
+        entry = self._entry(_EVENT_OF_A_YES[State(self.record.state)])
+        entry.reason_code = Reason.ALWAYS.value if self.said.always else str(reason or "")
+        if not self.is_edit:
+            return [entry]
+        user, through = self.by.request.user, self.by.door.value
+        return [store.entry(Happening.EDITED, user, through=through, at=entry.at), entry]
+
+    def _entry(self, event: Happening) -> HistoryEntry:
+        return store.entry(event, self.by.request.user, through=self.by.door.value, note=self.said.note)
+
+
+MAX_NOTE_CHARS = 2000
+
+
+class AnswerSerializer(serializers.Serializer):
+    """What a person says to a waiting call."""
+
+    approved = serializers.BooleanField(
+        required=False, allow_null=True, help_text="Yes or no. On a card, false skips it."
+    )
+    note = serializers.CharField(
+        required=False,
+        allow_blank=True,
+        allow_null=True,
+        max_length=MAX_NOTE_CHARS,
+        help_text="For the model.",
+    )
+    input = serializers.JSONField(required=False, allow_null=True, help_text="The whole input, edited.")
+    button = serializers.CharField(
+        required=False, allow_null=True, trim_whitespace=False, help_text="The id of the button pressed."
+    )
+    cardId = serializers.CharField(required=False, allow_null=True, help_text="The id of the card shown.")
+    cancel = serializers.BooleanField(
+        required=False, allow_null=True, help_text="Close a card and end the turn, or stop a background call."
+    )
+    output = serializers.JSONField(required=False, allow_null=True, help_text="A client handler’s result.")
+    error = serializers.CharField(
+        required=False, allow_blank=True, allow_null=True, help_text="Why a client handler failed."
+    )
+    # Generated clients take these by position, so a new field goes last.
+    version = serializers.CharField(
+        required=False, allow_null=True, help_text="The call’s, as shown. If it is stale, nothing runs."
+    )
+    always = serializers.BooleanField(
+        required=False,
+        allow_null=True,
+        help_text="With a yes, allow this tool for the rest of the conversation. False alone revokes that.",
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        for name in ("input", "output"):
+            if _deeper_than(attrs.get(name), conf.MAX_INPUT_DEPTH):
+                raise serializers.ValidationError(
+                    {name: f"Nested deeper than {conf.MAX_INPUT_DEPTH} levels."}
+                )
+        return attrs
+
+
+class AnsweredCallSerializer(serializers.Serializer):
+    """The row that the client showed. Nothing but its record id is read."""
+
+    recordId = serializers.CharField()
+
+
+class ToolAnswerSerializer(AnswerSerializer):
+    """An answer, with the row that it is for. Give its validated data to `tools.resume`."""
+
+    call = AnsweredCallSerializer()
+
+
+def answer_from(data: dict[str, Any]) -> Answer:
+    """From the validated data of either serializer."""
+    says_otherwise = any(data.get(name) is not None for name in ("approved", "button"))
+    return Answer(
+        approved=data.get("approved"),
+        note=data.get("note") or "",
+        input=data.get("input"),
+        button=data.get("button"),
+        card_id=data.get("cardId"),
+        cancel=bool(data.get("cancel")),
+        # A client that sends every field sends a null output with its yes.
+        has_output="output" in data and not (data["output"] is None and says_otherwise),
+        output=data.get("output"),
+        error=data.get("error"),
+        version=data.get("version"),
+        always=data.get("always"),
+    )
+
+
+def _deeper_than(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_deeper_than(item, levels - 1) for item in items)
+
+
+logger = logging.getLogger("kizuna_tools")
+
+_Admission = Result | tuple[Plan, ToolCall] | None
+"""The result of a call that does not run now, or the plan and row of one that does. None if it has no row."""
+
+
+def start(plan: Plan, requester: Requester, emit: Emit | None) -> Result | None:
+    """None, with nothing done, for a read that turns out to need no row."""
+    with runtime.delaying_shutdown():
+        admission = _admit_once(plan, requester)
+        if not isinstance(admission, tuple):
+            return admission and announce(admission, emit)
+        plan, record = admission
+        if emit:
+            is_listed = record.gated or record.background
+            emit(call_event(store.result_of(record) if is_listed else running.pending(plan)))
+        result = workers.run_and_store(plan, record, emit)
+    if emit:
+        emit(event_for(result))
+    return result
+
+
+def wait_after_read(plan: Plan, requester: Requester, reply: Reply) -> Result:
+    """Give a row to a read whose reply waits for the person."""
+    record = store.new_record(plan, requester.request, requester.user() or reply.user)
+    return workers.store_outcome(
+        plan, store.begin(record, State.RUNNING, started_at=record.created_at), reply
+    )
+
+
+def _admit_once(plan: Plan, requester: Requester) -> _Admission:
+    try:
+        return repeats.earlier(plan, requester.request) or _admit(plan, requester)
+    except IntegrityError:
+        # The same call came twice at once, and the other one made the row.
+        if first := repeats.earlier(plan, requester.request):
+            return first
+        raise
+
+
+def _admit(plan: Plan, requester: Requester) -> _Admission:
+    gated, queued = _needs_approval(plan, requester.request), workers.goes_to_worker(plan)
+    if not (gated or queued):
+        return _begin(plan, requester)
+    try:
+        checked = preflight.check(plan)
+        user = _same_person(requester.user(), checked.user if is_person(checked.user) else None)
+        if user is None and gated:
+            raise Refusal(403, _("This call needs approval, and only a signed-in person can ask for that."))
+    except preflight.BoundToFail as failure:
+        return running.result_of(plan, failure.reply)
+    except Refusal as refusal:
+        return running.result_of(plan, Reply(refusal.status, refusal.problem))
+    if user is None:  # an anonymous caller could never fetch a worker's result
+        return _begin(plan, requester)
+    record = _store(checked, requester, user, gated=gated, queued=queued)
+    return (checked.plan, record) if record.started_at else store.result_of(record)
+
+
+def _begin(plan: Plan, requester: Requester) -> _Admission:
+    """A write's row is stored before it runs, so that a crash leaves a trace."""
+    if not (plan.tool.writes or conf.RECORD_READS):
+        return None
+    record = store.new_record(plan, requester.request, requester.user())
+    repeat_key = repeats.key_for(plan, requester.request, held=False)
+    return plan, store.begin(record, State.RUNNING, started_at=timezone.now(), repeat_key=repeat_key)
+
+
+def _needs_approval(plan: Plan, request: Any) -> bool:
+    rule = plan.tool.options.needs_approval
+    try:
+        return bool(rule(request, plan.arguments.input) if callable(rule) else rule)
+    except Exception as error:
+        why = plan.secrets.scrub(repr(error))
+        logger.warning("needs_approval of %s raised %s, so the call waits.", plan.tool.key, why)
+        return True
+
+
+def _same_person(outer: Any, inner: Any) -> Any:
+    if outer and inner and identity_of(outer) != identity_of(inner):
+        raise Refusal(403, _("This request carries the credentials of two different people."))
+    return outer or inner
+
+
+def _store(
+    checked: preflight.Checked, requester: Requester, user: Any, *, gated: bool, queued: bool
+) -> ToolCall:
+    """The row of a call that waits, is queued, or is always allowed and has thus started."""
+    plan, options, request = checked.plan, checked.plan.tool.options, requester.request
+    record = store.new_record(plan, request, user)
+    columns = {
+        "gated": gated,
+        "approvers": plan.approvers if gated else "",
+        "offers_always": bool(gated and options.allow_always and plan.thread_id and not plan.approvers),
+        "sealed": plan.sealed_for(record),
+        "repeat_key": repeats.key_for(plan, request, held=True),
+        **preflight.question_columns(checked.preview),
+    }
+    waits, history = gated, []
+    if columns["offers_always"] and _is_always_allowed(plan, request):
+        how = {"through": record.door, "reason_code": Reason.ALWAYS_ALLOWED.value}
+        waits, history = False, [store.entry(Happening.APPROVED, user, **how)]
+        columns.update(answered_by=record.user, answered_through=record.door, answered_at=timezone.now())
+    if not waits:
+        columns["version"] = ""  # nobody is shown the card, so there is no yes for a change to outdate
+    with transaction.atomic(store.database()):
+        if waits:
+            return store.begin(record, State.NEEDS_APPROVAL, lasts=options.expires_in, **columns)
+        started_at = None if queued else timezone.now()
+        store.begin(record, State.RUNNING, *history, started_at=started_at, **columns)
+        if queued:
+            workers.enqueue(record, plan)
+    return record
+
+
+def _is_always_allowed(plan: Plan, request: Any) -> bool:
+    granted = permissions.always_allowed(request, plan.thread_id).filter(
+        key=plan.tool.key, door=plan.door.value
+    )
+    # It stands in for an answer, so it is no use to a caller who could not give one.
+    return permissions.may_write(request) and granted.exists()

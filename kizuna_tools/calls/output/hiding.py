@@ -1,0 +1,134 @@
+"""Take hidden fields out of what the model reads of one result."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from kizuna_tools.calls.secrets import HIDDEN, MAX_DEPTH, TOO_DEEP, Secrets, is_blank_or_flag
+from kizuna_tools.catalog.declarations import Options
+from kizuna_tools.catalog.hidden import Path, hidden_fields, plain
+
+_WITHHELD = "[withheld: this text may hold fields that are hidden from the model]"
+# A value of this form is no ordinary word, so wherever else it turns up, as in a link, it is the same secret.
+_MIN_TOKEN = 16
+_TOKEN = re.compile(rf"[A-Za-z0-9_.+/=$-]{{{_MIN_TOKEN},}}")
+_CONTAINERS = (dict, list, tuple)
+
+# Where text uses a name for a field: as a key in JSON, YAML or a form, and in XML or an HTML table.
+_LABEL = re.compile(
+    r"""(?:^[ \t-]{0,80}(?:export )?|["'{&])([\w.-]{1,80})["']?[ \t]?[:=]"""
+    r"""|<([\w:.-]{1,80})[ >]| ([\w:.-]{1,80})=["']"""
+    r"""|<field name="(\w{1,80})"|<th\b[^<>]{0,200}>([^<]{1,80})""",
+    re.MULTILINE,
+)
+_CELL_BREAK = re.compile(r"[,;\t|]")
+_HEADER_LINES = 10
+_HEADER_WORDS = 3
+
+
+class Hiding:
+    """Removes the fields in `hide`, and writes `[hidden]` for secrets, also where their values recur."""
+
+    def __init__(self, options: Options, input: Any = None) -> None:
+        self.fields = hidden_fields(options)
+        self._input = Secrets(options.redact, input, reveal=options.reveal)
+        self._tokens: dict[str, set[str]] = {}
+        """Those that were taken out, by how they begin."""
+
+    def changes(self, value: Any) -> bool:
+        """Whether anything may have to be taken out. It copies nothing, since most results hide nothing."""
+        if self._input.has_values:
+            return True
+        names: set[Any] = set()
+        pending: list[Any] = [value] if isinstance(value, _CONTAINERS) else []
+        while pending:
+            if isinstance(items := pending.pop(), dict):
+                names.update(items)
+                items = items.values()
+            pending += [item for item in items if isinstance(item, _CONTAINERS)]
+        return any(self.fields.may_cover(str(name)) for name in names)
+
+    def remove(self, value: Any, *, keep_messages: bool = False) -> Any:
+        """`keep_messages` spares what a validation error says about a hidden field."""
+        if isinstance(value, str):
+            return _WITHHELD if self.withholds(value) else self.scrub(value)
+        if self.changes(value):
+            value = self._without(value, (), 0, keep_messages)
+        return self.scrub(value)
+
+    def withholds(self, text: str) -> bool:
+        """Whether text may hold a hidden field. CSV or XML cannot be taken apart here, so it goes whole."""
+        if self.fields.is_declared and ("\0" in text or "\ufffd" in text):
+            return True  # It is not in the encoding that it was read in, so its names cannot be checked.
+        text, names = text.replace("\0", ""), self.fields.removed_names
+        if names and not names.isdisjoint(map(plain, set(re.findall(r"[\w-]+", text)))):
+            return True
+        return any(plain(name) in names or self.fields.masks((name,)) for name in set(_labels(text)))
+
+    def scrub(self, value: Any, depth: int = 0) -> Any:
+        """Replace the input's secrets, and the tokens that `remove` took out, wherever they are."""
+        if not (self._tokens or self._input.has_values):
+            return value
+        if isinstance(value, str):
+            return self._input.scrub(self._without_tokens(value))
+        if not isinstance(value, _CONTAINERS):
+            return value
+        if depth > MAX_DEPTH:
+            return TOO_DEEP
+        if isinstance(value, dict):
+            # An input's secret may be an ordinary word, which must not rename a field.
+            return {self._without_tokens(str(k)): self.scrub(v, depth + 1) for k, v in value.items()}
+        return [self.scrub(item, depth + 1) for item in value]
+
+    def _without_tokens(self, text: str) -> str:
+        return _TOKEN.sub(self._scrubbed, text) if self._tokens else text
+
+    def _scrubbed(self, found: re.Match[str]) -> str:
+        """A token may be part of a longer word, as in `ticket-TOKEN.pdf`."""
+        word = found[0]
+        starts = (word[at : at + _MIN_TOKEN] for at in range(len(word)))
+        tokens = {token for start in starts for token in self._tokens.get(start, ())}
+        for token in sorted(tokens, key=len, reverse=True):
+            word = word.replace(token, HIDDEN)
+        return word
+
+    def _without(self, value: Any, path: Path, depth: int, keep_messages: bool) -> Any:
+        if not isinstance(value, _CONTAINERS):
+            return value
+        if depth > MAX_DEPTH:
+            return TOO_DEEP
+        if not isinstance(value, dict):
+            return [self._without(item, path, depth + 1, keep_messages) for item in value]
+        kept = {}
+        for name, item in value.items():
+            here = (*path, str(name))
+            is_hidden = self.fields.may_cover(here[-1]) and self.fields.covers(
+                here, is_flag=is_blank_or_flag(item)
+            )
+            if not is_hidden or (keep_messages and _is_messages(item)):
+                kept[name] = self._without(item, here, depth + 1, keep_messages)
+                continue
+            if isinstance(item, str) and _TOKEN.fullmatch(item):
+                self._tokens.setdefault(item[:_MIN_TOKEN], set()).add(item)
+            if not self.fields.removes(here):
+                kept[name] = HIDDEN
+        return kept
+
+
+def _labels(text: str) -> Iterator[str]:
+    """The names that text gives to fields or columns. A sentence about passwords has none."""
+    for found in _LABEL.finditer(text):
+        yield found[found.lastindex or 0]
+    for index, line in enumerate(text.split("\n", _HEADER_LINES)[:_HEADER_LINES]):
+        cells = _CELL_BREAK.split(line)
+        words = _HEADER_WORDS if len(cells) > 1 else 1 if index == 0 else 0
+        yield from (cell for cell in cells if len(cell) <= 80 and 0 < len(cell.split()) <= words)
+
+
+def _is_messages(value: Any, depth: int = 0) -> bool:
+    """Whether it has the form of DRF's errors: lists of messages, which nested fields put in objects."""
+    if isinstance(value, dict) and depth < MAX_DEPTH:
+        is_detail = depth > 0 and value.keys() == {"message", "code"}
+        return is_detail or all(_is_messages(item, depth + 1) for item in value.values())
+    is_list = isinstance(value, list) and depth < MAX_DEPTH
+    return is_list and all(isinstance(item, str) or _is_messages(item, depth + 1) for item in value)

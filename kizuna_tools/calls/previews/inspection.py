@@ -1,0 +1,517 @@
+"""What the tool's own view can say about a call, when the card's reader makes the request."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from datetime import tzinfo
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from django.apps import apps
+from django.core.exceptions import ObjectDoesNotExist, ValidationError
+from django.db import models
+from django.db.models import Model
+from django.db.models.deletion import get_candidate_relations_to_delete
+from django.utils import timezone
+from django.utils.functional import Promise
+from django.utils.translation import gettext as _
+from rest_framework import mixins, serializers
+from rest_framework.fields import Field, empty
+from rest_framework.renderers import BrowsableAPIRenderer
+
+from kizuna_tools.calls.input.encoding import is_upload
+from kizuna_tools.calls.previews.formats import (
+    is_translated,
+    joined,
+    label_of,
+    language_name,
+    name_in,
+    text_of,
+)
+from kizuna_tools.calls.previews.reader import (
+    fixed_locale,
+    generic_key,
+    key_of,
+    lookup_of,
+    model_field,
+    model_of,
+    rolled_back,
+)
+from kizuna_tools.calls.running import Plan
+from kizuna_tools.calls.secrets import holds_hidden
+from kizuna_tools.catalog.routes import bulk_action
+from kizuna_tools.dispatch.handler import probe
+from kizuna_tools.dispatch.request import Caller
+from kizuna_tools.types import Change, Refusal
+
+MAX_LOOKUPS = 1000
+PARTS = ("params", "query", "headers", "body")
+"""The parts of an input that go into a request."""
+
+_KEYS = ("id", "pk")
+_DRF_LOOKUPS = (
+    serializers.PrimaryKeyRelatedField.to_internal_value,
+    serializers.SlugRelatedField.to_internal_value,
+    serializers.HyperlinkedRelatedField.to_internal_value,
+)
+_DRF_MAPPINGS = (serializers.JSONField.to_internal_value, serializers.DictField.to_internal_value)
+
+Path = tuple[tuple[Any, Field | None], ...]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One value of the input."""
+
+    label: str
+    value: Any
+    path: Path = ()
+    """The names and fields that lead to it."""
+    siblings: Mapping[str, Any] = field(default_factory=dict)
+    objects: tuple[Model | None, ...] = ()
+    """For a relation, the object that each item stands for."""
+    is_choice: bool = False
+    """Whether the field itself found them, among the objects that it offers to this reader."""
+    is_heading: bool = False
+    """Whether it is a list or an object that replaces the old one whole. Its items have their own entries."""
+
+    @property
+    def serializer_field(self) -> Field | None:
+        return self.path[-1][1] if self.path else None
+
+
+class Walker:
+    """With a serializer, use it inside the reader's request, since relations look at that."""
+
+    def __init__(self, plan: Plan | None = None, part: str = "body", *, finds_objects: bool = True) -> None:
+        """`part` is the part of the plan's input to be walked."""
+        self._validates = bool(plan and plan.tool.options.validate_first)
+        self._undeclared = _paths_in(part, plan.arguments.undeclared if plan else ())
+        # A handler of the project's own may read the body with another serializer than the one it declares.
+        is_standard = plan and plan.tool.is_standard
+        self._read_only = _paths_in(part, plan.arguments.read_only if plan and is_standard else ())
+        self._lookups_left = MAX_LOOKUPS if finds_objects else 0
+
+    def entries(
+        self, value: Any, known: Any = None, label: str = "", path: Path = (), siblings: Any = None
+    ) -> Iterator[Entry]:
+        siblings = siblings or {}
+        objects, is_choice = self._objects(value, known, siblings) if path else ((), False)
+        if is_upload(value) or (value and isinstance(known, serializers.FileField)):
+            yield Entry(label or _("Value"), name_in(value) or _("A file"), path)
+        elif objects:
+            yield Entry(label, value, path, siblings, objects, is_choice)
+        elif isinstance(value, Mapping) and (value or not label):
+            for name, item in value.items():
+                child = _field_named(known, name)
+                here = (*path, (getattr(child, "field_name", None) or name, child))
+                title = language_name(name) if is_translated(value) else self._label(name, here)
+                yield from self.entries(item, child, joined(label, title), here, value)
+            if path and (is_translated(value) or _is_stored_whole(known)):
+                yield Entry(label, value, path, is_heading=True)
+        elif isinstance(value, list) and any(isinstance(item, Mapping | list) for item in value):
+            yield Entry(label, value, path, is_heading=True)
+            child = getattr(known, "child", known)
+            for number, item in enumerate(value, 1):
+                yield from self.entries(item, child, joined(label, str(number)), (*path, (number, child)))
+        else:
+            yield Entry(label or _("Value"), value, path, siblings)
+
+    def _label(self, name: str, path: Path) -> str:
+        known = path[-1][1]
+        label = label_of(name, known if known is not None and known.field_name else None)
+        if _spelling(path) in self._undeclared:
+            return _("%(label)s (undeclared)") % {"label": label}
+        if _spelling(path) in self._read_only:
+            return _("%(label)s (read-only)") % {"label": label}
+        return label
+
+    def _objects(self, value: Any, known: Any, siblings: Any) -> tuple[tuple[Model | None, ...], bool]:
+        items = value if isinstance(value, list) else [value]
+        # An object with several keys may change what it points at, so each of them has to be shown.
+        if known is None or holds_hidden(value) or any(isinstance(i, Mapping) and len(i) != 1 for i in items):
+            return (), False
+        single = getattr(known, "child_relation", None) or getattr(known, "child", known)
+        model = _model_of(single) or _queryset_model(single) or _model_of_column(known, siblings)
+        if self._converts_to_object(single, model):
+            found = tuple(self._look_up(single.to_internal_value, item) for item in items)
+            if any(found):
+                return found, True
+        # Another kind of relation may take a number that is not the object's key.
+        by_key = isinstance(single, serializers.PrimaryKeyRelatedField)
+        if model is None or (isinstance(single, serializers.RelatedField) and not by_key):
+            return (), False
+        found = tuple(self._look_up(lambda item: _with_key(model, item), item) for item in items)
+        return found if any(found) else (), False
+
+    def _converts_to_object(self, single: Any, model: Any) -> bool:
+        if single.read_only:
+            return False
+        convert = type(single).to_internal_value
+        is_own = not convert.__module__.startswith("rest_framework.")
+        relates = model is not None or isinstance(single, serializers.RelatedField)
+        return convert in _DRF_LOOKUPS or (is_own and relates and self._validates)
+
+    def _look_up(self, find: Any, item: Any) -> Model | None:
+        self._lookups_left -= 1
+        if item in (None, "") or self._lookups_left < 0:
+            return None
+        # Whatever is wrong with the value is for the view to say.
+        with suppress(Exception), rolled_back():
+            found = find(item)
+            return found if isinstance(found, Model) and found.pk is not None else None
+        return None
+
+
+def with_defaults(body: Any, serializer: Any) -> Any:
+    """A PUT also sets each field that it leaves out and that has a default."""
+    if not (isinstance(body, Mapping) and isinstance(serializer, serializers.Serializer)):
+        return body
+    sent = [_field_named(serializer, name) for name in body]
+    defaults = {
+        name: known.default
+        for name, known in serializer.fields.items()
+        if not (known in sent or known.read_only or known.write_only)
+        and not (known.default is empty or callable(known.default))
+    }
+    return {**body, **defaults}
+
+
+def labels_in(value: Any, known: Any, prefix: str) -> Iterator[tuple[str, str]]:
+    """The dotted path and the label of each field of the input whose label is not just its name."""
+    for name, item in value.items() if isinstance(value, Mapping) else ():
+        child = _field_named(known, name)
+        if (label := label_of(name, child)) != label_of(name):
+            yield f"{prefix}{name}", label
+        yield from labels_in(item, child, f"{prefix}{name}.")
+
+
+def objects_listed(items: list[Any], view: Any) -> tuple[str, list[Model | None]]:
+    """For a bulk call: the key by which its items name the view's objects, and the object of each."""
+    queryset = view.get_queryset()
+    names = (getattr(view, "lookup_field", "pk"), *_KEYS)
+    key = next((name for name in names if not isinstance(items[0], Mapping) or name in items[0]), "")
+    column = queryset.model._meta.pk if key in _KEYS else model_field(queryset.model, key)
+    if column is None:
+        return "", []
+
+    def stored(item: Any) -> Any:
+        with suppress(ValidationError):
+            return column.to_python(item.get(key) if isinstance(item, Mapping) else item)
+
+    values = list(map(stored, items))
+    found: dict[Any, Model] = {}
+    for instance in queryset.filter(**{f"{column.name}__in": values}).prefetch_related(None).iterator():
+        if found.setdefault(column.value_from_object(instance), instance) != instance:
+            return "", []  # several objects have this value, so it names none of them
+    return key, [found.get(value) for value in values]
+
+
+def _with_key(model: type[Model], item: Any) -> Model | None:
+    if isinstance(item, Mapping):
+        item = next((item[key] for key in _KEYS if key in item), None)
+    return None if item is None else model._base_manager.filter(pk=item).first()
+
+
+def _model_of_column(known: Any, siblings: Any) -> Any:
+    """The model that a `ModelSerializer`'s field points at, going by the column that it writes."""
+    holder = _model_of(known.parent)
+    if generic := generic_key(holder, known.source):
+        return _model_named(siblings.get(generic.ct_field))
+    is_nested_key = known.source in _KEYS and known.parent is not known.root
+    return holder if is_nested_key else getattr(model_field(holder, known.source), "related_model", None)
+
+
+def _model_named(content_type: Any) -> Any:
+    """From a content type's id, or its natural key written as `app.model`."""
+    with suppress(LookupError, ValueError, ObjectDoesNotExist):
+        if isinstance(content_type, int):
+            return apps.get_model("contenttypes.ContentType").objects.get_for_id(content_type).model_class()
+        return apps.get_model(str(content_type))
+    return None
+
+
+def _model_of(serializer: Any) -> Any:
+    return getattr(getattr(serializer, "Meta", None), "model", None)
+
+
+def _queryset_model(relation: Any) -> Any:
+    return getattr(getattr(relation, "queryset", None), "model", None)
+
+
+def _field_named(known: Any, name: str) -> Field | None:
+    """A parser may respell names, say from camel case, before the serializer sees them."""
+    if isinstance(known, serializers.DictField):
+        return known.child
+    fields: Mapping[str, Field] = known.fields if isinstance(known, serializers.Serializer) else {}
+    if name in fields:
+        return fields[name]
+    return next((each for key, each in fields.items() if _letters(key) == _letters(name)), None)
+
+
+def _is_stored_whole(known: Any) -> bool:
+    """A field of the project's own may merge what it is sent with what it has."""
+    return getattr(type(known), "to_internal_value", None) in _DRF_MAPPINGS
+
+
+def _spelling(path: Path) -> str:
+    return _letters("".join(step for step, _known in path if isinstance(step, str)))
+
+
+def _paths_in(part: str, paths: Iterable[str]) -> set[str]:
+    """From paths such as `body.lines[0].note`. The input of a declared tool is all body."""
+    return {_letters(re.sub(rf"^{part}\b|\[\d+\]", "", path)) for path in paths}
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
+
+
+logger = logging.getLogger("kizuna_tools")
+
+
+@dataclass(frozen=True)
+class Written:
+    lines: list[Change]
+    stored: str
+    """For the digest: the lines in the project's own language and time zone."""
+
+
+def written_by(plan: Plan, request: Any) -> Written | None:
+    """None if the tool has no such function or it fails, and the usual lines are to be shown."""
+    if (write := plan.tool.options.preview) is None:
+        return None
+    try:
+        with rolled_back():
+            lines = _lines(write, plan, request)
+            with fixed_locale():
+                return Written(lines, repr(_lines(write, plan, request)))
+    except Exception as error:
+        why = plan.secrets.scrub(repr(error))
+        logger.warning("preview of %s raised %s, so the card has its usual lines.", plan.tool.key, why)
+        return None
+
+
+def _lines(write: Callable[..., Any], plan: Plan, request: Any) -> list[Change]:
+    lines = write(request, deepcopy(plan.shown_input))
+    if isinstance(lines, str | Promise):
+        lines = [lines]
+    return [_line(line) for line in (lines.items() if isinstance(lines, Mapping) else lines)]
+
+
+def _line(line: Any) -> Change:
+    if isinstance(line, str | Promise):
+        return Change("", str(line))
+    if isinstance(line, Mapping):
+        line = (line["label"], line["value"], *([line["old"]] if "old" in line else []))
+    label, value, *old = line
+    return Change(str(label), text_of(value), *map(text_of, old))
+
+
+MAX_LINES = 500
+MAX_DEPENDENTS = 100
+"""How many objects of one relation a delete's card looks at."""
+_MAX_CASCADE_DEPTH = 3
+_CASCADES = (models.CASCADE, getattr(models, "DB_CASCADE", models.CASCADE))
+
+
+@dataclass(frozen=True)
+class Item:
+    """The input for one object: the whole body, or one item of a bulk call."""
+
+    entries: list[Entry]
+    instance: Model | None = None
+    label: str = ""
+    """In a bulk call, what to call it if it has no name."""
+
+
+@dataclass(frozen=True)
+class Dependents:
+    """Objects that a delete takes with it. Nothing here has been checked against what the reader may read."""
+
+    objects: list[Model] = field(default_factory=list)
+    cut: frozenset[type[Model]] = frozenset()
+    """The models that have more of them."""
+    is_certain: bool = False
+    """Whether only DRF's and Django's own code deletes. The project's might merely mark the object."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    items: list[Item]
+    count: int = 0
+    """How many objects a bulk call is for."""
+    model: type[Model] | None = None
+    dependents: Dependents = Dependents()
+    lists_choices: bool = False
+    """Whether the view would serve this reader an HTML form, which names the choices of each relation."""
+    written: Written | None = None
+    zone: tzinfo | None = None
+    """As the project's middleware set it."""
+    labels: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_bulk(self) -> bool:
+        return self.count > 0
+
+
+def inspect(plan: Plan, caller: Caller) -> Inspection | None:
+    """None if the reader's request does not get as far as the view."""
+    context = replace(plan.context(), is_check=True)
+    # Nothing is changed, so the page that shows the card need not have been posted with a CSRF token.
+    caller = replace(caller, same_site=True)
+    with suppress(Refusal):
+        look = partial(_observe_anyone, plan)
+        findings = probe(
+            plan.tool.route,
+            plan.arguments.parts,
+            caller,
+            context,
+            inspect=look,
+            permissions=False,
+            silent=True,
+        )
+        seen: Inspection | None = findings.seen
+        return seen
+    return None
+
+
+def uninspected(plan: Plan) -> Inspection:
+    """For a reader whose request does not reach the tool's view."""
+    return Inspection([Item(_entries(Walker(plan), body_of(plan), None))])
+
+
+def body_of(plan: Plan) -> Any:
+    return plan.shown_input if plan.tool.declared else plan.shown_input.get("body", {})
+
+
+def _observe_anyone(plan: Plan, view: Any, request: Any) -> Inspection:
+    # An approver need not be allowed to make the call. The classes still run, since they attach things.
+    allowed = _attempt(lambda: type(view).check_permissions(view, request) or True)
+    inspection = observe(plan, view, request)
+    return inspection if allowed else replace(inspection, lists_choices=False)
+
+
+def observe(plan: Plan, view: Any, request: Any) -> Inspection:
+    """Call it in a probe, with a view whose permissions have passed."""
+    tool, body = plan.tool, body_of(plan)
+    instance = _attempt(view.get_object) if _finds_object(plan, view) else None
+    instance = instance if isinstance(instance, Model) else None
+    model = None if tool.declared else model_of(tool.route)
+    declared = _attempt(partial(_declared_serializer, plan, view))
+    serializer = declared or _attempt(partial(_views_serializer, view, None if tool.declared else instance))
+    action = tool.standard_action or bulk_action(tool.route)
+    # An extra action need not read its body with the serializer that it inherits from its viewset.
+    inherited = tool.route.actions and getattr(tool.route.view, "serializer_class", None)
+    is_known = bool(action or declared or type(serializer) is not inherited)
+    walker, each = Walker(plan, finds_objects=is_known), getattr(serializer, "child", serializer)
+    takes_own = action or (is_known and getattr(getattr(each, "Meta", None), "model", None) is model)
+    on_list = model and takes_own and lookup_of(tool.route) not in view.kwargs
+    count = len(body) if on_list and isinstance(body, list) else 0
+    if count:
+        items = list(_bulk_items(plan, view, walker, each))
+    else:
+        if tool.is_standard and tool.route.method == "PUT":
+            body = with_defaults(body, serializer)
+        items = [Item(_entries(walker, body, serializer), instance)]
+    deletes = tool.route.method == "DELETE" and action == "destroy"
+    doomed = [item.instance for item in items if item.instance and deletes]
+    return Inspection(
+        items,
+        count,
+        model,
+        _attempt(partial(_dependents, plan, doomed)) or Dependents(),
+        any(isinstance(each, BrowsableAPIRenderer) for each in view.get_renderers()),
+        written_by(plan, request),
+        timezone.get_current_timezone(),
+        dict(islice(labels_in(body, serializer, "" if tool.declared else "body."), MAX_LINES)),
+    )
+
+
+def _attempt(step: Any) -> Any:
+    """None if a step fails. The view may need what only its handler sets up, or may refuse this reader."""
+    with suppress(Exception), rolled_back():
+        return step()
+    return None
+
+
+def _finds_object(plan: Plan, view: Any) -> bool:
+    named = lookup_of(plan.tool.route) in view.kwargs
+    single = plan.tool.standard_action in ("update", "partial_update", "destroy")
+    return hasattr(view, "get_object") and (named or single)
+
+
+def _declared_serializer(plan: Plan, view: Any) -> Any:
+    """The serializer that `@extend_schema` names, made again with the reader's request, or None."""
+    declared = None if plan.tool.declared else plan.tool.request_serializer(view)
+    if declared is None:
+        return None
+    each = getattr(declared, "child", declared)
+    context = {"request": view.request, "view": view}
+    return _with_fields(type(each)(*each._args, **each._kwargs, context=context))
+
+
+def _views_serializer(view: Any, instance: Model | None) -> Any:
+    return _with_fields(view.get_serializer(*([instance] if instance else [])))
+
+
+def _with_fields(serializer: Any) -> Any:
+    """Build the fields now, since they are built on first use and may fail then."""
+    len(getattr(serializer, "child", serializer).fields)
+    return serializer
+
+
+def _bulk_items(plan: Plan, view: Any, walker: Walker, serializer: Any) -> Iterator[Item]:
+    body = body_of(plan)[: MAX_LINES + 1]
+    creates = "create" in (plan.tool.standard_action, bulk_action(plan.tool.route))
+    key, instances = (not creates and _attempt(partial(objects_listed, body, view))) or ("", [])
+    for number, item in enumerate(body):
+        instance = instances[number] if key else None
+        label = str(number + 1)
+        if key and not isinstance(item, Mapping):
+            label, item = f"#{item}", {}
+        elif key and key in item:
+            label, item = f"#{item[key]}", {name: value for name, value in item.items() if name != key}
+        yield Item(_entries(walker, item, serializer), instance, label)
+
+
+def _entries(walker: Walker, value: Any, serializer: Any) -> list[Entry]:
+    return list(islice(walker.entries(value, serializer), MAX_LINES + 1))
+
+
+def _dependents(plan: Plan, doomed: list[Model]) -> Dependents:
+    """Follows the relations that Django's collector does. That one loads every row, however many."""
+    found = {key_of(instance): instance for instance in doomed}
+    cut: set[type[Model]] = set()
+    level = [doomed] if doomed else []
+    for _depth in range(_MAX_CASCADE_DEPTH):
+        querysets = [queryset for group in level for queryset in _cascades(group)]
+        level = []
+        for queryset in querysets:
+            rows = list(queryset.order_by("pk")[: MAX_DEPENDENTS + 1])
+            if len(rows) > MAX_DEPENDENTS:
+                cut.add(queryset.model)
+            if new := [row for row in rows[:MAX_DEPENDENTS] if key_of(row) not in found]:
+                found.update((key_of(row), row) for row in new)
+                level.append(new)
+    is_certain = (
+        plan.tool.is_standard
+        and getattr(plan.tool.route.view, "perform_destroy", None) is mixins.DestroyModelMixin.perform_destroy
+        and all(type(instance).delete is Model.delete for instance in doomed)
+    )
+    return Dependents([row for row in found.values() if row not in doomed], frozenset(cut), is_certain)
+
+
+def _cascades(group: list[Model]) -> Iterator[Any]:
+    options = group[0]._meta
+    for relation in get_candidate_relations_to_delete(options):
+        link: Any = relation
+        if link.on_delete in _CASCADES and not link.related_model._meta.auto_created:
+            yield link.related_model._base_manager.filter(**{f"{link.field.name}__in": group})
+    for private in options.private_fields:
+        if hasattr(private, "bulk_related_objects"):
+            yield private.bulk_related_objects(group, group[0]._state.db)

@@ -1,0 +1,209 @@
+"""Keep secrets out of what is stored and shown."""
+
+import json
+import re
+from base64 import urlsafe_b64encode
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from django.conf import settings
+from django.utils.crypto import salted_hmac
+from django.utils.functional import cached_property
+from django.utils.translation import gettext as _
+from rest_framework.utils.encoders import JSONEncoder
+
+from kizuna_tools.calls.input.encoding import is_upload
+from kizuna_tools.catalog.hidden import last_names, looks_secret, plain
+from kizuna_tools.extras import lazy_module
+from kizuna_tools.types import Refusal
+
+HIDDEN = "[hidden]"
+MAX_SHOWN_BASE64_CHARS = 4000
+MAX_DEPTH = 100
+"""What lies deeper in a result is not searched for secrets, so `TOO_DEEP` takes its place."""
+TOO_DEEP = "…"
+
+# A shorter value turns up in ordinary text by chance.
+_MIN_SCRUBBED_CHARS = 4
+
+
+def is_blank_or_flag(value: Any) -> bool:
+    """Such a value is no secret, whatever its field is called."""
+    return value is None or value == "" or isinstance(value, bool)
+
+
+class Secrets:
+    """Which fields of one call are secret, and the values that its inputs gave them."""
+
+    def __init__(self, names: Iterable[str] | None, *inputs: Any, reveal: Iterable[str] = ()) -> None:
+        # A dotted name such as `body.card.pin` hides that field wherever it is.
+        self._names, self._revealed = last_names(names), last_names(reveal)
+        self._inputs = inputs
+
+    def covers(self, name: str, value: Any) -> bool:
+        name = str(name)
+        is_secret = looks_secret(name) or plain(name) in self._names
+        return is_secret and plain(name) not in self._revealed and not is_blank_or_flag(value)
+
+    @property
+    def has_values(self) -> bool:
+        """Whether `scrub` has anything to take out."""
+        return self._pattern is not None
+
+    def hide_input(self, value: Any) -> Any:
+        """By name only. Hiding by value would let a model hide from the person what they are approving."""
+        if isinstance(value, Mapping):
+            return {k: _masked(v) if self.covers(k, v) else self.hide_input(v) for k, v in value.items()}
+        return [self.hide_input(item) for item in value] if isinstance(value, list | tuple) else value
+
+    def hide_unparsed(self, value: Any) -> Any:
+        """For input that was refused, where an object may still be JSON text."""
+        if isinstance(value, Mapping):
+            return {k: HIDDEN if self.covers(k, v) else self.hide_unparsed(v) for k, v in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.hide_unparsed(item) for item in value]
+        names = re.findall(r"""([\w-]{1,80})\\?["']\s*:""", value) if isinstance(value, str) else []
+        return HIDDEN if any(self.covers(name, value) for name in names) else value
+
+    def hide_output(self, value: Any, *, is_error: bool = False) -> Any:
+        """By name and by value. A secret number becomes None, so the output still fits its schema's types.
+
+        In an error, a list under a secret's name holds what was wrong with it, which people need to read.
+        """
+
+        def hide(value: Any, secret: bool, depth: int) -> Any:
+            if not isinstance(value, Mapping | list | tuple):
+                if secret and not is_blank_or_flag(value):
+                    return HIDDEN if is_error or isinstance(value, str) else None
+                return self.scrub(value)
+            if depth > MAX_DEPTH:
+                return TOO_DEEP
+            secret = secret and not is_error
+            if isinstance(value, Mapping):
+                return {k: hide(v, secret or self.covers(k, v), depth + 1) for k, v in value.items()}
+            return [hide(item, secret, depth + 1) for item in value]
+
+        return hide(value, False, 0)
+
+    def name_of(self, instance: Any) -> str:
+        """An object's name, which may well be its secret: DRF's token is named by its `key`."""
+        name, kind = str(instance), type(instance).__name__
+        for field, value in getattr(instance, "__dict__", {}).items():
+            is_secret = self.covers(field, value) or (field == "key" and self.covers(kind, value))
+            if is_secret and isinstance(value, str) and len(value) >= _MIN_SCRUBBED_CHARS:
+                name = name.replace(value, HIDDEN)
+        return name
+
+    def scrub(self, value: Any) -> Any:
+        """Text with the input's secrets taken out."""
+        return self._pattern.sub(HIDDEN, value) if isinstance(value, str) and self._pattern else value
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str] | None:
+        values = {text for text in self._values(self._inputs) if len(text) >= _MIN_SCRUBBED_CHARS}
+        return re.compile("|".join(map(re.escape, sorted(values, key=len)[::-1]))) if values else None
+
+    def _values(self, value: Any, secret: bool = False) -> Iterator[str]:
+        if isinstance(value, Mapping):
+            for name, item in value.items():
+                yield from self._values(item, secret or self.covers(name, item))
+        elif isinstance(value, list | tuple):
+            for item in value:
+                yield from self._values(item, secret)
+        elif secret and value is not None and not isinstance(value, bool):
+            yield str(value)
+
+
+def _masked(value: Any) -> Any:
+    """Keeps the shape, so that a person can see what a secret object holds, and edit around it."""
+    if isinstance(value, Mapping):
+        return {name: _masked(item) for name, item in value.items()}
+    return [_masked(item) for item in value] if isinstance(value, list | tuple) else HIDDEN
+
+
+def without_large_files(value: Any) -> Any:
+    """Input for a row or an event. Nobody can read base64, and it may run to megabytes."""
+    if is_upload(value) and isinstance(data := value.get("base64"), str):
+        return {**value, "base64": HIDDEN} if len(data) > MAX_SHOWN_BASE64_CHARS else value
+    if isinstance(value, Mapping):
+        return {name: without_large_files(item) for name, item in value.items()}
+    return [without_large_files(item) for item in value] if isinstance(value, list) else value
+
+
+def restore(edited: Any, original: Any) -> Any:
+    """An edit of a redacted input, with the real values back wherever the person left them hidden.
+
+    Raises `Refusal` if it is not certain which value a `[hidden]` stands for.
+    """
+    if not holds_hidden(edited):
+        return edited
+    if edited == HIDDEN and original is not None:
+        return original
+    if isinstance(edited, Mapping) and isinstance(original, Mapping):
+        return {name: restore(item, original.get(name)) for name, item in edited.items()}
+    if isinstance(edited, list) and isinstance(original, list):
+        return list(map(restore, edited, _originals(edited, original)))
+    raise Refusal(400, _("A hidden value was moved. Leave it where it was, or type it again."))
+
+
+def _originals(edited: list[Any], original: list[Any]) -> list[Any]:
+    """For each item of an edited list, the item that it was, or None if that cannot be told."""
+    if len(edited) == len(original) and sum(not same for same in map(_is_same, edited, original)) <= 1:
+        return original  # At most one item was changed, and none was moved.
+    found = []
+    for index, item in enumerate(edited):
+        alike = [each for each in original if _is_same(item, each)]
+        # Items that look the same keep their order, unless one of them was added or removed.
+        is_certain = len(alike) == edited.count(item)
+        found.append(alike[edited[:index].count(item)] if is_certain else None)
+    return found
+
+
+def _is_same(edited: Any, original: Any) -> bool:
+    """Whether two values are equal in all that is not hidden."""
+    if isinstance(edited, Mapping) and isinstance(original, Mapping):
+        return edited.keys() == original.keys() and all(_is_same(edited[k], original[k]) for k in edited)
+    if isinstance(edited, list) and isinstance(original, list):
+        return len(edited) == len(original) and all(map(_is_same, edited, original))
+    return edited in (HIDDEN, original)
+
+
+def holds_hidden(value: Any) -> bool:
+    if isinstance(value, Mapping | list):
+        return any(map(holds_hidden, value.values() if isinstance(value, Mapping) else value))
+    return bool(value == HIDDEN)
+
+
+if TYPE_CHECKING:
+    from cryptography import fernet
+else:
+    fernet = lazy_module("cryptography.fernet")
+
+
+class SealBroken(Exception):
+    """The text was altered, was sealed for another purpose, or its key is gone."""
+
+
+def seal(data: Any, *, purpose: str = "") -> str:
+    """`purpose` has to be repeated to open it, so that sealed text cannot be moved between rows."""
+    return _keys(purpose).encrypt(json.dumps(data, cls=JSONEncoder).encode()).decode()
+
+
+def unseal(text: str, *, purpose: str = "") -> Any:
+    try:
+        return json.loads(_keys(purpose).decrypt(text))
+    except fernet.InvalidToken:
+        raise SealBroken from None
+
+
+def digests(text: str, *, purpose: str) -> list[bytes]:
+    """A keyed hash of the text under each of the project's keys, the current one first."""
+    return [
+        salted_hmac(f"kizuna_tools.{purpose}", text, secret=secret, algorithm="sha256").digest()
+        for secret in (settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)
+    ]
+
+
+def _keys(purpose: str) -> "fernet.MultiFernet":
+    keys = digests(purpose, purpose="sealing")
+    return fernet.MultiFernet([fernet.Fernet(urlsafe_b64encode(key)) for key in keys])

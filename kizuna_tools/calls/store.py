@@ -1,0 +1,445 @@
+"""The only module that changes a call's state. Each change is a conditional update, so one writer wins.
+
+A change and the history entries that tell of it are written in one transaction.
+"""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.db import router, transaction
+from django.db.models import F, Q, QuerySet, Subquery
+from django.dispatch import Signal
+from django.utils import timezone, translation
+
+from kizuna_tools import signals
+from kizuna_tools.calls import output
+from kizuna_tools.calls.running import Plan
+from kizuna_tools.calls.secrets import SealBroken, unseal
+from kizuna_tools.conf import conf
+from kizuna_tools.dispatch import tenants
+from kizuna_tools.models import HistoryEntry, ToolCall, account_of, external_id_of, username_of
+from kizuna_tools.runtime import notifications
+from kizuna_tools.types import (
+    OPEN_STATES,
+    WAITING_STATES,
+    WITHDRAWALS,
+    Call,
+    Card,
+    EntryPoint,
+    Happening,
+    Presentation,
+    Preview,
+    Progress,
+    Reason,
+    Refusal,
+    Result,
+    State,
+    problem,
+)
+
+logger = logging.getLogger("kizuna_tools")
+
+_BATCH_SIZE = 500
+
+_ENDINGS: dict[Reason, tuple[State, Happening]] = {
+    Reason.DECLINED: (State.DECLINED, Happening.DECLINED),
+    **dict.fromkeys(WITHDRAWALS, (State.DECLINED, Happening.WITHDRAWN)),
+    **dict.fromkeys((Reason.NOT_ANSWERED, Reason.SKIPPED), (State.DECLINED, Happening.SKIPPED)),
+    **dict.fromkeys((Reason.CANCELLED, Reason.INTERRUPTED), (State.DECLINED, Happening.CANCELLED)),
+    **dict.fromkeys(
+        (Reason.EXPIRED, Reason.APPROVAL_EXPIRED, Reason.CARD_EXPIRED, Reason.NO_BROWSER, Reason.NO_WORKER),
+        (State.EXPIRED, Happening.EXPIRED),
+    ),
+    **dict.fromkeys((Reason.NO_REPORT, Reason.SERVER_STOPPED), (State.UNKNOWN, Happening.UNKNOWN)),
+    **dict.fromkeys(
+        (Reason.NOT_QUEUED, Reason.KEY_CHANGED, Reason.TOOL_REMOVED, Reason.TOOL_CHANGED),
+        (State.FAILED, Happening.FAILED),
+    ),
+    **dict.fromkeys((Reason.GONE, Reason.NO_LONGER_ALLOWED), (State.FAILED, Happening.FAILED)),
+}
+
+
+def database() -> str:
+    return router.db_for_write(ToolCall)
+
+
+def entry(event: Happening, user: Any = None, **details: Any) -> HistoryEntry:
+    """An unsaved history entry."""
+    return HistoryEntry(event=event.value, user=account_of(user), username=username_of(user), **details)
+
+
+def entry_by_asker(record: ToolCall, event: Happening, **details: Any) -> HistoryEntry:
+    # The row says whether the account still exists. The call may just have deleted it.
+    asker = Subquery(ToolCall.objects.filter(pk=record.pk).values("user"))
+    return HistoryEntry(event=event.value, user_id=asker, username=record.requested_by or "", **details)
+
+
+def begin(
+    record: ToolCall, state: State, *history: HistoryEntry, lasts: timedelta | None = None, **fields: Any
+) -> ToolCall:
+    """Store a new row."""
+    _assign(record, _entering(state, lasts) | fields)
+    asked = HistoryEntry(
+        event=Happening.ASKED.value,
+        at=record.created_at,
+        user=record.user,
+        username=record.username,
+        through=record.door,
+    )
+    with transaction.atomic(database(), savepoint=False):
+        record.save(force_insert=True)
+        _append(record, [asked, *history])
+    _announce(record, answered=record.answered_at is not None)
+    return record
+
+
+def claim(record: ToolCall, *history: HistoryEntry, **fields: Any) -> bool:
+    """Win the one right to run or queue a call. It is committed before this returns."""
+    with transaction.atomic(using=database(), durable=True):
+        return move(record, State.RUNNING, *history, **fields)
+
+
+def move(
+    record: ToolCall, state: State, *history: HistoryEntry, lasts: timedelta | None = None, **fields: Any
+) -> bool:
+    """Change a row that is still as it was read, and in time."""
+    return _update(record, _unchanged(record), _entering(state, lasts) | fields, history)
+
+
+def end(
+    record: ToolCall, reason: Reason, *history: HistoryEntry, by: HistoryEntry | None = None, **fields: Any
+) -> bool:
+    """Like `move`, for a call that the library ends. `by` is an entry that says who made it, and how."""
+    return _end(record, _unchanged(record), reason, history, by, fields)
+
+
+def finish(record: ToolCall, state: State, *, lasts: timedelta | None = None, **fields: Any) -> bool:
+    """Record what came of a run. An outcome that comes late replaces `unknown`."""
+    event = Happening.RAN if state.is_settled else Happening.PROMPTED
+    history = [entry_by_asker(record, event, status=fields.get("status"))]
+    columns = _entering(state, lasts) | {"reason": "", "reason_code": ""} | fields
+    return _update(record, _still_running(or_given_up=state.is_settled), columns, history)
+
+
+def finish_cancelled(record: ToolCall, **fields: Any) -> bool:
+    """Record that a view stopped because it was asked to."""
+    return _end(record, _still_running(or_given_up=True), Reason.INTERRUPTED, (), None, fields)
+
+
+def apply_deadline(record: ToolCall) -> ToolCall:
+    """End a row that is past its deadline. Every reader does this, so nothing depends on `sweep`."""
+    now = timezone.now()
+    if record.waiting and record.user_id is None and not record.external_id:
+        # The account was deleted in a way that sent no signal.
+        if end(record, Reason.ACCOUNT_DELETED):
+            return record
+        reload(record)
+    if record.expires_at is None or record.expires_at > now:
+        return record
+    overdue = Q(revision=record.revision, expires_at__lte=now)
+    if not _end(record, overdue, _why_overdue(record), (), HistoryEntry(at=record.expires_at), {}):
+        reload(record)
+    return record
+
+
+def on_account_deleted(instance: Any, **kwargs: Any) -> None:
+    """For `pre_delete` of the user model: nobody is left for a waiting call to run as."""
+    for record in ToolCall.objects.filter(user=instance.pk, state__in=WAITING_STATES):
+        end(record, Reason.ACCOUNT_DELETED)
+
+
+def amend(record: ToolCall, condition: Q, *history: HistoryEntry, **fields: Any) -> bool:
+    """Change columns that are no part of the state. An answer that is on its way is not lost by it."""
+    fields["updated_at"] = timezone.now()
+    if not _write(record, condition, fields, history):
+        return False
+    _assign(record, fields)
+    transaction.on_commit(partial(_notify, record), using=database())
+    return True
+
+
+def note_seen(record: ToolCall, condition: Q, seen_versions: dict[str, str]) -> bool:
+    """Store who has seen which card. Nobody is notified, since the call itself has not changed."""
+    if is_written := _write(record, condition, {"seen_versions": seen_versions}, ()):
+        record.seen_versions = seen_versions
+    return is_written
+
+
+def note_progress(record: ToolCall, progress: Progress) -> None:
+    """Progress shows that the process is alive, so it moves a deadline that no heartbeat is moving."""
+    deadline = {} if record.background else {"expires_at": timezone.now() + conf.RUN_TIMEOUT}
+    row = ToolCall.objects.filter(pk=record.pk, state=State.RUNNING)
+    if row.update(progress=vars(progress), updated_at=timezone.now(), **deadline):
+        _notify(record)
+
+
+def extend(record: ToolCall, deadline: datetime) -> None:
+    """Move the deadline of a call that this process is running."""
+    ToolCall.objects.filter(pk=record.pk, state=State.RUNNING).update(expires_at=deadline)
+
+
+def forget(rows: Q, **emptied: Any) -> int:
+    """Empty columns that have served their purpose."""
+    return ToolCall.objects.filter(rows).update(**emptied)
+
+
+def delete(rows: QuerySet) -> int:
+    """Delete calls with their history, a batch at a time."""
+    deleted = 0
+    while ids := list(rows.values_list("pk", flat=True)[:_BATCH_SIZE]):
+        ToolCall.objects.filter(pk__in=ids).only("pk").delete()
+        deleted += len(ids)
+    return deleted
+
+
+def reload(record: ToolCall) -> ToolCall:
+    record.refresh_from_db(using=database())
+    return record
+
+
+def _unchanged(record: ToolCall) -> Q:
+    return Q(revision=record.revision, expires_at__gt=timezone.now())
+
+
+def _still_running(*, or_given_up: bool) -> Q:
+    return Q(state__in=(State.RUNNING, State.UNKNOWN) if or_given_up else (State.RUNNING,))
+
+
+def _why_overdue(record: ToolCall) -> Reason:
+    if record.state == State.RUNNING:
+        return Reason.NO_REPORT if record.started_at else Reason.NO_WORKER
+    if record.state == State.ACTION_REQUIRED:
+        return Reason.NO_BROWSER if record.handler else Reason.CARD_EXPIRED
+    return Reason.APPROVAL_EXPIRED if record.state == State.APPROVED else Reason.EXPIRED
+
+
+def _entering(state: State, lasts: timedelta | None) -> dict[str, Any]:
+    now = timezone.now()
+    fields = {"state": state.value, "waiting": state.is_waiting, "updated_at": now, "progress": None}
+    if state.is_settled:
+        return {**fields, "ended_at": now, "expires_at": None, "sealed": "", "seen_versions": None}
+    if lasts is None:
+        lasts = conf.RUN_TIMEOUT if state is State.RUNNING else conf.EXPIRES_IN
+    return {**fields, "expires_at": now + lasts}
+
+
+def _end(
+    record: ToolCall,
+    condition: Q,
+    reason: Reason,
+    history: Sequence[HistoryEntry],
+    last: HistoryEntry | None,
+    fields: dict[str, Any],
+) -> bool:
+    state, event = _ENDINGS[reason]
+    last = last or HistoryEntry()
+    last.event, last.reason_code = event.value, reason.value
+    with translation.override(None):
+        why = {"reason": str(reason.label), "reason_code": reason.value, "outcome": None}
+    return _update(record, condition, _entering(state, None) | why | fields, [*history, last])
+
+
+def _update(record: ToolCall, condition: Q, fields: dict[str, Any], history: Sequence[HistoryEntry]) -> bool:
+    if not _write(record, condition, {**fields, "revision": F("revision") + 1}, history):
+        return False
+    _assign(record, {**fields, "revision": record.revision + 1})
+    _announce(record, answered=fields.get("answered_at") is not None)
+    return True
+
+
+def _write(record: ToolCall, condition: Q, fields: dict[str, Any], history: Sequence[HistoryEntry]) -> bool:
+    with transaction.atomic(database(), savepoint=False):
+        if changed := ToolCall.objects.filter(condition, pk=record.pk).update(**fields):
+            _append(record, history)
+    return bool(changed)
+
+
+def _append(record: ToolCall, history: Sequence[HistoryEntry]) -> None:
+    for each in history:
+        each.call = record
+    HistoryEntry.objects.bulk_create(history)
+
+
+def _assign(record: ToolCall, fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        setattr(record, name, value)
+
+
+def _announce(record: ToolCall, *, answered: bool) -> None:
+    state = State(record.state)
+    logger.info("Call %s of %s is %s.", record.pk, record.key, state)
+    news = [
+        (signals.call_answered, answered),
+        (signals.call_waiting, state.is_waiting),
+        (signals.call_ended, state.is_settled),
+    ]
+    due = [signal for signal, happened in news if happened]
+    transaction.on_commit(partial(_send, record, due), using=database())
+
+
+def _send(record: ToolCall, due: list[Signal]) -> None:
+    _notify(record)
+    for signal in due:
+        signal.send_robust(ToolCall, record=record)
+
+
+def _notify(record: ToolCall) -> None:
+    # Nobody listens for a plain write: its result goes straight back to its caller.
+    if record.gated or record.background or record.card or record.handler:
+        person = record.user_id or record.external_id
+        notifications.notify(f"call:{record.pk}", f"person:{person}", f"thread:{record.thread_id}")
+
+
+_CONTENT = {Reason.SKIPPED: output.SKIPPED, Reason.CANCELLED: output.CANCELLED}
+
+
+def new_record(plan: Plan, request: Any, user: Any) -> ToolCall:
+    """An unsaved row for a call."""
+    return ToolCall(
+        tenant=tenants.tenant_of(request),
+        site=tenants.site_of(request),
+        **asker_columns(user),
+        client_id=getattr(getattr(request, "auth", None), "application_id", None) or "",
+        key=plan.tool.key,
+        urlconf=_stored_urlconf(plan.tool.urlconf),
+        title=str(plan.tool.title),
+        door=plan.door.value,
+        thread_id=plan.thread_id or "",
+        call_id=plan.call.id,
+        called_as=plan.call.name,
+        input=plan.logged_input,
+        background=bool(plan.tool.options.background),
+    )
+
+
+def _stored_urlconf(urlconf: Any) -> str | None:
+    if urlconf == settings.ROOT_URLCONF:
+        return ""
+    return urlconf if isinstance(urlconf, str) else None
+
+
+def asker_columns(user: Any) -> dict[str, Any]:
+    return {"user": account_of(user), "username": username_of(user), "external_id": external_id_of(user)}
+
+
+def find(record_id: Any) -> ToolCall | None:
+    """A row with its deadline applied. It is not checked who is asking: see `access.find`."""
+    try:
+        pk = UUID(str(record_id))
+    except ValueError:
+        return None
+    record = ToolCall.objects.select_related("user").filter(pk=pk).first()
+    return record and apply_deadline(record)
+
+
+def current(record_id: Any) -> Result:
+    """Where a call stands now, as the person who asked and their model may know it."""
+    if (record := find(record_id)) is None:
+        raise Refusal(404, "No such call.")
+    return result_of(record)
+
+
+def result_of(record: ToolCall, *, whole: bool = True) -> Result:
+    """With `whole`, the body and content are the real ones for as long as the row still has them."""
+    state = State(record.state)
+    outcome = record.outcome or {}
+    body = outcome.get("body")
+    if record.reason and record.status:
+        body = problem(record.status, record.reason_text)
+    shown = Presentation(
+        key=record.key,
+        title=record.title,
+        input=outcome.get("handlerInput", record.input_as_run),
+        output=body,
+        message=outcome.get("message") or f"{record.reason_text} {outcome.get('note', '')}".strip(),
+        confirm=record.confirm,
+        preview=record.preview and Preview.from_json(record.preview),
+        needs_approver=bool(record.approvers),
+        progress=record.progress and Progress(**record.progress),
+        version=record.version or None if state in (State.NEEDS_APPROVAL, State.APPROVED) else None,
+        offers_always=record.offers_always and state is State.NEEDS_APPROVAL,
+        always=record.always,
+        withdrawn=record.is_withdrawn,
+        cancelled=outcome.get("cancelled") or record.reason_code in (Reason.CANCELLED, Reason.INTERRUPTED),
+        cancellable=record.is_cancellable,
+    )
+    real: dict[str, Any] = {"body": body, "content": outcome.get("content") or _content(record, body)}
+    asked = record.input
+    with suppress(SealBroken):
+        if whole and record.sealed_outcome:
+            real = unseal(record.sealed_outcome, purpose=f"outcome:{record.pk}")
+        if whole and record.sealed:
+            asked = unseal(record.sealed, purpose=f"plan:{record.pk}")["asked"]
+    asking = state is State.ACTION_REQUIRED
+    return Result(
+        call=Call(record.call_id, record.called_as, asked),
+        state=state,
+        _show=lambda: shown,
+        status=record.status,
+        **real,
+        record_id=str(record.pk),
+        markdown=outcome.get("markdown"),
+        embed_url=outcome.get("embedUrl"),
+        card=Card.from_json(record.card) if asking and record.card else None,
+        handler=record.handler if asking and record.handler else None,
+        cancelled=outcome.get("cancelled", False),
+    )
+
+
+def content_for(reason: Reason) -> str:
+    """What the model reads of a call that ended for this reason."""
+    with translation.override(None):
+        return _CONTENT.get(reason) or str(reason.label)
+
+
+def _content(record: ToolCall, body: Any) -> str:
+    """For a call whose view gave no outcome."""
+    state = State(record.state)
+    if not state.is_settled:
+        return output.WHILE_OPEN[state]
+    if state is State.UNKNOWN:
+        return output.UNKNOWN
+    if record.status:
+        return output.of_body(None, record.status, body)
+    return f"Expired. {record.reason}" if state is State.EXPIRED else record.reason
+
+
+def withdraw(
+    record_id: Any, reason: Reason = Reason.WITHDRAWN, through: EntryPoint | None = EntryPoint.CHAT
+) -> Result:
+    """Close a waiting call. One that no longer waits is left as it is.
+
+    `through` is where the asker did this. With None, the history does not say that they did.
+    """
+    while (record := find(record_id)) and record.waiting:
+        if end(record, reason, by=_entry(record, Happening.WITHDRAWN, through)):
+            return result_of(record)
+    return current(record_id)
+
+
+def cancel(record: ToolCall, through: EntryPoint | None, reason: Reason = Reason.CANCELLED) -> None:
+    """End a background call that no worker has taken, or else ask its view to stop."""
+    if not record.started_at:
+        if end(record, reason, by=_entry(record, Happening.CANCELLED, through)):
+            return
+        reload(record)
+    running = Q(state=State.RUNNING, started_at__isnull=False, cancel_requested=False)
+    amend(record, running, _entry(record, Happening.CANCEL_REQUESTED, through), cancel_requested=True)
+
+
+def withdraw_all(rows: Q, reason: Reason, through: EntryPoint | None = None) -> None:
+    """Close those of these calls that wait, and cancel those that are in the background."""
+    for pk in list(ToolCall.objects.filter(rows, state__in=OPEN_STATES).values_list("pk", flat=True)):
+        withdraw(pk, reason, through)
+        if (record := find(pk)) and record.is_cancellable:
+            cancel(record, through, reason)
+
+
+def _entry(record: ToolCall, event: Happening, through: EntryPoint | None) -> HistoryEntry:
+    return entry_by_asker(record, event, through=through.value) if through else entry(event)

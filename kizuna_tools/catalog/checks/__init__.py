@@ -1,1 +1,0 @@
-"""System checks of what a project declares. `docs/checks.md` lists them."""

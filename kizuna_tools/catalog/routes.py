@@ -1,0 +1,273 @@
+"""Which of DRF's actions a route serves, and whether DRF's own functions serve it."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from difflib import SequenceMatcher, get_close_matches
+from hashlib import sha256
+from typing import Any
+
+from django.conf import settings
+from django.contrib.admindocs.views import simplify_regex
+from django.http import HttpRequest
+from django.http.request import HttpHeaders
+from django.urls import URLResolver
+from django.urls.resolvers import RoutePattern
+from django.utils import translation
+from django.utils.text import slugify
+from rest_framework import generics, mixins, serializers
+from rest_framework.settings import api_settings
+from rest_framework.views import APIView
+
+from kizuna_tools.conf import conf
+from kizuna_tools.dispatch.request import Route, credential_keys
+from kizuna_tools.dispatch.watching import WatchedDict
+
+_STANDARD = {
+    "GET": ("list", "retrieve"),
+    "POST": ("create",),
+    "PUT": ("update",),
+    "PATCH": ("partial_update",),
+    "DELETE": ("destroy",),
+}
+_HOOKS = {
+    "create": ("perform_create", "get_success_headers"),
+    "update": ("perform_update",),
+    "partial_update": ("perform_update",),
+    "destroy": ("perform_destroy",),
+}
+_DRF_FUNCTIONS = frozenset(
+    member
+    for module in (generics, mixins, serializers)
+    for _, owner in inspect.getmembers(module, inspect.isclass)
+    for _, member in inspect.getmembers(owner, inspect.isfunction)
+)
+
+
+def function_of(view: type, name: str) -> Any:
+    """The function that a developer wrote for an action, which `@api_view` hides in a closure."""
+    method = getattr(view, name, None)
+    inner = inspect.unwrap(method) if method else None
+    if inner and getattr(inner, "__qualname__", "") == "api_view.<locals>.decorator.<locals>.handler":
+        return inner.__closure__[0].cell_contents
+    return method
+
+
+def standard_action(route: Route) -> str | None:
+    """Which of DRF's six actions a route serves, whether or not the view overrides it."""
+    candidates = _STANDARD[route.method]
+    if route.actions:
+        return next((name for name in candidates if route.action in _spellings(name)), None)
+    present = [name for name in candidates if any(hasattr(route.view, each) for each in _spellings(name))]
+    if len(present) > 1:
+        return "retrieve" if route.lookup else "list"
+    return present[0] if present else None
+
+
+def bulk_action(route: Route) -> str | None:
+    """The standard action that one such as `bulk_update` is named after."""
+    name = route.action.removeprefix("bulk_")
+    return name if name != route.action and name in _HOOKS else None
+
+
+def is_standard(route: Route) -> bool:
+    """Whether the route's handler is DRF's own."""
+    action = standard_action(route)
+    # A generic view's `patch` calls `partial_update`, which calls `update`.
+    steps = (route.action, action or "", *(["update"] if route.method == "PATCH" else []))
+    return action is not None and _are_drfs(route.view, steps)
+
+
+def only_drf_follows(route: Route, serializer: Any = None) -> bool:
+    """Whether none of the project's code runs after validation, so that what it did not read is ignored."""
+    if not is_standard(route):
+        return False
+    hooks = (*_HOOKS.get(standard_action(route) or "", ()), "finalize_response")
+    if not _are_drfs(route.view, hooks):
+        return False
+    child = getattr(serializer, "child", None)
+    steps = ("save", "create" if route.method == "POST" else "update", "to_representation")
+    return all(_are_drfs(type(each), steps) for each in (serializer, child) if each is not None)
+
+
+def has_own_initial(view: type[APIView]) -> bool:
+    return not _are_drfs(view, ("initial",))
+
+
+def _are_drfs(owner: type, names: Iterable[str]) -> bool:
+    # `extend_schema_view` and `method_decorator` wrap a method that is still DRF's.
+    return all(inspect.unwrap(getattr(owner, name, object)) in _DRF_FUNCTIONS for name in names)
+
+
+def _spellings(action: str) -> tuple[str, ...]:
+    """An action's name, and the name of its async form."""
+    return action, "partial_aupdate" if action == "partial_update" else f"a{action}"
+
+
+_TOKEN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_CREDENTIALS = re.compile(
+    r"HTTP_(X_)?(.*AUTHORIZATION|API_?KEY|AUTH_.*|ACCESS_TOKEN|REMOTE_USER|DPOP|SSL_.*)"
+)
+_ROUTING = re.compile(
+    r"HTTP_(X_)?(HOST|ORIGIN|REFERER|VIA|FORWARDED.*|REAL_IP|(TRUE_|CLUSTER_)?CLIENT_IP|CF_CONNECTING_IP"
+    r"|ORIGINAL_.*|REWRITE_URL|SCRIPT_NAME|SCHEME|(HTTP_)?METHOD(_OVERRIDE)?)"
+)
+_TRANSPORT = re.compile(
+    r"HTTP_(CONTENT_(TYPE|LENGTH|ENCODING|DISPOSITION)|TRANSFER_ENCODING|ACCEPT_ENCODING|CONNECTION|UPGRADE"
+    r"|SEC_.*|KIZUNA_.*)"
+)
+
+
+def why_forbidden(name: str) -> str | None:
+    """Why a model may never set a header, or None if it may."""
+    key = HttpHeaders.to_wsgi_name(name)
+    if not _TOKEN.fullmatch(name):
+        return "it is not a header's name"
+    if key in credential_keys() or _CREDENTIALS.fullmatch(key):
+        return "it carries credentials"
+    if _ROUTING.fullmatch(key) or key == (settings.SECURE_PROXY_SSL_HEADER or ("",))[0]:
+        return "it says where a request comes from or goes to"
+    if _TRANSPORT.fullmatch(key):
+        return "the library sets it"
+    return "it names the tenant" if key in _read_by_tenant() else None
+
+
+def _read_by_tenant() -> set[str]:
+    """The `META` keys that the `TENANT` function looks up. A call checks for those of middleware."""
+    if conf.TENANT is None:
+        return set()
+    request, meta, headers = HttpRequest(), WatchedDict(), WatchedDict()
+    vars(request).update(META=meta, headers=headers)
+    with suppress(Exception):
+        conf.TENANT(request)
+    return {*meta.lookups.names, *map(HttpHeaders.to_wsgi_name, headers.lookups.names)}
+
+
+MAX_CHARS = 64
+
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_LEGAL_PROPERTY = re.compile(rf"[a-zA-Z0-9_.-]{{1,{MAX_CHARS}}}")
+
+
+def snake_case(text: str) -> str:
+    return re.sub(r"[\W_]+", "_", _HUMP.sub("_", text)).strip("_").lower()
+
+
+def name_for(key: str) -> str:
+    """A tool's name. It depends on the key alone, so adding a tool never renames another."""
+    name = snake_case(key)
+    return name if name.isascii() and 0 < len(name) <= MAX_CHARS else _marked(slugify(name), key)
+
+
+def aliases_for(names: Iterable[str]) -> dict[str, str]:
+    """A legal property key for each name. A name that is legal already is its own."""
+    names = list(names)
+    taken = {name for name in names if _LEGAL_PROPERTY.fullmatch(name)}
+    aliases = {name: name for name in taken}
+    for name in sorted(set(names) - taken):
+        alias = slugify(re.sub(r"\W+", "_", name))
+        if alias in taken or not _LEGAL_PROPERTY.fullmatch(alias):
+            alias = _marked(alias, name)
+        taken.add(alias)
+        aliases[name] = alias
+    return {name: aliases[name] for name in names}
+
+
+def digest(text: str, length: int = 8) -> str:
+    return sha256(text.encode()).hexdigest()[:length]
+
+
+def did_you_mean(wrong: str, known: Iterable[str]) -> str:
+    """A question that names the near matches and starts with a space, or nothing if there are none."""
+    folded = {name.lower(): name for name in known}
+    matches = get_close_matches(wrong[:200].lower(), folded, n=3)
+    return f" Did you mean {' or '.join(f'“{folded[match]}”' for match in matches)}?" if matches else ""
+
+
+def folded(name: str) -> str:
+    """The same for `isActive`, `is-active` and `is_active`."""
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+def is_near_miss(wrong: str, right: str) -> bool:
+    """Whether one name is a misspelling of another: a letter off, or two in a long name."""
+    wrong, right = folded(wrong[:200]), folded(right)
+    longer = max(len(wrong), len(right))
+    if wrong == right or longer < 4 or abs(len(wrong) - len(right)) > 1:
+        return wrong == right
+    same = sum(block.size for block in SequenceMatcher(None, wrong, right).get_matching_blocks())
+    return longer - same <= (1 if longer < 10 else 2)
+
+
+def listing(names: Iterable[str], limit: int = 20) -> str:
+    names = list(names)
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
+
+
+def _marked(stem: str, original: str) -> str:
+    """What is left of a name, kept apart from others that lost something else."""
+    mark = digest(original)
+    return f"{stem[: MAX_CHARS - len(mark) - 1]}_{mark}".lstrip("_")
+
+
+_METHODS = ("get", "post", "put", "patch", "delete")
+
+
+def routes_in(
+    entries: Iterable[Any], patterns: tuple[Any, ...] = (), namespaces: tuple[str, ...] = ()
+) -> Iterator[Route]:
+    """A route for each method of each DRF view, in the order that Django tries them."""
+    entries = list(entries)
+    plain = {id(entry.callback) for entry in entries if not _has_format_suffix(entry)}
+    for entry in entries:
+        here = (*patterns, entry.pattern)
+        if isinstance(entry, URLResolver):
+            inner = (*namespaces, entry.namespace) if entry.namespace else namespaces
+            yield from routes_in(entry.url_patterns, here, inner)
+        elif not (_has_format_suffix(entry) and id(entry.callback) in plain):
+            name = ":".join((*namespaces, entry.name)) if entry.name else None
+            yield from _routes_of(entry.callback, here, name)
+
+
+def template_of(route: Route) -> str:
+    """The path with its parameters as `{pk}`, the same whatever language is active."""
+    with translation.override(settings.LANGUAGE_CODE):
+        path = "".join(map(_template, route.patterns))
+    return "/" + re.sub(r"<(?:[^>:]+:)?(\w+)>", r"{\1}", path)
+
+
+def is_chosen(route: Route, choice: str) -> bool:
+    """Whether the `route` option means this route: by its name, a namespace, or the start of its path."""
+    if choice.startswith("/"):
+        return template_of(route).startswith(choice)
+    return f":{choice.rstrip(':')}:" in f":{route.name or ''}:"
+
+
+def default_version(route: Route) -> tuple[str, Any] | None:
+    """The name of a versioned view's version parameter, and its value when none is given."""
+    scheme = route.initkwargs.get("versioning_class", route.view.versioning_class)
+    return (scheme.version_param, scheme.default_version) if scheme else None
+
+
+def _template(pattern: Any) -> str:
+    text = str(pattern)
+    return text if isinstance(pattern, RoutePattern) else simplify_regex(text).removeprefix("/")
+
+
+def _has_format_suffix(entry: Any) -> bool:
+    name = api_settings.FORMAT_SUFFIX_KWARG
+    return f"<{name}>" in str(entry.pattern) or f":{name}>" in str(entry.pattern)
+
+
+def _routes_of(callback: Callable[..., Any], patterns: tuple[Any, ...], name: str | None) -> Iterator[Route]:
+    view = getattr(callback, "cls", None)
+    if not (isinstance(view, type) and issubclass(view, APIView)):
+        return
+    initkwargs = getattr(callback, "initkwargs", {})
+    actions = dict(getattr(callback, "actions", None) or {})
+    allowed = initkwargs.get("http_method_names", view.http_method_names)
+    for method in _METHODS:
+        if method in allowed and (method in actions if actions else getattr(view, method, None)):
+            yield Route(callback, view, method.upper(), patterns, initkwargs, actions, name)

@@ -1,0 +1,416 @@
+"""`tools/call`: make the call or take the person's answer to it, then say where it stands."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+from urllib.parse import quote
+from weakref import WeakKeyDictionary
+
+from django.core import signing
+from django.urls import NoReverseMatch, reverse
+from django.utils.translation import get_language
+from django.utils.translation import gettext as _
+
+from kizuna_tools.calls import approvals, permissions, repeats, running, search_tools
+from kizuna_tools.calls.output import File, file_in
+from kizuna_tools.calls.toolset import BoundToolset
+from kizuna_tools.catalog.hidden import HiddenFields, hidden_fields
+from kizuna_tools.catalog.schemas.cache import Scope
+from kizuna_tools.catalog.tools import Definition, Tool
+from kizuna_tools.conf import conf
+from kizuna_tools.events import Emit
+from kizuna_tools.mcp import protocol
+from kizuna_tools.mcp.protocol import Message
+from kizuna_tools.types import Answer, Call, Change, Presentation, Preview, Refusal, Result, State
+
+# A prompt that is longer is not read, and one that is cut would hide part of what it approves.
+MAX_QUESTION_CHARS = 8000
+
+_KEY = "approval"
+
+
+@dataclass(frozen=True)
+class Retry:
+    """A call that comes back from the person."""
+
+    record_id: str
+    answer: Answer
+    is_final: bool
+    """They closed the question, or were offered the page, so asking again would only loop."""
+
+
+def in_form(message: Message, result: Result, request: Any, *, changed: bool) -> bytes | None:
+    """None if this call has to go to the approval page."""
+    if conf.MCP_FORCE_APPROVAL_PAGE or not (message.can_show_form and permissions.may_write(request)):
+        return None
+    text = _question(result.shown)
+    if changed:
+        text = f"{_('This call has changed since it was shown, so nothing ran. Look at it again.')}\n\n{text}"
+    if len(text) > MAX_QUESTION_CHARS:
+        return None
+    # The form has no fields, so the client's own Accept and Decline are the answer.
+    form = {"message": text, "requestedSchema": {"type": "object", "properties": {}}}
+    return _ask(message, request.user, form, {"call": result.record_id, "version": result.shown.version})
+
+
+def on_page(message: Message, result: Result, page: str, request: Any) -> bytes | None:
+    """Have the client offer to open the approval page. None if it cannot."""
+    if not message.can_open_page:
+        return None
+    invitation = _("Nothing has run yet. Open this page to approve or decline.")
+    text = f"{_one_line(result.shown.confirm[:500])}\n\n{invitation}"
+    offer = {"mode": "url", "url": page, "message": text}
+    return _ask(message, request.user, offer, {"call": result.record_id, "page": True})
+
+
+def retry_in(message: Message, request: Any) -> Retry | None:
+    """None for a new call. Only the state that was signed for a form makes an answer count."""
+    signed = message.params.get("requestState") if message.is_modern else None
+    if signed is None:
+        return None
+    try:
+        state = signing.loads(signed, salt=_binding(message, request.user))
+    except signing.BadSignature:
+        raise protocol.invalid_params(
+            "This requestState was not issued to this person for this call."
+        ) from None
+    if isinstance(state, str):  # as 0.1.0 signed it
+        state = {"call": state}
+    action = (message.params.get("inputResponses") or {}).get(_KEY, {}).get("action")
+    # To accept a page is only to open it. The setting also stops a form from before it was switched on.
+    counts = action in ("accept", "decline") and not (state.get("page") or conf.MCP_FORCE_APPROVAL_PAGE)
+    answer = Answer(approved=action == "accept", version=state.get("version")) if counts else Answer()
+    return Retry(state["call"], answer, is_final=action == "cancel" or bool(state.get("page")))
+
+
+def _ask(message: Message, user: Any, params: dict[str, Any], state: dict[str, Any]) -> bytes:
+    question = {
+        "resultType": "input_required",
+        "inputRequests": {_KEY: {"method": "elicitation/create", "params": params}},
+        "requestState": signing.dumps(state, salt=_binding(message, user)),
+    }
+    return protocol.reply(message, question)
+
+
+def _binding(message: Message, user: Any) -> str:
+    call = [str(getattr(user, "pk", None)), message.params["name"], message.params.get("arguments") or {}]
+    return f"kizuna_tools.mcp.state:{json.dumps(call, sort_keys=True)}"
+
+
+def _question(shown: Presentation) -> str:
+    preview = shown.preview or Preview()
+    changes, details = list(map(_line, preview.fields)), list(map(_line, preview.details))
+    input = [_("Input: %(json)s") % {"json": protocol.encode(shown.input).decode()}] if shown.input else []
+    paragraphs = ([shown.confirm], changes, details and [f"{_('It now holds')}:", *details], input)
+    return "\n\n".join("\n".join(map(_one_line, lines)) for lines in paragraphs if lines)
+
+
+def _line(change: Change) -> str:
+    value = change.value if change.old in (None, change.value) else f"{change.old} → {change.value}"
+    return f"{change.label}: {value}" if change.label else value
+
+
+def _one_line(text: str) -> str:
+    """The model wrote the values, and must not be able to forge a line or reorder one."""
+    spaced = text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{NARROW NO-BREAK SPACE}", " ")
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in spaced)
+
+
+# The model reads these. Calling again is an MCP client's one way to hear how a call ended.
+_AGAIN = "call this tool again with exactly the same input to get the result. That will not run it twice."
+_RUNNING = "Running in the background.{progress} Wait a little, then " + _AGAIN
+_ASKER = (
+    "Nothing has run yet: this call needs approval. Ask the person to open {url} and answer. Then " + _AGAIN
+)
+_APPROVER = (
+    "Nothing has run yet: someone other than the person who asked has to approve this call, at {url}\n"
+    "Tell the person. Once it is answered, " + _AGAIN
+)
+_NO_PAGE = (
+    "Nothing has run: this call needs approval, it cannot be given in this client, and the site has no "
+    "approval page. Tell the person. The site’s developer can add the page with "
+    'include("kizuna_tools.urls"). If it is approved some other way, ' + _AGAIN
+)
+_STALE = (
+    "Approved, but nothing has run: the tool did not accept these credentials. "
+    "Ask the person to sign in again, then " + _AGAIN
+)
+_REPEAT = "That is how this same call ended when it was made earlier. Nothing ran just now."
+_NOT_ATTACHED = "The file is too large for a reply that follows progress, so it is not attached."
+
+# Codex shows its model no picture of a result that also has `structuredContent`.
+_DROPS_PICTURES = "codex-mcp-client/"
+
+_RICH = {"type": "object", "properties": {"content": {}}}
+_SECRET = {"description": "A secret. Its value is given as [hidden]."}
+_BESIDE_CONTENT = {"editedInput", "note", "headers", "undeclared", "fieldsNotFound", "truncated"}
+
+
+def output_schema(tool: Tool, body: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """A client fails a call whose output misses this, even a write that is done. So it only describes."""
+    if body is None:
+        return None
+    body = _RICH if tool.options.present else _as_sent(body, hidden_fields(tool.options), ())
+    shared = {"$defs": body["$defs"]} if "$defs" in body else {}
+    own = {key: value for key, value in body.items() if key not in shared}
+    parts = {"status": {"type": ["integer", "null"]}, "body": {"anyOf": [own, {}]}}
+    return {"type": "object", "properties": parts, "required": ["status", "body"], **shared}
+
+
+def _as_sent(schema: Any, hidden: HiddenFields, path: tuple[str, ...]) -> Any:
+    """Without hidden fields, and with none required, since `fields` or a cut may leave any out."""
+    if isinstance(schema, list):
+        return [_as_sent(each, hidden, path) for each in schema]
+    if not isinstance(schema, Mapping):
+        return schema
+    sent = {key: value for key, value in schema.items() if key != "required"}
+    for key in sent.keys() & {"items", "additionalProperties", "anyOf", "oneOf", "allOf"}:
+        sent[key] = _as_sent(sent[key], hidden, path)
+    if "$defs" in sent:
+        sent["$defs"] = {name: _as_sent(each, hidden, ()) for name, each in sent["$defs"].items()}
+    if "properties" in sent:
+        sent["properties"] = {
+            name: _SECRET
+            if _is_masked(each, hidden, (*path, name))
+            else _as_sent(each, hidden, (*path, name))
+            for name, each in sent["properties"].items()
+            if not hidden.removes((*path, name))
+        }
+    return sent
+
+
+def _is_masked(schema: Any, hidden: HiddenFields, path: tuple[str, ...]) -> bool:
+    return hidden.masks(path) and "boolean" not in schema.get("type", ())
+
+
+def reply(
+    message: Message,
+    result: Result,
+    *,
+    page: str | None = None,
+    is_repeat: bool = False,
+    limit: int | None = None,
+    user_agent: str = "",
+) -> bytes:
+    """`page` is the address at which a waiting call can be answered."""
+    text = result.content if result.state.is_settled else _next_step(result, page)
+    structured = _structured(result, text, page)
+    notes = [_REPEAT] if is_repeat else []
+    file = file_in(result)
+    if file and limit is not None and len(file.base64) + 3 * len(text) > limit:
+        file, notes = None, [*notes, _NOT_ATTACHED]
+    if notes:
+        structured = b'%b,"notice":%b}' % (structured[:-1], protocol.encode(" ".join(notes)))
+    blocks = [*map(protocol.text_block, (text, *notes)), *([protocol.encode(_block(file))] if file else [])]
+    is_dropped = file and file.is_picture and user_agent.startswith(_DROPS_PICTURES)
+    return protocol.call_result(message, blocks, None if is_dropped else structured, is_error=result.is_error)
+
+
+def _structured(result: Result, text: str, page: str | None) -> bytes:
+    """Some clients give the model this in place of the text, so it is made from the text and says no more."""
+    if result.status is None:
+        body = {"state": result.state.value, "detail": text, "recordId": result.record_id}
+        return protocol.encode({"status": None, "body": body | ({"approvalUrl": page} if page else {})})
+    encoded = text.encode(errors="replace").strip()
+    start = f'{{"status":{result.status},"body":'
+    if result._is_json and text.startswith(start) and protocol.is_shallow(encoded):
+        return encoded
+    match data := protocol.parsed(encoded):
+        case {"status": result.status, "body": _}:
+            # An event of a stream is one line, and JSON means the same without its line breaks.
+            return encoded.replace(b"\n", b"").replace(b"\r", b"")
+        case {"status": result.status, "truncated": _}:
+            whole = {**data, "body": None}
+        case {"content": content, **beside} if beside and beside.keys() <= _BESIDE_CONTENT:
+            whole = {"status": result.status, "body": {"content": content}, **beside}
+        case None if text.startswith(start):
+            whole = {"status": result.status, "body": text}  # too deep for a client to parse
+        case _:
+            content = data if isinstance(data, dict | list) else text
+            whole = {"status": result.status, "body": {"content": content}}
+    return protocol.encode(whole)
+
+
+def _next_step(result: Result, page: str | None) -> str:
+    if result.state is State.RUNNING:
+        return _RUNNING.format(progress=_progress(result))
+    if result.state is State.APPROVED:
+        return _STALE
+    if page is None:
+        return _NO_PAGE
+    return (_APPROVER if result.shown.needs_approver else _ASKER).format(url=page)
+
+
+def _progress(result: Result) -> str:
+    if (progress := result.shown.progress) is None:
+        return ""
+    percent = "" if progress.fraction is None else f"{progress.fraction:.0%}"
+    return f" Progress: {' '.join(filter(None, (percent, progress.message))).rstrip('.')}."
+
+
+def _block(file: File) -> dict[str, Any]:
+    """Clients hand an image block straight to their model, so any other picture goes as a resource."""
+    if file.is_picture or file.media_type.startswith("audio/"):
+        kind = "image" if file.is_picture else "audio"
+        return {"type": kind, "mimeType": file.media_type, "data": file.base64}
+    uri = f"attachment:///{quote(str(file.filename or 'file'), safe='', errors='replace')}"
+    resource = {"uri": uri, "mimeType": file.media_type, "blob": file.base64}
+    # Of all other files, models read only PDF.
+    audience = {} if file.media_type == "application/pdf" else {"annotations": {"audience": ["user"]}}
+    return {"type": "resource", "resource": resource, **audience}
+
+
+# No question has this version, so it cannot count as the yes to a call that has just been asked again.
+_RESUME = Answer(approved=True, version="resume")
+
+
+class Exchange:
+    """One request and its reply. Making it raises `ProtocolError` for a state that was tampered with."""
+
+    def __init__(self, message: Message, tools: BoundToolset, *, search: bool = False) -> None:
+        self.message, self.tools, self._search = message, tools, search
+        # The call gets an id of its own, since every client counts its requests from the same start.
+        self.call = Call.of({"name": message.params["name"], "input": message.params.get("arguments")})
+        self.retry = retry_in(message, tools.request)
+        self.is_repeat = False
+        """Whether the outcome is of a call that ended before this request came."""
+        self._has_changed = False
+
+    def perform(self, emit: Emit | None = None) -> Result:
+        result = (
+            self._answer(self.retry.record_id, self.retry.answer, emit) if self.retry else self._call(emit)
+        )
+        if result.state is State.APPROVED:
+            # It has its yes, and lacks only the fresh credentials that this request brings.
+            result = self._answer(result.record_id, _RESUME, emit)
+        return result
+
+    def reply(self, result: Result, *, limit: int | None = None) -> bytes:
+        """`limit` is the most bytes that the client can take."""
+        if result.state is not State.NEEDS_APPROVAL:
+            agent = self.tools.request.META.get("HTTP_USER_AGENT", "")
+            return reply(self.message, result, is_repeat=self.is_repeat, limit=limit, user_agent=agent)
+        page = _page(self.tools.request, result.record_id)
+        may_ask = not (result.shown.needs_approver or (self.retry and self.retry.is_final))
+        question = self._question(result, page) if may_ask else None
+        return question or reply(self.message, result, page=page)
+
+    def _question(self, result: Result, page: str | None) -> bytes | None:
+        request = self.tools.request
+        form = in_form(self.message, result, request, changed=self._has_changed)
+        return form or (on_page(self.message, result, page, request) if page else None)
+
+    def _call(self, emit: Emit | None) -> Result:
+        call = search_tools.resolve(self.tools, self.call) if self._search else self.call
+        if isinstance(call, Result):
+            return call
+        result = self.tools.perform(call, emit)
+        if result.state.is_settled and result.record_id:
+            self.is_repeat = result.call.id != self.call.id
+            if not self.is_repeat and self.tools.find(call.name).options.background:
+                # It could not be queued, and the client is being told so now.
+                repeats.handed_over(result.record_id)
+        return result
+
+    def _answer(self, record_id: Any, answer: Answer, emit: Emit | None) -> Result:
+        try:
+            result = self.tools.answer(record_id, answer, emit)
+        except approvals.Conflict as conflict:
+            result = conflict.result
+            self.is_repeat, self._has_changed = result.state.is_settled, conflict.is_stale
+        except Refusal as refusal:
+            return running.refused(self.call, None, refusal)
+        if result.state.is_settled:
+            repeats.handed_over(record_id)
+        return result
+
+
+def _page(request: Any, record_id: Any) -> str | None:
+    """The address of a call's approval page. None in a project that does not route it."""
+    try:
+        return str(request.build_absolute_uri(reverse("kizuna_tools:approval", args=[record_id])))
+    except NoReverseMatch:
+        return None
+
+
+_CURSOR_SALT = "kizuna_tools.mcp.cursor"
+_LOOKUP_HINTS = {
+    "readOnlyHint": True,
+    "destructiveHint": False,
+    "idempotentHint": True,
+    "openWorldHint": False,
+}
+
+
+def list_tools(message: Message, tools: BoundToolset, page_size: int) -> bytes:
+    offered = tools.offered
+    # A cursor is the last key sent, so it means the same to every worker, also in the middle of a deploy.
+    start = bisect_right(offered, _key_in(message.params.get("cursor")), key=attrgetter("key"))
+    page = offered[start : start + page_size]
+    cursor = signing.dumps(page[-1].key, salt=_CURSOR_SALT) if start + page_size < len(offered) else None
+    known = {scope: cache(get_language(), tools.cache_key(scope)) for scope, cache in _CACHES.items()}
+    shared, own = known.values()
+    entries = [shared.get(tool) or own.get(tool) or _render(tool, tools, known) for tool in page]
+    return protocol.reply(message, {"tools": [], "nextCursor": cursor}, tools=b"[%b]" % b",".join(entries))
+
+
+def list_search_tools(message: Message, tools: BoundToolset) -> bytes:
+    # Not every client gives its model the server's instructions, so the search tool repeats them.
+    about = " ".join(
+        [search_tools.SEARCH.description, search_tools.INSTRUCTIONS, search_tools.overview(tools)]
+    ).strip()
+    entries = [
+        _entry(search_tools.CALL, _hints_of_all(tools.offered)),
+        _entry(search_tools.DESCRIBE, _LOOKUP_HINTS),
+        _entry(replace(search_tools.SEARCH, description=about), _LOOKUP_HINTS),
+    ]
+    return protocol.reply(message, {"tools": []}, tools=b"[%b]" % b",".join(entries))
+
+
+def _hints_of_all(tools: Sequence[Tool]) -> dict[str, bool]:
+    """What holds whichever of them is called."""
+    rules = {"readOnlyHint": all, "destructiveHint": any, "idempotentHint": all, "openWorldHint": any}
+    # To MCP, a tool that does not say may be destructive.
+    return {name: rule(tool.hints.get(name, True) for tool in tools) for name, rule in rules.items()}
+
+
+def _key_in(cursor: str | None) -> str:
+    try:
+        return signing.loads(cursor, salt=_CURSOR_SALT) if cursor else ""
+    except signing.BadSignature:
+        raise protocol.invalid_params(
+            "This cursor did not come from this server. List from the start."
+        ) from None
+
+
+def _entries(language: str | None, cache_key: Any) -> WeakKeyDictionary[Tool, bytes]:
+    return WeakKeyDictionary()
+
+
+# One each, or many people would push out what everyone shares.
+_CACHES = {scope: lru_cache(maxsize=32)(_entries) for scope in (Scope.SITE, Scope.PERSON)}
+
+
+def _render(tool: Tool, tools: BoundToolset, known: dict[Scope, WeakKeyDictionary[Tool, bytes]]) -> bytes:
+    definition = tools.definition(tool)
+    entry = _entry(definition, tool.hints, output_schema(tool, definition.output_schema))
+    if (scope := tools.scope(tool)) in known:
+        known[scope][tool] = entry
+    return entry
+
+
+def _entry(definition: Definition, hints: Mapping[str, bool], output_schema: Any = None) -> bytes:
+    described = {
+        "name": definition.name,
+        "title": definition.title,
+        "description": definition.description,
+        "inputSchema": definition.input_schema,
+        "outputSchema": output_schema,
+        # Clients of 2025-03-26 look for the title here.
+        "annotations": {"title": definition.title, **hints},
+    }
+    return protocol.tool(described)
