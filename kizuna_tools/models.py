@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from kizuna_tools.calls.fields import JSONTextField, LenientTextField
-from kizuna_tools.types import WITHDRAWALS, EntryPoint, Happening, Reason, State
+from kizuna_tools.types import WITHDRAWALS, EntryPoint, HistoryEvent, Reason, State
 
 
 def account_of(user: Any) -> Any:
@@ -280,7 +280,7 @@ class HistoryEntry(models.Model):
         ordering = ["id"]
 
     def __str__(self) -> str:
-        return str(Happening(self.event).label)
+        return str(HistoryEvent(self.event).label)
 
     @property
     def by(self) -> str | None:

@@ -33,7 +33,7 @@ class Button:
 
 
 @dataclass(frozen=True)
-class Card:
+class ActionCard:
     title: str
     description: str = ""
     buttons: tuple[Button, ...] = ()
@@ -201,7 +201,7 @@ class Result:
     record_id: str | None = None
     markdown: str | None = None
     embed_url: str | None = None
-    card: Card | None = None
+    card: ActionCard | None = None
     handler: str | None = None
     cancelled: bool = False
     """The person pressed Cancel on a card, so the model should not be asked to go on."""
@@ -341,7 +341,7 @@ def tool_context(request: Any) -> ToolContext | None:
     return context if isinstance(context, ToolContext) else None
 
 
-class Happening(TextChoices):
+class HistoryEvent(TextChoices):
     """The `event` of a history entry."""
 
     ASKED = "asked", _("Asked")

@@ -28,7 +28,7 @@ from kizuna_tools.models import Approval, ToolCall, ToolInventory
 from kizuna_tools.pages.context import Detail, Row, for_lists
 from kizuna_tools.pages.forms import AnswerForm, NoteField
 from kizuna_tools.pages.views import history_csv
-from kizuna_tools.types import Answer, EntryPoint, Happening, Refusal
+from kizuna_tools.types import Answer, EntryPoint, HistoryEvent, Refusal
 
 MAX_DECLINED = 500
 """At once. Each is a field of the form, and Django takes 1,000."""
@@ -180,7 +180,7 @@ class DeclineView(AdminView):
                 approvals.answer(
                     permissions.find(self.request, record_id), Answer(approved=False, note=note), by
                 )
-        noes = (Happening.DECLINED, Happening.WITHDRAWN, Happening.SKIPPED)
+        noes = (HistoryEvent.DECLINED, HistoryEvent.WITHDRAWN, HistoryEvent.SKIPPED)
         declined = listed.filter(history__event__in=noes, history__user=self.request.user).count()
         if declined:
             text = ngettext("Declined %(count)d call.", "Declined %(count)d calls.", declined)

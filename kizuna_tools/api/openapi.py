@@ -16,7 +16,7 @@ from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.routes import default_version
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.extras import lazy_module
-from kizuna_tools.types import Happening, State
+from kizuna_tools.types import HistoryEvent, State
 
 TOOL = "x-kizuna-tool"
 
@@ -253,7 +253,7 @@ def _outcomes(register: Register) -> dict[Any, Any]:
 
 def _history_entry(register: Register) -> Schema:
     fields = {
-        "event": noted(TEXT, f"One of: {', '.join(Happening.values)}. More may be added."),
+        "event": noted(TEXT, f"One of: {', '.join(HistoryEvent.values)}. More may be added."),
         "by": noted(nullable(TEXT), "A username."),
         "at": MOMENT,
         "through": nullable(TEXT),

@@ -389,13 +389,13 @@ _STORED = {
     "reported": "reported",
     "in_hand": "executing",
 }
-"""Each stored key, and the field of `Slot` that it holds."""
+"""Each stored key, and the field of `PendingCall` that it holds."""
 # Release 0.1.0 kept results here until all were in.
 _READ = {**_STORED, "content": "content", "cancelled": "cancelled"}
 
 
 @dataclass(eq=False)
-class Slot:
+class PendingCall:
     """One call of the model's, from when it is asked for until the chat has shown its end."""
 
     id: str
@@ -439,11 +439,13 @@ class Slot:
         return {key: getattr(self, name) for key, name in _STORED.items()}
 
 
-def read_slots(conversation: Conversation) -> list[Slot]:
-    return [Slot(**{_READ[key]: slot[key] for key in _READ.keys() & slot}) for slot in conversation.calls]
+def read_slots(conversation: Conversation) -> list[PendingCall]:
+    return [
+        PendingCall(**{_READ[key]: slot[key] for key in _READ.keys() & slot}) for slot in conversation.calls
+    ]
 
 
-def changes(slots: list[Slot]) -> Iterator[tuple[Slot, Result | None]]:
+def changes(slots: list[PendingCall]) -> Iterator[tuple[PendingCall, Result | None]]:
     """The calls whose rows differ from what was shown, or are gone. The others cost one query in all."""
     followed = [slot for slot in slots if slot.is_followed and not slot.executing]
     rows = ToolCall.objects.filter(pk__in=[slot.record_id for slot in followed if slot.record_id])
@@ -468,7 +470,7 @@ def are_due(conversation: Conversation) -> bool:
     return handed_over or any(changes(slots))
 
 
-def row_of(slot: Slot, conversation: Conversation) -> ToolCall | None:
+def row_of(slot: PendingCall, conversation: Conversation) -> ToolCall | None:
     if slot.record_id or not slot.started_at:
         return store.find(slot.record_id)
     rows = ToolCall.objects.filter(thread_id=str(conversation.pk))

@@ -18,7 +18,7 @@ from kizuna_tools.assistant import attachments, store
 from kizuna_tools.assistant.config import Principal
 from kizuna_tools.assistant.models import TurnState
 from kizuna_tools.assistant.providers import Block
-from kizuna_tools.assistant.store import Lease, Slot
+from kizuna_tools.assistant.store import Lease, PendingCall
 from kizuna_tools.calls import output, running, search_tools
 from kizuna_tools.calls import store as call_store
 from kizuna_tools.calls.toolset import BoundToolset
@@ -49,7 +49,7 @@ class ToolCalls:
     def __init__(self, lease: Lease, get_principal: Callable[[], Principal]) -> None:
         self._lease, self._get_principal = lease, get_principal
         self._slots = store.read_slots(lease.conversation)
-        self._jobs: dict[Slot, _Job] = {}
+        self._jobs: dict[PendingCall, _Job] = {}
         self._reply: list[Block] = []
         self.were_only_waiting = bool(self.unreported) and all(
             s.is_open and not s.executing for s in self.unreported
@@ -60,13 +60,13 @@ class ToolCalls:
                 self._recover(slot, Reason.SERVER_STOPPED if lease.inherited else None)
 
     @property
-    def unreported(self) -> list[Slot]:
+    def unreported(self) -> list[PendingCall]:
         """The calls whose results are not in the history yet."""
         return [slot for slot in self._slots if not slot.reported]
 
     def add(self, blocks: list[Block]) -> None:
         self._reply = blocks
-        self._slots += [Slot(block["id"]) for block in blocks]
+        self._slots += [PendingCall(block["id"]) for block in blocks]
         self._stage()
 
     async def run(self) -> TurnState | None:
@@ -123,7 +123,7 @@ class ToolCalls:
             self._lease.save()
         return bool(self._jobs)
 
-    def _start(self, unstarted: list[Slot]) -> None:
+    def _start(self, unstarted: list[PendingCall]) -> None:
         """The reads that come first, or else one write."""
         tools = self._get_principal().tools
         self._reply = self._reply or store.latest_message(self._lease.conversation, role="assistant").content
@@ -140,7 +140,7 @@ class ToolCalls:
         for slot in batch:
             self._submit(slot, partial(self._perform, tools, slot, calls[slot.id]), writes=not reads)
 
-    def _perform(self, tools: BoundToolset, slot: Slot, call: Call, emit: Emit) -> Result:
+    def _perform(self, tools: BoundToolset, slot: PendingCall, call: Call, emit: Emit) -> Result:
         conversation = self._lease.conversation
         try:
             resolved = search_tools.resolve(tools, call) if conversation.tools_searched else call
@@ -157,7 +157,7 @@ class ToolCalls:
             call_store.withdraw(result.record_id, Reason.STOPPED)
         return result
 
-    def _submit(self, slot: Slot, work: Callable[[Emit], Result], *, writes: bool) -> Future[Result]:
+    def _submit(self, slot: PendingCall, work: Callable[[Emit], Result], *, writes: bool) -> Future[Result]:
         def emit(event: Event) -> None:
             if self._jobs.get(slot) is job:
                 job.heard_at = time.monotonic()
@@ -169,7 +169,7 @@ class ToolCalls:
         job.future.add_done_callback(lambda _future: self._lease.changed.notify())
         return job.future
 
-    def _collect(self, slot: Slot, job: _Job) -> None:
+    def _collect(self, slot: PendingCall, job: _Job) -> None:
         """Stop drops what is queued and leaves reads behind, but waits to learn what came of a write."""
         leaving = self._lease.stopping or self._lease.handing_over
         overdue = time.monotonic() - job.heard_at > conf.RUN_TIMEOUT.total_seconds()
@@ -190,7 +190,7 @@ class ToolCalls:
         elif not isinstance(error, Refusal):  # An answer's fault is told to its sender.
             self._abandon(slot, job)
 
-    def _abandon(self, slot: Slot, job: _Job) -> None:
+    def _abandon(self, slot: PendingCall, job: _Job) -> None:
         if self._recover(slot, Reason.NO_REPORT):
             return
         if job.writes and slot.started_at:
@@ -198,7 +198,7 @@ class ToolCalls:
         else:
             self._end(slot, State.FAILED, _("This call gave no result."), _NO_RESULT)
 
-    def _recover(self, slot: Slot, given_up: Reason | None) -> bool:
+    def _recover(self, slot: PendingCall, given_up: Reason | None) -> bool:
         """Follow a call by its row from now on. One without a row has changed nothing."""
         slot.executing = False
         if (record := store.row_of(slot, self._lease.conversation)) is None:
@@ -210,7 +210,7 @@ class ToolCalls:
             call_store.end(record, given_up)  # If the call does report back, its row will say so.
         return True
 
-    def _show(self, slot: Slot, result: Result) -> None:
+    def _show(self, slot: PendingCall, result: Result) -> None:
         if slot.differs_from(result):
             slot.take(result)
             event = event_for(result)
@@ -219,7 +219,7 @@ class ToolCalls:
                 event.name, {**event.data, **({"recordId": slot.record_id} if slot.reported else {})}
             )
 
-    def _end(self, slot: Slot, state: State, message: str, told: str) -> None:
+    def _end(self, slot: PendingCall, state: State, message: str, told: str) -> None:
         """Settle a call that has no row to say how it ended."""
         shown = slot.started_at and (slot.state is None or slot.is_open)
         slot.state, slot.content, slot.offers = state.value, told, None
@@ -247,7 +247,7 @@ def _find(tools: BoundToolset, call: Call) -> tuple[str, bool]:
     return tool.key, tool.writes
 
 
-def _result_block(slot: Slot) -> Block:
+def _result_block(slot: PendingCall) -> Block:
     failed: dict[str, Any] = {} if slot.state == State.DONE else {"is_error": True}
     text = _STILL_RUNNING if slot.is_open else slot.content
     return {"type": "tool_result", "tool_use_id": slot.id, "content": text, **failed}

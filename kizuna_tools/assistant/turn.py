@@ -33,8 +33,8 @@ from kizuna_tools.assistant.providers import (
     ModelError,
     ModelReply,
     ModelRequest,
-    Progress,
     Provider,
+    ReplyProgress,
     StopReason,
     estimate_tokens,
     text_block,
@@ -102,7 +102,7 @@ class Replies:
 
     async def _reply(self, request: ModelRequest) -> list[Block]:
         lease, began = self._lease, self._lease.seq
-        progress = Progress(partial(self._pass_on, "delta"), partial(self._pass_on, "thinking"))
+        progress = ReplyProgress(partial(self._pass_on, "delta"), partial(self._pass_on, "thinking"))
         try:
             reply = await self._ask(request, progress)
         except Stopped:
@@ -130,12 +130,12 @@ class Replies:
     def _pass_on(self, event: str, text: str) -> None:
         self._lease.emit(event, {"text": text})
 
-    def _keep_text(self, progress: Progress) -> None:
+    def _keep_text(self, progress: ReplyProgress) -> None:
         """The person has read it, so the model should know it too."""
         if text := progress.text.strip():
             self._lease.add_message("assistant", [text_block(text)])
 
-    async def _ask(self, request: ModelRequest, progress: Progress) -> ModelReply:
+    async def _ask(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
         asking = asyncio.create_task(self._traced(request, progress))
         asking.add_done_callback(lambda _task: self._lease.changed.notify())
         try:
@@ -151,7 +151,7 @@ class Replies:
             }
             self._lease.change(provider=self._provider.name, **spent)
 
-    async def _traced(self, request: ModelRequest, progress: Progress) -> ModelReply:
+    async def _traced(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
         provider = self._provider
         attributes = {
             "gen_ai.provider.name": provider.name,
@@ -171,7 +171,7 @@ class Replies:
             tracing.add_content(span, "gen_ai.output.messages", lambda: [_said("assistant", reply.content)])
             return reply
 
-    async def _watch(self, asking: asyncio.Task[ModelReply], progress: Progress) -> None:
+    async def _watch(self, asking: asyncio.Task[ModelReply], progress: ReplyProgress) -> None:
         """Wait for the reply's end, unless the turn is stopped or the model stays silent."""
         limit, noticed = duration(self._get_principal().assistant.timeout).total_seconds(), None
         while not asking.done():
@@ -215,7 +215,7 @@ class Replies:
             messages=[{"role": "user", "content": [text_block(text)]}],
             max_tokens=self._get_principal().assistant.max_tokens,
         )
-        reply = await self._ask(request, Progress())
+        reply = await self._ask(request, ReplyProgress())
         if reply.stop_reason in (StopReason.REFUSED, StopReason.TOO_LONG) or not text_of(reply.content):
             raise TurnFailed("too-long")
         return text_of(reply.content)

@@ -24,8 +24,8 @@ from kizuna_tools.assistant.providers import (
     ModelError,
     ModelReply,
     ModelRequest,
-    Progress,
     Provider,
+    ReplyProgress,
     Usage,
     estimate_tokens,
 )
@@ -67,7 +67,7 @@ class Meter:
             wait = (midnight - timezone.now().astimezone(UTC)).total_seconds()
             raise Throttled(wait, _("You have used as much of the assistant as you may today."))
 
-    async def ask(self, provider: Provider, request: ModelRequest, progress: Progress) -> ModelReply:
+    async def ask(self, provider: Provider, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
         """`provider.ask`, within the budget. A reply that fails or is stopped is counted as well."""
         try:
             if self.budget is not None:

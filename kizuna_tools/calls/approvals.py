@@ -21,15 +21,25 @@ from kizuna_tools.calls.running import CannotRun, Plan, Requester
 from kizuna_tools.calls.secrets import restore
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.request import Caller
-from kizuna_tools.dispatch.response import Reply
+from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.events import Emit, announce, call_event, event_for
 from kizuna_tools.models import HistoryEntry, ToolCall, account_of, identity_of, is_person
-from kizuna_tools.types import Answer, EntryPoint, Happening, Preview, Reason, Refusal, Result, State, problem
+from kizuna_tools.types import (
+    Answer,
+    EntryPoint,
+    HistoryEvent,
+    Preview,
+    Reason,
+    Refusal,
+    Result,
+    State,
+    problem,
+)
 
 _EVENT_OF_A_YES = {
-    State.NEEDS_APPROVAL: Happening.APPROVED,
-    State.APPROVED: Happening.RESUMED,
-    State.ACTION_REQUIRED: Happening.ANSWERED,
+    State.NEEDS_APPROVAL: HistoryEvent.APPROVED,
+    State.APPROVED: HistoryEvent.RESUMED,
+    State.ACTION_REQUIRED: HistoryEvent.ANSWERED,
 }
 
 
@@ -133,7 +143,7 @@ class _Answering:
             raise Refusal(403, _("Only the person who asked can revoke “always”."))
         grants = permissions.always_allowed(self.by.request, self.record.thread_id)
         for granted in grants.filter(key=self.record.key):
-            store.amend(granted, Q(always=True), self._entry(Happening.REVOKED), always=False)
+            store.amend(granted, Q(always=True), self._entry(HistoryEvent.REVOKED), always=False)
         store.reload(self.record)
 
     def _decline(self, *, withdraws: bool) -> None:
@@ -144,7 +154,7 @@ class _Answering:
             reason = Reason.WITHDRAWN if withdraws else Reason.DECLINED
         text = output.with_note(store.content_for(reason), said.note)
         outcome = {"content": text, "note": said.note, "cancelled": said.cancel}
-        entry = self._entry(Happening.DECLINED)
+        entry = self._entry(HistoryEvent.DECLINED)
         if not store.end(self.record, reason, by=entry, outcome=outcome, **self._answerer_columns()):
             raise _TooLate
 
@@ -263,7 +273,11 @@ class _Answering:
         if plan.card is None:
             if said.button is not None:
                 raise Refusal(400, _("This call waits for its handler’s output, not for a button."))
-            reply = Reply(200, said.output) if said.error is None else Reply(422, problem(422, said.error))
+            reply = (
+                RawResponse(200, said.output)
+                if said.error is None
+                else RawResponse(422, problem(422, said.error))
+            )
             return lambda plan, context: reply
         button = next((button for button in plan.card.buttons if button.id == said.button), None)
         if button is None:
@@ -300,9 +314,9 @@ class _Answering:
         if not self.is_edit:
             return [entry]
         user, through = self.by.request.user, self.by.door.value
-        return [store.entry(Happening.EDITED, user, through=through, at=entry.at), entry]
+        return [store.entry(HistoryEvent.EDITED, user, through=through, at=entry.at), entry]
 
-    def _entry(self, event: Happening) -> HistoryEntry:
+    def _entry(self, event: HistoryEvent) -> HistoryEntry:
         return store.entry(event, self.by.request.user, through=self.by.door.value, note=self.said.note)
 
 
@@ -413,7 +427,7 @@ def start(plan: Plan, requester: Requester, emit: Emit | None) -> Result | None:
     return result
 
 
-def wait_after_read(plan: Plan, requester: Requester, reply: Reply) -> Result:
+def wait_after_read(plan: Plan, requester: Requester, reply: RawResponse) -> Result:
     """Give a row to a read whose reply waits for the person."""
     record = store.new_record(plan, requester.request, requester.user() or reply.user)
     return workers.store_outcome(
@@ -443,7 +457,7 @@ def _admit(plan: Plan, requester: Requester) -> _Admission:
     except preflight.BoundToFail as failure:
         return running.result_of(plan, failure.reply)
     except Refusal as refusal:
-        return running.result_of(plan, Reply(refusal.status, refusal.problem))
+        return running.result_of(plan, RawResponse(refusal.status, refusal.problem))
     if user is None:  # an anonymous caller could never fetch a worker's result
         return _begin(plan, requester)
     record = _store(checked, requester, user, gated=gated, queued=queued)
@@ -492,7 +506,7 @@ def _store(
     waits, history = gated, []
     if columns["offers_always"] and _is_always_allowed(plan, request):
         how = {"through": record.door, "reason_code": Reason.ALWAYS_ALLOWED.value}
-        waits, history = False, [store.entry(Happening.APPROVED, user, **how)]
+        waits, history = False, [store.entry(HistoryEvent.APPROVED, user, **how)]
         columns.update(answered_by=record.user, answered_through=record.door, answered_at=timezone.now())
     if not waits:
         columns["version"] = ""  # nobody is shown the card, so there is no yes for a change to outdate

@@ -159,7 +159,7 @@ class Rights:
 
 
 @dataclass(frozen=True)
-class Selection:
+class VisibleCalls:
     """The calls that a person may see, as far as one request may spend on `approvers` functions."""
 
     among: QuerySet
@@ -225,12 +225,12 @@ def asked_by(user: Any) -> Q:
     return Q(external_id=external_id) if (external_id := external_id_of(user)) else Q(pk__in=[])
 
 
-def visible(request: Any, among: QuerySet) -> Selection:
+def visible(request: Any, among: QuerySet) -> VisibleCalls:
     """The person's own calls, those that they answered, and those that they may answer, in the same order."""
     rows = _reachable(request, among)
     others, undecided = answerable(request, rows)
     answered = [Q(answered_by=account)] if (account := account_of(request.user)) else []
-    return Selection(rows, (asked_by(request.user), *answered, others), undecided)
+    return VisibleCalls(rows, (asked_by(request.user), *answered, others), undecided)
 
 
 def always_allowed(request: Any, thread_id: str | None = None) -> QuerySet:

@@ -22,10 +22,10 @@ from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import forgiving, probe
 from kizuna_tools.dispatch.request import Caller
-from kizuna_tools.dispatch.response import Reply
+from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.models import HistoryEntry, ToolCall, identity_of
 from kizuna_tools.targets.app import validated_input
-from kizuna_tools.types import Happening, Preview, Reason, Refusal, State, message_in
+from kizuna_tools.types import HistoryEvent, Preview, Reason, Refusal, State, message_in
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -86,7 +86,7 @@ _LIMITS = (validators.BaseValidator, validators.RegexValidator)
 class BoundToFail(Refusal):
     """The view itself would turn the call away, with this reply."""
 
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: RawResponse) -> None:
         detail = message_in(reply.body) if reply.status >= 400 else ""
         super().__init__(400, detail or "The view would refuse this call.")
         self.reply = reply
@@ -303,4 +303,4 @@ def _values_read(card: Preview) -> set[str | None]:
 
 
 def _changed() -> HistoryEntry:
-    return store.entry(Happening.CHANGED, reason_code=Reason.CHANGED.value)
+    return store.entry(HistoryEvent.CHANGED, reason_code=Reason.CHANGED.value)

@@ -14,7 +14,7 @@ from django.utils import timezone
 from kizuna_tools.calls import store
 from kizuna_tools.conf import conf
 from kizuna_tools.models import HistoryEntry, ToolCall
-from kizuna_tools.types import OPEN_STATES, Happening, Reason, State
+from kizuna_tools.types import OPEN_STATES, HistoryEvent, Reason, State
 
 erasing = Signal()
 """Sent with `user`, `username` and `dry_run`, so that the layers above erase their rows too.
@@ -92,7 +92,7 @@ def _erase_approvals(approvals: QuerySet) -> None:
             # An approver's note may well quote what was asked.
             HistoryEntry.objects.filter(call__in=batch).update(note="")
             HistoryEntry.objects.bulk_create(
-                HistoryEntry(call=call, event=Happening.ERASED) for call in batch
+                HistoryEntry(call=call, event=HistoryEvent.ERASED) for call in batch
             )
             store.forget(Q(pk__in=[call.pk for call in batch]), **_EMPTIED)
 

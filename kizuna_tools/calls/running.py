@@ -22,7 +22,7 @@ from kizuna_tools.dispatch.handler import keep_tenant, probe
 from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.dispatch.response import (
     Invocation,
-    Reply,
+    RawResponse,
     Rich,
     Target,
     ToolResponse,
@@ -34,9 +34,9 @@ from kizuna_tools.models import APPROVERS_BY_RULE, MAX_THREAD_ID_CHARS, ToolCall
 from kizuna_tools.runtime import tracing
 from kizuna_tools.targets.app import dump_card, load_card, validated_input
 from kizuna_tools.types import (
+    ActionCard,
     Button,
     Call,
-    Card,
     EntryPoint,
     Presentation,
     Progress,
@@ -110,7 +110,7 @@ class Plan:
     """The primary key of the person whom the view authenticated when the call was checked."""
     view_tenant: str | None = None
     """The tenant that the view's request was in then."""
-    card: Card | None = field(default=None, repr=False)
+    card: ActionCard | None = field(default=None, repr=False)
     trace: str | None = None
     """The span in which it was last stored."""
 
@@ -216,7 +216,7 @@ logger = logging.getLogger("kizuna_tools")
 MAX_MESSAGE_CHARS = 2000
 MAX_REFUSED_INPUT_CHARS = 100_000
 
-Step = Callable[[Plan, ToolContext], Reply]
+Step = Callable[[Plan, ToolContext], RawResponse]
 """What running a plan does: call its tool, or act on the answer to its card."""
 
 
@@ -241,7 +241,7 @@ def traced(tool: Tool, call: Call, work: Callable[[], Result], **relations: str 
         return result
 
 
-def call_tool(plan: Plan, context: ToolContext) -> Reply:
+def call_tool(plan: Plan, context: ToolContext) -> RawResponse:
     route, parts = plan.tool.route, plan.arguments.parts
     if plan.tool.target is None:
         return send_to_view(plan.tool, plan.arguments, plan.caller, context)
@@ -253,18 +253,18 @@ def call_tool(plan: Plan, context: ToolContext) -> Reply:
     return _run_target(plan.tool.target, invocation)
 
 
-def press(button: Button, plan: Plan, context: ToolContext) -> Reply:
+def press(button: Button, plan: Plan, context: ToolContext) -> RawResponse:
     """A button can do nothing for a person whom its tool would now refuse."""
     findings = probe(plan.tool.route, plan.arguments.parts, plan.caller, context)
     if findings.refusal:
         return findings.refusal
     if button.target is None:
-        return Reply(200, button.input)
+        return RawResponse(200, button.input)
     input = {} if button.input is None else button.input
     return _run_target(button.target, Invocation(input, plan.caller, findings.user, context))
 
 
-def _run_target(target: Target, invocation: Invocation) -> Reply:
+def _run_target(target: Target, invocation: Invocation) -> RawResponse:
     token = current_context.set(invocation.context)
     try:
         reply = target.run(invocation)
@@ -274,21 +274,21 @@ def _run_target(target: Target, invocation: Invocation) -> Reply:
     return replace(reply, user=invocation.user, **({"body": invocation.input} if reply.handler else {}))
 
 
-def reply_to(plan: Plan, context: ToolContext, step: Step = call_tool) -> Reply:
+def reply_to(plan: Plan, context: ToolContext, step: Step = call_tool) -> RawResponse:
     """Take the step. A refusal or a crash comes back as a reply too."""
     try:
         return step(plan, context)
     except Refusal as refusal:
-        return Reply(refusal.status, refusal.problem)
+        return RawResponse(refusal.status, refusal.problem)
     except Exception:
         logger.exception("The call of %s failed.", plan.tool.key)
         return server_error()
 
 
-def result_of(plan: Plan, reply: Reply, *, with_content: bool = True, **extras: Any) -> Result:
+def result_of(plan: Plan, reply: RawResponse, *, with_content: bool = True, **extras: Any) -> Result:
     """`extras` go into the content, for the model: what the person changed or said."""
     if reply.card and plan.door.source is not Source.THREAD:
-        reply = Reply(409, no_thread(reply.card))
+        reply = RawResponse(409, no_thread(reply.card))
     state = _state(reply)
     rich = _rich(plan.tool, reply) if state is State.DONE else None
     if state is State.DONE and not reply.rich and not plan.card and conf.VALIDATE_OUTPUT:
@@ -335,7 +335,7 @@ def refused(call: Call, tool: Tool | None, refusal: Refusal) -> Result:
     return Result(call, State.FAILED, show, refusal.status, refusal.problem, text)
 
 
-def _content(plan: Plan, reply: Reply, rich: Rich | None, notes: dict[str, Any]) -> str:
+def _content(plan: Plan, reply: RawResponse, rich: Rich | None, notes: dict[str, Any]) -> str:
     if reply.headers:
         notes["headers"] = dict(reply.headers)
     if reply.undeclared:
@@ -354,7 +354,7 @@ def _content(plan: Plan, reply: Reply, rich: Rich | None, notes: dict[str, Any])
     return output.of_body(tool, reply.status, reply.body, fields, hiding, **notes)
 
 
-def _state(reply: Reply) -> State:
+def _state(reply: RawResponse) -> State:
     if reply.uncertain:
         return State.UNKNOWN
     if reply.card or reply.handler:
@@ -362,7 +362,7 @@ def _state(reply: Reply) -> State:
     return State.DONE if reply.status < 400 else State.FAILED
 
 
-def _shown(plan: Plan, reply: Reply, state: State) -> Presentation:
+def _shown(plan: Plan, reply: RawResponse, state: State) -> Presentation:
     shown = Presentation(plan.tool.key, str(plan.tool.title), plan.logged_input)
     if state is State.ACTION_REQUIRED:
         return shown
@@ -375,7 +375,7 @@ def _shown(plan: Plan, reply: Reply, state: State) -> Presentation:
     return replace(shown, output=errors, message=message[:MAX_MESSAGE_CHARS])
 
 
-def _rich(tool: Tool, reply: Reply) -> Rich | None:
+def _rich(tool: Tool, reply: RawResponse) -> Rich | None:
     rich = reply.rich or (_present(tool, reply.body) if tool.options.present else None)
     if rich and rich.embed_url is not None and not is_web_url(rich.embed_url):
         logger.warning("%s gave an embed URL that is not absolute http(s), so it is left out.", tool.key)

@@ -29,10 +29,10 @@ from kizuna_tools.types import (
     OPEN_STATES,
     WAITING_STATES,
     WITHDRAWALS,
+    ActionCard,
     Call,
-    Card,
     EntryPoint,
-    Happening,
+    HistoryEvent,
     Presentation,
     Preview,
     Progress,
@@ -47,21 +47,21 @@ logger = logging.getLogger("kizuna_tools")
 
 _BATCH_SIZE = 500
 
-_ENDINGS: dict[Reason, tuple[State, Happening]] = {
-    Reason.DECLINED: (State.DECLINED, Happening.DECLINED),
-    **dict.fromkeys(WITHDRAWALS, (State.DECLINED, Happening.WITHDRAWN)),
-    **dict.fromkeys((Reason.NOT_ANSWERED, Reason.SKIPPED), (State.DECLINED, Happening.SKIPPED)),
-    **dict.fromkeys((Reason.CANCELLED, Reason.INTERRUPTED), (State.DECLINED, Happening.CANCELLED)),
+_ENDINGS: dict[Reason, tuple[State, HistoryEvent]] = {
+    Reason.DECLINED: (State.DECLINED, HistoryEvent.DECLINED),
+    **dict.fromkeys(WITHDRAWALS, (State.DECLINED, HistoryEvent.WITHDRAWN)),
+    **dict.fromkeys((Reason.NOT_ANSWERED, Reason.SKIPPED), (State.DECLINED, HistoryEvent.SKIPPED)),
+    **dict.fromkeys((Reason.CANCELLED, Reason.INTERRUPTED), (State.DECLINED, HistoryEvent.CANCELLED)),
     **dict.fromkeys(
         (Reason.EXPIRED, Reason.APPROVAL_EXPIRED, Reason.CARD_EXPIRED, Reason.NO_BROWSER, Reason.NO_WORKER),
-        (State.EXPIRED, Happening.EXPIRED),
+        (State.EXPIRED, HistoryEvent.EXPIRED),
     ),
-    **dict.fromkeys((Reason.NO_REPORT, Reason.SERVER_STOPPED), (State.UNKNOWN, Happening.UNKNOWN)),
+    **dict.fromkeys((Reason.NO_REPORT, Reason.SERVER_STOPPED), (State.UNKNOWN, HistoryEvent.UNKNOWN)),
     **dict.fromkeys(
         (Reason.NOT_QUEUED, Reason.KEY_CHANGED, Reason.TOOL_REMOVED, Reason.TOOL_CHANGED),
-        (State.FAILED, Happening.FAILED),
+        (State.FAILED, HistoryEvent.FAILED),
     ),
-    **dict.fromkeys((Reason.GONE, Reason.NO_LONGER_ALLOWED), (State.FAILED, Happening.FAILED)),
+    **dict.fromkeys((Reason.GONE, Reason.NO_LONGER_ALLOWED), (State.FAILED, HistoryEvent.FAILED)),
 }
 
 
@@ -69,12 +69,12 @@ def database() -> str:
     return router.db_for_write(ToolCall)
 
 
-def entry(event: Happening, user: Any = None, **details: Any) -> HistoryEntry:
+def entry(event: HistoryEvent, user: Any = None, **details: Any) -> HistoryEntry:
     """An unsaved history entry."""
     return HistoryEntry(event=event.value, user=account_of(user), username=username_of(user), **details)
 
 
-def entry_by_asker(record: ToolCall, event: Happening, **details: Any) -> HistoryEntry:
+def entry_by_asker(record: ToolCall, event: HistoryEvent, **details: Any) -> HistoryEntry:
     # The row says whether the account still exists. The call may just have deleted it.
     asker = Subquery(ToolCall.objects.filter(pk=record.pk).values("user"))
     return HistoryEntry(event=event.value, user_id=asker, username=record.requested_by or "", **details)
@@ -86,7 +86,7 @@ def begin(
     """Store a new row."""
     _assign(record, _entering(state, lasts) | fields)
     asked = HistoryEntry(
-        event=Happening.ASKED.value,
+        event=HistoryEvent.ASKED.value,
         at=record.created_at,
         user=record.user,
         username=record.username,
@@ -121,7 +121,7 @@ def end(
 
 def finish(record: ToolCall, state: State, *, lasts: timedelta | None = None, **fields: Any) -> bool:
     """Record what came of a run. An outcome that comes late replaces `unknown`."""
-    event = Happening.RAN if state.is_settled else Happening.PROMPTED
+    event = HistoryEvent.RAN if state.is_settled else HistoryEvent.PROMPTED
     history = [entry_by_asker(record, event, status=fields.get("status"))]
     columns = _entering(state, lasts) | {"reason": "", "reason_code": ""} | fields
     return _update(record, _still_running(or_given_up=state.is_settled), columns, history)
@@ -386,7 +386,7 @@ def result_of(record: ToolCall, *, whole: bool = True) -> Result:
         record_id=str(record.pk),
         markdown=outcome.get("markdown"),
         embed_url=outcome.get("embedUrl"),
-        card=Card.from_json(record.card) if asking and record.card else None,
+        card=ActionCard.from_json(record.card) if asking and record.card else None,
         handler=record.handler if asking and record.handler else None,
         cancelled=outcome.get("cancelled", False),
     )
@@ -418,7 +418,7 @@ def withdraw(
     `through` is where the asker did this. With None, the history does not say that they did.
     """
     while (record := find(record_id)) and record.waiting:
-        if end(record, reason, by=_entry(record, Happening.WITHDRAWN, through)):
+        if end(record, reason, by=_entry(record, HistoryEvent.WITHDRAWN, through)):
             return result_of(record)
     return current(record_id)
 
@@ -426,11 +426,11 @@ def withdraw(
 def cancel(record: ToolCall, through: EntryPoint | None, reason: Reason = Reason.CANCELLED) -> None:
     """End a background call that no worker has taken, or else ask its view to stop."""
     if not record.started_at:
-        if end(record, reason, by=_entry(record, Happening.CANCELLED, through)):
+        if end(record, reason, by=_entry(record, HistoryEvent.CANCELLED, through)):
             return
         reload(record)
     running = Q(state=State.RUNNING, started_at__isnull=False, cancel_requested=False)
-    amend(record, running, _entry(record, Happening.CANCEL_REQUESTED, through), cancel_requested=True)
+    amend(record, running, _entry(record, HistoryEvent.CANCEL_REQUESTED, through), cancel_requested=True)
 
 
 def withdraw_all(rows: Q, reason: Reason, through: EntryPoint | None = None) -> None:
@@ -441,5 +441,5 @@ def withdraw_all(rows: Q, reason: Reason, through: EntryPoint | None = None) -> 
             cancel(record, through, reason)
 
 
-def _entry(record: ToolCall, event: Happening, through: EntryPoint | None) -> HistoryEntry:
+def _entry(record: ToolCall, event: HistoryEvent, through: EntryPoint | None) -> HistoryEntry:
     return entry_by_asker(record, event, through=through.value) if through else entry(event)

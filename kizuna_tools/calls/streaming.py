@@ -20,7 +20,7 @@ Wait = tuple[notifications.Subscription, float | None]
 """What the reader has to wait for, and for how long at most."""
 
 
-class Run:
+class StreamedCall:
     """Iterate it for the events, with `yield from` or `async for`. Then `result` is set.
 
     The call runs in the pool, so that its progress arrives as it happens and a stream that is closed cannot

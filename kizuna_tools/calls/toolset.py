@@ -20,7 +20,7 @@ from kizuna_tools.calls import approvals, permissions, running, store
 from kizuna_tools.calls.approvals import ToolAnswerSerializer, answer_from
 from kizuna_tools.calls.input import pinned_for
 from kizuna_tools.calls.running import Plan, Requester
-from kizuna_tools.calls.streaming import Run
+from kizuna_tools.calls.streaming import StreamedCall
 from kizuna_tools.calls.visibility import permitted
 from kizuna_tools.calls.workers import Reporter
 from kizuna_tools.catalog.registry import Catalog, get_catalog
@@ -193,18 +193,18 @@ class BoundToolset:
         return self.perform(call)
 
     async def acall(self, call: Any) -> Result:
-        run = Run(lambda emit: self.perform(call), None, self.hung_up)
+        run = StreamedCall(lambda emit: self.perform(call), None, self.hung_up)
         async for _event in run:
             pass
         return run.result
 
-    def run(self, call: Any) -> Run:
+    def run(self, call: Any) -> StreamedCall:
         """Make a call in a stream: `result = yield from tools.run(call)`."""
-        return Run(partial(self.perform, call), self._reread, self.hung_up)
+        return StreamedCall(partial(self.perform, call), self._reread, self.hung_up)
 
-    def resume(self, answer: Mapping[str, Any]) -> Run:
+    def resume(self, answer: Mapping[str, Any]) -> StreamedCall:
         """Give a client's answer in a stream. For a call that is already settled, replay its outcome."""
-        return Run(partial(self._resume, answer), self._reread, self.hung_up)
+        return StreamedCall(partial(self._resume, answer), self._reread, self.hung_up)
 
     def perform(self, call: Any, emit: Emit | None = None) -> Result:
         """Make a call on this thread, handing its events to `emit`."""

@@ -27,12 +27,12 @@ from kizuna_tools.calls.secrets import SealBroken, seal, unseal
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import state_of
 from kizuna_tools.dispatch.request import Caller, Route
-from kizuna_tools.dispatch.response import Reply
+from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.events import Emit, progress_event
 from kizuna_tools.models import ToolCall, is_person
 from kizuna_tools.types import (
     Cancellation,
-    Happening,
+    HistoryEvent,
     Progress,
     Reason,
     Refusal,
@@ -176,22 +176,22 @@ def run_and_store(
         return store_outcome(plan, record, reply)
 
 
-def store_outcome(plan: Plan, record: ToolCall, reply: Reply) -> Result:
+def store_outcome(plan: Plan, record: ToolCall, reply: RawResponse) -> Result:
     """Settle the row with this reply, or have it wait on the card or the handler that the reply asks for."""
     # Only the view may have known who is signed in. If it deleted that account, `pk` is now None.
     is_unnamed = record.user_id is None and not record.external_id
     asker = store.asker_columns(reply.user) if is_unnamed and is_person(reply.user) else {}
     if is_unnamed and not asker and (reply.card or reply.handler):
-        reply = Reply(403, problem(403, _("This call needs an answer from a person. Sign in first.")))
+        reply = RawResponse(403, problem(403, _("This call needs an answer from a person. Sign in first.")))
     if reply.handler and plan.secrets.hide_input(reply.body) != reply.body:
         # It would reach the handler as "[hidden]".
-        reply = Reply(400, problem(400, _SECRET_FOR_BROWSER))
+        reply = RawResponse(400, problem(400, _SECRET_FOR_BROWSER))
     try:
         result, columns = _outcome(plan, record, reply)
     except Exception:
         # The view has run, so how it ended is recorded even if what it said cannot be.
         logger.exception("The response to call %s could not be formatted.", record.pk)
-        reply = Reply(reply.status, {"detail": output.UNREADABLE}, uncertain=reply.uncertain)
+        reply = RawResponse(reply.status, {"detail": output.UNREADABLE}, uncertain=reply.uncertain)
         result, columns = _outcome(plan, record, reply)
     stored = _persist(record, lambda: store.finish(record, result.state, **asker, **columns))
     if not stored and result.state.is_waiting:
@@ -204,7 +204,7 @@ def store_outcome(plan: Plan, record: ToolCall, reply: Reply) -> Result:
     return replace(result, record_id=str(record.pk))
 
 
-def _outcome(plan: Plan, record: ToolCall, reply: Reply) -> tuple[Result, dict[str, Any]]:
+def _outcome(plan: Plan, record: ToolCall, reply: RawResponse) -> tuple[Result, dict[str, Any]]:
     """The result, and the columns that store it."""
     result = running.result_of(plan, reply, **_told_to_model(plan, record))
     if result.state.is_settled:
@@ -246,7 +246,7 @@ def _hidden_content(plan: Plan, result: Result) -> Any:
     return result.content if hidden == data else json.dumps(hidden)
 
 
-def _waiting_columns(plan: Plan, record: ToolCall, reply: Reply) -> dict[str, Any]:
+def _waiting_columns(plan: Plan, record: ToolCall, reply: RawResponse) -> dict[str, Any]:
     lasts: timedelta | None = conf.CLIENT_TIMEOUT if reply.handler else plan.tool.options.expires_in
     identity = plan.identity if reply.user is None else str(reply.user.pk)
     card = reply.card and reply.card.to_json()
@@ -304,7 +304,7 @@ def _run(record_id: str) -> None:
 def _claim_and_run(record: ToolCall, stored: Plan) -> Result:
     plan = preflight.first_working(stored, record, [stored.caller]) or preflight.renewed(stored, record)
     if plan is None:
-        held = store.entry(Happening.HELD, reason_code=Reason.CREDENTIALS_LAPSED.value)
+        held = store.entry(HistoryEvent.HELD, reason_code=Reason.CREDENTIALS_LAPSED.value)
         store.move(record, State.APPROVED, held, lasts=stored.tool.options.expires_in)
         return store.result_of(record)
     if not preflight.stop_if_changed(record, plan) and store.claim(record, started_at=timezone.now()):

@@ -109,7 +109,7 @@ Definition = Record | Choice | Union | Alias
 
 
 @dataclass(frozen=True)
-class Tool:
+class ClientTool:
     key: str
     member: str
     doc: str
@@ -123,7 +123,7 @@ class Side:
 
     part: str
     name: str
-    types: tuple[tuple[Tool, Type], ...]
+    types: tuple[tuple[ClientTool, Type], ...]
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ class Operation:
 @dataclass(frozen=True)
 class Client:
     definitions: Mapping[str, Definition]
-    tools: tuple[Tool, ...]
+    tools: tuple[ClientTool, ...]
     tool_events: tuple[Field, ...]
     streams: tuple[Stream, ...]
     operations: tuple[Operation, ...]

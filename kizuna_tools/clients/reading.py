@@ -26,6 +26,7 @@ from kizuna_tools.clients.model import (
     Array,
     Choice,
     Client,
+    ClientTool,
     Definition,
     Field,
     Map,
@@ -38,7 +39,6 @@ from kizuna_tools.clients.model import (
     Schema,
     Shapes,
     Stream,
-    Tool,
     Type,
     Union,
     Value,
@@ -262,13 +262,13 @@ class _Reader:
         self.types.definitions[record.name] = replace(record, fields=fields)
         return Field(event, camel_case(event), Named(record.name))
 
-    def _tool(self, key: str, member: str) -> Tool:
+    def _tool(self, key: str, member: str) -> ClientTool:
         tool, types = self.document[TOOLS][key], {}
         for part in PER_TOOL:
             place = Place(pascal_case(member) + part.title(), editable=part == "input")
             types[part] = self.types.read(self.types.shapes.flat(tool[part]), place)
             self.types.alias(place.name, types[part])
-        return Tool(key, member, tool["description"], **types)
+        return ClientTool(key, member, tool["description"], **types)
 
     def _operations(self) -> tuple[Operation, ...]:
         found = sorted(

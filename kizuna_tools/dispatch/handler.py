@@ -30,7 +30,7 @@ from rest_framework.views import APIView
 from kizuna_tools import runtime
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.request import Caller, Parts, Route, not_found
-from kizuna_tools.dispatch.response import Reply, read_response
+from kizuna_tools.dispatch.response import RawResponse, read_response
 from kizuna_tools.dispatch.tenants import current_tenant, tenant_of
 from kizuna_tools.runtime import tracing
 from kizuna_tools.types import Refusal, Source, ToolContext, current_context
@@ -130,7 +130,7 @@ def send(
     *,
     callback: Callable[..., Any] | None = None,
     prepare: Prepare | None = None,
-) -> Reply:
+) -> RawResponse:
     """Make the caller's request to a route.
 
     `callback` serves it in place of the route's own function. `prepare` sees it before the middleware does.
@@ -217,7 +217,7 @@ def _send(
     caller: Caller,
     context: ToolContext | None,
     prepare: Prepare | None,
-) -> Reply:
+) -> RawResponse:
     if caller.language and caller.language != translation.get_language():
         translation.activate(caller.language)
     path = caller.path if destination.unrouted else route.path(parts.params)
@@ -273,8 +273,8 @@ Inspect = Callable[[Any, Request], Any]
 
 
 @dataclass(frozen=True)
-class Findings:
-    refusal: Reply | None
+class ProbeResult:
+    refusal: RawResponse | None
     """What the request would be answered with, if the checks turn it away."""
     user: Any
     """Whom the view authenticated, or None."""
@@ -300,14 +300,14 @@ def probe(
     silent: bool = False,
     prepare: Callable[[HttpRequest], None] | None = None,
     before_view: Callable[[Any, HttpRequest], None] | None = None,
-) -> Findings:
+) -> ProbeResult:
     """Run the middleware and the view's authentication and permissions, then `inspect(view, request)`.
 
     The checks that are left out are switched off on one instance of the view. Its class is untouched.
     `prepare(request)` runs before the middleware, and `before_view(view, request)` after it.
     With `silent`, a refusal has only its status, and is neither logged nor given to the exception handler.
     """
-    passed: list[Findings] = []
+    passed: list[ProbeResult] = []
 
     @wraps(route.callback)
     def callback(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
@@ -323,7 +323,7 @@ def probe(
             initial(request, *args, **kwargs)
             user = request.user if getattr(request.user, "is_authenticated", False) else None
             tenant = _tenant(request)
-            passed.append(Findings(None, user, _look(inspect, view, request), tenant))
+            passed.append(ProbeResult(None, user, _look(inspect, view, request), tenant))
             raise _Passed
 
         def finish(error: Exception) -> Any:
@@ -350,7 +350,7 @@ def probe(
     reply = send(route, _with_own_keys(route, parts), caller, context, callback=callback, prepare=prepare)
     if passed and reply.status < 400:
         return passed[0]
-    return Findings(replace(reply, rich=None, card=None), reply.user)
+    return ProbeResult(replace(reply, rich=None, card=None), reply.user)
 
 
 def rehearse(
@@ -361,10 +361,10 @@ def rehearse(
     *,
     inspect: Inspect | None = None,
     before_view: Callable[[Any, HttpRequest], None],
-) -> Findings:
+) -> ProbeResult:
     """Probe a route silently and with no call behind it, to learn about its view."""
     if (placeholders := route.placeholders(params)) is None:
-        return Findings(Reply(404), None)
+        return ProbeResult(RawResponse(404), None)
     parts = Parts({**params, **placeholders}, headers=headers)
     context = ToolContext(Source.API, "", is_check=True)
     # It reaches no handler, so a list of tools needs no CSRF token.
@@ -372,7 +372,7 @@ def rehearse(
     try:
         return probe(route, parts, caller, context, inspect=inspect, silent=True, before_view=before_view)
     except Refusal as refusal:
-        return Findings(Reply(refusal.status), None)
+        return ProbeResult(RawResponse(refusal.status), None)
 
 
 def _silent_refusal(error: Exception) -> Response:

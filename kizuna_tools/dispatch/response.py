@@ -19,7 +19,7 @@ from rest_framework.response import Response
 
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.request import Caller
-from kizuna_tools.types import Button, Card, Source, ToolContext, current_context, problem
+from kizuna_tools.types import ActionCard, Button, Source, ToolContext, current_context, problem
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Rich:
 
 
 @dataclass(frozen=True)
-class Reply:
+class RawResponse:
     status: int
     body: Any = None
     rich: Rich | None = None
-    card: Card | None = None
+    card: ActionCard | None = None
     handler: str | None = None
     """The name of a handler in the person's browser, which is to give the result."""
     uncertain: bool = False
@@ -83,8 +83,8 @@ class Target(ABC):
         return []
 
     @abstractmethod
-    def run(self, invocation: Invocation) -> Reply:
-        """Report a failure as a `Reply`, or raise `Refusal` if nothing was sent."""
+    def run(self, invocation: Invocation) -> RawResponse:
+        """Report a failure as a `RawResponse`, or raise `Refusal` if nothing was sent."""
 
 
 class ToolResponse(Response):
@@ -108,7 +108,7 @@ class ActionRequired(Response):
         buttons: Iterable[Button] = (),
         assignee: str | None = None,
     ) -> None:
-        self.card = Card(str(title), str(description), tuple(buttons), assignee)
+        self.card = ActionCard(str(title), str(description), tuple(buttons), assignee)
         context = current_context.get()
         if context and context.source is Source.THREAD:
             super().__init__({"type": "action_required", **self.card.to_json()})
@@ -116,7 +116,7 @@ class ActionRequired(Response):
             super().__init__(no_thread(self.card), status=409)
 
 
-def no_thread(card: Card) -> dict[str, Any]:
+def no_thread(card: ActionCard) -> dict[str, Any]:
     return problem(409, f"“{card.title}” needs the person to choose on a card, which only a chat can show.")
 
 
@@ -140,8 +140,10 @@ _NOT_COMPACT = (b"\n", b"\r", b'": ', b"\\u", b"NaN", b"Infinity", b"\0", b"\xef
 _MODEL_HEADERS = {name.lower(): name for name in ("Link", "Location", "ETag", "Retry-After")}
 
 
-def server_error(status: int = 500) -> Reply:
-    return Reply(status, {**problem(500, "The server failed. The error is in its log."), "status": status})
+def server_error(status: int = 500) -> RawResponse:
+    return RawResponse(
+        status, {**problem(500, "The server failed. The error is in its log."), "status": status}
+    )
 
 
 def model_headers(headers: Mapping[str, str]) -> dict[str, str]:
@@ -149,7 +151,7 @@ def model_headers(headers: Mapping[str, str]) -> dict[str, str]:
     return {name: headers[key] for key, name in _MODEL_HEADERS.items() if key in headers}
 
 
-def read_response(response: Any, request: HttpRequest) -> Reply:
+def read_response(response: Any, request: HttpRequest) -> RawResponse:
     try:
         return _read(response)
     except Exception:
@@ -163,14 +165,14 @@ def read_response(response: Any, request: HttpRequest) -> Reply:
                 response._resource_closers.pop()()
 
 
-def _read(response: Any) -> Reply:
+def _read(response: Any) -> RawResponse:
     status, user = response.status_code, _authenticated(response)
     headers = {key: value for key, (_name, value) in response.headers._store.items()}
     # Only an outage that a view reports on purpose keeps its body. Any other may hold exception text.
     if status == 500 or (status > 500 and not isinstance(response, Response)):
         return replace(server_error(status), user=user, headers=model_headers(headers))
     if 300 <= status < 400 and "location" in headers:
-        return Reply(status, {"location": headers["location"]}, user=user)
+        return RawResponse(status, {"location": headers["location"]}, user=user)
     if response.streaming:
         content, whole = _drain(response)
     else:
@@ -184,7 +186,7 @@ def _read(response: Any) -> Reply:
         body = {"incomplete": "The response was too large or never ended. This is its start.", "start": body}
     rich = response.rich if isinstance(response, ToolResponse) else None
     card = response.card if isinstance(response, ActionRequired) else None
-    return Reply(status, body, rich, card, user=user, headers=model_headers(headers), source=source)
+    return RawResponse(status, body, rich, card, user=user, headers=model_headers(headers), source=source)
 
 
 def _compact(content: bytes) -> str | None:

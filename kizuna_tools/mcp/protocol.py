@@ -110,7 +110,7 @@ MAX_BATCH = 50
 
 
 @dataclass(frozen=True)
-class Message:
+class RPCMessage:
     """A request whose params fit its method."""
 
     id: int | str
@@ -164,7 +164,7 @@ def is_batch(data: Any, meta: Mapping[str, Any]) -> bool:
     return True
 
 
-def read(data: Any, meta: Mapping[str, Any], served: Collection[str]) -> Message | None:
+def read(data: Any, meta: Mapping[str, Any], served: Collection[str]) -> RPCMessage | None:
     """None for a message that expects no reply. `meta` is the request's `META`."""
     version = meta.get(VERSION_HEADER, _UNNAMED_VERSION)
     modern = version not in versions.HANDSHAKE_PROTOCOL_VERSIONS
@@ -182,7 +182,7 @@ def read(data: Any, meta: Mapping[str, Any], served: Collection[str]) -> Message
         # Discovery takes nothing but the envelope, so it tells a bad envelope from bad params.
         status = 400 if modern and _fault("server/discover", version, request.params) else 200
         raise ProtocolError(mcp_types.INVALID_PARAMS, fault, status=status)
-    return Message(request.id, request.method, request.params or {}, version)
+    return RPCMessage(request.id, request.method, request.params or {}, version)
 
 
 def id_in(body: bytes) -> int | str | None:
@@ -277,7 +277,7 @@ def parsed(text: bytes) -> Any:
     return data
 
 
-def reply(message: Message, result: Mapping[str, Any], **rendered: bytes) -> bytes:
+def reply(message: RPCMessage, result: Mapping[str, Any], **rendered: bytes) -> bytes:
     """The response to a request. `rendered` are members of its result that are already JSON.
 
     They replace members of the same name, which may stand in for them while the result is validated.
@@ -291,7 +291,9 @@ def reply(message: Message, result: Mapping[str, Any], **rendered: bytes) -> byt
     return b'{"jsonrpc":"2.0","id":%b,"result":{%b}}' % (encode(message.id), b",".join(members))
 
 
-def call_result(message: Message, blocks: list[bytes], structured: bytes | None, *, is_error: bool) -> bytes:
+def call_result(
+    message: RPCMessage, blocks: list[bytes], structured: bytes | None, *, is_error: bool
+) -> bytes:
     """The reply to `tools/call`, from parts that are already JSON."""
     shell = _call_shell(message.version, is_error, *_server().values())
     if structured is not None:
@@ -313,7 +315,7 @@ def _shaped(method: str, version: str, result: Mapping[str, Any]) -> dict[str, A
     return methods.serialize_server_result(method, version, result)
 
 
-def introduction(message: Message, instructions: str) -> bytes:
+def introduction(message: RPCMessage, instructions: str) -> bytes:
     """The reply to `initialize`, or to `server/discover`."""
     asked = message.params.get("protocolVersion")
     is_spoken = asked in versions.HANDSHAKE_PROTOCOL_VERSIONS

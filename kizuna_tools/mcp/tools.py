@@ -24,7 +24,7 @@ from kizuna_tools.catalog.tools import Definition, Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.events import Emit
 from kizuna_tools.mcp import protocol
-from kizuna_tools.mcp.protocol import Message
+from kizuna_tools.mcp.protocol import RPCMessage
 from kizuna_tools.types import Answer, Call, Change, Presentation, Preview, Refusal, Result, State
 
 # A prompt that is longer is not read, and one that is cut would hide part of what it approves.
@@ -43,7 +43,7 @@ class Retry:
     """They closed the question, or were offered the page, so asking again would only loop."""
 
 
-def in_form(message: Message, result: Result, request: Any, *, changed: bool) -> bytes | None:
+def in_form(message: RPCMessage, result: Result, request: Any, *, changed: bool) -> bytes | None:
     """None if this call has to go to the approval page."""
     if conf.MCP_FORCE_APPROVAL_PAGE or not (message.can_show_form and permissions.may_write(request)):
         return None
@@ -57,7 +57,7 @@ def in_form(message: Message, result: Result, request: Any, *, changed: bool) ->
     return _ask(message, request.user, form, {"call": result.record_id, "version": result.shown.version})
 
 
-def on_page(message: Message, result: Result, page: str, request: Any) -> bytes | None:
+def on_page(message: RPCMessage, result: Result, page: str, request: Any) -> bytes | None:
     """Have the client offer to open the approval page. None if it cannot."""
     if not message.can_open_page:
         return None
@@ -67,7 +67,7 @@ def on_page(message: Message, result: Result, page: str, request: Any) -> bytes 
     return _ask(message, request.user, offer, {"call": result.record_id, "page": True})
 
 
-def retry_in(message: Message, request: Any) -> Retry | None:
+def retry_in(message: RPCMessage, request: Any) -> Retry | None:
     """None for a new call. Only the state that was signed for a form makes an answer count."""
     signed = message.params.get("requestState") if message.is_modern else None
     if signed is None:
@@ -87,7 +87,7 @@ def retry_in(message: Message, request: Any) -> Retry | None:
     return Retry(state["call"], answer, is_final=action == "cancel" or bool(state.get("page")))
 
 
-def _ask(message: Message, user: Any, params: dict[str, Any], state: dict[str, Any]) -> bytes:
+def _ask(message: RPCMessage, user: Any, params: dict[str, Any], state: dict[str, Any]) -> bytes:
     question = {
         "resultType": "input_required",
         "inputRequests": {_KEY: {"method": "elicitation/create", "params": params}},
@@ -96,7 +96,7 @@ def _ask(message: Message, user: Any, params: dict[str, Any], state: dict[str, A
     return protocol.reply(message, question)
 
 
-def _binding(message: Message, user: Any) -> str:
+def _binding(message: RPCMessage, user: Any) -> str:
     call = [str(getattr(user, "pk", None)), message.params["name"], message.params.get("arguments") or {}]
     return f"kizuna_tools.mcp.state:{json.dumps(call, sort_keys=True)}"
 
@@ -188,7 +188,7 @@ def _is_masked(schema: Any, hidden: HiddenFields, path: tuple[str, ...]) -> bool
 
 
 def reply(
-    message: Message,
+    message: RPCMessage,
     result: Result,
     *,
     page: str | None = None,
@@ -271,7 +271,7 @@ _RESUME = Answer(approved=True, version="resume")
 class Exchange:
     """One request and its reply. Making it raises `ProtocolError` for a state that was tampered with."""
 
-    def __init__(self, message: Message, tools: BoundToolset, *, search: bool = False) -> None:
+    def __init__(self, message: RPCMessage, tools: BoundToolset, *, search: bool = False) -> None:
         self.message, self.tools, self._search = message, tools, search
         # The call gets an id of its own, since every client counts its requests from the same start.
         self.call = Call.of({"name": message.params["name"], "input": message.params.get("arguments")})
@@ -346,7 +346,7 @@ _LOOKUP_HINTS = {
 }
 
 
-def list_tools(message: Message, tools: BoundToolset, page_size: int) -> bytes:
+def list_tools(message: RPCMessage, tools: BoundToolset, page_size: int) -> bytes:
     offered = tools.offered
     # A cursor is the last key sent, so it means the same to every worker, also in the middle of a deploy.
     start = bisect_right(offered, _key_in(message.params.get("cursor")), key=attrgetter("key"))
@@ -358,7 +358,7 @@ def list_tools(message: Message, tools: BoundToolset, page_size: int) -> bytes:
     return protocol.reply(message, {"tools": [], "nextCursor": cursor}, tools=b"[%b]" % b",".join(entries))
 
 
-def list_search_tools(message: Message, tools: BoundToolset) -> bytes:
+def list_search_tools(message: RPCMessage, tools: BoundToolset) -> bytes:
     # Not every client gives its model the server's instructions, so the search tool repeats them.
     about = " ".join(
         [search_tools.SEARCH.description, search_tools.INSTRUCTIONS, search_tools.overview(tools)]

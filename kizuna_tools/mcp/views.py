@@ -14,13 +14,13 @@ from rest_framework.request import Request
 
 from kizuna_tools.api.base import ASCIIJSONRenderer
 from kizuna_tools.calls import search_tools
-from kizuna_tools.calls.streaming import Run
+from kizuna_tools.calls.streaming import StreamedCall
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
 from kizuna_tools.events import Event
 from kizuna_tools.mcp import protocol
 from kizuna_tools.mcp.authentication import DeferringAPIView, is_plain_read
-from kizuna_tools.mcp.protocol import Message, ProtocolError
+from kizuna_tools.mcp.protocol import ProtocolError, RPCMessage
 from kizuna_tools.mcp.tools import Exchange, list_search_tools, list_tools
 from kizuna_tools.types import Call, EntryPoint, Refusal, Result
 
@@ -50,7 +50,7 @@ def watch(exchange: Exchange, token: int | str, request: Any) -> StreamingHttpRe
 class _Stream:
     def __init__(self, exchange: Exchange, token: int | str) -> None:
         # The call runs in the pool, so a client that hangs up does not cut it short.
-        self.run = Run(exchange.perform, None, exchange.tools.hung_up)
+        self.run = StreamedCall(exchange.perform, None, exchange.tools.hung_up)
         self._exchange, self._token = exchange, token
         self._reached: float | None = None
         self._last: dict[str, Any] = {"fraction": None, "message": ""}
@@ -216,7 +216,7 @@ class MCPView(DeferringAPIView):
         self.authenticate(outcome._user)
         return exchange.reply(outcome)
 
-    def _is_plain_read(self, message: Message, tools: BoundToolset) -> bool:
+    def _is_plain_read(self, message: RPCMessage, tools: BoundToolset) -> bool:
         if message.method != "tools/call" or "requestState" in message.params:
             return False
         name = message.params["name"]

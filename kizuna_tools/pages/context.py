@@ -19,7 +19,7 @@ from kizuna_tools.calls.fields import JSONTextField
 from kizuna_tools.calls.previews import builder
 from kizuna_tools.calls.running import Requester
 from kizuna_tools.models import STATES, HistoryEntry, ToolCall
-from kizuna_tools.types import Change, EntryPoint, Happening, Preview, Progress, Result, State
+from kizuna_tools.types import Change, EntryPoint, HistoryEvent, Preview, Progress, Result, State
 
 # HTML cannot carry NUL or a lone surrogate, and a direction override makes "001" read as "100".
 _UNREADABLE = re.compile("[\0\ud800-\udfff\u202d\u202e]")
@@ -253,7 +253,8 @@ class Detail(Row):
     def refusal(self) -> Step | None:
         """The step that declined or withdrew the call."""
         return next(
-            (step for step in self.history if step.event in (Happening.DECLINED, Happening.WITHDRAWN)), None
+            (step for step in self.history if step.event in (HistoryEvent.DECLINED, HistoryEvent.WITHDRAWN)),
+            None,
         )
 
 

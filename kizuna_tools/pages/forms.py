@@ -24,7 +24,7 @@ from kizuna_tools.catalog.schemas.shapes import FILE_FIELDS
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall
 from kizuna_tools.pages.context import Moment, as_json, readable
-from kizuna_tools.types import Answer, EntryPoint, Happening, Refusal, State
+from kizuna_tools.types import Answer, EntryPoint, HistoryEvent, Refusal, State
 
 # Both keep the form well inside Django's default limits on a POST.
 MAX_FIELDS = 100
@@ -326,13 +326,18 @@ class AnswerForm(InputForm):
     def _too_late(self) -> str:
         if self._record.state == State.EXPIRED:
             return _("This call expired before your answer came, so nothing ran.")
-        deciding = (Happening.APPROVED, Happening.DECLINED, Happening.WITHDRAWN, Happening.CANCEL_REQUESTED)
+        deciding = (
+            HistoryEvent.APPROVED,
+            HistoryEvent.DECLINED,
+            HistoryEvent.WITHDRAWN,
+            HistoryEvent.CANCEL_REQUESTED,
+        )
         first = self._record.history.filter(event__in=deciding).last()
         if first is None or first.by is None:
             return _("This call no longer waits for an answer. Yours changed nothing.")
         if first.user_id == self._request.user.pk:
             return _("You had already answered this call, so this answer changed nothing.")
         words = {"name": first.by, "when": Moment(first.at).relative}
-        if first.event == Happening.WITHDRAWN:
+        if first.event == HistoryEvent.WITHDRAWN:
             return _("%(name)s withdrew this call %(when)s. Your answer changed nothing.") % words
         return _("%(name)s answered this call first, %(when)s. Your answer changed nothing.") % words

@@ -34,7 +34,7 @@ from kizuna_tools.models import Approval, HistoryEntry, ToolCall, account_of
 from kizuna_tools.pages.context import Detail, Row, for_lists, readable, state_now
 from kizuna_tools.pages.forms import UNSENT_ANSWER, AnswerForm
 from kizuna_tools.pages.pagination import reach_for
-from kizuna_tools.types import WAITING_STATES, EntryPoint, Happening, Refusal, State
+from kizuna_tools.types import WAITING_STATES, EntryPoint, HistoryEvent, Refusal, State
 
 MAX_CALLS = 20_000
 MAX_CELL_CHARS = 32_000
@@ -74,7 +74,7 @@ def history_csv(records: QuerySet) -> HttpResponse:
 
 
 def _line(record: ToolCall, entry: HistoryEntry) -> tuple[Any, ...]:
-    input = {Happening.ASKED.value: record.input, Happening.EDITED.value: record.edited_input}.get(
+    input = {HistoryEvent.ASKED.value: record.input, HistoryEvent.EDITED.value: record.edited_input}.get(
         entry.event
     )
     state = "withdrawn" if record.is_withdrawn else state_now(record).value
@@ -101,12 +101,12 @@ def _cell(value: Any) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def approvals_of(request: Any) -> permissions.Selection:
+def approvals_of(request: Any) -> permissions.VisibleCalls:
     """The gated calls that this person asked, answered or may answer. It is worked out once for a request."""
     if "_kizuna_approvals" not in vars(request):
         rows = Approval.objects.filter(gated=True).order_by("expires_at", "pk")
         request._kizuna_approvals = permissions.visible(request, rows)
-    selection: permissions.Selection = request._kizuna_approvals
+    selection: permissions.VisibleCalls = request._kizuna_approvals
     return selection
 
 

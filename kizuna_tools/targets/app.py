@@ -33,12 +33,12 @@ from rest_framework.views import APIView
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import send
 from kizuna_tools.dispatch.request import Parts, Route, not_found
-from kizuna_tools.dispatch.response import Invocation, Reply, Rich, Target
+from kizuna_tools.dispatch.response import Invocation, RawResponse, Rich, Target
 from kizuna_tools.runtime import tracing
 from kizuna_tools.targets.http import UrlTarget, fetch
 from kizuna_tools.targets.identity import CONTEXT_HEADER, Component, write_context, write_token
 from kizuna_tools.targets.templates import HttpTarget, Mask, RequestTemplate, pieces, plain
-from kizuna_tools.types import Button, Card, Refusal, message_in, problem
+from kizuna_tools.types import ActionCard, Button, Refusal, message_in, problem
 
 _Found = tuple[Callable[..., Any], tuple[Any, ...]]
 """A view function, and the patterns that lead to it."""
@@ -69,7 +69,7 @@ def problems(request_template: RequestTemplate) -> list[str]:
     return []
 
 
-def call(request_template: RequestTemplate, invocation: Invocation) -> Reply:
+def call(request_template: RequestTemplate, invocation: Invocation) -> RawResponse:
     """The template chooses the view before any value is read, and `send` lets the request reach no other."""
     caller = invocation.caller
     found = _find(request_template.path, caller.script_name)
@@ -96,7 +96,7 @@ def check(request_template: RequestTemplate) -> None:
         raise ValueError("Django logs the paths of this project, so one cannot hold an ${env…} value.")
 
 
-def _masked(reply: Reply, mask: Mask) -> Reply:
+def _masked(reply: RawResponse, mask: Mask) -> RawResponse:
     if not mask:
         return reply
     rich, card = reply.rich, reply.card
@@ -181,18 +181,18 @@ class _CardSerializer(serializers.Serializer):
     assignee = serializers.CharField(max_length=200, default=None, allow_null=True, allow_blank=True)
     elements = serializers.ListField(child=_ButtonSerializer(), max_length=MAX_BUTTONS, default=list)
 
-    def validate(self, data: dict[str, Any]) -> Card:
+    def validate(self, data: dict[str, Any]) -> ActionCard:
         buttons = tuple(
             Button(each["id"], each["label"], each["variant"] or "default", each["input"], each["target"])
             for each in data["elements"]
         )
         try:
-            return Card(data["title"], data["description"] or "", buttons, data["assignee"] or None)
+            return ActionCard(data["title"], data["description"] or "", buttons, data["assignee"] or None)
         except ValueError as error:
             raise serializers.ValidationError(str(error)) from None
 
 
-def interpret(reply: Reply, name: str, read_target: ReadTarget) -> Reply:
+def interpret(reply: RawResponse, name: str, read_target: ReadTarget) -> RawResponse:
     body = reply.body
     if not isinstance(body, Mapping):
         return reply
@@ -212,12 +212,12 @@ def _is_rich(body: Mapping[str, Any]) -> bool:
     )
 
 
-def _with_card(reply: Reply, name: str, read_target: ReadTarget) -> Reply:
+def _with_card(reply: RawResponse, name: str, read_target: ReadTarget) -> RawResponse:
     serializer = _CardSerializer(data=reply.body, context={"read_target": read_target})
     if not serializer.is_valid():
         detail = _("%(name)s answered with a card that cannot be shown. %(cause)s")
-        return Reply(502, problem(502, detail % {"name": name, "cause": message_in(serializer.errors)}))
-    card: Card = serializer.validated_data
+        return RawResponse(502, problem(502, detail % {"name": name, "cause": message_in(serializer.errors)}))
+    card: ActionCard = serializer.validated_data
     # Inputs and targets stay on the server, as for a view's card.
     return replace(reply, body={"type": "action_required", **card.to_json()}, card=card)
 
@@ -281,7 +281,7 @@ class AppTarget(HttpTarget):
             found.append(str(error))
         return found
 
-    def run(self, invocation: Invocation) -> Reply:
+    def run(self, invocation: Invocation) -> RawResponse:
         if self.component is None:
             return call(self.request_template, invocation)
         try:
@@ -292,7 +292,7 @@ class AppTarget(HttpTarget):
             raise Refusal(500, detail % {"name": self.component}) from None
         return self._call_service(component, invocation)
 
-    def _call_service(self, component: Component, invocation: Invocation) -> Reply:
+    def _call_service(self, component: Component, invocation: Invocation) -> RawResponse:
         name = f"“{component.name}”"
         if not getattr(invocation.user, "is_authenticated", False):
             raise Refusal(403, _("Only a signed-in person can use %(name)s.") % {"name": name})
@@ -342,8 +342,8 @@ class ClientTarget(Target):
     def needs_thread(self) -> bool:
         return True
 
-    def run(self, invocation: Invocation) -> Reply:
-        return Reply(202, handler=self.name)
+    def run(self, invocation: Invocation) -> RawResponse:
+        return RawResponse(202, handler=self.name)
 
 
 class DeclaredView(APIView):
@@ -448,7 +448,7 @@ VERSION = 1
 _TYPES: dict[str, Any] = {"url": UrlTarget, "app": AppTarget, "client": ClientTarget}
 
 
-def dump_card(card: Card) -> dict[str, Any]:
+def dump_card(card: ActionCard) -> dict[str, Any]:
     """References stay unresolved, so no `${env…}` value is stored."""
     shown = card.to_json()
     buttons = [
@@ -458,14 +458,14 @@ def dump_card(card: Card) -> dict[str, Any]:
     return dict(plain({**shown, "version": VERSION, "buttons": buttons}))
 
 
-def load_card(data: Mapping[str, Any]) -> Card:
+def load_card(data: Mapping[str, Any]) -> ActionCard:
     if data["version"] != VERSION:
         raise ValueError(f"This card was stored in format {data['version']}, by a later release.")
     buttons = tuple(
         Button(each["id"], each["label"], each["variant"], each["input"], _load_target(each["target"]))
         for each in data["buttons"]
     )
-    return Card(data["title"], data["description"], buttons, data["assignee"], data["id"])
+    return ActionCard(data["title"], data["description"], buttons, data["assignee"], data["id"])
 
 
 def _dump_target(target: Target) -> dict[str, Any]:

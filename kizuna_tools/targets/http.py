@@ -20,7 +20,7 @@ from django.utils.translation import gettext as _
 from rest_framework.permissions import SAFE_METHODS
 
 from kizuna_tools.conf import conf
-from kizuna_tools.dispatch.response import Invocation, Reply, model_headers, read_body
+from kizuna_tools.dispatch.response import Invocation, RawResponse, model_headers, read_body
 from kizuna_tools.extras import lazy_module
 from kizuna_tools.targets.templates import HttpTarget, Mask, PreparedRequest, RequestTemplate
 from kizuna_tools.types import Refusal, problem
@@ -164,7 +164,7 @@ def is_base_url(url: str) -> bool:
     )
 
 
-def fetch(base: str, prepared: PreparedRequest, name: str) -> Reply:
+def fetch(base: str, prepared: PreparedRequest, name: str) -> RawResponse:
     """`name` is what messages and logs call the far end. They never hold the address, or an error's text."""
     exchange = Exchange(_request(base, prepared))
     writes = prepared.method not in SAFE_METHODS
@@ -179,7 +179,7 @@ def fetch(base: str, prepared: PreparedRequest, name: str) -> Reply:
             "seconds": f"{conf.TARGET_TIMEOUT.total_seconds():g}",
             "bytes": f"{conf.MAX_TARGET_BYTES:,}",
         }
-        return Reply(status, problem(status, detail), uncertain=writes and exchange.sent)
+        return RawResponse(status, problem(status, detail), uncertain=writes and exchange.sent)
     logger.log(
         logging.WARNING if response.status_code >= 500 else logging.DEBUG,
         "%s to %s was answered with %d.",
@@ -222,21 +222,21 @@ def _too_deep(body: Any) -> bool:
     return bool(level)
 
 
-def _reply(status: int, body: Any, name: str, writes: bool) -> Reply:
+def _reply(status: int, body: Any, name: str, writes: bool) -> RawResponse:
     facts = {"name": name, "status": status}
     if 200 <= status < 300 or 400 <= status < 500:
-        return Reply(status, body)
+        return RawResponse(status, body)
     if 300 <= status < 400:
         detail = _("%(name)s answered with a redirect (%(status)d), which is never followed.") % facts
         if writes and status in (302, 303):
             detail += " " + _("It may have acted on the request, so check before sending it again.")
-        return Reply(502, problem(502, detail))
+        return RawResponse(502, problem(502, detail))
     known = status if 500 <= status <= 504 else 502
     # As with a view, only an outage that is reported on purpose keeps its body.
     if status == 500 or not isinstance(body, dict):
         body = problem(known, _("%(name)s failed with status %(status)d.") % facts)
     # A gateway that gave up waiting knows no more than we do.
-    return Reply(known, body, uncertain=writes and status == 504)
+    return RawResponse(known, body, uncertain=writes and status == 504)
 
 
 def _cause(error: Exception, sent: bool) -> str:
@@ -300,7 +300,7 @@ class UrlTarget(HttpTarget):
     def problems(self) -> list[str]:
         return self.request_template.problems()
 
-    def run(self, invocation: Invocation) -> Reply:
+    def run(self, invocation: Invocation) -> RawResponse:
         prepared = self.request_template.fill(invocation.input, slashes=True).with_key(
             invocation.idempotency_key
         )

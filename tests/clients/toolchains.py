@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.clients.odd import SAMPLE
 from tests.support.programs import ROOT, need, succeed
-from tests.values.test_rows import CASES, EMPTY
+from tests.test_events import CASES, EMPTY
 
 HOME = ROOT / ".cache/clients"
 PROGRAMS = Path(__file__).with_name("programs")

@@ -15,7 +15,7 @@ from django.utils.decorators import sync_and_async_middleware
 from kizuna_tools.streams import with_tool_streams
 from tests.mcp import wire
 
-pytestmark = [pytest.mark.urls("tests.threads.site"), pytest.mark.django_db(transaction=True)]
+pytestmark = [pytest.mark.urls("tests.runtime.site"), pytest.mark.django_db(transaction=True)]
 
 
 @sync_and_async_middleware

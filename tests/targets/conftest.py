@@ -6,7 +6,7 @@ from django.test import RequestFactory
 
 from kizuna_tools import Refusal, ToolContext
 from kizuna_tools.dispatch.request import Caller
-from kizuna_tools.dispatch.response import Invocation, Reply
+from kizuna_tools.dispatch.response import Invocation, RawResponse
 from kizuna_tools.types import Source
 from tests.targets.far_end import FarEnd
 
@@ -52,4 +52,4 @@ def run(target, input=None, *, user=None, headers=None, meta=None, **context):
     try:
         return target.run(Invocation(input, Caller.of(request), user, context))
     except Refusal as refusal:
-        return Reply(refusal.status, refusal.problem)
+        return RawResponse(refusal.status, refusal.problem)

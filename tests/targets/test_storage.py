@@ -7,9 +7,9 @@ from django.utils.translation import gettext_lazy
 
 from kizuna_tools import AppTarget, Button, ClientTarget, UrlTarget
 from kizuna_tools.targets.app import dump_card, load_card
-from kizuna_tools.types import Card
+from kizuna_tools.types import ActionCard
 
-CARD = Card(
+CARD = ActionCard(
     "Connect",
     "Choose.",
     (
@@ -47,7 +47,7 @@ def test_the_first_stored_format_still_opens():
 
 
 def test_lazy_text_and_dates_are_stored_as_a_response_would_write_them():
-    card = Card("When?", buttons=(Button("a", gettext_lazy("Then"), input={"on": date(2026, 1, 2)}),))
+    card = ActionCard("When?", buttons=(Button("a", gettext_lazy("Then"), input={"on": date(2026, 1, 2)}),))
     assert load_card(json.loads(json.dumps(dump_card(card)))).buttons == (
         Button("a", "Then", input={"on": "2026-01-02"}),
     )
@@ -59,4 +59,4 @@ def test_a_target_that_could_not_be_restored_is_not_stored():
         pass
 
     with pytest.raises(TypeError, match="not Own"):
-        dump_card(Card("x", buttons=(Button("a", "A", target=Own("theme")),)))
+        dump_card(ActionCard("x", buttons=(Button("a", "A", target=Own("theme")),)))

@@ -12,18 +12,18 @@ from rest_framework.utils.encoders import JSONEncoder
 from kizuna_tools.assistant.models import TurnState
 from kizuna_tools.assistant.protocols.base import (
     MAX_THREAD_ID_CHARS,
-    Call,
     Chunks,
+    ClientAnswer,
     Json,
     ObjectsField,
     Prompt,
     ProtocolView,
-    Reply,
     Stage,
     Text,
     Thread,
+    TranslatedCall,
+    TranslatedTurn,
     Translator,
-    Turn,
     file_from,
 )
 from kizuna_tools.calls.toolset import BoundToolset
@@ -79,14 +79,14 @@ class AGUITranslator(Translator):
         self.is_out_of_step = True  # A snapshot now would lack the prompt that may come next.
         return []
 
-    def begin_call(self, call: Call) -> Chunks:
+    def begin_call(self, call: TranslatedCall) -> Chunks:
         id = {"toolCallId": call.id}
         parent = {"parentMessageId": _parent_id(self.turn, call), "metadata": {"title": call.title}}
         yield {"type": "TOOL_CALL_START", **id, "toolCallName": call.name, **parent}
         yield {"type": "TOOL_CALL_ARGS", **id, "delta": _dump(call.input)}
         yield {"type": "TOOL_CALL_END", **id}
 
-    def change_call(self, call: Call, was: Stage) -> Chunks:
+    def change_call(self, call: TranslatedCall, was: Stage) -> Chunks:
         if call.is_settled:
             result = _result(self.turn, call)
             yield {"type": "TOOL_CALL_RESULT", "messageId": result.pop("id"), **result}
@@ -119,7 +119,7 @@ class AGUITranslator(Translator):
         pending = [call.id for call in calls if call.stage is Stage.HANDLER]
         return {"type": "success", **({"pendingToolCallIds": pending} if pending else {})}
 
-    def _messages_of(self, turn: Turn) -> Iterator[Json]:
+    def _messages_of(self, turn: TranslatedTurn) -> Iterator[Json]:
         messages = {turn.id: {"id": turn.id, "role": "user", "content": self._content(turn.prompt)}}
         for part in turn.parts:
             if isinstance(part, Text):
@@ -157,16 +157,16 @@ def _role(text: Text) -> str:
     return "reasoning" if text.is_thinking else "assistant"
 
 
-def _parent_id(turn: Turn, call: Call) -> str:
+def _parent_id(turn: TranslatedTurn, call: TranslatedCall) -> str:
     """Calls in a row belong to the text before them, or else to a message of their own."""
     first = turn.parts.index(call)
-    while first and isinstance(turn.parts[first - 1], Call):
+    while first and isinstance(turn.parts[first - 1], TranslatedCall):
         first -= 1
     before = turn.parts[first - 1] if first else None
     return before.id if isinstance(before, Text) and not before.is_thinking else f"calls-{turn.seq}-{first}"
 
 
-def _result(turn: Turn, call: Call) -> Json:
+def _result(turn: TranslatedTurn, call: TranslatedCall) -> Json:
     failure = {"error": call.data.get("message"), **call.pick("state", "status")}
     return {
         "id": f"result-{turn.seq}-{call.id}",
@@ -177,7 +177,7 @@ def _result(turn: Turn, call: Call) -> Json:
     }
 
 
-def _interrupt(call: Call) -> Json:
+def _interrupt(call: TranslatedCall) -> Json:
     named = {"id": call.question_id, "toolCallId": call.id}
     if call.stage is Stage.APPROVAL:
         asked = {"message": call.data.get("confirm") or call.title, "metadata": call.approval_card}
@@ -288,7 +288,7 @@ def _file(part: Json) -> Any:
     )
 
 
-def _reply(entry: Json) -> Reply:
+def _reply(entry: Json) -> ClientAnswer:
     match entry:
         case {"status": "cancelled"} | {"payload": False}:
             answer: Json = {"approved": False}
@@ -299,15 +299,15 @@ def _reply(entry: Json) -> Reply:
         case _:
             detail = _("A payload needs “approved”: true or false, or a “button”.")
             raise serializers.ValidationError({"resume": [detail]})
-    return Reply(entry["interruptId"], answer)
+    return ClientAnswer(entry["interruptId"], answer)
 
 
-def _handler_results(thread: Thread, messages: list[Json]) -> Iterator[Reply]:
+def _handler_results(thread: Thread, messages: list[Json]) -> Iterator[ClientAnswer]:
     waiting = {call.id: call for call in thread.waiting(Stage.HANDLER)}
     for message in takewhile(lambda message: message.get("role") == "tool", reversed(messages)):
         if call := waiting.pop(str(message.get("toolCallId")), None):
             failed = message.get("error") is not None
-            yield Reply(
+            yield ClientAnswer(
                 call.question_id, {"error": message["error"]} if failed else {"output": _output(message)}
             )
 

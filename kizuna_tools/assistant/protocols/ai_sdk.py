@@ -13,18 +13,18 @@ from rest_framework.response import Response
 from kizuna_tools.assistant.models import OPEN_TURN, TurnState
 from kizuna_tools.assistant.protocols.base import (
     MAX_THREAD_ID_CHARS,
-    Call,
     Chunks,
+    ClientAnswer,
     Json,
     ObjectsField,
     Prompt,
     ProtocolView,
-    Reply,
     Stage,
     Text,
     Thread,
+    TranslatedCall,
+    TranslatedTurn,
     Translator,
-    Turn,
     file_from,
 )
 from kizuna_tools.calls.toolset import BoundToolset
@@ -86,11 +86,11 @@ class AISDKTranslator(Translator):
     def retract(self) -> Chunks:
         return [{"type": "reset-step"}]
 
-    def begin_call(self, call: Call) -> Chunks:
+    def begin_call(self, call: TranslatedCall) -> Chunks:
         yield {"type": "tool-input-start", **_named(call), "providerExecuted": True}
         yield _input(call, by_server=True)
 
-    def change_call(self, call: Call, was: Stage) -> Chunks:
+    def change_call(self, call: TranslatedCall, was: Stage) -> Chunks:
         id = {"toolCallId": call.id}
         if was is Stage.APPROVAL and call.stage in (Stage.RUNNING, Stage.DONE, Stage.DECLINED):
             approved = call.stage is not Stage.DECLINED
@@ -141,7 +141,7 @@ class AISDKTranslator(Translator):
     def _metadata(self) -> Json:
         return {"conversationId": self.conversation_id}
 
-    def _ask(self, call: Call) -> Json:
+    def _ask(self, call: TranslatedCall) -> Json:
         self._asked.add(call.question_id)
         asked = {"approvalId": call.approval_id, "toolCallId": call.id}
         return {"type": "tool-approval-request", **asked, "approvalDescriptor": call.approval_card}
@@ -151,7 +151,7 @@ class AISDKTranslator(Translator):
             self._in_step = False
             yield {"type": "finish-step"}
 
-    def _prompt_parts(self, turn: Turn) -> Iterator[Json]:
+    def _prompt_parts(self, turn: TranslatedTurn) -> Iterator[Json]:
         for file in turn.prompt.get("attachments", []):
             named = {"filename": file["name"], "mediaType": file["contentType"]}
             yield {"type": "file", **named, "url": self.attachment_url(file)}
@@ -162,26 +162,26 @@ def _kind(text: Text) -> str:
     return "reasoning" if text.is_thinking else "text"
 
 
-def _reply_id(turn: Turn) -> str:
+def _reply_id(turn: TranslatedTurn) -> str:
     return f"reply-{turn.seq}"
 
 
-def _named(call: Call) -> Json:
+def _named(call: TranslatedCall) -> Json:
     return {"toolCallId": call.id, "toolName": call.name, "title": call.title or call.name}
 
 
-def _input(call: Call, *, by_server: bool) -> Json:
+def _input(call: TranslatedCall, *, by_server: bool) -> Json:
     given = {"input": call.input, "providerExecuted": by_server, "toolMetadata": _tool_metadata(call)}
     return {"type": "tool-input-available", **_named(call), **given}
 
 
-def _tool_metadata(call: Call) -> Json:
+def _tool_metadata(call: TranslatedCall) -> Json:
     return call.pick("card", "embedUrl", "handler", "markdown", "state", "status")
 
 
-def _reply_parts(turn: Turn) -> Iterator[Json]:
+def _reply_parts(turn: TranslatedTurn) -> Iterator[Json]:
     for previous, part in zip([None, *turn.parts], turn.parts, strict=False):
-        if previous is None or (isinstance(previous, Call) and isinstance(part, Text)):
+        if previous is None or (isinstance(previous, TranslatedCall) and isinstance(part, Text)):
             yield {"type": "step-start"}
         if isinstance(part, Text):
             yield {"type": _kind(part), "text": "".join(part.pieces), "state": "done"}
@@ -189,7 +189,7 @@ def _reply_parts(turn: Turn) -> Iterator[Json]:
             yield _tool_part(part)
 
 
-def _tool_part(call: Call) -> Json:
+def _tool_part(call: TranslatedCall) -> Json:
     part = {
         "type": f"tool-{call.name}",
         "toolCallId": call.id,
@@ -294,23 +294,23 @@ class ChatView(AISDKView):
             )
         return prompt
 
-    def _replies(self, thread: Thread, parts: list[Json], details: Json) -> Iterator[Reply]:
+    def _replies(self, thread: Thread, parts: list[Json], details: Json) -> Iterator[ClientAnswer]:
         waiting = {call.id: call for call in thread.waiting(*_FOR_THE_CLIENT)}
         for part in parts:
             state, call = part.get("state"), waiting.get(str(part.get("toolCallId")))
             if state == "approval-responded":
                 approval = self.validated(ApprovalSerializer, part.get("approval") or {})
                 answer = {"approved": approval["approved"], "note": approval.get("reason")}
-                yield Reply(approval["id"], answer | details.get(approval["id"], {}))
+                yield ClientAnswer(approval["id"], answer | details.get(approval["id"], {}))
             elif call and state in ("output-available", "output-error"):
                 yield _client_result(call, part)
 
 
-def _client_result(call: Call, part: Json) -> Reply:
+def _client_result(call: TranslatedCall, part: Json) -> ClientAnswer:
     failed = part["state"] == "output-error"
     if call.stage is Stage.HANDLER:
         result = {"error": part.get("errorText") or ""} if failed else {"output": part.get("output")}
-        return Reply(call.question_id, result)
+        return ClientAnswer(call.question_id, result)
     match part:  # The part holds the card that was shown, which may not be the latest.
         case {"toolMetadata": {"card": {"id": str(card_id)}}}:
             question_id = f"{call.record_id}.{card_id}"
@@ -318,7 +318,7 @@ def _client_result(call: Call, part: Json) -> Reply:
             question_id = call.question_id
     output = part.get("output")
     pressed = output if isinstance(output, dict) else {"button": output}
-    return Reply(question_id, {"approved": False} if failed else pressed)
+    return ClientAnswer(question_id, {"approved": False} if failed else pressed)
 
 
 class ResumeView(AISDKView):

@@ -53,7 +53,7 @@ class Text:
 
 
 @dataclass(eq=False)
-class Call:
+class TranslatedCall:
     id: str
     name: str
     title: str = ""
@@ -105,16 +105,16 @@ class Call:
 
 
 @dataclass
-class Turn:
+class TranslatedTurn:
     seq: int
     prompt: Mapping[str, Any]
     id: str = ""
     """What the client called its message."""
-    parts: list[Text | Call] = field(default_factory=list)
+    parts: list[Text | TranslatedCall] = field(default_factory=list)
 
     @property
-    def calls(self) -> list[Call]:
-        return [part for part in self.parts if isinstance(part, Call)]
+    def calls(self) -> list[TranslatedCall]:
+        return [part for part in self.parts if isinstance(part, TranslatedCall)]
 
 
 class Translator(ABC):
@@ -122,14 +122,14 @@ class Translator(ABC):
 
     def __init__(self, conversation_id: str = "", conversation_url: str = "") -> None:
         self.conversation_id, self.conversation_url = conversation_id, conversation_url
-        self.turns = [Turn(0, {})]
-        self._turns_by_id: dict[str, Turn] = {}
-        self._calls: dict[str, Call] = {}
+        self.turns = [TranslatedTurn(0, {})]
+        self._turns_by_id: dict[str, TranslatedTurn] = {}
+        self._calls: dict[str, TranslatedCall] = {}
         self._text: Text | None = None
         self._text_is_open = False
 
     @property
-    def turn(self) -> Turn:
+    def turn(self) -> TranslatedTurn:
         return self.turns[-1]
 
     def catch_up(self, events: Iterable[Event]) -> None:
@@ -176,7 +176,9 @@ class Translator(ABC):
             self._begin_turn(event)
         elif event.name == "retract":
             parts, after = self.turn.parts, event.data["after"]
-            self.turn.parts = [part for part in parts if isinstance(part, Call) or part.seq <= after]
+            self.turn.parts = [
+                part for part in parts if isinstance(part, TranslatedCall) or part.seq <= after
+            ]
             if len(self.turn.parts) < len(parts):
                 yield from self.retract()
         elif event.name in LAST_EVENTS:
@@ -186,7 +188,7 @@ class Translator(ABC):
         id = event.data.get("id", "").partition("~")[0] or f"prompt-{event.seq}"
         if earlier := self._turns_by_id.get(id):  # The client has edited it, or asked again.
             earlier.id = f"prompt-{earlier.seq}"
-        self.turns.append(Turn(event.seq or 0, event.data, id))
+        self.turns.append(TranslatedTurn(event.seq or 0, event.data, id))
         self._turns_by_id[id] = self.turn
         self._calls.clear()
 
@@ -195,7 +197,7 @@ class Translator(ABC):
         if event.name == "tool_call" and (call is None or call.is_settled):
             yield from self.before_part(continues=bool(self.turn.parts))
             # A model may use an id again, but to a client it means one call.
-            call = self._calls[id] = Call(f"{id}-{event.seq}" if call else id, event.data["name"])
+            call = self._calls[id] = TranslatedCall(f"{id}-{event.seq}" if call else id, event.data["name"])
             call.take(event)
             self.turn.parts.append(call)
             yield from self.begin_call(call)
@@ -225,10 +227,10 @@ class Translator(ABC):
         """The text of the latest reply has been taken back."""
 
     @abstractmethod
-    def begin_call(self, call: Call) -> Chunks: ...
+    def begin_call(self, call: TranslatedCall) -> Chunks: ...
 
     @abstractmethod
-    def change_call(self, call: Call, was: Stage) -> Chunks: ...
+    def change_call(self, call: TranslatedCall, was: Stage) -> Chunks: ...
 
     @abstractmethod
     def note(self, name: str, data: Mapping[str, Any]) -> Chunks:
@@ -262,7 +264,7 @@ class Prompt:
 
 
 @dataclass(frozen=True)
-class Reply:
+class ClientAnswer:
     """An answer to a question, or the result of a call that waits for the client."""
 
     question_id: str
@@ -287,20 +289,20 @@ class Thread:
             elif event.name == "turn" and event.data["state"] != TurnState.RUNNING:
                 for call in translator.turn.calls:
                     self._asked_at.setdefault(call.question_id, event.seq or 0)
-        self.turn: Turn = translator.turn
+        self.turn: TranslatedTurn = translator.turn
 
     def has(self, prompt: Prompt) -> bool:
         """Whether this is the latest turn's own prompt."""
         return (_short(prompt.id), prompt.text.strip()) == (self.turn.id, self.turn.prompt.get("text"))
 
-    def waiting(self, *stages: Stage) -> Iterator[Call]:
+    def waiting(self, *stages: Stage) -> Iterator[TranslatedCall]:
         return (call for call in self.turn.calls if call.stage in stages)
 
-    def call_for(self, reply: Reply) -> Call | None:
+    def call_for(self, reply: ClientAnswer) -> TranslatedCall | None:
         record_id = reply.question_id.partition(".")[0]
         return next((call for call in self.turn.calls if call.record_id == record_id), None)
 
-    def seen_by(self, reply: Reply) -> int:
+    def seen_by(self, reply: ClientAnswer) -> int:
         """The client has the events up to the pause at which it was asked. Others may have answered since."""
         return self._asked_at.get(reply.question_id, self.seq)
 
@@ -346,7 +348,7 @@ class ProtocolView(ConversationStreamView):
         data = self.validate_message({**page, "retry": True, "after": thread.turn.seq})
         return self._translated(thread, self.send(self._existing(thread), data), thread.turn.seq)
 
-    def answer(self, thread: Thread, replies: Sequence[Reply], page: Json) -> Events:
+    def answer(self, thread: Thread, replies: Sequence[ClientAnswer], page: Json) -> Events:
         """In order, since the calls are writes. An answer that is refused ends the stream."""
         conversation, after = self._existing(thread), min(map(thread.seen_by, replies))
         answers = [self._answer_for(thread, reply) for reply in replies]
@@ -386,7 +388,7 @@ class ProtocolView(ConversationStreamView):
     def _existing(self, thread: Thread) -> Conversation:
         return thread.conversation or self.get_thread(self._thread_id)
 
-    def _answer_for(self, thread: Thread, reply: Reply) -> Json:
+    def _answer_for(self, thread: Thread, reply: ClientAnswer) -> Json:
         if (call := thread.call_for(reply)) is None:
             raise Refusal(404, _("No such call."))
         shown = reply.question_id.partition(".")[2] or None

@@ -27,8 +27,8 @@ from kizuna_tools.assistant.providers.base import (
     ModelError,
     ModelReply,
     ModelRequest,
-    Progress,
     Provider,
+    ReplyProgress,
     StopReason,
     Usage,
 )
@@ -198,7 +198,7 @@ class AnthropicProvider(Provider):
     async def media_types(self) -> Collection[str]:
         return PICTURES | {PDF}
 
-    async def stream(self, request: ModelRequest, progress: Progress) -> ModelReply:
+    async def stream(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
         history = list(_sendable(request.messages))
         reply = _Reply(progress)
         for _attempt in range(_MAX_PAUSES):
@@ -250,7 +250,7 @@ class AnthropicProvider(Provider):
 class _Reply:
     """Puts a reply together from its events, which may come from several requests."""
 
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: ReplyProgress) -> None:
         self.content: list[Block] = []
         self._progress = progress
 

@@ -122,7 +122,7 @@ class ModelError(Exception):
         self.code = code
 
 
-class Progress:
+class ReplyProgress:
     """Passes a reply on as it arrives, and keeps what is known of it if it is stopped or breaks off."""
 
     def __init__(
@@ -163,7 +163,7 @@ class Provider(ABC):
     context_window: int | None = None
     """How many tokens the model can read, if that is known."""
 
-    async def ask(self, request: ModelRequest, progress: Progress) -> ModelReply:
+    async def ask(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
         """Stream one reply, or log the cause and raise `ModelError`. Cancelling the task hangs up."""
         request, reply = ModelRequest(**encodable(vars(request))), None
         try:
@@ -179,7 +179,7 @@ class Provider(ABC):
                 progress.usage = _estimated(progress, request)
         return reply
 
-    async def _stream_with_files(self, request: ModelRequest, progress: Progress) -> ModelReply:
+    async def _stream_with_files(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
         """A file that the server refuses stays in the history, and would fail every later request too."""
         messages = keep_files(request.messages, await self.media_types())
         try:
@@ -200,7 +200,7 @@ class Provider(ABC):
         """The kinds of picture and document that the model is expected to read."""
 
     @abstractmethod
-    async def stream(self, request: ModelRequest, progress: Progress) -> ModelReply:
+    async def stream(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
         """The reply as the model wrote it, with each call's `input` still as JSON text."""
 
     @abstractmethod
@@ -217,7 +217,7 @@ def known_context_window(model: str) -> int | None:
         return None
 
 
-def _estimated(progress: Progress, request: ModelRequest) -> Usage:
+def _estimated(progress: ReplyProgress, request: ModelRequest) -> Usage:
     """Counts come at a reply's end, if at all, and a reply that was stopped is paid for all the same."""
     usage = progress.usage
     if usage.total == usage.output_tokens:

@@ -31,8 +31,8 @@ from kizuna_tools.assistant.providers.base import (
     ModelError,
     ModelReply,
     ModelRequest,
-    Progress,
     Provider,
+    ReplyProgress,
     StopReason,
     Usage,
     text_block,
@@ -87,7 +87,7 @@ class PydanticAIProvider(Provider):
             )
         }
 
-    async def stream(self, request: ModelRequest, progress: Progress) -> ModelReply:
+    async def stream(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
         # A conversation that began with Anthropic may list that server's own search, which has no schema.
         tools = [tool for tool in request.tools if "input_schema" in tool]
         system = "\n\n".join(block["text"] for block in request.system)
@@ -209,7 +209,7 @@ def _response_parts(blocks: list[Block]) -> Iterator[messages.ModelResponsePart]
             yield messages.ThinkingPart(block["thinking"], **origin)
 
 
-def _report(event: messages.ModelResponseStreamEvent, progress: Progress) -> None:
+def _report(event: messages.ModelResponseStreamEvent, progress: ReplyProgress) -> None:
     match getattr(event, "delta", None) or (event.event_kind == "part_start" and event.part):
         case messages.TextPartDelta(content_delta=text) | messages.TextPart(content=text):
             progress.add_text(text)

@@ -19,7 +19,7 @@ from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import probe, send
 from kizuna_tools.dispatch.request import Caller, Parts
-from kizuna_tools.dispatch.response import Reply
+from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.dispatch.tenants import tenant_of
 from kizuna_tools.types import Refusal, Source, ToolContext
 
@@ -127,7 +127,7 @@ def is_still_valid(tool: Tool, stored: Arguments, request: Any, caller: Caller) 
     return {*now.undeclared, *now.read_only} <= {*stored.undeclared, *stored.read_only}
 
 
-def send_to_view(tool: Tool, arguments: Arguments, caller: Caller, context: ToolContext) -> Reply:
+def send_to_view(tool: Tool, arguments: Arguments, caller: Caller, context: ToolContext) -> RawResponse:
     """Make the call. Raises `Refusal` for a read whose filter is ignored, or uses a hidden field."""
     parts, make = arguments.parts, partial(_send, tool, arguments, caller, context)
     may_filter = (parts.query or parts.body) and not tool.writes
@@ -138,7 +138,7 @@ def send_to_view(tool: Tool, arguments: Arguments, caller: Caller, context: Tool
     return make()
 
 
-def _send(tool: Tool, arguments: Arguments, caller: Caller, context: ToolContext) -> Reply:
+def _send(tool: Tool, arguments: Arguments, caller: Caller, context: ToolContext) -> RawResponse:
     parts = arguments.parts
     if arguments.is_watched:
         return undeclared.send_watched(tool, parts, arguments.filters or tool.input().query, caller, context)

@@ -23,7 +23,7 @@ from kizuna_tools.catalog.schemas.shapes import Shape
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.dispatch.handler import probe, send
 from kizuna_tools.dispatch.request import Caller, Parts
-from kizuna_tools.dispatch.response import Reply
+from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.dispatch.watching import Lookups, watch_data, watch_meta, watch_query, watched_data
 from kizuna_tools.types import Refusal, Source, ToolContext
 
@@ -56,7 +56,9 @@ class Name:
         return any(is_near_miss(self.key, name) for name in self.known.keys() - extended)
 
 
-def send_watched(tool: Tool, parts: Parts, query: Parameters, caller: Caller, context: ToolContext) -> Reply:
+def send_watched(
+    tool: Tool, parts: Parts, query: Parameters, caller: Caller, context: ToolContext
+) -> RawResponse:
     """Make a read whose query has names that the view is not known to read. Raises `Refusal`."""
     watcher = _QueryWatcher()
     reply = send(

@@ -10,7 +10,7 @@ from typing import Any
 from rest_framework.utils.encoders import JSONEncoder
 
 from kizuna_tools.calls.output.hiding import Hiding
-from kizuna_tools.calls.output.narrowing import Selection
+from kizuna_tools.calls.output.narrowing import FieldSelection
 from kizuna_tools.calls.output.shortening import Cut, shortened, within
 from kizuna_tools.catalog.declarations import Options
 from kizuna_tools.catalog.tools import Tool
@@ -153,11 +153,11 @@ def _beside(extras: dict[str, Any], hiding: Hiding) -> dict[str, Any]:
     }
 
 
-def _selection(value: Any, tool: Tool | None, fields: Sequence[str]) -> Selection:
-    return Selection(fields, value, is_list=bool(tool and tool.standard_action == "list"))
+def _selection(value: Any, tool: Tool | None, fields: Sequence[str]) -> FieldSelection:
+    return FieldSelection(fields, value, is_list=bool(tool and tool.standard_action == "list"))
 
 
-def _cut(message: dict[str, Any], key: str, tool: Tool | None, selection: Selection) -> str:
+def _cut(message: dict[str, Any], key: str, tool: Tool | None, selection: FieldSelection) -> str:
     cap = budget = conf.MAX_CONTENT_CHARS
     while budget > 0:
         fitted, cuts = shortened(message, budget)
@@ -174,7 +174,7 @@ def _cut(message: dict[str, Any], key: str, tool: Tool | None, selection: Select
     return _dump({**status, "truncated": {"cut": ["everything"]}})
 
 
-def _without_links(message: dict[str, Any], key: str, selection: Selection) -> dict[str, Any]:
+def _without_links(message: dict[str, Any], key: str, selection: FieldSelection) -> dict[str, Any]:
     """Following a link to the next page would skip the rows that were left out of this one."""
     message = {**message, key: selection.without_links(message[key])}
     if link := message.get("headers", {}).get("Link"):
@@ -183,7 +183,7 @@ def _without_links(message: dict[str, Any], key: str, selection: Selection) -> d
     return message
 
 
-def _advice(tool: Tool | None, cuts: list[Cut], selection: Selection) -> dict[str, Any]:
+def _advice(tool: Tool | None, cuts: list[Cut], selection: FieldSelection) -> dict[str, Any]:
     if tool and not tool.hints["readOnlyHint"]:
         return {"hint": "The call itself finished, so do not repeat it. Use a read to see more."}
     if tool is None or tool.declared:

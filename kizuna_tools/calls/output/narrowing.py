@@ -58,7 +58,7 @@ class _Node:
             child._accept()
 
 
-class Selection:
+class FieldSelection:
     """Some paths, applied to one body."""
 
     def __init__(self, paths: Iterable[str], body: Any, *, is_list: bool) -> None:

@@ -40,9 +40,9 @@ from kizuna_tools.calls.previews.inspection import (
     written_by,
 )
 from kizuna_tools.calls.previews.reader import (
-    Readable,
     Reader,
     Value,
+    VisibleObject,
     lookup_of,
     parent_fields,
     prefixes,
@@ -77,8 +77,8 @@ class Builder:
         self.traits: list[str] = []
         self.is_missing = False
         """Whether the reader's GET of the object that the path names is answered with 404."""
-        self._parents: dict[str, Readable] = {}
-        self._subject: Readable | None = None
+        self._parents: dict[str, VisibleObject] = {}
+        self._subject: VisibleObject | None = None
         self._subject_parameter = ""
         self._read_path()
         self._read_items()
@@ -187,7 +187,7 @@ class Builder:
             shown += self._unique_within(found).values()
         self._reader.load([*new, *(each for held in shown for each in self._unnamed(held))])
 
-    def _unique_within(self, found: Readable | None) -> dict[str, Value]:
+    def _unique_within(self, found: VisibleObject | None) -> dict[str, Value]:
         """The parents that tell an object from others of its name, less those that the path names."""
         in_path = [parent.instance for parent in self._parents.values()]
         return {
@@ -197,7 +197,7 @@ class Builder:
             and any(each not in in_path for each in value.objects)
         }
 
-    def _listed(self, item: Item) -> Readable | None:
+    def _listed(self, item: Item) -> VisibleObject | None:
         """The object of one item of a bulk call, if the reader could read it."""
         return self._reader.found(item.instance) if item.instance and self._inspection.is_bulk else None
 
@@ -218,11 +218,11 @@ class Builder:
 
     # Writing
 
-    def _name(self, found: Readable) -> str:
+    def _name(self, found: VisibleObject) -> str:
         self.covered.append(found.stored_name)
         return _cut(found.name, _MAX_NAME_CHARS) or self._description(found)
 
-    def _description(self, found: Readable) -> str:
+    def _description(self, found: VisibleObject) -> str:
         """For an object with no name, a few of its values, as in "Category: Biceps · Value: 35"."""
         parts = []
         for name, value in found.traits.items():
@@ -237,7 +237,7 @@ class Builder:
                 self.traits.append(value.stored)
         return " · ".join(parts)
 
-    def _full_name(self, found: Readable) -> str:
+    def _full_name(self, found: VisibleObject) -> str:
         parents = (self._old(value, None, "") for value in self._unique_within(found).values())
         return (name := self._name(found)) and joined(*parents, name)
 

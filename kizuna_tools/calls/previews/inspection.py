@@ -275,13 +275,13 @@ logger = logging.getLogger("kizuna_tools")
 
 
 @dataclass(frozen=True)
-class Written:
+class CustomLines:
     lines: list[Change]
     stored: str
     """For the digest: the lines in the project's own language and time zone."""
 
 
-def written_by(plan: Plan, request: Any) -> Written | None:
+def written_by(plan: Plan, request: Any) -> CustomLines | None:
     """None if the tool has no such function or it fails, and the usual lines are to be shown."""
     if (write := plan.tool.options.preview) is None:
         return None
@@ -289,7 +289,7 @@ def written_by(plan: Plan, request: Any) -> Written | None:
         with rolled_back():
             lines = _lines(write, plan, request)
             with fixed_locale():
-                return Written(lines, repr(_lines(write, plan, request)))
+                return CustomLines(lines, repr(_lines(write, plan, request)))
     except Exception as error:
         why = plan.secrets.scrub(repr(error))
         logger.warning("preview of %s raised %s, so the card has its usual lines.", plan.tool.key, why)
@@ -349,7 +349,7 @@ class Inspection:
     dependents: Dependents = Dependents()
     lists_choices: bool = False
     """Whether the view would serve this reader an HTML form, which names the choices of each relation."""
-    written: Written | None = None
+    written: CustomLines | None = None
     zone: tzinfo | None = None
     """As the project's middleware set it."""
     labels: dict[str, str] = field(default_factory=dict)

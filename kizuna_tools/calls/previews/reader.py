@@ -63,7 +63,7 @@ class Value:
 
 
 @dataclass
-class Readable:
+class VisibleObject:
     instance: Model | None
     """None for a view that has no model."""
     value: Value
@@ -86,7 +86,7 @@ class Readable:
         wanted: Collection[str],
         secrets: Secrets,
         private: Secrets,
-    ) -> "Readable":
+    ) -> "VisibleObject":
         """Call it inside the request that read the object.
 
         `wanted` names the fields to look into, or "*". No field that `private` covers becomes a trait.
@@ -127,7 +127,7 @@ class Readable:
         related = self.instance._state.fields_cache.values() if self.instance and not self.name else ()
         return [each for each in related if isinstance(each, Model) and _held_by(each, self.missing_words, 0)]
 
-    def name_from(self, sources: Iterable["Readable | None"]) -> None:
+    def name_from(self, sources: Iterable["VisibleObject | None"]) -> None:
         """Take the withheld name after all, if the reader has read the rest of it elsewhere."""
         shown = " ".join(_text_in(each.value.shown) for each in sources if each)
         if not self.name and all(word in shown for word in self.missing_words):
@@ -405,12 +405,12 @@ class Reader:
         )
         self._plan, self._caller = plan, caller
         self._context = replace(plan.context(), is_check=True)
-        self._found: dict[Key, Readable | None] = {}
+        self._found: dict[Key, VisibleObject | None] = {}
         self._reads = 0
         self.was_not_found = False
         """Whether the view answered the last read with 404."""
 
-    def at(self, template: str, wanted: Collection[str] = ()) -> Readable | None:
+    def at(self, template: str, wanted: Collection[str] = ()) -> VisibleObject | None:
         """The object at the call's path, or at the start of it."""
         address = self.addresses.at(template, self._plan.arguments.parts.params)
         self.was_not_found = False
@@ -433,10 +433,10 @@ class Reader:
                 self._load_from(route, [each for each in objects.values() if not self.found(each)], wanted)
             self._complete_names([found for each in objects.values() if (found := self.found(each))])
 
-    def found(self, instance: Model) -> Readable | None:
+    def found(self, instance: Model) -> VisibleObject | None:
         return self._found.get(key_of(instance))
 
-    def _complete_names(self, objects: list[Readable]) -> None:
+    def _complete_names(self, objects: list[VisibleObject]) -> None:
         self.load(source for each in objects for source in each.sources())
         for each in objects:
             each.name_from(map(self.found, each.sources()))
@@ -458,7 +458,7 @@ class Reader:
 
     def _get(
         self, address: Address, wanted: Collection[str], only: list[Any] | None = None
-    ) -> list[Readable]:
+    ) -> list[VisibleObject]:
         self._reads += 1
         if self._reads > MAX_READS:
             return []
@@ -469,7 +469,9 @@ class Reader:
             return (request(f"_={uuid4().hex}") or []) if found is None else found
         return []
 
-    def _request(self, address: Address, handle: Callable[..., Any], query: str) -> list[Readable] | None:
+    def _request(
+        self, address: Address, handle: Callable[..., Any], query: str
+    ) -> list[VisibleObject] | None:
         """None if a cache answered."""
         arguments = address.route, Parts(address.params, query), self._caller, self._context
         if _is_decorated(address.route.callback):
@@ -507,7 +509,7 @@ class Reader:
                 return []
             data = response.data if hasattr(response, "data") else read_response(response, request).body
             rows = _rows(data) if only is not None else _row(data, view)
-            return [Readable.of(*row, wanted, self.secrets, private) for row in rows]
+            return [VisibleObject.of(*row, wanted, self.secrets, private) for row in rows]
 
 
 _CACHED = object()

@@ -15,7 +15,7 @@ from django.utils.text import Truncator
 from django.utils.translation import get_language
 
 from kizuna_tools.catalog.search.documents import document_for, kind_of
-from kizuna_tools.catalog.search.queries import Request, Vocabulary, read_request
+from kizuna_tools.catalog.search.queries import SearchQuery, Vocabulary, read_request
 from kizuna_tools.catalog.tools import Tool
 
 MAX_SUMMARY_CHARS = 160
@@ -163,7 +163,7 @@ def _index(tools: tuple[Tool, ...], language: str | None) -> _Index:
     return _Index(tools)
 
 
-def _fit(request: Request, kind: str, is_for_many: bool, writes: bool) -> float:
+def _fit(request: SearchQuery, kind: str, is_for_many: bool, writes: bool) -> float:
     """How well a kind of tool answers a kind of request, from 0 to 1."""
     if kind == "other":
         fit = 0.5 if writes and request.kinds == {"read"} else 1.0

@@ -20,7 +20,7 @@ _CODE_WORDS = {"view", "set", "viewset", "api"}
 
 
 @dataclass(frozen=True)
-class Document:
+class SearchDocument:
     """A tool's words, by how much a match says."""
 
     subjects: tuple[str, ...]
@@ -45,7 +45,7 @@ def words_in(text: Any) -> list[str]:
     return words
 
 
-def document_for(tool: Tool) -> Document:
+def document_for(tool: Tool) -> SearchDocument:
     view, options = tool.route.view, tool.options
     model, serializer = _model_and_serializer(tool)
     group = [word for word in words_in(tool.group) if word not in _CODE_WORDS]
@@ -62,7 +62,7 @@ def document_for(tool: Tool) -> Document:
     names += [[each] for name in names for each in _other_spellings(name)]
     handler = getattr(view, tool.route.action or tool.route.method.lower(), None)
     prose = [options.description, vars(view).get("__doc__"), _own_doc(handler), model and _model_doc(model)]
-    return Document(
+    return SearchDocument(
         subjects=tuple(dict.fromkeys(" ".join(name) for name in names if name)),
         action=_joined(
             words_in("" if own == tool.route.method.lower() else own), words_in(options.title or "")

@@ -57,7 +57,7 @@ _ONE = re.compile(r"\b(details?|retrieve|about|by id|one|single)\b|\s#?\d+\W*$",
 
 
 @dataclass(frozen=True)
-class Request:
+class SearchQuery:
     words: tuple[str, ...]
     """Without its filler."""
     nouns: tuple[str, ...]
@@ -72,7 +72,7 @@ class Request:
     is_for_one: bool
 
 
-def read_request(text: str) -> Request:
+def read_request(text: str) -> SearchQuery:
     text = text[:MAX_CHARS]
     words = words_in(_PHRASE.sub(lambda found: _PHRASES[found[0].casefold()], text))
     verb = next((word for word in words if any(word in verbs for verbs in _VERBS.values())), None)
@@ -90,7 +90,7 @@ def read_request(text: str) -> Request:
     head = tuple(word for word in nouns if word in leading)
     joined = tuple(a + b for a, b in pairwise(words))
     is_for_one = bool(_ONE.search(text)) and not (head and _PLURAL.fullmatch(head[-1]))
-    return Request(kept, nouns, head, joined, kinds, bool(_MANY.search(text)), is_for_one)
+    return SearchQuery(kept, nouns, head, joined, kinds, bool(_MANY.search(text)), is_for_one)
 
 
 # Each line is of words that business software uses for the same kind of thing or action.

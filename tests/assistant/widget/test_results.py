@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from kizuna_tools.assistant.testing import Pause, thinking, tool_use
 from tests.assistant.widget.markup import MARKUP
-from tests.values.test_rows import CASES
+from tests.test_events import CASES
 
 pytestmark = pytest.mark.release
 

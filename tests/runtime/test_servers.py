@@ -39,7 +39,7 @@ def stack(tmp_path_factory, postgres):
     with ScriptedModel(responder=respond).serve() as model:
         env = {"ANTHROPIC_API_KEY": "stand-in", "ANTHROPIC_BASE_URL": model}
         folder = tmp_path_factory.mktemp("servers")
-        with Stack(folder, postgres=postgres, env=env, ROOT_URLCONF="tests.threads.site") as stack:
+        with Stack(folder, postgres=postgres, env=env, ROOT_URLCONF="tests.runtime.site") as stack:
             stack.token("alice", key="alice")
             yield stack
 

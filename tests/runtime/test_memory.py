@@ -7,7 +7,7 @@ import pytest
 from tests.mcp.wire import Wire
 from tests.support.calls import call, run
 
-pytestmark = pytest.mark.urls("tests.threads.site")
+pytestmark = pytest.mark.urls("tests.runtime.site")
 
 ENTRY_POINTS = {
     "api": lambda person: run(person.api, "site.large").content,

@@ -8,10 +8,10 @@ from django.utils import translation
 
 from kizuna_tools import runtime
 from tests.project.models import Effect
+from tests.runtime import site
 from tests.support.calls import call, stream
-from tests.threads import site
 
-pytestmark = [pytest.mark.urls("tests.threads.site"), pytest.mark.django_db(transaction=True)]
+pytestmark = [pytest.mark.urls("tests.runtime.site"), pytest.mark.django_db(transaction=True)]
 
 
 def at_once(count, work):

@@ -8,16 +8,16 @@ from django.test import AsyncClient
 from kizuna_tools import read_tool_calls
 from kizuna_tools.models import ToolCall
 from tests.project.models import Note
+from tests.runtime import site
 from tests.support.calls import answer, ask, call, effects, run, stream
-from tests.threads import site
 
-pytestmark = pytest.mark.urls("tests.threads.site")
+pytestmark = pytest.mark.urls("tests.runtime.site")
 
 
 @pytest.fixture
 def use(settings):
     def add(name):
-        settings.MIDDLEWARE = [*settings.MIDDLEWARE, f"tests.threads.site.{name}"]
+        settings.MIDDLEWARE = [*settings.MIDDLEWARE, f"tests.runtime.site.{name}"]
 
     return add
 
