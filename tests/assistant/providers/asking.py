@@ -1,4 +1,4 @@
-from kizuna_tools.assistant.providers import ModelRequest, Progress, get_provider, text_block
+from kizuna_tools.assistant.providers import ModelRequest, ReplyProgress, get_provider, text_block
 
 TOOL = {"name": "notes_list", "description": "List notes.", "input_schema": {"type": "object"}}
 PNG = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgo="}}
@@ -24,4 +24,4 @@ async def ask(arguments, *messages, tools=(TOOL,), progress=None):
         messages=list(messages) or [user("Hi")],
         max_tokens=100,
     )
-    return await provider.ask(request, progress or Progress())
+    return await provider.ask(request, progress or ReplyProgress())

@@ -6,7 +6,7 @@ import anthropic
 import httpx2
 import pytest
 
-from kizuna_tools.assistant.providers import ModelError, Progress
+from kizuna_tools.assistant.providers import ModelError, ReplyProgress
 from kizuna_tools.assistant.testing import Reply, ScriptedModel, text, tool_use
 from tests.assistant.providers.asking import TOOL, ask, assistant, result, user
 
@@ -51,7 +51,7 @@ async def test_a_search_whose_result_never_came_is_left_out_and_the_scripted_mod
 async def test_a_paused_reply_is_finished_and_both_requests_are_counted():
     usage = {"input_tokens": 10, "output_tokens": 1}
     model = ScriptedModel(Reply(SEARCH, stop_reason="pause_turn", usage=usage), Reply("Found.", usage=usage))
-    progress = Progress()
+    progress = ReplyProgress()
 
     reply = await ask({"client": model.async_client()}, progress=progress)
 

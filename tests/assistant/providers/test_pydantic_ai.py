@@ -11,7 +11,7 @@ from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.providers.google import GoogleProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from kizuna_tools.assistant.providers import ModelError, Progress, Usage
+from kizuna_tools.assistant.providers import ModelError, ReplyProgress, Usage
 from kizuna_tools.assistant.testing import Failure, ScriptedChatModel, text
 from tests.assistant.providers.asking import TOOL, ask, assistant, result, user
 
@@ -41,7 +41,7 @@ async def test_gemini_gets_a_name_that_it_takes_and_its_thought_signature_back()
         "candidates": [{"content": {"role": "model", "parts": [call]}, "finishReason": "STOP"}],
         "usageMetadata": {"promptTokenCount": 10, "candidatesTokenCount": 2, "thoughtsTokenCount": 3},
     }
-    requests, progress = [], Progress()
+    requests, progress = [], ReplyProgress()
     model = GoogleModel("gemini-3-pro-preview", provider=GoogleProvider(**serving(requests, [chunk])))
 
     reply = await call_and_answer(model, tools=[{**TOOL, "name": "2fa_list"}], progress=progress)

@@ -7,7 +7,7 @@ import anthropic
 import httpx2
 import pytest
 
-from kizuna_tools.assistant.providers import ModelError, Progress, StopReason, Usage
+from kizuna_tools.assistant.providers import ModelError, ReplyProgress, StopReason, Usage
 from kizuna_tools.assistant.testing import (
     Failure,
     Pause,
@@ -65,7 +65,7 @@ async def test_text_and_thinking_stream_and_the_whole_reply_is_taken_back(api):
     model.add([thinking("Look first."), "One moment.", tool_use("notes_list", {"q": "é"})], "None.")
     said, thought = [], []
 
-    reply = await ask(arguments, progress=Progress(said.append, thought.append))
+    reply = await ask(arguments, progress=ReplyProgress(said.append, thought.append))
     [call] = reply.calls
     last = await ask(arguments, user("Hi"), assistant(*reply.content), user(result(call), "And?"))
 
@@ -79,7 +79,7 @@ async def test_cached_tokens_are_counted_once(api):
     model, arguments = api
     model.add(Reply("Hi.", usage={"input_tokens": 10, "output_tokens": 20, "cache_read_input_tokens": 300}))
 
-    await ask(arguments, progress=(progress := Progress()))
+    await ask(arguments, progress=(progress := ReplyProgress()))
 
     assert progress.usage == Usage(10, 20, 300, 0)
 
@@ -146,7 +146,7 @@ async def test_an_error_before_or_during_the_reply_names_its_cause(api, failure,
 async def test_half_a_surrogate_pair_is_replaced_coming_and_going(api):
     model, arguments = api
     model.add(["Oh \ud83d no", tool_use("notes_list", {"q": "\udc00"})])
-    progress = Progress()
+    progress = ReplyProgress()
 
     reply = await ask(arguments, user("Stored \ud83d earlier"), progress=progress)
 
@@ -232,7 +232,7 @@ async def test_calls_that_share_an_id_are_told_apart():
 async def test_cancelling_hangs_up_and_what_was_written_is_still_counted(connect):
     model, heard = connect.model, asyncio.Event()
     model.add(Reply("word " * 40, Pause()))
-    progress = Progress(lambda text: len(progress.text) == 200 and heard.set())
+    progress = ReplyProgress(lambda text: len(progress.text) == 200 and heard.set())
     with model.serve() as url:
         asking = asyncio.create_task(ask(connect(url), progress=progress))
         await asyncio.wait_for(heard.wait(), 30)
