@@ -71,6 +71,6 @@ nav:
       - checks.md
       - assistant-protocol.md
       - figures.md
-      - upgrading.md
+      - changelog.md
       - architecture.md
       - contributing.md

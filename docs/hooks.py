@@ -11,6 +11,7 @@ LICENCES = "kizuna_tools/assistant/static/kizuna_tools/chat/vendor/LICENSES.txt"
 OUTSIDE = {
     "README.md": "overview.md",
     "CONTRIBUTING.md": "contributing.md",
+    "CHANGELOG.md": "changelog.md",
     LICENCES: LICENCES,
 }
 
