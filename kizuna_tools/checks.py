@@ -473,7 +473,9 @@ def _toolsets(catalog: Catalog) -> Iterator[checks.CheckMessage]:
 def check_endpoints() -> list[checks.CheckMessage]:
     if not getattr(settings, "ROOT_URLCONF", None):
         return []
-    routes = [route for route in get_catalog().routes if getattr(route.view, "door", None) is EntryPoint.MCP]
+    routes = [
+        route for route in get_catalog().routes if getattr(route.view, "entry_point", None) is EntryPoint.MCP
+    ]
     endpoints = {template_of(route).rstrip("/") or "/": route.instantiate() for route in routes}
     found = [message for path, view in endpoints.items() for message in _endpoint(path, view)]
     if any(takes_oauth(view.get_authenticators()) for view in endpoints.values()):

@@ -113,7 +113,7 @@ def call_tool(
         tool = get_catalog().find(name)
         headers = headers_for(user, tool, ExitStack(), make_token=True) if user and tool else {}
     tools = Toolset("*").bind(
-        request_from(user, headers), door=EntryPoint.STREAM if in_thread else EntryPoint.PYTHON
+        request_from(user, headers), entry_point=EntryPoint.STREAM if in_thread else EntryPoint.PYTHON
     )
     return tools.call({"name": name, "input": input})
 
@@ -152,4 +152,4 @@ def _answer(result: Result, said: Answer, user: Any, headers: Mapping[str, str] 
         asked.update(HttpHeaders(Plan.of(record).caller.with_credentials_of(Caller({})).meta))
     request = request_from(user or record.user, asked | dict(headers or {}))
     vars(request)["_kizuna_site"] = record.site or ""
-    return Toolset("*").bind(request, door=EntryPoint.PAGE).answer(record.pk, said)
+    return Toolset("*").bind(request, entry_point=EntryPoint.PAGE).answer(record.pk, said)

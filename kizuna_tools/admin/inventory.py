@@ -283,7 +283,7 @@ class TryForm(InputForm):
         """Make the call that was posted, if any."""
         if not self.is_valid():
             return None
-        tools = Toolset("*").bind(self._request, door=EntryPoint.ADMIN)
+        tools = Toolset("*").bind(self._request, entry_point=EntryPoint.ADMIN)
         data = self.cleaned_data
         return tools.call({"id": data["submission"], "name": self._profile.tool.key, "input": data["json"]})
 

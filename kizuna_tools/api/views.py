@@ -94,7 +94,7 @@ def api_toolset() -> Toolset:
 
 
 def _bound(request: Request) -> BoundToolset:
-    return api_toolset().bind(request, door=EntryPoint.API)
+    return api_toolset().bind(request, entry_point=EntryPoint.API)
 
 
 def _status(result: Result) -> int:

@@ -110,7 +110,7 @@ class Principal:
         """With the path parameters that the turn's prompt pinned, whichever request carries the turn on."""
         return self.assistant.get_toolset(self.request).bind(
             self.request,
-            door=EntryPoint.CHAT,
+            entry_point=EntryPoint.CHAT,
             thread_id=self.conversation.pk,
             params=self.page_params,
             pinned=self.conversation.params if self.page_params is None else None,

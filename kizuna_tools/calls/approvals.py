@@ -98,7 +98,7 @@ def _show(by: Requester, record: ToolCall, own: Result | None = None, *, is_gone
         card = preflight.for_approver(record, builder.for_reader(by.request, record, is_gone=is_gone))
     result = permissions.result_for(by.request, record, own, preview=card)
     # An MCP client may show the card to nobody, and its forms always name their version.
-    if result.shown.version and by.door is not EntryPoint.MCP:
+    if result.shown.version and by.entry_point is not EntryPoint.MCP:
         preflight.note_seen(record, user, result.shown.version)
     return result
 
@@ -108,7 +108,7 @@ def _callers(record: ToolCall, plan: Plan, by: Requester) -> list[Caller]:
     if not record.is_by(by.request.user):
         return [plan.caller]
     # A session on these pages says nothing against the credentials that the call was made with.
-    on_a_page = by.door in (EntryPoint.ADMIN, EntryPoint.PAGE)
+    on_a_page = by.entry_point in (EntryPoint.ADMIN, EntryPoint.PAGE)
     return [plan.caller, by.caller] if on_a_page else [by.caller, plan.caller]
 
 
@@ -128,7 +128,7 @@ class _Answering:
         if said.revokes:
             self._revoke()
         elif said.cancel and rights.cancel:
-            store.cancel(record, self.by.door)
+            store.cancel(record, self.by.entry_point)
         elif not rights.decline or (said.card_id and said.card_id != (record.card or {}).get("id")):
             raise _TooLate
         elif said.is_no:
@@ -301,7 +301,7 @@ class _Answering:
         card = None if self.said.is_no and self.said.version is None else self._approvers_card
         return {
             "answered_by": account_of(self.by.request.user),
-            "answered_through": self.by.door.value,
+            "answered_through": self.by.entry_point.value,
             "answered_at": timezone.now(),
             "answered_preview": card and builder.to_keep(card),
             "note": self.said.note,
@@ -313,11 +313,13 @@ class _Answering:
         entry.reason_code = Reason.ALWAYS.value if self.said.always else str(reason or "")
         if not self.is_edit:
             return [entry]
-        user, through = self.by.request.user, self.by.door.value
+        user, through = self.by.request.user, self.by.entry_point.value
         return [store.entry(HistoryEvent.EDITED, user, through=through, at=entry.at), entry]
 
     def _entry(self, event: HistoryEvent) -> HistoryEntry:
-        return store.entry(event, self.by.request.user, through=self.by.door.value, note=self.said.note)
+        return store.entry(
+            event, self.by.request.user, through=self.by.entry_point.value, note=self.said.note
+        )
 
 
 MAX_NOTE_CHARS = 2000
@@ -522,7 +524,7 @@ def _store(
 
 def _is_always_allowed(plan: Plan, request: Any) -> bool:
     granted = permissions.always_allowed(request, plan.thread_id).filter(
-        key=plan.tool.key, door=plan.door.value
+        key=plan.tool.key, door=plan.entry_point.value
     )
     # It stands in for an answer, so it is no use to a caller who could not give one.
     return permissions.may_write(request) and granted.exists()

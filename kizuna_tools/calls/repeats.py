@@ -24,16 +24,16 @@ from kizuna_tools.types import EntryPoint, Result, State
 
 def key_for(plan: Plan, request: Any, *, held: bool) -> str | None:
     """For a new row. `held` says whether the call is checked first, and then waits or is queued."""
-    is_known_again = plan.door is EntryPoint.ADMIN or (held and plan.door is EntryPoint.MCP)
+    is_known_again = plan.entry_point is EntryPoint.ADMIN or (held and plan.entry_point is EntryPoint.MCP)
     return _keys(plan, request)[0] if is_known_again and is_person(request.user) else None
 
 
 def earlier(plan: Plan, request: Any) -> Result | None:
     options = plan.tool.options
-    if plan.door is EntryPoint.ADMIN:
+    if plan.entry_point is EntryPoint.ADMIN:
         record = _find(_keys(plan, request))
         return store.result_of(store.apply_deadline(record)) if record else None
-    if plan.door is not EntryPoint.MCP or not (options.needs_approval or options.background):
+    if plan.entry_point is not EntryPoint.MCP or not (options.needs_approval or options.background):
         return None
     record = _find(_keys(plan, request)) or _from_first_release(plan, request.user)
     if record is None:
@@ -57,7 +57,7 @@ def _find(keys: list[str]) -> ToolCall | None:
 
 def _keys(plan: Plan, request: Any) -> list[str]:
     """The key to store comes first. The same words to another tenant, host or prefix are another call."""
-    form = [plan.call.id] if plan.door is EntryPoint.ADMIN else []
+    form = [plan.call.id] if plan.entry_point is EntryPoint.ADMIN else []
     who = [identity_of(request.user), tenants.tenant_of(request)]
     return _digests([*who, *_address(plan.caller), *form], plan)
 

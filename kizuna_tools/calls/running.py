@@ -74,7 +74,7 @@ class Requester:
     """A request, and the entry point that it came through."""
 
     request: Any
-    door: EntryPoint
+    entry_point: EntryPoint
     thread_id: str | None = None
 
     def __post_init__(self) -> None:
@@ -103,7 +103,7 @@ class Plan:
     call: Call = field(repr=False)
     arguments: Arguments = field(repr=False)
     caller: Caller
-    door: EntryPoint
+    entry_point: EntryPoint
     thread_id: str | None = None
     depth: int = 1
     identity: str | None = None
@@ -128,7 +128,7 @@ class Plan:
             )
         arguments = prepare(tool, call.input, requester.request, pinned=pinned)
         depth = enclosing._depth + 1 if enclosing else 1
-        return cls(tool, call, arguments, requester.caller, requester.door, requester.thread_id, depth)
+        return cls(tool, call, arguments, requester.caller, requester.entry_point, requester.thread_id, depth)
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -153,7 +153,7 @@ class Plan:
     def context(
         self, approved_by: Any = None, report: Callable[[Progress], None] | None = None
     ) -> ToolContext:
-        source, device = self.door.source, self.caller.device
+        source, device = self.entry_point.source, self.caller.device
         return ToolContext(source, self.call.id, self.thread_id, device, approved_by, self.depth, report)
 
     def with_idempotency_key(self, key: str) -> Self:
@@ -193,7 +193,7 @@ class Plan:
             call=Call(record.call_id, record.called_as, data["asked"]),
             arguments=Arguments.from_json(data),
             caller=Caller.from_json(data["caller"]),
-            door=EntryPoint(record.door),
+            entry_point=EntryPoint(record.door),
             thread_id=record.thread_id or None,
             depth=data["depth"],
             identity=data["identity"],
@@ -287,7 +287,7 @@ def reply_to(plan: Plan, context: ToolContext, step: Step = call_tool) -> RawRes
 
 def result_of(plan: Plan, reply: RawResponse, *, with_content: bool = True, **extras: Any) -> Result:
     """`extras` go into the content, for the model: what the person changed or said."""
-    if reply.card and plan.door.source is not Source.THREAD:
+    if reply.card and plan.entry_point.source is not Source.THREAD:
         reply = RawResponse(409, no_thread(reply.card))
     state = _state(reply)
     rich = _rich(plan.tool, reply) if state is State.DONE else None

@@ -309,7 +309,7 @@ def new_record(plan: Plan, request: Any, user: Any) -> ToolCall:
         key=plan.tool.key,
         urlconf=_stored_urlconf(plan.tool.urlconf),
         title=str(plan.tool.title),
-        door=plan.door.value,
+        door=plan.entry_point.value,
         thread_id=plan.thread_id or "",
         call_id=plan.call.id,
         called_as=plan.call.name,

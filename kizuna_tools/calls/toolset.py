@@ -94,7 +94,7 @@ class Toolset:
         self,
         request: Any,
         *,
-        door: EntryPoint = EntryPoint.PYTHON,
+        entry_point: EntryPoint = EntryPoint.PYTHON,
         thread_id: Any = None,
         params: Params | None = None,
         pinned: Params | None = None,
@@ -103,7 +103,7 @@ class Toolset:
 
         `pinned` replaces both with the `params` of an earlier binding, for work that outlasts its request.
         """
-        requester = Requester(request, door, None if thread_id is None else str(thread_id))
+        requester = Requester(request, entry_point, None if thread_id is None else str(thread_id))
         return BoundToolset(self, requester, params or {}, pinned)
 
 
@@ -234,7 +234,7 @@ class BoundToolset:
         else:
             reply = running.reply_to(plan, plan.context())
         # The Tools API answers with the body, so there nobody would read the content.
-        result = running.result_of(plan, reply, with_content=plan.door is not EntryPoint.API)
+        result = running.result_of(plan, reply, with_content=plan.entry_point is not EntryPoint.API)
         if result.state is State.ACTION_REQUIRED:
             result = approvals.wait_after_read(plan, self._requester, reply)
         if emit:
@@ -293,7 +293,10 @@ class BoundToolset:
         return self._audience.at(pinned_for(tool, self.params))
 
     def _can_run_here(self, tool: Tool) -> bool:
-        return not (tool.target and tool.target.needs_thread) or self._requester.door.source is Source.THREAD
+        return (
+            not (tool.target and tool.target.needs_thread)
+            or self._requester.entry_point.source is Source.THREAD
+        )
 
 
 @dataclass

@@ -120,7 +120,7 @@ class MCPView(DeferringAPIView):
     search = False
     """Whether to list three tools that search, describe and call the others, in place of them all."""
 
-    door = EntryPoint.MCP
+    entry_point = EntryPoint.MCP
     needs_write_scope = False
     http_method_names = ["post"]
     parser_classes = [protocol.Unparsed]
@@ -178,7 +178,7 @@ class MCPView(DeferringAPIView):
         message = protocol.read(data, self.request.META, _METHODS)
         if message is None:
             return None
-        tools = self.get_toolset().bind(self.request, door=self.door)
+        tools = self.get_toolset().bind(self.request, entry_point=self.entry_point)
         if self.expected and not self._is_plain_read(message, tools):
             self.authenticate()
         match message.method:

@@ -215,8 +215,8 @@ class Detail(Row):
     """Only for the person who asked."""
 
     @classmethod
-    def shown_to(cls, request: Any, record: ToolCall, door: EntryPoint) -> Self:
-        result = approvals.review(record, Requester(request, door))
+    def shown_to(cls, request: Any, record: ToolCall, entry_point: EntryPoint) -> Self:
+        result = approvals.review(record, Requester(request, entry_point))
         row, rights, shown = Row.of(record, request.user), permissions.rights(request, record), result.shown
         preview = shown.preview or builder.from_input(record)
         has_outcome = row.is_own and row.state in (State.DONE, State.FAILED) and not record.reason

@@ -289,11 +289,11 @@ class AnswerForm(InputForm):
                 self.errors.pop(bound.name, None)
         return data
 
-    def submit(self, door: EntryPoint) -> bool:
+    def submit(self, entry_point: EntryPoint) -> bool:
         """Give the answer that was posted, if any. If it is not taken, the form's errors say why."""
         if self.is_valid():
             try:
-                self._answer(self.cleaned_data["said"], Requester(self._request, door))
+                self._answer(self.cleaned_data["said"], Requester(self._request, entry_point))
                 return True
             except approvals.Conflict as conflict:
                 self._refuse(conflict.status, conflict.detail if conflict.is_stale else self._too_late())

@@ -202,7 +202,7 @@ class StreamSchema(BaseAPISchema):
         """
         is_for_reader = self.view.has_checked_permissions
         return tuple(
-            toolset.bind(self.view.request, door=EntryPoint.STREAM).offered
+            toolset.bind(self.view.request, entry_point=EntryPoint.STREAM).offered
             if is_for_reader
             else toolset.tools
         )

@@ -106,7 +106,7 @@ class ToolStreamView(BaseAPIView):
     """The view's own events, each with the serializer that its data has to pass."""
 
     needs_write_scope = False
-    door = EntryPoint.STREAM
+    entry_point = EntryPoint.STREAM
     parser_classes = [BoundedJSONParser, FormParser, MultiPartParser]
     versioning_class = APIView.versioning_class
     schema: Any = LazySchema("kizuna_tools.streams.openapi.StreamSchema")
@@ -134,7 +134,9 @@ class ToolStreamView(BaseAPIView):
 
     def respond(self, data: Any) -> EventStreamResponse:
         """The response that streams `stream(data, tools)`."""
-        tools = self.get_toolset().bind(self.request, door=self.door, thread_id=self.get_thread_id(data))
+        tools = self.get_toolset().bind(
+            self.request, entry_point=self.entry_point, thread_id=self.get_thread_id(data)
+        )
         keep_tenant(self.request)
         with admitted(self.request, tools.hung_up):
             feed = Feed(self.stream(data, tools), Framer(self.events, type(self).__name__), tools.hung_up)

@@ -401,7 +401,7 @@ class Reader:
         options = plan.tool.options
         # An MCP client is sent the card in a result, where nothing that is kept from the model may be.
         self.secrets = Secrets(
-            [*(options.redact or ()), *(options.hide if plan.door is EntryPoint.MCP else ())]
+            [*(options.redact or ()), *(options.hide if plan.entry_point is EntryPoint.MCP else ())]
         )
         self._plan, self._caller = plan, caller
         self._context = replace(plan.context(), is_check=True)

@@ -137,7 +137,7 @@ def call_tool(options: dict[str, Any], stdout: OutputWrapper) -> None:
     tool = tool_named(options["tool"])
     input = _input(options["input"])
     with ExitStack() as cleanup:
-        tools = Toolset("*").bind(_request(options, tool, cleanup), door=EntryPoint.COMMAND)
+        tools = Toolset("*").bind(_request(options, tool, cleanup), entry_point=EntryPoint.COMMAND)
         result = tools.call({"name": tool.key, "input": input})
         if options["yes"] and result.state is State.NEEDS_APPROVAL:
             try:

@@ -61,7 +61,7 @@ def _leads_to_endpoint(resolver: URLResolver, path: str, language: str | None) -
                 views.append(getattr(resolver.resolve(spelling).func, "view_class", None))
             except Resolver404:
                 continue
-    return any(getattr(view, "door", None) is EntryPoint.MCP for view in views)
+    return any(getattr(view, "entry_point", None) is EntryPoint.MCP for view in views)
 
 
 _CODE_FLOW = ("authorization_code", "refresh_token")
