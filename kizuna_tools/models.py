@@ -130,7 +130,7 @@ class ToolCall(models.Model):
 
     # What was asked
     tenant = models.CharField(_("tenant"), max_length=255, null=True)  # noqa: DJ001 (see `tenant_of`)
-    # See `site_of`. Empty for a call from the command, and None for one that ended before sites were stored.
+    # See `site_of`. Empty for a call that is seen on every site, and None for one whose site is not known.
     site = models.CharField(max_length=255, null=True, blank=True, default="")  # noqa: DJ001
     user = models.ForeignKey(
         settings.AUTH_USER_MODEL,
@@ -222,6 +222,7 @@ class ToolCall(models.Model):
             models.Index(fields=["key", "door", "-created_at", "-id"], name="kizuna_call_tool_door"),
             models.Index(fields=["tenant", "-created_at", "-id"], name="kizuna_call_tenant"),
             models.Index(fields=["external_id", "-created_at", "-id"], name="kizuna_call_external"),
+            models.Index(fields=["site", "-created_at", "-id"], name="kizuna_call_site"),
         ]
 
     def __str__(self) -> str:

@@ -36,6 +36,9 @@ MAX_RULE_QUERIES = 100
 MAX_BATCHES = 5
 BATCH_SIZE = 200
 
+FEW_CALLS = 1000
+"""So many are sooner read through and sorted than looked for among the calls of other sites."""
+
 
 def may_answer(request: Any, record: ToolCall) -> bool:
     """Only a person with an account can, since the row has to say who did."""
@@ -180,26 +183,36 @@ class VisibleCalls:
 
 def rights(request: Any, record: ToolCall) -> Rights:
     account = account_of(request.user)
-    if (account and not account.is_active) or not _is_within_reach(request, record):
+    if account and not account.is_active:
         return Rights()
+    answered = account is not None and record.answered_by_id == account.pk
+    if not _is_within_reach(request, record):
+        return Rights(see=answered and (record.tenant is None or conf.TENANT is None))
     if record.is_by(request.user):
         return _askers_rights(record)
     if may_answer(request, record):
         unanswered = record.state == State.NEEDS_APPROVAL
         return Rights(see=True, approve=unanswered, decline=unanswered)
-    return Rights(see=account is not None and record.answered_by_id == account.pk)
+    return Rights(see=answered)
 
 
 def within_reach(request: Any) -> Q:
     """The calls that exist for this request, whatever the person's permissions.
 
-    With `TENANT` they are its tenant's. Without it they are the person's own and those of its site.
+    With `TENANT` they are its tenant's. Without it they are those of its site, and those that the person
+    asked or answered.
     """
-    own = asked_by(request.user)
+    own = asked_by(request.user) | answered_by(request.user)
     if tenants.tenant_of(request) is not None:
-        return tenants.visible_to(request, own)
-    unplaced = Q(site__isnull=True) if tenants.is_superuser(request) else Q()
-    return Q(site__in=(tenants.site_of(request), tenants.ANY_SITE)) | own | unplaced
+        reach = tenants.visible_to(request, own)
+    else:
+        unplaced = Q(site__isnull=True) if tenants.is_superuser(request) else Q()
+        reach = Q(site__in=(tenants.site_of(request), tenants.ANY_SITE)) | own | unplaced
+    # SQLite keeps no statistics, so it would take the site's index even for a site that has every call.
+    rows = ToolCall.objects.filter(reach)
+    if connections[rows.db].vendor == "sqlite" and rows[FEW_CALLS:].exists():
+        return unindexed(reach)
+    return reach
 
 
 def _is_within_reach(request: Any, record: ToolCall) -> bool:
@@ -225,18 +238,23 @@ def asked_by(user: Any) -> Q:
     return Q(external_id=external_id) if (external_id := external_id_of(user)) else Q(pk__in=[])
 
 
+def answered_by(user: Any) -> Q:
+    return Q(answered_by=account) if (account := account_of(user)) else Q(pk__in=[])
+
+
 def visible(request: Any, among: QuerySet) -> VisibleCalls:
     """The person's own calls, those that they answered, and those that they may answer, in the same order."""
-    rows = _reachable(request, among)
+    rows = among.none() if _is_deactivated(request) else among.filter(within_reach(request))
     others, undecided = answerable(request, rows)
-    answered = [Q(answered_by=account)] if (account := account_of(request.user)) else []
-    return VisibleCalls(rows, (asked_by(request.user), *answered, others), undecided)
+    return VisibleCalls(rows, (asked_by(request.user), answered_by(request.user), others), undecided)
 
 
 def always_allowed(request: Any, thread_id: str | None = None) -> QuerySet:
     """The calls on which this person said "always", and has not revoked it."""
     # For a bare `True` Django writes no comparison, and SQLite then passes over the index.
-    rows = _reachable(request).filter(asked_by(request.user), always=Value(True))
+    rows = ToolCall.objects.filter(tenants.own_rows(request), asked_by(request.user), always=Value(True))
+    if _is_deactivated(request):
+        return rows.none()
     return rows if thread_id is None else rows.filter(thread_id=thread_id)
 
 
@@ -285,10 +303,9 @@ def _askers_rights(record: ToolCall) -> Rights:
     )
 
 
-def _reachable(request: Any, among: QuerySet | None = None) -> QuerySet:
-    rows = ToolCall.objects.all() if among is None else among
+def _is_deactivated(request: Any) -> bool:
     account = account_of(request.user)
-    return rows.none() if account and not account.is_active else rows.filter(within_reach(request))
+    return account is not None and not account.is_active
 
 
 # As RFC 6749 and RFC 9068 name them, and as some issuers do.

@@ -14,4 +14,7 @@ class Migration(migrations.Migration):
                 )
             ]
         ),
+        migrations.AddIndex(
+            "toolcall", models.Index(fields=["site", "-created_at", "-id"], name="kizuna_call_site")
+        ),
     ]

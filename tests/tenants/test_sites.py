@@ -136,7 +136,7 @@ def test_somebody_elses_call_is_answered_only_where_it_was_asked(alice, deputy, 
     assert sees(alice, there, record_id)
     assert sees(deputy, here, record_id)
     assert answer(deputy, here, record_id).json()["state"] == "done"
-    assert not sees(deputy, there, record_id)
+    assert [sees(each, there, record_id) for each in (deputy, root)] == [True, False]
 
 
 ALIKE = {
@@ -257,10 +257,30 @@ def test_the_migration_gives_a_waiting_call_its_site(alice, deputy, case):
     assert [sees(deputy, at, record_id) for at in (here, there)] == [True, False]
 
 
-def test_a_call_whose_site_was_never_stored_is_its_owners_and_superusers(alice, deputy, root):
+def test_the_migration_keeps_a_single_sites_history_open_to_its_staff(alice, deputy):
+    ended, _waiting = ask(alice, NORTH), ask(alice, NORTH)
+    answer(alice, NORTH, ended)
+    call_command("kizuna_tools", "call", "jobs.gated", "--user", "alice", stdout=StringIO())
+    migrate()
+    assert deputy.api.get(f"/tools/calls/{ended}/", **NORTH.meta).status_code == 200
+    assert browser(deputy, NORTH).get("/admin/kizuna_tools/toolcall/").context["cl"].result_count == 3
+
+
+@pytest.mark.parametrize("given", [{}, {"TENANT": f"{__name__}.by_host"}])
+def test_whoever_answered_a_call_sees_it_although_its_site_is_not_known(alice, deputy, settings, given):
+    record_id = ask(alice, NORTH)
+    answer(deputy, NORTH, record_id)
+    ToolCall.objects.update(site=None)
+    settings.KIZUNA_TOOLS = given
+    assert deputy.api.get(f"/tools/calls/{record_id}/", **NORTH.meta).status_code == 200
+    assert record_id in deputy.api.get("/tools/calls/", **NORTH.meta).text
+
+
+def test_among_several_sites_a_call_of_no_known_site_is_its_owners_and_superusers(alice, deputy, root):
     ended, unreadable = ask(alice, NORTH), ask(alice, NORTH)
     answer(alice, NORTH, ended)
     ToolCall.objects.filter(pk=unreadable).update(sealed="under a key that is gone")
+    ask(alice, SOUTH), ask(alice, place("west.test"))
     migrate()
     for record_id in (ended, unreadable):
         details = [each.api.get(f"/tools/calls/{record_id}/", **NORTH.meta) for each in (alice, root, deputy)]
