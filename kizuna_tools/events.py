@@ -9,6 +9,14 @@ from kizuna_tools.types import Progress, Result, State
 TOOL_EVENTS = ("tool_call", "tool_result", "tool_error", "tool_action", "tool_progress")
 LAST_EVENTS = ("error", "done")
 
+EVENT_STREAM_HEADERS = {
+    "Content-Type": "text/event-stream",
+    "Cache-Control": "no-cache, no-store, no-transform",
+    # GZipMiddleware would hold events back until the end. It leaves alone what names an encoding.
+    "Content-Encoding": "identity",
+    "X-Accel-Buffering": "no",
+}
+
 
 @dataclass(frozen=True)
 class Event:

@@ -1,7 +1,6 @@
-"""One call's events, for a sync or an async reader."""
+"""Run one call in the pool, and give its events to a sync or an async reader."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Future
@@ -11,17 +10,15 @@ from functools import partial
 from kizuna_tools import runtime
 from kizuna_tools.events import Emit, Event, event_for
 from kizuna_tools.runtime import notifications
+from kizuna_tools.runtime.notifications import Steps, Wait
 from kizuna_tools.types import Result, State
 
 _POLL_SECONDS = 0.5
 _MAX_UNREAD_PROGRESS = 1000
 
-Wait = tuple[notifications.Subscription, float | None]
-"""What the reader has to wait for, and for how long at most."""
-
 
 class StreamedCall:
-    """Iterate it for the events, with `yield from` or `async for`. Then `result` is set.
+    """A call whose events can be read with `yield from` or `async for`. Afterwards `result` is set.
 
     The call runs in the pool, so that its progress arrives as it happens and a stream that is closed cannot
     cut it short. A call that went to a worker is followed, through `reread`, to its end. The reader does all
@@ -66,25 +63,17 @@ class StreamedCall:
         self._first = self._submit(partial(self._work, self._emit))
 
     def events(self, patience: float | None = None) -> Generator[Event | None, None, None]:
-        """The events, and None after each `patience` seconds without one. Reading may stop and go on."""
+        """Yield the events, and None after each `patience` seconds without one. Reading may be resumed."""
         if self._first is None:
             self.begin()
-        with closing(self._steps(patience)) as steps:
-            for step in steps:
-                if isinstance(step, tuple):
-                    step[0].wait(step[1])
-                else:
-                    yield step
+        yield from notifications.pump(self._follow(), patience)
 
     async def aevents(self, patience: float | None = None) -> AsyncGenerator[Event | None, None]:
         if self._first is None:
             await runtime.on_sync_thread(self.begin)
-        with closing(self._steps(patience)) as steps:
-            for step in steps:
-                if isinstance(step, tuple):
-                    await step[0].await_notification(step[1])
-                else:
-                    yield step
+        async with aclosing(notifications.apump(self._follow(), patience)) as events:
+            async for event in events:
+                yield event
 
     def _emit(self, event: Event) -> None:
         if len(self._unread) >= _MAX_UNREAD_PROGRESS and event.name == "tool_progress":
@@ -104,20 +93,7 @@ class StreamedCall:
         future.add_done_callback(lambda future: self._changed.notify())
         return future
 
-    def _steps(self, patience: float | None) -> Generator[Event | Wait | None, None, None]:
-        last = time.monotonic()
-        with closing(self._follow()) as steps:
-            for step in steps:
-                if patience is None or not isinstance(step, tuple):
-                    yield step
-                elif (left := last + patience - time.monotonic()) > 0:
-                    yield step[0], min(left, step[1] or left)
-                    continue
-                else:
-                    yield None
-                last = time.monotonic()
-
-    def _follow(self) -> Generator[Event | Wait, None, None]:
+    def _follow(self) -> Steps[Event]:
         assert self._first
         self.result = yield from self._until(self._first)
         if not self._reread or self.result.state is not State.RUNNING:
@@ -130,9 +106,10 @@ class StreamedCall:
                     yield event
                 if self.result.state is not State.RUNNING:
                     return
-                yield subscription, _POLL_SECONDS
+                yield Wait(subscription, _POLL_SECONDS)
 
     def _until(self, future: Future[Result]) -> Generator[Event | Wait, None, Result]:
+        """Yield the events that the work emits, and return its result."""
         while not future.done() or self._unread:
-            yield self._unread.popleft() if self._unread else (self._changed, None)
+            yield self._unread.popleft() if self._unread else Wait(self._changed)
         return future.result()

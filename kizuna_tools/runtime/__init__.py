@@ -1,15 +1,17 @@
 """Where work runs: the event loop, the pool, and the thread that a tool's request has to itself."""
 
-from kizuna_tools.runtime.pool import (
+from kizuna_tools.runtime.loop import (
     background_loop,
-    isolated,
-    off_loop,
-    on_request_thread,
     on_sync_thread,
     own_thread,
     release_request_thread,
-    spawn,
     start,
+)
+from kizuna_tools.runtime.pool import (
+    isolated,
+    off_loop,
+    on_request_thread,
+    spawn,
     submit,
 )
 from kizuna_tools.runtime.shutdown import (

@@ -8,18 +8,22 @@ import asyncio
 import logging
 import os
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from contextvars import Context
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 from django.conf import settings
 
 from kizuna_tools import runtime
+from kizuna_tools.runtime.internals import running_loop
 
 logger = logging.getLogger("kizuna_tools")
+
+T = TypeVar("T")
 
 _GROUP = "kizuna_tools.notifications"
 _REJOIN_SECONDS = 20
@@ -29,7 +33,7 @@ _lock = threading.Lock()
 
 
 class Subscription:
-    """One listener's end. A notification that comes between two waits ends the next one."""
+    """Lets one listener wait for notifications. One that comes between two waits ends the next at once."""
 
     def __init__(self) -> None:
         self._notified = threading.Event()
@@ -39,7 +43,7 @@ class Subscription:
         self._notified.set()
         if (waiter := self._waiter) is None:
             return
-        if (loop := waiter.get_loop()) is asyncio._get_running_loop():
+        if (loop := waiter.get_loop()) is running_loop():
             _wake(waiter)  # Waking a loop from outside costs a system call, and with it the GIL.
             return
         with suppress(RuntimeError):  # its loop has closed
@@ -71,6 +75,7 @@ def _wake(waiter: asyncio.Future[None]) -> None:
 
 @contextmanager
 def subscribe(topic: str) -> Iterator[Subscription]:
+    """Listen to a topic for the length of a block."""
     _relay()
     subscription = Subscription()
     with _lock:
@@ -85,22 +90,67 @@ def subscribe(topic: str) -> Iterator[Subscription]:
 
 
 def notify(*topics: str) -> None:
-    """Never blocks and never fails."""
+    """Wake the listeners to these topics, in every process. It never blocks and never fails."""
     notify_local(topics)
     notify_remote(topics)
 
 
 def notify_remote(topics: Iterable[str]) -> None:
+    """Wake the listeners in other processes only."""
     if relay := _relay():
         relay.send(topics)
 
 
 def notify_local(topics: Iterable[str]) -> None:
-    """Notify in this process only."""
+    """Wake the listeners in this process only."""
     with _lock:
         subscriptions = [subscription for topic in topics for subscription in _subscriptions.get(topic, ())]
     for subscription in subscriptions:
         subscription.notify()
+
+
+class Wait(NamedTuple):
+    """What a generator yields in place of waiting, so that both `pump` and `apump` can read it."""
+
+    subscription: Subscription
+    timeout: float | None = None
+
+
+Steps = Generator[T | Wait, None, None]
+
+
+def pump(steps: Steps[T], patience: float | None) -> Generator[T | None, None, None]:
+    """Yield the items of `steps` and do its waiting. Yield None after each `patience` seconds of silence."""
+    with closing(_with_silences(steps, patience)) as timed:
+        for step in timed:
+            if isinstance(step, Wait):
+                step.subscription.wait(step.timeout)
+            else:
+                yield step
+
+
+async def apump(steps: Steps[T], patience: float | None) -> AsyncGenerator[T | None, None]:
+    """Do as `pump` does, without blocking the event loop."""
+    with closing(_with_silences(steps, patience)) as timed:
+        for step in timed:
+            if isinstance(step, Wait):
+                await step.subscription.await_notification(step.timeout)
+            else:
+                yield step
+
+
+def _with_silences(steps: Steps[T], patience: float | None) -> Steps[T | None]:
+    silent_since = time.monotonic()
+    with closing(steps):
+        for step in steps:
+            if patience is None or not isinstance(step, Wait):
+                yield step
+                silent_since = time.monotonic()
+            elif (left := silent_since + patience - time.monotonic()) > 0:
+                yield Wait(step.subscription, min(left, step.timeout or left))
+            else:
+                yield None
+                silent_since = time.monotonic()
 
 
 def _relay() -> "_Relay | None":

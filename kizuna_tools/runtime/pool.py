@@ -1,27 +1,24 @@
-"""Threads that are started as they are needed, up to a limit, and end when they have been idle."""
+"""The threads that run sync work: the pool, and those for inner requests and for code that may block."""
 
 import asyncio
-import logging
 import math
 import os
-import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
 from contextvars import Context, ContextVar
-from functools import cache, partial
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
-from django.core import signals
 from django.core.handlers.base import BaseHandler
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, InterfaceError, connections
 
 from kizuna_tools.conf import conf
 from kizuna_tools.runtime import shutdown
+from kizuna_tools.runtime.internals import running_loop
 from kizuna_tools.runtime.state import (
     RequestState,
     current_schemas,
@@ -32,20 +29,25 @@ from kizuna_tools.runtime.state import (
     like_a_request,
     needs_other_thread,
     pool_size,
-    release_connections,
-    running_loop,
     this_thread,
 )
 
 T = TypeVar("T")
 Job = tuple[Future[Any], Callable[[], Any]]
 
+QUICK_WORKERS = 3
 _KEEP_CONNECTIONS_SECONDS = 0.25
 _KEEP_THREAD_SECONDS = 60
 
+pinned_thread: ContextVar[Callable[[Job], bool] | None] = ContextVar("kizuna_tools.pinned", default=None)
+"""Hands a job to the thread whose transaction it has to share. Returns False if that thread has moved on."""
+
 
 class Executor:
-    """Unlike `ThreadPoolExecutor`, it follows a setting, shrinks, and closes idle database connections."""
+    """Runs work on threads that start as they are needed, up to a limit, and end when they have been idle.
+
+    Unlike `ThreadPoolExecutor`, it follows a setting, shrinks, and closes idle database connections.
+    """
 
     def __init__(self, name: str, limit: Callable[[], float]) -> None:
         self._name, self._limit = name, limit
@@ -99,6 +101,7 @@ class Executor:
             del job, report
 
     def _receive(self, inbox: SimpleQueue[Job]) -> Job | None:
+        """Wait for this thread's next job. Return None if the thread should end."""
         try:
             return inbox.get(timeout=_KEEP_CONNECTIONS_SECONDS)
         except Empty:
@@ -115,7 +118,7 @@ class Executor:
 
 
 def perform(job: Job, run: Callable[[Callable[[], Any]], Any] | None = None) -> Callable[[], None]:
-    """Do a job's work, and return the function that tells its future."""
+    """Do a job's work, and return a function that gives the outcome to its future."""
     future, work = job
     if not future.set_running_or_notify_cancel():
         return lambda: None
@@ -123,12 +126,6 @@ def perform(job: Job, run: Callable[[Callable[[], Any]], Any] | None = None) -> 
         return partial(future.set_result, (run or Context().run)(work))
     except BaseException as error:
         return partial(future.set_exception, error)
-
-
-QUICK_WORKERS = 3
-
-pinned_thread: ContextVar[Callable[[Job], bool] | None] = ContextVar("kizuna_tools.pinned", default=None)
-"""Hands a job to the thread whose transaction it has to share. False once that thread has moved on."""
 
 
 def _max_workers() -> int:
@@ -204,69 +201,6 @@ def spawn(
     return thread
 
 
-class _OwnThread(ThreadPoolExecutor):
-    """The thread for one task's `sync_to_async` calls. It starts at the first of them."""
-
-    def __init__(self, state: RequestState) -> None:
-        super().__init__(1, "kizuna-stream", self._begin, (state,))
-        self.has_started = False
-
-    def _begin(self, state: RequestState) -> None:
-        self.has_started = True
-        signals.request_started.send(sender=None, environ={})
-        enter_schemas(state.schemas)
-
-
-def _end_thread() -> None:
-    signals.request_finished.send(sender=None)
-    connections.close_all()
-
-
-@contextmanager
-def own_thread(state: RequestState) -> Iterator[None]:
-    """Give this task's `sync_to_async` calls one thread, in the tenant, as Django gives a request's.
-
-    A task that is part of a request keeps that request's.
-    """
-    if SyncToAsync.thread_sensitive_context.get(None):
-        yield
-        return
-    context, executor = ThreadSensitiveContext(), _OwnThread(state)
-    SyncToAsync.context_to_thread_executor[context] = executor
-    SyncToAsync.thread_sensitive_context.set(context)
-    try:
-        yield
-    finally:
-        if executor.has_started:
-            executor.submit(_end_thread)
-        executor.shutdown(wait=False)
-
-
-async def release_request_thread(state: RequestState) -> None:
-    """End the thread that Django keeps for an ASGI request, which would sit idle for as long as it streams.
-
-    Any later sync work of the request gets a new one, in the tenant.
-    """
-    context = SyncToAsync.thread_sensitive_context.get(None)
-    executor = SyncToAsync.context_to_thread_executor.get(context) if context else None
-    # An executor that the project gave to its own context is not ours to end.
-    if context is None or executor is None or executor is getattr(context, "_executor", None):
-        await sync_to_async(release_connections)()
-        return
-    SyncToAsync.context_to_thread_executor[context] = _OwnThread(state)
-    executor.submit(_end_thread)
-    executor.shutdown(wait=False)
-
-
-async def on_sync_thread(work: Callable[[], T]) -> T:
-    """Call brief `work` on the thread that holds this task's database connections, if it has one yet."""
-    context = SyncToAsync.thread_sensitive_context.get(None)
-    executor = SyncToAsync.context_to_thread_executor.get(context) if context else None
-    if isinstance(executor, _OwnThread) and not executor.has_started:
-        return work()
-    return await sync_to_async(work)()
-
-
 def isolated(serve: Callable[[], T]) -> T:
     """Serve a request apart from the middleware state of any request that is being served already.
 
@@ -278,7 +212,7 @@ def isolated(serve: Callable[[], T]) -> T:
 
 
 def on_request_thread(serve: Callable[[], T]) -> T:
-    """`isolated`, always on another thread."""
+    """Serve a request as `isolated` does, but always on another thread."""
     state = RequestState.before_middleware()
     if running_loop():
         state.loop = None  # it is blocked until `serve` returns
@@ -309,109 +243,3 @@ def _serve(serve: Callable[[], T], state: RequestState, lent: set[Any], for_work
         finally:
             for connection in lent:
                 del connections[connection.alias]
-
-
-logger = logging.getLogger("kizuna_tools")
-
-
-_lock = threading.Lock()
-_tasks: set[asyncio.Task[Any]] = set()
-"""A loop holds its tasks only weakly."""
-
-
-def start(
-    coroutine: Coroutine[Any, Any, T], *, daemon: bool = False, state: RequestState | None = None
-) -> Future[T]:
-    """Run a coroutine as a task: on the server's event loop under ASGI, else on one in the background.
-
-    The task has `state`, or else the caller's, and passes it on through `off_loop`. Its failure is logged.
-    Cancelling the future cancels it. A shutdown gives it some time and then cancels it. A `daemon` task is
-    left running until the process ends.
-
-    On a thread that `is_pinned`, this returns only when the task has ended, and runs the task's `off_loop`
-    work meanwhile. That does not hold for a daemon.
-    """
-    state = state or RequestState()
-    pinned = _PinnedThread() if not daemon and running_loop() is None and is_pinned() else None
-    hand_over = pinned.accept if pinned else None if daemon else pinned_thread.get()
-    loop = state.loop if state.loop and state.loop.is_running() else background_loop()
-    future: Future[T] = Future()
-    ended: Future[None] = Future()
-
-    def finish(task: asyncio.Task[T]) -> None:
-        _tasks.discard(task)
-        if task.cancelled():
-            future.cancel()
-        elif error := task.exception():
-            logger.error("The task %s failed.", getattr(coroutine, "__qualname__", ""), exc_info=error)
-            if future.set_running_or_notify_cancel():
-                future.set_exception(error)
-        elif future.set_running_or_notify_cancel():
-            future.set_result(task.result())
-        ended.set_result(None)
-
-    def begin() -> None:
-        state.restore()
-        pinned_thread.set(hand_over)
-        _tasks.add(task := loop.create_task(coroutine))
-        task.add_done_callback(finish)
-        future.add_done_callback(lambda _: task.done() or loop.call_soon_threadsafe(task.cancel))
-        shutdown.watch_signals()
-
-    if not daemon:
-        shutdown.wait_for(ended, cancel=future.cancel, loop=loop)
-    loop.call_soon_threadsafe(begin, context=Context())
-    if pinned:
-        pinned.serve_until(ended)
-    return future
-
-
-def background_loop() -> asyncio.AbstractEventLoop:
-    with _lock:
-        return _loop_of_process(os.getpid())
-
-
-@cache
-def _loop_of_process(pid: int) -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=Context().run, args=[_run_loop, loop], name="kizuna-loop", daemon=True).start()
-    return loop
-
-
-def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
-    if (greenlet := sys.modules.get("greenlet")) and (own := greenlet.getcurrent()).parent:
-        # gevent has made this thread a greenlet. asyncio would say that the loop is running in every other
-        # greenlet too, and Django would then refuse the whole site's queries as unsafe.
-        def switched(event: str, greenlets: tuple[Any, Any]) -> None:
-            if own in greenlets:
-                asyncio._set_running_loop(loop if greenlets[1] is own else None)
-            if earlier:
-                earlier(event, greenlets)
-
-        earlier = greenlet.settrace(switched)
-    loop.run_forever()
-
-
-class _PinnedThread:
-    """Does a task's sync work on the thread that started the task."""
-
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
-        self._lock = threading.Lock()
-        self._open = True
-
-    def accept(self, job: Job) -> bool:
-        with self._lock:
-            if self._open:
-                self._jobs.put(job)
-            return self._open
-
-    def serve_until(self, ended: Future[None]) -> None:
-        ended.add_done_callback(self._close)
-        while job := self._jobs.get():
-            perform(job, lambda work: work())()
-
-    def _close(self, ended: Future[None]) -> None:
-        with self._lock:
-            self._open = False
-            self._jobs.put(None)

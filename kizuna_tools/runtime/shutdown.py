@@ -17,7 +17,7 @@ from django.core import signals
 from django.dispatch import Signal
 
 from kizuna_tools.conf import conf
-from kizuna_tools.runtime import state
+from kizuna_tools.runtime import internals, state
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -44,18 +44,17 @@ _draining = threading.Lock()
 
 
 def setup() -> None:
-    """Called once, when the app is ready."""
+    """Start following requests, signals and the end of the process. It is called when the app is ready."""
     signals.request_started.connect(state.note_request_started)
     signals.request_finished.connect(state.note_request_finished)
     watch_signals()
-    # Unlike with `atexit`, threads can still be started then.
-    threading._register_atexit(drain)  # type: ignore[attr-defined]
+    internals.before_exit(drain)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_unfinished.clear)
 
 
 def is_stopping() -> bool:
-    """Whether new long work should be refused, so that the client takes it to another process."""
+    """Return whether the process is shutting down, so that new long work should go to another."""
     return _stopping.is_set()
 
 
@@ -81,6 +80,7 @@ def delaying_shutdown() -> Iterator[None]:
 
 
 def drain() -> None:
+    """Announce the shutdown, cancel the tasks that outlast the grace, and wait for running calls."""
     with _draining:
         deadline = time.monotonic() + GRACE_SECONDS
         is_first = not is_stopping()
@@ -99,7 +99,7 @@ def drain() -> None:
 
 
 def _wait(awaited: Iterable[futures.Future[Any]], seconds: float) -> list[futures.Future[Any]]:
-    """Those that are unfinished when the time is up."""
+    """Wait for these futures, and return those that are unfinished when the time is up."""
     deadline = time.monotonic() + seconds
     while (left := list(filter(_can_finish, awaited))) and time.monotonic() < deadline:
         futures.wait(left, timeout=0.1)
@@ -112,7 +112,7 @@ def _can_finish(future: futures.Future[Any]) -> bool:
 
 
 def watch_signals() -> None:
-    """Go before the server's own handler for SIGTERM, if it has one. Only the main thread can."""
+    """Put our handler in front of the server's for SIGTERM, if it has one. Only the main thread can."""
     if threading.current_thread() is not threading.main_thread() or _is_watching():
         return
     if callable(handler := signal.getsignal(signal.SIGTERM)):
@@ -127,10 +127,12 @@ def _is_watching() -> bool:
 
 @dataclass(frozen=True)
 class _SignalHandler:
-    servers: Callable[[int, Any], Any]
+    """Starts `drain`, and passes the signal on to the server."""
+
+    server_handler: Callable[[int, Any], Any]
 
     def __call__(self, number: int, frame: Any) -> None:
-        loop, pass_on = state.running_loop(), partial(self.servers, number, frame)
+        loop, pass_on = internals.running_loop(), partial(self.server_handler, number, frame)
         if is_stopping():
             pass_on()
         elif loop is None:

@@ -1,7 +1,9 @@
-"""What a request has set up for its own thread, and how that is set up again on another."""
+"""What a request has set up on its thread, and how to set that up again on another.
+
+That is its context variables, its database connections and transactions, and its tenant's schema.
+"""
 
 import asyncio
-import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -9,20 +11,27 @@ from contextvars import Context, ContextVar, copy_context
 from functools import cache, lru_cache
 from typing import Any, Self, TypeVar, cast
 
-from asgiref.sync import AsyncToSync, SyncToAsync, _restore_context
 from django.conf import settings
 from django.core import signals
-from django.core.cache import caches
 from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.db.models import Model
 from django.db.utils import load_backend
 
+from kizuna_tools.runtime import internals
+from kizuna_tools.runtime.internals import running_loop
+
+T = TypeVar("T")
+Schemas = Mapping[str, tuple[Any, bool]]
+"""For each database that has a schema for each tenant, the arguments of its `set_tenant`."""
 Variables = dict[ContextVar[Any], Any]
 Wrapper = Callable[[Callable[[], Any], bool], Any]
 """Calls some work, which is `quick` or not, within whatever else it needs."""
 
 changed_variables: ContextVar[Variables] = ContextVar("kizuna_tools.changed_variables")
 """In work that has left its request: the variables that the request changed, with their earlier values."""
+_UNSET = object()
+_schemas: ContextVar[Schemas] = ContextVar("kizuna_tools.schemas")
+_wrapper: ContextVar[Wrapper] = ContextVar("kizuna_tools.wrapper")
 
 
 class _Thread(threading.local):
@@ -36,7 +45,94 @@ class _Thread(threading.local):
 this_thread = _Thread()
 
 
+class RequestState:
+    """A snapshot of the current context variables, tenant's schema and event loop, to take to another thread.
+
+    Django keeps the language, the time zone, the URLconf and the script prefix in context variables too.
+    """
+
+    def __init__(self) -> None:
+        self.loop = lasting_loop()
+        self._variables: Variables = dict(copy_context())
+        # The request's threads end before the work does.
+        for variable in internals.THREAD_VARIABLES:
+            self._variables.pop(variable, None)
+        if (before := this_thread.context) is not None:
+            self._variables[changed_variables] = {
+                variable: before.get(variable, _UNSET)
+                for variable, value in self._variables.items()
+                if before.get(variable, _UNSET) is not value
+            }
+        if this_thread.wrapper:
+            self._variables[_wrapper] = this_thread.wrapper
+        if running_loop() is None:
+            self._variables[_schemas] = {**self.schemas, **current_schemas()}
+
+    @property
+    def schemas(self) -> Schemas:
+        schemas: Schemas = self._variables.get(_schemas, {})
+        return schemas
+
+    @classmethod
+    def before_middleware(cls) -> Self:
+        """Take a snapshot without the request's changes to the variables, for another request to start in."""
+        state = cls()
+        variables = state._variables
+        variables.pop(_wrapper, None)
+        for variable, value in variables.pop(changed_variables, {}).items():
+            if value is _UNSET:
+                variables.pop(variable, None)
+            else:
+                variables[variable] = value
+        return state
+
+    def restore_variables(self) -> None:
+        internals.restore_variables(self._variables)
+
+    def restore_loop(self) -> None:
+        """Have `async_to_sync` on this thread use the server's loop, as it does in a request."""
+        internals.set_calling_loop(self.loop if self.loop and self.loop.is_running() else None)
+
+    def restore(self) -> None:
+        """Take this state on, in a task or on a thread of the library's own."""
+        self.restore_variables()
+        # A cache's client belongs to one thread at a time.
+        internals.forget_cache_clients()
+        if running_loop() is None:
+            self.restore_loop()
+            enter_schemas(self.schemas)
+
+    def call(self, work: Callable[[], T], *, quick: bool = False) -> T:
+        """Call `work` on a thread that has taken this state on."""
+        wrapper = self._variables.get(_wrapper)
+        return cast(T, wrapper(work, quick)) if wrapper else work()
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Run `work` on this thread and in this state, then put the thread back as it was."""
+
+        def run() -> T:
+            self.restore_variables()
+            enter_schemas(self.schemas)
+            return self.call(work)
+
+        before = current_schemas()
+        try:
+            return Context().run(run)
+        finally:
+            enter_schemas(before)
+
+
+def lasting_loop() -> asyncio.AbstractEventLoop | None:
+    """Return the event loop that this code runs on or was called from, unless it ends with the request."""
+    loop = running_loop() or internals.calling_loop()
+    return loop if loop and loop.is_running() and not internals.is_temporary(loop) else None
+
+
+# The request that a thread is serving
+
+
 def note_request_started(sender: Any, **kwargs: Any) -> None:
+    """Remember this thread's variables and transaction from before any middleware runs."""
     # Under ASGI too, a sync receiver runs on the thread that will run the request's sync code.
     if sender is not None:
         this_thread.context, this_thread.wrapper = copy_context(), None
@@ -67,24 +163,24 @@ def wrap_work(make_wrapper: Callable[[], Wrapper]) -> None:
 
 
 def holds_worker() -> bool:
-    """Whether a place in the pool is taken until this code returns. If so, it must not wait for the pool."""
+    """Return whether this code takes up a place in the pool. If so, it must not wait for the pool."""
     return this_thread.holds_worker
 
 
 def needs_other_thread() -> bool:
-    """Whether a request that was served here could meet, or leave behind, another's thread-locals."""
+    """Return whether a request that was served here could meet, or leave behind, another's thread-locals."""
     is_shared = this_thread.context is not None or this_thread.holds_worker
     return is_shared and _may_use_thread_locals(*settings.MIDDLEWARE)
 
 
 @lru_cache(maxsize=1)
 def _may_use_thread_locals(*middleware: str) -> bool:
-    """Django's own middleware does not."""
+    """Return whether any of this middleware is not Django's own, which uses no thread-locals."""
     return not all(path.startswith("django.") for path in middleware)
 
 
 def clean_context() -> Context | None:
-    """The variables from before any middleware ran, if running in them is all that `isolated` would do."""
+    """Return the variables from before any middleware ran, or None if a request needs more isolation."""
     if needs_other_thread() or has_schemas():
         return None
     if this_thread.context is not None:
@@ -92,11 +188,7 @@ def clean_context() -> Context | None:
     return copy_context() if changed_variables.get(None) is None else None
 
 
-@cache
-def has_schemas() -> bool:
-    """Whether some database keeps a tenant's schema on its connection, as django-tenants' back end does."""
-    engines = (options["ENGINE"] for options in connections.settings.values())
-    return any(hasattr(load_backend(engine).DatabaseWrapper, "set_tenant") for engine in engines)
+# Transactions and connections
 
 
 def in_transaction() -> bool:
@@ -124,13 +216,9 @@ def _committed() -> Iterator[None]:
         yield
 
 
-Schemas = Mapping[str, tuple[Any, bool]]
-"""For each database that has a schema for each tenant, the arguments of its `set_tenant`."""
-
-
 def is_pinned() -> bool:
-    """Whether work must stay on this thread, since no other could share its rows, as in a `TestCase`."""
-    if asyncio._get_running_loop() is not None:
+    """Return whether work must stay on this thread because no other sees its rows, as in a `TestCase`."""
+    if running_loop() is not None:
         return in_transaction()
     default: Any = connections[DEFAULT_DB_ALIAS]
     return in_transaction() or (default.vendor == "sqlite" and bool(default.is_in_memory_db()))
@@ -145,7 +233,7 @@ def release_connections() -> None:
 
 
 def pool_size() -> int | None:
-    """How many connections Django's pool of the default database gives out, if it has one."""
+    """Return how many connections Django's pool of the default database gives out, if it has a pool."""
     options = connections.settings[DEFAULT_DB_ALIAS]["OPTIONS"].get("pool")
     if not options:
         return None
@@ -154,8 +242,18 @@ def pool_size() -> int | None:
     return int(options.get("max_size") or options.get("max") or options.get("min_size", 4))
 
 
+# Databases with a schema for each tenant
+
+
+@cache
+def has_schemas() -> bool:
+    """Return whether some database keeps a tenant's schema on its connection, as django-tenants' does."""
+    engines = (options["ENGINE"] for options in connections.settings.values())
+    return any(hasattr(load_backend(engine).DatabaseWrapper, "set_tenant") for engine in engines)
+
+
 def current_schemas() -> Schemas:
-    """Back ends with a schema for each tenant keep it on the connection, which no other thread sees."""
+    """Return the schemas that this thread's connections are in."""
     if not has_schemas():
         return {}
     opened: Any = connections.all(initialized_only=True)
@@ -167,7 +265,7 @@ def current_schemas() -> Schemas:
 
 
 def database_key(model: type[Model]) -> Hashable:
-    """Equal for any two threads whose writes of this model go to the same table."""
+    """Return a value that is equal for any two threads whose writes of this model go to the same table."""
     connection = connections[router.db_for_write(model)]
     return connection.alias, getattr(connection, "schema_name", None)
 
@@ -181,107 +279,3 @@ def enter_schemas(schemas: Schemas) -> None:
             connection.set_schema_to_public()
         elif alias not in current or current[alias][0] is not schemas[alias][0]:
             connection.set_tenant(*schemas[alias])
-
-
-T = TypeVar("T")
-
-_UNSET = object()
-# These tie asgiref to the threads of the request, which end before the work does.
-_NOT_CARRIED = (SyncToAsync.thread_sensitive_context, SyncToAsync.deadlock_context)
-
-_schemas: ContextVar[Schemas] = ContextVar("kizuna_tools.schemas")
-_wrapper: ContextVar[Wrapper] = ContextVar("kizuna_tools.wrapper")
-
-
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    return asyncio._get_running_loop()
-
-
-def lasting_loop() -> asyncio.AbstractEventLoop | None:
-    """The event loop that this code runs on or was called from, unless it ends with the request."""
-    loop = running_loop()
-    if loop is None and getattr(SyncToAsync.threadlocal, "main_event_loop_pid", None) == os.getpid():
-        loop = SyncToAsync.threadlocal.main_event_loop
-    return loop if loop and loop.is_running() and loop not in AsyncToSync.loop_thread_executors else None
-
-
-class RequestState:
-    """The context variables, the tenant's schema and the event loop of the code that makes it.
-
-    Django keeps the language, the time zone, the URLconf and the script prefix in context variables too.
-    """
-
-    def __init__(self) -> None:
-        self.loop = lasting_loop()
-        self._variables: Variables = dict(copy_context())
-        for variable in _NOT_CARRIED:
-            self._variables.pop(variable, None)
-        if (before := this_thread.context) is not None:
-            self._variables[changed_variables] = {
-                variable: before.get(variable, _UNSET)
-                for variable, value in self._variables.items()
-                if before.get(variable, _UNSET) is not value
-            }
-        if this_thread.wrapper:
-            self._variables[_wrapper] = this_thread.wrapper
-        if running_loop() is None:
-            self._variables[_schemas] = {**self.schemas, **current_schemas()}
-
-    @property
-    def schemas(self) -> Schemas:
-        schemas: Schemas = self._variables.get(_schemas, {})
-        return schemas
-
-    @classmethod
-    def before_middleware(cls) -> Self:
-        """Without what the request has done to the variables, so that another request can begin."""
-        state = cls()
-        variables = state._variables
-        variables.pop(_wrapper, None)
-        for variable, value in variables.pop(changed_variables, {}).items():
-            if value is _UNSET:
-                variables.pop(variable, None)
-            else:
-                variables[variable] = value
-        return state
-
-    def restore_variables(self) -> None:
-        executor = getattr(AsyncToSync.executors, "current", None)
-        # Copying the context is not enough, since asgiref ties a `Local` to the thread that set it.
-        _restore_context(self._variables)  # type: ignore[arg-type]
-        AsyncToSync.executors.current = executor
-
-    def restore_loop(self) -> None:
-        """Have `async_to_sync` on this thread use the server's loop, as it does in a request."""
-        SyncToAsync.threadlocal.main_event_loop = self.loop if self.loop and self.loop.is_running() else None
-        SyncToAsync.threadlocal.main_event_loop_pid = os.getpid()
-
-    def restore(self) -> None:
-        """Take this state on, in a task or on a thread of the library's own."""
-        self.restore_variables()
-        # A cache's client belongs to one thread at a time.
-        for alias in caches:
-            if hasattr(caches._connections, alias):  # type: ignore[attr-defined]
-                del caches[alias]
-        if running_loop() is None:
-            self.restore_loop()
-            enter_schemas(self.schemas)
-
-    def call(self, work: Callable[[], T], *, quick: bool = False) -> T:
-        """Call `work` on a thread that has taken this state on."""
-        wrapper = self._variables.get(_wrapper)
-        return cast(T, wrapper(work, quick)) if wrapper else work()
-
-    def run(self, work: Callable[[], T]) -> T:
-        """Run `work` on this thread and in this state, then put the thread back as it was."""
-
-        def run() -> T:
-            self.restore_variables()
-            enter_schemas(self.schemas)
-            return self.call(work)
-
-        before = current_schemas()
-        try:
-            return Context().run(run)
-        finally:
-            enter_schemas(before)

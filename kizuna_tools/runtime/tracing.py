@@ -20,7 +20,7 @@ _propagator = TraceContextTextMapPropagator()
 
 
 def is_enabled() -> bool:
-    """Whether the project has set up an SDK."""
+    """Return whether the project has set up an OpenTelemetry SDK."""
     return _tracer(trace.get_tracer_provider()) is not None
 
 
@@ -33,7 +33,7 @@ def span(
     parent: str | None = None,
     link: str | None = None,
 ) -> Iterator[Span]:
-    """The current span for this block, such as `execute_tool notes_list`. None values are left out.
+    """Open a span for this block, such as `execute_tool notes_list`. None values are left out.
 
     `parent` and `link` come from `traceparent()`. Without a parent, it goes under the current span.
     """
@@ -64,7 +64,7 @@ def describe(span: Span, attributes: Mapping[str, Any]) -> None:
 
 
 def fail(span: Span, kind: str) -> None:
-    """`kind` is a status, a code or a class's name, and never a message."""
+    """Mark a span as failed. `kind` is a status, a code or a class's name, and never a message."""
     span.set_attribute("error.type", kind)
     span.set_status(StatusCode.ERROR)
 
@@ -77,7 +77,7 @@ def add_content(span: Span, name: str, content: Callable[[], Any]) -> None:
 
 
 def traceparent() -> str | None:
-    """The current span, as text to store or send."""
+    """Return the current span as text to store or send."""
     if not context.get_current():
         return None
     headers: dict[str, str] = {}
@@ -86,7 +86,7 @@ def traceparent() -> str | None:
 
 
 def in_current_trace(work: Callable[[], T]) -> Callable[[], T]:
-    """`work`, to be called where the context variables that hold the current span are not."""
+    """Wrap `work` so that it stays under the current span, also on another thread."""
     if not (current := context.get_current()):
         return work
 

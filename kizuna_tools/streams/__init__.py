@@ -9,7 +9,7 @@ from django.core.handlers.asgi import ASGIHandler
 from django.http import HttpRequest, HttpResponseBase
 
 from kizuna_tools.extras import require
-from kizuna_tools.streams.consumer import with_backpressure
+from kizuna_tools.streams.backpressure import with_backpressure
 
 Application = Callable[[Any, Any, Any], Awaitable[None]]
 

@@ -1,4 +1,4 @@
-"""Hold a stream to what its view declares, and number its events."""
+"""Run a stream view's generator, check and number its events, and buffer them for the response."""
 
 import asyncio
 import json
@@ -25,15 +25,23 @@ from rest_framework.views import exception_handler
 
 from kizuna_tools import runtime
 from kizuna_tools.events import LAST_EVENTS, TOOL_EVENTS, Event, error_event
-from kizuna_tools.runtime.notifications import Subscription
+from kizuna_tools.runtime.notifications import Steps, Subscription, Wait, apump, pump
 from kizuna_tools.types import Refusal, message_in
 
 logger = logging.getLogger("kizuna_tools")
+
+Events = Iterable[Event] | AsyncIterator[Event]
+
+_MAX_UNREAD_FRAMES = 1000
+_MAX_UNREAD_CHARS = 1_000_000
+_IDLE_SECONDS = 3
+"""At a shutdown, a stream that has been silent for this long is not waited for."""
 
 # These are rules for input. A delta of one space is fine, and so is a row that exists.
 _FINE_IN_OUTPUT = {"blank", "unique", "null_characters_not_allowed", "surrogate_characters_not_allowed"}
 
 _dump = JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_being_read: set["Feed"] = set()
 
 
 class BadEvent(Exception):
@@ -61,7 +69,7 @@ class Frame:
 
 
 class Framer:
-    """Makes the frames of one stream."""
+    """Checks the events of one stream against what its view declares, and numbers and encodes them."""
 
     def __init__(self, declared: Mapping[str, type[BaseSerializer] | None], view: str = "") -> None:
         self._declared, self._view = declared, view
@@ -84,7 +92,8 @@ class Framer:
     def done(self) -> Frame:
         return self.frame(Event("done"))
 
-    def broken(self, error: Exception) -> Frame:
+    def error(self, error: Exception) -> Frame:
+        """Make the last frame of a stream that raised `error`."""
         if isinstance(error, Refusal):
             return self.frame(error_event(error.detail, error.status, error.problem))
         if isinstance(error, APIException | Http404 | PermissionDenied) and (
@@ -104,7 +113,8 @@ class Framer:
         try:
             self._serializers[event.name].run_validation(event.data)
         except ValidationError as error:
-            if not set(_leaves(codes := error.get_codes())) <= _FINE_IN_OUTPUT:
+            codes = error.get_codes()
+            if not set(_leaves(codes)) <= _FINE_IN_OUTPUT:
                 raise BadEvent(
                     f"The event {event.name!r} of {self._view} fails its serializer: {codes}"
                 ) from None
@@ -118,18 +128,11 @@ def _leaves(codes: Any) -> Iterator[Any]:
         yield codes
 
 
-Events = Iterable[Event] | AsyncIterator[Event]
-
-_MAX_UNREAD_FRAMES = 1000
-_MAX_UNREAD_CHARS = 1_000_000
-_IDLE_SECONDS = 3
-"""At a shutdown, a stream that has been silent for this long is not waited for."""
-
-_being_read: set["Feed"] = set()
-
-
 class Feed:
-    """A stream's frames. A sync generator gets a thread, since it may block. An async one is a task."""
+    """Runs a stream's generator ahead of its reader, up to a limit.
+
+    A sync generator gets a thread, since it may block. An async one runs as a task.
+    """
 
     def __init__(self, events: Events, framer: Framer, hung_up: threading.Event) -> None:
         self._events: Any = events
@@ -140,14 +143,14 @@ class Feed:
         self._unread: deque[Frame] = deque()
         self._chars_put = self._chars_taken = 0
         self._filled, self._drained = Subscription(), Subscription()
-        self._last_frame_at = time.monotonic()
+        self.last_frame_at = time.monotonic()
 
     @property
     def is_open(self) -> bool:
         return not self._hung_up.is_set()
 
     def close(self) -> None:
-        """Readers end without a last frame, which tells a client to resume."""
+        """Stop the stream. Its readers end without a last frame, which tells a client to resume."""
         self._hung_up.set()
         self._drained.notify()
         self._filled.notify()
@@ -157,21 +160,20 @@ class Feed:
             await runtime.release_request_thread(self.state)
 
     def batches(self, patience: float) -> Generator[list[Frame], None, None]:
-        """An empty batch means that the stream has been silent for `patience` seconds."""
+        """Yield the frames in lists. An empty list means `patience` seconds of silence."""
         with closing(self):
             if self._pinned:
-                yield from ([frame] for frame in self._here())
+                yield from ([frame] for frame in self._pinned_frames())
                 return
             runtime.release_connections()
             with self._filling(on_loop=False):
-                while not _ends(batch := self._take(self._filled.wait(patience))) and self.is_open:
-                    yield batch
-                yield batch
+                for batch in pump(self._take(), patience):
+                    yield batch or []
 
     async def abatches(self, patience: float | None) -> AsyncGenerator[list[Frame], None]:
         with closing(self):
             if self._pinned:
-                yield await sync_to_async(lambda: list(self._here()))()
+                yield await sync_to_async(lambda: list(self._pinned_frames()))()
             elif self.is_async and patience is None:
                 # With no silence to report, a task in between would only delay each frame.
                 with self._reading():
@@ -180,10 +182,9 @@ class Feed:
                             yield [frame]
             else:
                 with self._filling(on_loop=True):
-                    wait = self._filled.await_notification
-                    while not _ends(batch := self._take(await wait(patience))) and self.is_open:
-                        yield batch
-                    yield batch
+                    async with aclosing(apump(self._take(), patience)) as batches:
+                        async for batch in batches:
+                            yield batch or []
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -195,6 +196,7 @@ class Feed:
 
     @contextmanager
     def _filling(self, *, on_loop: bool) -> Iterator[None]:
+        """Run the generator for the length of a block."""
         with self._reading(), ExitStack() as stack:
             if not self.is_async:
                 runtime.spawn(self._fill, name="kizuna-stream", state=self.state)
@@ -204,11 +206,18 @@ class Feed:
                 stack.callback(runtime.start(self._afill(), daemon=True, state=self.state).cancel)
             yield
 
-    def _take(self, is_filled: bool) -> list[Frame]:
-        batch = [self._unread.popleft() for _ in range(len(self._unread) if is_filled else 0)]
-        self._chars_taken += sum(len(frame.data) for frame in batch)
-        self._drained.notify()
-        return batch
+    def _take(self) -> Steps[list[Frame]]:
+        """Yield whatever frames are unread, as they come, until the last one or until the feed is closed."""
+        is_open = True
+        while is_open:
+            yield Wait(self._filled)
+            is_open = self.is_open
+            if batch := [self._unread.popleft() for _ in range(len(self._unread))]:
+                self._chars_taken += sum(len(frame.data) for frame in batch)
+                self._drained.notify()
+                yield batch
+                if batch[-1].is_last:
+                    return
 
     def _put(self, frame: Frame) -> None:
         self._chars_put += len(frame.data)
@@ -222,7 +231,7 @@ class Feed:
     def _fill(self) -> None:
         with closing(self._frames()) as frames:
             for frame in frames:
-                self._last_frame_at = time.monotonic()
+                self.last_frame_at = time.monotonic()
                 self._put(frame)
                 while self._is_ahead():
                     runtime.release_connections()
@@ -242,17 +251,20 @@ class Feed:
         with runtime.own_thread(self.state):
             async with aclosing(self._aframes()) as frames:
                 async for frame in frames:
-                    self._last_frame_at = time.monotonic()
+                    self.last_frame_at = time.monotonic()
                     yield frame
 
-    def _here(self) -> Iterator[Frame]:
+    def _pinned_frames(self) -> Iterator[Frame]:
+        """Run the generator on this thread, whose transaction no other could see."""
+
         async def gather() -> list[Frame]:
             return [frame async for frame in self._aframes()]
 
         if self.is_async:
             yield from self.state.run(async_to_sync(gather))
             return
-        (context := Context()).run(self.state.restore_variables)
+        context = Context()
+        context.run(self.state.restore_variables)
         frames = self._frames()
         try:
             while frame := context.run(self.state.call, partial(next, frames, None)):
@@ -270,7 +282,7 @@ class Feed:
                         break
                     yield frame
         except Exception as error:
-            last = self._framer.broken(error)
+            last = self._framer.error(error)
         yield last or self._framer.done()
 
     async def _aframes(self) -> AsyncGenerator[Frame, None]:
@@ -283,25 +295,21 @@ class Feed:
                         break
                     yield frame
         except Exception as error:
-            last = self._framer.broken(error)
+            last = self._framer.error(error)
         yield last or self._framer.done()
 
 
 @receiver(runtime.work_drained)
 def _end_streams(deadline: float, **kwargs: Any) -> None:
-    """A server waits for its responses to end, which an idle stream never does."""
+    """Close idle streams at a shutdown, since a server waits for every response to end."""
     while feeds := _being_read.copy():
         for feed in feeds:
-            if time.monotonic() > min(deadline, feed._last_frame_at + _IDLE_SECONDS):
+            if time.monotonic() > min(deadline, feed.last_frame_at + _IDLE_SECONDS):
                 feed.close()
                 _being_read.discard(feed)
         time.sleep(0.05)
 
 
-def _ends(batch: list[Frame]) -> bool:
-    return bool(batch) and batch[-1].is_last
-
-
 def _generate(events: Iterable[Event]) -> Generator[Event, None, None]:
-    """Anything iterable, as a generator that can be closed."""
+    """Turn any iterable into a generator, which can be closed."""
     yield from events

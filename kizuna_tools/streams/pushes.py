@@ -36,7 +36,7 @@ _MAX_ROWS = 500
 
 @dataclass(frozen=True)
 class Listener:
-    """A person in a tenant. Two listeners are equal if they hear of the same calls."""
+    """A person in a tenant whom a socket pushes to. Two are equal if they hear of the same calls."""
 
     person: str
     calls: Q
@@ -60,7 +60,7 @@ class Listener:
 
     @staticmethod
     def signed_in(caller: Caller, **initkwargs: Any) -> "Listener | None":
-        """Whoever these credentials authenticate now."""
+        """Return whoever these credentials authenticate now."""
         found: list[Listener | None] = []
         view = _SignedIn.as_view(found=found, **initkwargs)
         send(Route(view, _SignedIn, "GET"), Parts(), caller, None)
@@ -79,7 +79,10 @@ class _SignedIn(BaseAPIView):
 
 
 class Pusher:
-    """Holds no thread and no connection. It reads rows when notified, or while some are open."""
+    """Pushes changes to one socket. It reads rows when it is notified, and polls while some are open.
+
+    In between it holds no thread and no connection.
+    """
 
     def __init__(self, push: Callable[[Event], Awaitable[None]]) -> None:
         self._push = push
@@ -101,7 +104,7 @@ class Pusher:
             self._task.cancel()
 
     def sent(self, stream: Any, event: Event) -> None:
-        """A call that one of the socket's own streams is carrying is not pushed as well."""
+        """Note an event of one of the socket's own streams, so that its call is not pushed as well."""
         if event.name in TOOL_EVENTS:
             call = (stream, event.data.get("id", ""), event.data.get("name", ""))
             if record_id := event.data.get("recordId") or self._carried.get(call):
@@ -109,6 +112,7 @@ class Pusher:
                 self._told[record_id] = _with_record(event, record_id)
 
     def ended(self, stream: Any) -> None:
+        """Take over the calls of a stream that has ended."""
         before = len(self._carried)
         self._carried = {call: record for call, record in self._carried.items() if call[0] != stream}
         if self._subscription and len(self._carried) < before:
@@ -126,7 +130,7 @@ class Pusher:
                     rows = await runtime.off_loop(read, state=listener.state)
                     if not await self._tell(rows, opened):
                         return
-                    since, patience = now, _patience(rows)
+                    since, patience = now, _seconds_to_wait(rows)
                 except Exception:
                     logger.exception("A socket's calls could not be read.")
                     patience = _POLL_SECONDS["waiting"]
@@ -134,7 +138,7 @@ class Pusher:
                 await self._subscription.await_notification(patience)
 
     async def _tell(self, rows: list[ToolCall], opened: datetime) -> bool:
-        """False once the credentials no longer stand for this person."""
+        """Push what is new in these rows. Return False if the credentials no longer name this person."""
         events = {str(row.pk): _event(row) for row in rows}
         old = {str(row.pk) for row in rows if row.updated_at < opened}
         assert self._listener
@@ -160,8 +164,8 @@ def _changed(listener: Listener, since: datetime) -> list[ToolCall]:
     return [store.apply_deadline(row) for row in rows.order_by("-updated_at")[:_MAX_ROWS]][::-1]
 
 
-def _patience(rows: list[ToolCall]) -> float | None:
-    """Notifications can be lost, and a deadline sends none."""
+def _seconds_to_wait(rows: list[ToolCall]) -> float | None:
+    """Return when to read again without a notification, since those can be lost and a deadline sends none."""
     now = timezone.now()
     waits = [
         min((row.expires_at - now).total_seconds(), _POLL_SECONDS["waiting" if row.waiting else "running"])

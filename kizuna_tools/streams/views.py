@@ -1,4 +1,4 @@
-"""How many streams a process serves, and each person's share of them."""
+"""`ToolStreamView`, its response of server-sent events, and the limit on how many streams are open."""
 
 import threading
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
@@ -20,81 +20,19 @@ from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import keep_tenant
 from kizuna_tools.dispatch.tenants import tenant_of
+from kizuna_tools.events import EVENT_STREAM_HEADERS
+from kizuna_tools.runtime import internals
 from kizuna_tools.streams.feeds import Events, Feed, Frame, Framer
 from kizuna_tools.streams.pushes import Listener
 from kizuna_tools.types import EntryPoint, Refusal
 
-_holders: WeakKeyDictionary[threading.Event, Hashable] = WeakKeyDictionary()
-_lock = threading.Lock()
-
-
-@contextmanager
-def admitted(request: Any, hung_up: threading.Event) -> Iterator[None]:
-    """Take a place until `hung_up` is set or the block fails. Raises `Refusal` if there is none.
-
-    Nobody may hold more places than are free. So one person gets at most half of them, and a smaller share
-    as the server fills.
-    """
-    if runtime.is_stopping():
-        raise Refusal(503, _("The server is restarting. Try again in a moment."))
-    person = tenant_of(request), getattr(request.user, "pk", None) or request.META.get("REMOTE_ADDR")
-    with _lock:
-        for ended in [event for event in _holders if event.is_set()]:
-            del _holders[ended]
-        holders = list(_holders.values())
-        if (free := conf.MAX_STREAMS - len(holders)) <= 0:
-            raise busy()
-        if holders.count(person) >= free:
-            raise Refusal(429, _("You have too many streams open. Close one, or wait for one to end."))
-        _holders[hung_up] = person
-    try:
-        yield
-    except BaseException:
-        release(hung_up)
-        raise
-
-
-def release(hung_up: threading.Event) -> None:
-    with _lock:
-        _holders.pop(hung_up, None)
-
-
-def busy() -> Refusal:
-    return Refusal(503, _("The server is busy. Try again in a moment."))
-
-
 Render = Callable[[Frame], str]
 
 _HEARTBEAT = ": heartbeat\n\n"
-_HEADERS = {
-    "Cache-Control": "no-cache, no-store, no-transform",
-    # GZipMiddleware would hold events back until the end. It leaves alone what names an encoding.
-    "Content-Encoding": "identity",
-    "X-Accel-Buffering": "no",
-}
 
-
-class EventStreamResponse(StreamingHttpResponse):
-    """The socket's consumer reads `feed` instead of the content, and pushes to `listener`."""
-
-    def __init__(self, feed: Feed, listener: Listener | None, render: Render, *, asgi: bool) -> None:
-        chunks = _achunks(feed, render) if asgi else _chunks(feed, render)
-        super().__init__(chunks, content_type="text/event-stream", headers=_HEADERS)
-        self.feed, self.listener = feed, listener
-        self._resource_closers.append(feed.close)  # type: ignore[attr-defined]
-
-
-def _chunks(feed: Feed, render: Render) -> Iterator[str]:
-    with closing(feed.batches(conf.HEARTBEAT.total_seconds())) as batches:
-        for batch in batches:
-            yield "".join(map(render, batch)) or _HEARTBEAT
-
-
-async def _achunks(feed: Feed, render: Render) -> AsyncIterator[str]:
-    await feed.release_request_thread()
-    async with aclosing(feed.abatches(conf.HEARTBEAT.total_seconds())) as batches:
-        async for batch in batches:
-            yield "".join(map(render, batch)) or _HEARTBEAT
+_holders: WeakKeyDictionary[threading.Event, Hashable] = WeakKeyDictionary()
+"""The person who holds each open stream, by the event that is set when it ends."""
+_lock = threading.Lock()
 
 
 class ToolStreamView(BaseAPIView):
@@ -114,7 +52,7 @@ class ToolStreamView(BaseAPIView):
     def stream(self, data: Any, tools: BoundToolset) -> Events:
         raise NotImplementedError(f"{type(self).__name__} needs a stream(self, data, tools) method.")
 
-    def post(self, request: Request, *args: Any, **kwargs: Any) -> EventStreamResponse:
+    def post(self, request: Request, *args: Any, **kwargs: Any) -> "EventStreamResponse":
         return self.respond(self.get_data(request.data))
 
     def get_data(self, data: Any) -> Any:
@@ -129,32 +67,90 @@ class ToolStreamView(BaseAPIView):
         return self.toolset
 
     def get_thread_id(self, data: Any) -> Any:
-        """What tools read as `tool_context(request).thread_id`."""
+        """Return what tools read as `tool_context(request).thread_id`."""
         return None
 
-    def respond(self, data: Any) -> EventStreamResponse:
-        """The response that streams `stream(data, tools)`."""
+    def respond(self, data: Any) -> "EventStreamResponse":
+        """Return the response that streams `stream(data, tools)`."""
         tools = self.get_toolset().bind(
             self.request, entry_point=self.entry_point, thread_id=self.get_thread_id(data)
         )
         keep_tenant(self.request)
-        with admitted(self.request, tools.hung_up):
+        with _admitted(self.request, tools.hung_up):
             feed = Feed(self.stream(data, tools), Framer(self.events, type(self).__name__), tools.hung_up)
         if self._only_listens(feed):
-            release(tools.hung_up)
+            _release(tools.hung_up)
         listener = Listener.of(self.request) if self._over_socket else None
         return EventStreamResponse(
             feed, listener, self.render_frame, asgi=isinstance(self.request._request, ASGIRequest)
         )
 
     def render_frame(self, frame: Frame) -> str:
-        """A frame as server-sent events. It is called in order, on whichever thread sends the response."""
+        """Write a frame as a server-sent event. It is called in order, on the thread that sends it."""
         return frame.as_server_sent()
 
     def _only_listens(self, feed: Feed) -> bool:
-        """Such a stream holds no thread, so an idle chat does not count as load."""
+        """Return whether the stream only waits for news. It then holds no thread, and is not counted."""
         return feed.is_async and self.request.method == "GET" and self._over_socket
 
     @property
     def _over_socket(self) -> bool:
         return hasattr(self.request, "_kizuna_socket")
+
+
+class EventStreamResponse(StreamingHttpResponse):
+    """Sends a feed as server-sent events. A socket reads `feed` instead, and pushes to `listener`."""
+
+    def __init__(self, feed: Feed, listener: Listener | None, render: Render, *, asgi: bool) -> None:
+        chunks = _achunks(feed, render) if asgi else _chunks(feed, render)
+        super().__init__(chunks, headers=EVENT_STREAM_HEADERS)
+        self.feed, self.listener = feed, listener
+        internals.on_close(self, feed.close)
+
+
+def _chunks(feed: Feed, render: Render) -> Iterator[str]:
+    with closing(feed.batches(conf.HEARTBEAT.total_seconds())) as batches:
+        for batch in batches:
+            yield "".join(map(render, batch)) or _HEARTBEAT
+
+
+async def _achunks(feed: Feed, render: Render) -> AsyncIterator[str]:
+    await feed.release_request_thread()
+    async with aclosing(feed.abatches(conf.HEARTBEAT.total_seconds())) as batches:
+        async for batch in batches:
+            yield "".join(map(render, batch)) or _HEARTBEAT
+
+
+@contextmanager
+def _admitted(request: Any, hung_up: threading.Event) -> Iterator[None]:
+    """Count a stream as open until `hung_up` is set or the block fails. Raises `Refusal` at the limit.
+
+    Nobody may hold more streams than are still free. So one person gets at most half of them, and a smaller
+    share as the server fills.
+    """
+    if runtime.is_stopping():
+        raise Refusal(503, _("The server is restarting. Try again in a moment."))
+    person = tenant_of(request), getattr(request.user, "pk", None) or request.META.get("REMOTE_ADDR")
+    with _lock:
+        for ended in [event for event in _holders if event.is_set()]:
+            del _holders[ended]
+        holders = list(_holders.values())
+        if (free := conf.MAX_STREAMS - len(holders)) <= 0:
+            raise busy()
+        if holders.count(person) >= free:
+            raise Refusal(429, _("You have too many streams open. Close one, or wait for one to end."))
+        _holders[hung_up] = person
+    try:
+        yield
+    except BaseException:
+        _release(hung_up)
+        raise
+
+
+def _release(hung_up: threading.Event) -> None:
+    with _lock:
+        _holders.pop(hung_up, None)
+
+
+def busy() -> Refusal:
+    return Refusal(503, _("The server is busy. Try again in a moment."))

@@ -12,7 +12,7 @@ from channels.testing import WebsocketCommunicator
 from django.test import Client
 from django.urls import path
 
-from kizuna_tools.streams import consumer, with_tool_streams
+from kizuna_tools.streams import backpressure, with_tool_streams
 from tests.project import views
 from tests.project.asgi import application
 from tests.support.calls import answer, ask, call, effects
@@ -216,7 +216,7 @@ def taking(seconds):
 
 
 async def test_a_client_that_has_stopped_reading_is_closed(alice, monkeypatch):
-    monkeypatch.setattr(consumer, "_STALL_SECONDS", 0.1)
+    monkeypatch.setattr(backpressure, "_STALL_SECONDS", 0.1)
     socket = Socket(SAME_SITE, taking(60))
     await socket.connect(20)
     await socket.send_json_to({"stream": 1, "path": "/sync/", "body": {"steps": []}, "headers": token(alice)})
@@ -225,7 +225,7 @@ async def test_a_client_that_has_stopped_reading_is_closed(alice, monkeypatch):
 
 
 async def test_the_time_to_read_is_for_each_frame(alice, monkeypatch):
-    monkeypatch.setattr(consumer, "_STALL_SECONDS", 0.5)
+    monkeypatch.setattr(backpressure, "_STALL_SECONDS", 0.5)
     socket = Socket(SAME_SITE, taking(0.02))
     await socket.connect(20)
     frames = await socket.ask(steps=["word"] * 40, headers=token(alice))
