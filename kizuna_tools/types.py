@@ -86,6 +86,10 @@ class Preview:
     """Each version that stands for what this card shows, in any language. The current one is first."""
     is_missing: bool = field(default=False, compare=False)
     """Whether the reader's GET of the object was answered with 404."""
+    facts: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """What each place on the card shows from the database."""
+    tally: Mapping[str, tuple[str, int]] = field(default_factory=dict, compare=False, repr=False)
+    """For each place: a digest of its value at the last refused yes, and how many values it has had."""
 
     @property
     def digest(self) -> str:

@@ -197,7 +197,7 @@ class _Answering:
             card = preflight.card_now(record, plan)
             if error := preflight.obstacle(record, plan, card):
                 return self._fail(error.reason, error.status)
-            self._check_version(card)
+            self._check_version(plan, card)
         elif record.state == State.APPROVED and preflight.stop_if_changed(record, plan):
             if record.state == State.FAILED:
                 return store.result_of(record)
@@ -227,20 +227,20 @@ class _Answering:
             )
         if record.state == State.NEEDS_APPROVAL:
             # What the asker could read cannot be read now, so a change to it shows when they resume.
-            self._check_version(None)
+            self._check_version()
             _plan, columns = self._approved(stored)
             history = self._history(Reason.CREDENTIALS_LAPSED)
             if not store.move(record, State.APPROVED, *history, expires_at=record.expires_at, **columns):
                 raise _TooLate
         return store.result_of(record)
 
-    def _check_version(self, askers: Preview | None) -> None:
+    def _check_version(self, plan: Plan | None = None, askers: Preview | None = None) -> None:
         """A yes covers the version that it names, or else the one that this person last saw."""
         version = self.said.version or preflight.last_seen(self.record, self.by.request.user)
         digests = askers.digests if askers else (self.record.version,)
         if not preflight.covers(version, digests, self._approvers_card):
-            if askers:
-                preflight.refresh(self.record, askers)
+            if plan and askers:
+                preflight.refresh(self.record, builder.after_refused_yes(plan, askers))
             raise _TooLate
 
     def _approved(self, plan: Plan, card: Preview | None = None) -> tuple[Plan, dict[str, Any]]:

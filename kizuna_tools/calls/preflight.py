@@ -205,12 +205,13 @@ _UNANSWERED = {
 
 
 def question_columns(preview: Preview) -> dict[str, Any]:
-    return {"confirm": preview.question, "preview": preview.to_json(), "version": preview.digest}
+    stored = {**preview.to_json(), "tally": preview.tally} if preview.tally else preview.to_json()
+    return {"confirm": preview.question, "preview": stored, "version": preview.digest}
 
 
 def card_now(record: ToolCall, plan: Plan) -> Preview:
     """The asker's card as it is now. `is_missing` is left set only if the object was there before."""
-    card, before = builder.build(plan), Preview.from_json(record.preview or {"subject": ""})
+    card, before = builder.rebuild(plan, record), Preview.from_json(record.preview or {"subject": ""})
     if card.is_missing and before.subject:
         return replace(builder.as_gone(card), subject=before.subject, question=record.confirm)
     # A row from 0.1.0 has no version, so its card is compared by its name and its old values.
@@ -284,6 +285,7 @@ def stop_if_changed(record: ToolCall, plan: Plan) -> bool:
     if error := obstacle(record, plan, card):
         store.end(record, error.reason, status=error.status)
         return True
+    card = builder.after_refused_yes(plan, card)
     columns = {**_UNANSWERED, **question_columns(card), "seen_versions": _seen_versions(record)}
     lasts, sealed = plan.tool.options.expires_in, plan.sealed_for(record)
     store.move(record, State.NEEDS_APPROVAL, _changed(), lasts=lasts, sealed=sealed, **columns)

@@ -3,9 +3,11 @@
 import json
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from hashlib import sha256
+from itertools import islice, zip_longest
 from typing import Any
 
 from django.db.models import Model
@@ -19,10 +21,8 @@ from kizuna_tools.calls import secrets
 from kizuna_tools.calls.input import encode
 from kizuna_tools.calls.previews.formats import (
     currency_of,
-    is_translated,
     joined,
     label_of,
-    language_name,
     listed,
     name_in,
     text_of,
@@ -30,9 +30,11 @@ from kizuna_tools.calls.previews.formats import (
 from kizuna_tools.calls.previews.inspection import (
     MAX_LINES,
     PARTS,
+    CustomLines,
     Entry,
     Inspection,
     Item,
+    Path,
     Walker,
     inspect,
     observe,
@@ -61,31 +63,45 @@ MAX_DETAILS = 30
 _MAX_DETAIL_CHARS = 300
 _MAX_NAME_CHARS = 200
 _MAX_NAMES = 10
+_MAX_TRAITS = 3
 _MAX_TRAIT_CHARS = 60
+_MAX_REFUSALS = 3
+"""How many refused yeses may each find another value in one place, before the card stops showing it."""
+_NUMBERS = (serializers.IntegerField, serializers.FloatField, serializers.DecimalField)
+
+Tally = Mapping[str, tuple[str, int]]
+"""For each place on a card: a digest of its value at the last refused yes, and how many values it has had."""
 
 
 class Builder:
-    """One reader's card. `covered` and `traits` gather what it shows from the database, for the digest."""
+    """One reader's card. `covered` gathers what it shows from the database, for the digest."""
 
-    def __init__(self, plan: Plan, inspection: Inspection, caller: Caller, *, is_waiting: bool) -> None:
+    def __init__(
+        self, plan: Plan, inspection: Inspection, caller: Caller, tally: Tally, *, is_waiting: bool
+    ) -> None:
         """Once a call has stopped waiting, what an object holds is no longer its old value."""
         self._plan, self._inspection, self._reader = plan, inspection, Reader(plan, caller)
         self._is_waiting = is_waiting
         self._method = plan.tool.route.method
         self._parent_fields = parent_fields(inspection.model)
         self.covered: list[str] = []
+        self.facts: dict[str, str] = {}
+        self._tally = tally
         self.traits: list[str] = []
         self.is_missing = False
         """Whether the reader's GET of the object that the path names is answered with 404."""
         self._parents: dict[str, VisibleObject] = {}
         self._subject: VisibleObject | None = None
         self._subject_parameter = ""
+        self._is_named = False
         self._read_path()
         self._read_items()
 
     def subject(self) -> str:
         if self._subject:
-            return self._name(self._subject)
+            name = self._fact("subject", partial(self._name, self._subject))
+            self._is_named = bool(self._subject.name) and name != _("(keeps changing)")
+            return name
         instance = None if self._inspection.is_bulk else self._inspection.items[0].instance
         # That an object is named by its secret gives nothing away, and explains why it has no name.
         return HIDDEN if instance and self._reader.secrets.name_of(instance) == HIDDEN else ""
@@ -94,15 +110,17 @@ class Builder:
         yield from self._path_lines()
         if not self._deletes:  # whose details have them
             for name, value in self._unique_within(self._subject).items():
-                yield Change(label_of(name, value.serializer_field), self._old(value, None, ""))
+                text = self._fact(("parent", name), partial(self._old, value))
+                yield Change(label_of(name, value.serializer_field), text)
         if written := self._inspection.written:
-            self.covered.append(written.stored)
-            yield from written.lines
+            yield from self._custom_lines(written)
             return
         for part in () if self._plan.tool.declared else ("query", "headers"):
             yield from plain_lines(self._plan.shown_input.get(part, {}), Walker(self._plan, part))
         items = self._inspection.items
-        names = [self._full_name(found) if (found := self._listed(item)) else "" for item in items]
+        names = [
+            self._fact(("item", item.label), partial(self._full_name, self._listed(item))) for item in items
+        ]
         counts = Counter(names)
         for item, name in zip(items, names, strict=True):
             title = f"{name} ({item.label})" if name and counts[name] > 1 else name or item.label
@@ -118,8 +136,8 @@ class Builder:
         shown = dict(islice(subject.details(), MAX_DETAILS))
         self._reader.load(each for value in shown.values() for each in self._unnamed(value))
         for name, value in shown.items():
-            currency = currency_of(name, [subject.value.shown, *self._parent_data])
-            text = _cut(self._old(value, None, currency), _MAX_DETAIL_CHARS)
+            describe = partial(self._old, value, None, currency_of(name, [subject.value.shown]))
+            text = _cut(self._fact(("detail", name), describe), _MAX_DETAIL_CHARS)
             if text != subject.name:
                 yield Change(label_of(name, value.serializer_field), text)
 
@@ -139,7 +157,7 @@ class Builder:
             return not all(self._listed(item) for item in self._inspection.items if item.label)
         return bool(self._subject_parameter and not self._subject)
 
-    @property
+    @cached_property
     def _wanted(self) -> set[str]:
         """The fields whose present values the card may show."""
         if self._deletes:
@@ -180,7 +198,9 @@ class Builder:
         items = self._inspection.items
         if self._inspection.is_bulk:
             self._reader.load((item.instance for item in items if item.instance), self._wanted - {"*"})
-        entries = [(entry, self._held(item, entry)) for item in items for entry in item.entries]
+        entries = [
+            (entry, self._held(item, entry.path)) for item in items for entry in item.entries if entry.path
+        ]
         new = [each for entry, _held in entries for each in entry.objects if each]
         shown = [held for _entry, held in entries if held]
         for found in (self._subject, *map(self._listed, items)):
@@ -201,22 +221,41 @@ class Builder:
         """The object of one item of a bulk call, if the reader could read it."""
         return self._reader.found(item.instance) if item.instance and self._inspection.is_bulk else None
 
-    def _held(self, item: Item, entry: Entry) -> Value | None:
+    def _held(self, item: Item, path: Path) -> Value | None:
         """What an update replaces, if the reader's own GET has it."""
         target = self._listed(item) if self._inspection.is_bulk else self._target
-        value = target.value if target and self._updates and entry.path else None
-        for name, known in entry.path:
+        value = target.value if target and self._updates else None
+        for name, known in path:
             value = value and value.child(name, known)
         return value
 
     def _unnamed(self, value: Value) -> list[Model]:
         return [each for each, shown in _pairs(value) if each and not name_in(shown)]
 
-    @property
-    def _parent_data(self) -> list[Mapping[str, Any]]:
-        return [parent.value.shown for parent in reversed(self._parents.values())]
-
     # Writing
+
+    def _fact(self, place: Any, describe: Callable[[], str]) -> str:
+        """Return the text for one place on the card, or say that it keeps changing and leave it uncovered."""
+        key = sha256(repr(place).encode()).hexdigest()[:16]
+        if key in self._tally and self._tally[key][1] >= _MAX_REFUSALS:
+            return _("(keeps changing)")
+        covered, traits = len(self.covered), len(self.traits)
+        text = describe()
+        if values := self.covered[covered:] + self.traits[traits:]:
+            self.facts[key] = repr(values)
+        return text
+
+    def _custom_lines(self, custom: CustomLines) -> Iterator[Change]:
+        def describe(line: Change | None) -> str:
+            self.covered.append(repr(line))
+            return ""
+
+        start = len(self.covered)
+        for number, (line, fixed) in enumerate(zip_longest(custom.lines, custom.stored)):
+            instead = self._fact(("line", number), partial(describe, fixed))
+            if line:
+                yield Change(line.label, instead) if instead else line
+        self.covered[start:] = [f"[{', '.join(self.covered[start:])}]"]
 
     def _name(self, found: VisibleObject) -> str:
         self.covered.append(found.stored_name)
@@ -224,10 +263,20 @@ class Builder:
 
     def _description(self, found: VisibleObject) -> str:
         """For an object with no name, a few of its values, as in "Category: Biceps · Value: 35"."""
+        # The question has named the subject.
+        traits = {
+            name: value
+            for name, value in found.traits.items()
+            if not (self._subject and value.objects == (self._subject.instance,))
+        }
+        # A number measures an object and may move by itself, so it is used only if nothing else will do.
+        steady = {
+            name: value
+            for name, value in traits.items()
+            if value.objects or not isinstance(value.serializer_field, _NUMBERS) or name in self._wanted
+        }
         parts = []
-        for name, value in found.traits.items():
-            if self._subject and value.objects == (self._subject.instance,):
-                continue  # the question has named it
+        for name, value in islice((steady or traits).items(), _MAX_TRAITS):
             self._reader.load(self._unnamed(value))
             related = [self._reader.found(each) for each in value.objects]
             text = name_in(value.shown) or next((each.name for each in related if each), "")
@@ -237,7 +286,9 @@ class Builder:
                 self.traits.append(value.stored)
         return " · ".join(parts)
 
-    def _full_name(self, found: VisibleObject) -> str:
+    def _full_name(self, found: VisibleObject | None) -> str:
+        if found is None:
+            return ""
         parents = (self._old(value, None, "") for value in self._unique_within(found).values())
         return (name := self._name(found)) and joined(*parents, name)
 
@@ -250,46 +301,56 @@ class Builder:
             parent = self._parents.get(name)
             if parent and (parent.name or parent.traits):
                 kind = parent.instance and capfirst(str(parent.instance._meta.verbose_name))
-                yield Change(kind or label_of(alias), self._name(parent))
-            elif not (name == self._subject_parameter and self._subject and self._subject.name):
+                yield Change(kind or label_of(alias), self._fact(("path", name), partial(self._name, parent)))
+            elif not (name == self._subject_parameter and self._is_named):
                 yield Change(label_of(alias), text_of(value))
 
     def _item_lines(self, item: Item, title: str) -> Iterator[Change]:
         if self._inspection.is_bulk and not item.entries and self._inspection.model:
             yield Change(capfirst(str(self._inspection.model._meta.verbose_name)), title)
-        target = self._listed(item) or self._target or self._subject
         for entry in item.entries:
-            held, known = self._held(item, entry), entry.serializer_field
-            name = str(entry.path[-1][0]) if entry.path else ""
-            current = [target.value.shown] if target else []
+            place = (item.label, *(name for name, _known in entry.path))
+            label, name = joined(title, entry.label), str(place[-1])
+            held = self._held(item, entry.path) if entry.path else None
             if entry.is_heading and isinstance(entry.value, Mapping):
-                yield from self._left_out_lines(joined(title, entry.label), entry.value, held)
+                yield from self._left_out_lines(label, place, entry.value, held)
                 continue
-            old = self._old(held, known, currency_of(name, [*current, *self._parent_data])) if held else None
+            holder = self._held(item, entry.path[:-1])
+            current = [holder.shown] if holder and isinstance(holder.shown, Mapping) else []
+            old = None
+            if held:
+                describe = partial(self._old, held, entry.serializer_field, currency_of(name, current))
+                old = self._fact(("old", *place), describe)
             if not entry.is_heading:
-                sources = [entry.siblings, *current, *self._parent_data]
-                yield Change(joined(title, entry.label), self._new(entry, currency_of(name, sources)), old)
+                yield Change(
+                    label, self._new(entry, place, currency_of(name, [entry.siblings, *current])), old
+                )
             elif old is not None:
-                count = _("Items: %(count)d") % {"count": len(entry.value)}
-                yield Change(joined(title, entry.label), count, old)
+                yield Change(label, _("Items: %(count)d") % {"count": len(entry.value)}, old)
 
-    def _left_out_lines(self, label: str, sent: Mapping[str, Any], held: Value | None) -> Iterator[Change]:
+    def _left_out_lines(
+        self, label: str, place: tuple[Any, ...], sent: Mapping[str, Any], held: Value | None
+    ) -> Iterator[Change]:
         """The keys that an object has now, and that the one sent in its place lacks."""
-        if held is None:
-            return
-        for key, value in held.children.items():
+        for key, value in held.children.items() if held else ():
             if key not in sent and value.shown not in (None, "", [], {}):
-                title = language_name(key) if is_translated(held.shown) else label_of(key)
-                yield Change(joined(label, title), _("(left out)"), self._old(value, None, ""))
+                old = self._fact(("old", *place, key), partial(self._old, value))
+                yield Change(joined(label, label_of(key)), _("(left out)"), old)
 
-    def _new(self, entry: Entry, currency: str) -> str:
+    def _new(self, entry: Entry, place: tuple[Any, ...], currency: str) -> str:
         if not entry.objects:
             return text_of(entry.value, entry.serializer_field, currency)
         values = entry.value if isinstance(entry.value, list) else [entry.value]
-        pairs = zip(entry.objects, values, strict=True)
-        return listed(self._related_name(each, entry.is_choice) or text_of(value) for each, value in pairs)
+        names = []
+        for each, value in zip(entry.objects, values, strict=True):
+            name = self._fact(("new", *place, value), partial(self._related_name, each, entry.is_choice))
+            # What the call sends stays on the card, whatever happens to the object's name.
+            names.append(
+                f"{text_of(value)} {name}" if name == _("(keeps changing)") else name or text_of(value)
+            )
+        return listed(names)
 
-    def _old(self, held: Value, written: Any, currency: str) -> str:
+    def _old(self, held: Value, written: Any = None, currency: str = "") -> str:
         self.covered.append(held.stored)
         if holds_hidden(held.shown) and not isinstance(held.shown, Mapping | list):
             return HIDDEN
@@ -317,17 +378,22 @@ class Builder:
     def _dependent_lines(self) -> Iterator[Change]:
         dependents = self._inspection.dependents
         self._reader.load(dependents.objects)
-        names: dict[type[Model], list[str]] = defaultdict(list)
+        by_model: dict[type[Model], list[VisibleObject]] = defaultdict(list)
         for instance in dependents.objects:
             if found := self._reader.found(instance):
-                names[type(instance)].append(self._name(found) or f"#{instance.pk}")
+                by_model[type(instance)].append(found)
         heading = _("Also deletes") if dependents.is_certain else _("May also delete")
-        for model, found_names in names.items():
-            is_cut = model in dependents.cut and len(found_names) > _MAX_NAMES
-            count = f"{len(found_names)}{'+' * is_cut}"
-            shown = listed([*found_names[:_MAX_NAMES], *["…"] * (len(found_names) > _MAX_NAMES)])
+        for model, objects in by_model.items():
             kind = capfirst(str(model._meta.verbose_name_plural))
-            yield Change(joined(heading, f"{kind} ({count})"), shown)
+            names = self._fact(("dependents", model._meta.label), partial(self._names, objects))
+            if names != _("(keeps changing)"):
+                more = "+" if model in dependents.cut and len(objects) > _MAX_NAMES else ""
+                kind = f"{kind} ({len(objects)}{more})"
+            yield Change(joined(heading, kind), names)
+
+    def _names(self, objects: list[VisibleObject]) -> str:
+        names = [self._name(each) or f"#{getattr(each.instance, 'pk', '')}" for each in objects]
+        return listed([*names[:_MAX_NAMES], "…"] if len(names) > _MAX_NAMES else names)
 
 
 def plain_lines(value: Any, walker: Walker) -> Iterator[Change]:
@@ -351,17 +417,7 @@ def _pairs(value: Value) -> list[tuple[Model | None, Any]]:
     return [(None, shown) for shown in value.shown]
 
 
-__all__ = [
-    "Inspection",
-    "as_answered",
-    "as_gone",
-    "build",
-    "for_reader",
-    "from_input",
-    "observe",
-    "to_keep",
-    "with_labels",
-]
+__all__ = ["observe"]
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -371,7 +427,32 @@ def build(plan: Plan, inspection: Inspection | None = None) -> Preview:
 
     A caller that has probed the view already saves one of them by passing what `observe` returned there.
     """
-    return _card(plan, plan.caller, inspection or inspect(plan, plan.caller))
+    return _card(plan, plan.caller, inspection or inspect(plan, plan.caller), {})
+
+
+def rebuild(plan: Plan, record: ToolCall) -> Preview:
+    """Build the asker's card of a call that waits, as it is now."""
+    return _card(plan, plan.caller, inspect(plan, plan.caller), _tally_of(record))
+
+
+def after_refused_yes(plan: Plan, card: Preview) -> Preview:
+    """Count the places that have changed since the last refused yes, and return the card to ask with.
+
+    A value that differs every time would never let a yes through, so the card stops showing it.
+    """
+    tally = dict(card.tally)
+    for key, text in card.facts.items():
+        digest = secrets.digests(text, purpose="preview")[0].hex()[:16]
+        before, count = tally.get(key, ("", 0))
+        tally[key] = (digest, count if digest == before else count + 1)
+    if any(tally[key][1] >= _MAX_REFUSALS for key in card.facts):
+        return _card(plan, plan.caller, inspect(plan, plan.caller), tally)
+    return replace(card, tally=tally)
+
+
+def _tally_of(record: ToolCall) -> Tally:
+    tally: Tally = (record.preview or {}).get("tally", {})
+    return tally
 
 
 def for_reader(request: Any, record: ToolCall, *, is_gone: bool = False) -> Preview:
@@ -384,7 +465,7 @@ def for_reader(request: Any, record: ToolCall, *, is_gone: bool = False) -> Prev
     except Refusal:
         return from_input(record)
     inspection = inspect(plan, caller) or replace(uninspected(plan), written=written_by(plan, request))
-    card = _card(plan, caller, inspection, is_waiting=record.waiting)
+    card = _card(plan, caller, inspection, _tally_of(record), is_waiting=record.waiting)
     if is_gone:
         return as_gone(card)
     if record.waiting and _amount_read(card) < _amount_read(Preview.from_json(record.preview)):
@@ -438,14 +519,16 @@ def _past_plan(request: Any, record: ToolCall, caller: Caller) -> Plan:
     return Plan(tool, call, encode(tool, call.input, request), caller, EntryPoint(record.door))
 
 
-def _card(plan: Plan, caller: Caller, inspection: Inspection | None, *, is_waiting: bool = True) -> Preview:
+def _card(
+    plan: Plan, caller: Caller, inspection: Inspection | None, tally: Tally, *, is_waiting: bool = True
+) -> Preview:
     inspection = inspection or uninspected(plan)
     if not is_waiting:
         # The function may read what is true now, which was not on the card.
         inspection = replace(inspection, written=None)
     try:
         with timezone.override(inspection.zone or timezone.get_current_timezone()):
-            card = Builder(plan, inspection, caller, is_waiting=is_waiting)
+            card = Builder(plan, inspection, caller, tally, is_waiting=is_waiting)
             subject = plan.secrets.scrub(card.subject())
             lines, details = _bounded(card.lines()), tuple(card.details())
     except Exception:
@@ -457,7 +540,9 @@ def _card(plan: Plan, caller: Caller, inspection: Inspection | None, *, is_waiti
     # A card that was stored without traits is still true, so its version counts too.
     versions = [card.covered + card.traits, card.covered] if card.traits else [card.covered]
     digests = tuple(each for covered in versions for each in _digests(plan.shown_input, covered))
-    return Preview(subject, lines, details, inspection.labels, question, digests, card.is_missing)
+    return Preview(
+        subject, lines, details, inspection.labels, question, digests, card.is_missing, card.facts, tally
+    )
 
 
 def _plain(tool: Tool | None, title: str, input: Any) -> Preview:

@@ -27,7 +27,6 @@ _NAME_KEYS = (
     "text",
     "slug",
 )
-_MONEY = re.compile(r"(^|_)(price|amount|total|subtotal|cost|fee|balance)$")
 _CURRENCY_CODE = re.compile(r"[A-Z]{3}")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d")
 # Past this, writing a number out would take more digits than anyone reads.
@@ -53,7 +52,7 @@ def listed(texts: Iterable[str]) -> str:
 def name_in(data: Any) -> str:
     """What an object's representation calls it, or "" if it has no usual key for that."""
     found = (data.get(key) for key in _NAME_KEYS) if isinstance(data, Mapping) else ()
-    names = (text_of(each) if is_translated(each) else each for each in found)
+    names = (" / ".join(each.values()) if is_translated(each) else each for each in found)
     return next((name for name in names if name and isinstance(name, str)), "")
 
 
@@ -66,17 +65,13 @@ def is_translated(value: Any) -> bool:
     return not main.isdisjoint(value) and value.keys() <= dict(settings.LANGUAGES).keys()
 
 
-def language_name(code: str) -> str:
-    return str(dict(settings.LANGUAGES)[code])
-
-
 def is_moment(value: Any) -> bool:
     return isinstance(value, datetime) or (isinstance(value, str) and bool(_MOMENT.match(value)))
 
 
 def currency_of(name: str, sources: Iterable[Mapping[str, Any]]) -> str:
-    """The currency of a field, from the first source with a `<name>_currency` or, for money, a `currency`."""
-    keys = (f"{name}_currency", f"{name}Currency", *(["currency"] if _MONEY.search(name) else []))
+    """Return the currency that django-money's `<name>_currency` gives, in the first source that has it."""
+    keys = (f"{name}_currency", f"{name}Currency")
     codes = (str(source.get(key)) for source in sources for key in keys)
     return next(filter(_CURRENCY_CODE.fullmatch, codes), "")
 
@@ -87,8 +82,6 @@ def text_of(value: Any, field: Field | None = None, currency: str = "") -> str:
         return _("(empty)")
     if isinstance(value, list | tuple | set):
         return listed(text_of(item, getattr(field, "child", field), currency) for item in value)
-    if is_translated(value):
-        return " / ".join(value.values())
     if isinstance(value, Mapping):
         if value.keys() == {"value", "label"} and not isinstance(field, serializers.JSONField):
             return str(value["label"])
@@ -96,6 +89,8 @@ def text_of(value: Any, field: Field | None = None, currency: str = "") -> str:
     with suppress(ValueError, ArithmeticError):
         if text := _choice(value, field) or _flag(value, field) or _moment(value, field):
             return text
+        if isinstance(field, serializers.IntegerField):
+            currency = ""  # the number may count cents
         if text := _number(value, field, currency):
             return f"{text}\N{NO-BREAK SPACE}{currency}" if currency else text
     return str(value)

@@ -28,8 +28,6 @@ from kizuna_tools.calls.previews.formats import (
     is_translated,
     joined,
     label_of,
-    language_name,
-    name_in,
     text_of,
 )
 from kizuna_tools.calls.previews.reader import (
@@ -102,15 +100,15 @@ class Walker:
         siblings = siblings or {}
         objects, is_choice = self._objects(value, known, siblings) if path else ((), False)
         if is_upload(value) or (value and isinstance(known, serializers.FileField)):
-            yield Entry(label or _("Value"), name_in(value) or _("A file"), path)
+            name = value.get("name") if isinstance(value, Mapping) else None
+            yield Entry(label or _("Value"), name or _("A file"), path)
         elif objects:
             yield Entry(label, value, path, siblings, objects, is_choice)
         elif isinstance(value, Mapping) and (value or not label):
             for name, item in value.items():
                 child = _field_named(known, name)
                 here = (*path, (getattr(child, "field_name", None) or name, child))
-                title = language_name(name) if is_translated(value) else self._label(name, here)
-                yield from self.entries(item, child, joined(label, title), here, value)
+                yield from self.entries(item, child, joined(label, self._label(name, here)), here, value)
             if path and (is_translated(value) or _is_stored_whole(known)):
                 yield Entry(label, value, path, is_heading=True)
         elif isinstance(value, list) and any(isinstance(item, Mapping | list) for item in value):
@@ -222,8 +220,12 @@ def _model_of_column(known: Any, siblings: Any) -> Any:
     holder = _model_of(known.parent)
     if generic := generic_key(holder, known.source):
         return _model_named(siblings.get(generic.ct_field))
-    is_nested_key = known.source in _KEYS and known.parent is not known.root
-    return holder if is_nested_key else getattr(model_field(holder, known.source), "related_model", None)
+    if known.source in _KEYS and known.parent is not known.root:
+        return holder
+    column = model_field(holder, known.source)
+    if isinstance(column, models.ForeignKey) and not column.target_field.primary_key:
+        return None  # its value is that of `to_field`, which may be another object's key
+    return getattr(column, "related_model", None)
 
 
 def _model_named(content_type: Any) -> Any:
@@ -277,7 +279,7 @@ logger = logging.getLogger("kizuna_tools")
 @dataclass(frozen=True)
 class CustomLines:
     lines: list[Change]
-    stored: str
+    stored: list[Change]
     """For the digest: the lines in the project's own language and time zone."""
 
 
@@ -289,7 +291,7 @@ def written_by(plan: Plan, request: Any) -> CustomLines | None:
         with rolled_back():
             lines = _lines(write, plan, request)
             with fixed_locale():
-                return CustomLines(lines, repr(_lines(write, plan, request)))
+                return CustomLines(lines, _lines(write, plan, request))
     except Exception as error:
         why = plan.secrets.scrub(repr(error))
         logger.warning("preview of %s raised %s, so the card has its usual lines.", plan.tool.key, why)

@@ -7,12 +7,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from inspect import isawaitable
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import Any
 from uuid import uuid4
 
 from asgiref.sync import async_to_sync
 from django.conf import settings
+from django.contrib.auth.base_user import AbstractBaseUser
 from django.core.exceptions import FieldDoesNotExist, ObjectDoesNotExist, PermissionDenied
 from django.db import connections, router, transaction
 from django.db.models import DateTimeField, Manager, Model, QuerySet
@@ -35,7 +36,7 @@ from kizuna_tools.types import EntryPoint, Refusal
 
 _WORD = re.compile(r"[^\W_]+")
 _MAX_DEPTH = 3
-_MAX_TRAITS = 3
+_QUERY = re.compile(r"\A((?:https?:/)?/[^\s?]*\?)\S+\Z")
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class VisibleObject:
             return cls(instance, value, name, stored(instance))
         # Any value of a model such as `ApiKey` may be its secret.
         if not (usual or private.covers(type(instance).__name__, name)):
-            found.traits = dict(islice(found._traits(private), _MAX_TRAITS))
+            found.traits = dict(found._traits(private))
         return found
 
     def details(self) -> Iterator[tuple[str, Value]]:
@@ -118,7 +119,7 @@ class VisibleObject:
             known, shown = value.serializer_field, value.shown
             if isinstance(shown, list | bool) or private.covers(name, shown):
                 continue
-            trait = _value(shown, known, known and _attribute(self.instance, known), (), 0)
+            trait = _value(shown, known, known and _attribute(self.instance, known), (), 0, is_computed=False)
             if trait.objects or not isinstance(shown, Mapping):
                 yield name, trait
 
@@ -146,6 +147,8 @@ def _is_worth_showing(instance: Model | None, name: str, value: Value) -> bool:
     is_default = column.concrete and vars(instance).get(column.attname) == column.default
     if is_default and name not in ("status", "state"):
         return False
+    if isinstance(instance, AbstractBaseUser) and column.name == "last_login":
+        return False  # Django sets it at every sign-in
     is_read_only = known is None or known.read_only
     return not (getattr(column, "auto_now", False) or (isinstance(column, DateTimeField) and is_read_only))
 
@@ -212,7 +215,9 @@ def generic_key(model: Any, name: Any) -> Any:
     return next((each for each in fields if getattr(each, "fk_field", None) == name), None)
 
 
-def _value(shown: Any, known: Any, held: Any, wanted: Collection[str], depth: int) -> Value:
+def _value(
+    shown: Any, known: Any, held: Any, wanted: Collection[str], depth: int, is_computed: bool = True
+) -> Value:
     if isinstance(held, Manager | QuerySet):
         held = list(held.all()) if isinstance(shown, list) else None
     items = held if isinstance(held, list) else [held]
@@ -224,8 +229,21 @@ def _value(shown: Any, known: Any, held: Any, wanted: Collection[str], depth: in
         attribute = None
         if child is not None and ("*" in wanted or name in wanted or child.source in wanted):
             attribute = _attribute(held, child)
-        children[name] = _value(item, child, attribute, wanted, depth - 1)
+        has_column = child is not None and not (child.read_only and not model_field(held, child.source))
+        child_is_computed = (is_computed or bool(fields)) if child is None else not has_column
+        children[name] = _value(item, child, attribute, wanted, depth - 1, child_is_computed)
+    if is_computed or hasattr(getattr(known, "child", known), "fields"):
+        shown, held = _without_queries(shown), _without_queries(held)
     return Value(shown, stored(shown if held is None else held), known, objects, children)
+
+
+def _without_queries(data: Any) -> Any:
+    """Cut the query off each link. In a link that a view computes, it may be signed anew for each read."""
+    if isinstance(data, Mapping):
+        return {key: _without_queries(item) for key, item in data.items()}
+    if isinstance(data, list):
+        return [_without_queries(item) for item in data]
+    return _QUERY.sub(r"\1…", data) if isinstance(data, str) else data
 
 
 def _attribute(holder: Any, known: Field) -> Any:

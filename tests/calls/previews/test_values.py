@@ -48,17 +48,24 @@ def test_values_are_in_the_persons_language_and_zone(site, alice, field, value, 
         assert lines(call) == [("It", text)]
 
 
-def test_money_has_its_currency(site, tea, alice):
-    of = serializer(Product, "title price stock currency", currency=serializers.CharField(default="EUR"))
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("price_currency", [("Price", "9.00\xa0JPY", "4.50\xa0EUR"), ("Stock", "2", "0")]),
+        ("currency", [("Price", "9.00", "4.50"), ("Stock", "2", "0")]),
+        ("stock_currency", [("Price", "9.00", "4.50"), ("Stock", "2", "0")]),
+    ],
+)
+def test_only_a_decimal_with_its_own_currency_field_is_money(site, tea, alice, name, expected):
+    of = serializer(Product, f"title price stock {name}", **{name: serializers.CharField(default="EUR")})
     site({"products": viewset(of)})
-    call = ask(alice, "partial_update", tea, {"price": 9, "stock": 2, "currency": "JPY"})
-    assert lines(call)[:2] == [("Price", "9.00\xa0JPY", "4.50\xa0EUR"), ("Stock", "2", "0")]
+    assert lines(ask(alice, "partial_update", tea, {"price": 9, "stock": 2, name: "JPY"}))[:2] == expected
 
 
-def test_a_text_in_several_languages(site, alice):
+def test_a_key_is_not_taken_for_a_language(site, alice):
     site({"products": viewset(serializer(Product, "name", name=serializers.JSONField()))})
-    call = ask(alice, "create", body={"name": {"en": "Tea", "de": "Tee"}})
-    assert lines(call) == [("Name › English", "Tea"), ("Name › German", "Tee")]
+    call = ask(alice, "create", body={"name": {"en": "Tea", "id": "7"}})
+    assert lines(call) == [("Name › En", "Tea"), ("Name › Id", "7")]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +74,7 @@ def test_a_text_in_several_languages(site, alice):
         (
             {"en": "Tea", "de": "Tee"},
             {"en": "Chai"},
-            [("It › English", "Chai", "Tea"), ("It › German", "(left out)", "Tee")],
+            [("It › En", "Chai", "Tea"), ("It › De", "(left out)", "Tee")],
         ),
         ({"size": 1, "lid": True}, {"size": 2}, [("It › Size", "2", "1"), ("It › Lid", "(left out)", "Yes")]),
         (None, {"size": 2}, [("It › Size", "2", "(empty)")]),

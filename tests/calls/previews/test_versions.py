@@ -1,13 +1,16 @@
 """A call's version follows what its card shows."""
 
+from itertools import count
+
 import pytest
+from django.db.models import F
 from django.utils import timezone, translation
 from oauth2_provider.models import Application
 from rest_framework import serializers, viewsets
 from rest_framework.permissions import IsAdminUser
 from rest_framework.response import Response
 
-from tests.calls.previews.cards import User, ask, lines, products, serializer, viewset
+from tests.calls.previews.cards import User, ask, lines, opened, products, serializer, viewset
 from tests.shop.models import Product, Review
 from tests.support.calls import answer
 from tests.support.forms import Visitor
@@ -58,6 +61,100 @@ def test_the_version_follows_the_values_that_stand_in_for_a_name(site, tea, alic
     call = ask(alice, "partial_update", Review.objects.create(product=tea, stars=4), {"stars": 5})
     Review.objects.update(product=Product.objects.create(slug="m", title="Matcha"))
     assert answer(alice, call["recordId"]).status_code == 409
+
+
+def signed_links():
+    clock = count()
+    return lambda *_: f"https://files.example.com/1?expires={next(clock)}"
+
+
+@pytest.mark.parametrize("field", [serializers.SerializerMethodField, serializers.ReadOnlyField])
+def test_a_put_that_echoes_a_signed_link_runs_on_the_first_yes(site, tea, alice, monkeypatch, field):
+    link = signed_links()
+    monkeypatch.setattr(Product, "link", property(link), raising=False)
+    site({"products": viewset(serializer(Product, "title link", link=field(), get_link=link))})
+    call = ask(alice, "update", tea, {"title": "Matcha", "link": link()})
+    assert lines(call)[1][2] == "https://files.example.com/1?…"
+    assert answer(alice, call["recordId"]).json()["state"] == "done"
+
+
+def test_a_delete_with_no_model_and_a_signed_link_runs_on_the_first_yes(site, alice):
+    link = signed_links()
+
+    class Files(viewsets.ViewSet):
+        def retrieve(self, request, pk):
+            return Response({"name": "report.pdf", "download": link(), "sizes": [{"small": link()}]})
+
+        def destroy(self, request, pk):
+            return Response(status=204)
+
+    site({"files": Files})
+    assert answer(alice, ask(alice, "destroy", id="a")["recordId"]).json()["state"] == "done"
+
+
+def test_the_query_of_a_stored_link_is_covered(site, alice):
+    site({"apps": viewset(serializer(Application, "name redirect_uris"))})
+    call = ask(alice, "destroy", Application.objects.create(name="A", redirect_uris="https://example.com/?a"))
+    Application.objects.update(redirect_uris="https://example.com/?b")
+    assert answer(alice, call["recordId"]).status_code == 409
+
+
+def test_a_number_does_not_describe_an_object_that_other_values_describe(site, tea, alice):
+    site({"products": viewset(serializer(Product, "id price colour"))})
+    Product.objects.update(colour="b")
+    call = ask(alice, "partial_update", tea, {"colour": "b"})
+    Product.objects.update(price=5)
+    assert call["preview"]["subject"] == "Colour: Deep blue"
+    assert answer(alice, call["recordId"]).status_code == 200
+
+
+def test_deleting_a_user_is_not_asked_again_when_they_sign_in(site, alice, bob):
+    site({"people": viewset(serializer(User, "id username last_login"))})
+    call = ask(alice, "destroy", bob)
+    Visitor(bob)
+    assert answer(alice, call["recordId"]).json()["state"] == "done"
+
+
+def yes_after(change, person, call):
+    change()
+    shown = opened(person, call)
+    change()
+    return answer(person, call["recordId"], version=shown["version"])
+
+
+def restock():
+    Product.objects.update(stock=F("stock") + 1)
+
+
+@pytest.mark.parametrize("place", ["detail", "old value", "name", "own line", "dependents"])
+@pytest.mark.parametrize("by_approver", [False, True])
+def test_a_value_that_keeps_changing_leaves_the_card_so_that_a_yes_can_run(
+    site, tea, alice, person, monkeypatch, place, by_approver
+):
+    reader = person("deputy", permissions=["kizuna_tools.answer_toolcall"]) if by_approver else alice
+    options = {"preview": lambda *_: [("Left", Product.objects.get().stock)]} if place == "own line" else {}
+    if place == "name":
+        monkeypatch.setattr(Product, "__str__", lambda self: f"{self.title} ({self.stock})")
+    site({"products": products(), "reviews": viewset(serializer(Review, "id stars"))}, **options)
+    change = (lambda: Review.objects.create(product=tea, stars=1)) if place == "dependents" else restock
+    call = ask(alice, *(("partial_update", tea, {"stock": 0}) if place == "old value" else ("destroy", tea)))
+    refused = [yes_after(change, reader, call) for _ in range(3)]
+    assert [(each.status_code, "(keeps changing)" in each.text) for each in refused] == [
+        (409, False),
+        (409, False),
+        (409, True),
+    ]
+    assert yes_after(change, reader, call).json()["state"] == "done"
+
+
+def test_the_rest_of_a_card_stays_covered_beside_a_value_that_keeps_changing(site, tea, alice):
+    site({"products": products()})
+    call = ask(alice, "destroy", tea)
+    for _ in range(3):
+        again = yes_after(restock, alice, call).json()
+    assert ("Stock", "(keeps changing)") in lines(again, "details")
+    Product.objects.update(title="Matcha")
+    assert answer(alice, call["recordId"], version=again["version"]).status_code == 409
 
 
 def test_an_editor_and_its_errors_have_the_cards_labels(site, alice):
