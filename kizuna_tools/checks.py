@@ -488,7 +488,8 @@ def _endpoint(path: str, view: Any) -> Iterator[checks.CheckMessage]:
     gated = [tool.key for tool in tools if tool.options.needs_approval]
     if gated and not _has_approval_page():
         yield checks.Warning(
-            f"Most MCP clients cannot get approval for {listing(gated)}: there is no approval page.",
+            f"There is no approval page, so from most MCP clients only staff can approve {listing(gated)}, "
+            "and only if admin is routed.",
             hint='Add path("tools/", include("kizuna_tools.urls")) to the URLconf.',
             obj=path,
             id="kizuna_tools.W701",

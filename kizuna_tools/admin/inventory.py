@@ -26,7 +26,7 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from kizuna_tools.admin.views import AdminView
-from kizuna_tools.calls.permissions import within_reach
+from kizuna_tools.calls.permissions import reachable
 from kizuna_tools.calls.secrets import Secrets
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.registry import get_catalog
@@ -381,9 +381,7 @@ class BaseToolView(AdminView):
     def profiles(self, tools: Sequence[Tool]) -> list[Profile]:
         history = self.admin_of(ToolCall)
         records = (
-            history.get_queryset(self.request)
-            if history
-            else ToolCall.objects.filter(within_reach(self.request))
+            history.get_queryset(self.request) if history else reachable(self.request, ToolCall.objects.all())
         )
         usage = usage_of([tool.key for tool in tools], records)
         return [Profile(tool, self.request, used) for tool, used in zip(tools, usage, strict=True)]

@@ -327,7 +327,7 @@ class BaseCallAdmin(ReadOnlyAdmin):
 
         question = readable_question(permissions.asked_by(request.user))
         rows: QuerySet = super().get_queryset(request).alias(question=question)
-        return rows.filter(permissions.within_reach(request))
+        return permissions.reachable(request, rows)
 
     def get_recent(self, request: HttpRequest) -> QuerySet:
         """The calls from which filters take their choices."""

@@ -204,15 +204,18 @@ def within_reach(request: Any) -> Q:
     """
     own = asked_by(request.user) | answered_by(request.user)
     if tenants.tenant_of(request) is not None:
-        reach = tenants.visible_to(request, own)
-    else:
-        unplaced = Q(site__isnull=True) if tenants.is_superuser(request) else Q()
-        reach = Q(site__in=(tenants.site_of(request), tenants.ANY_SITE)) | own | unplaced
+        return tenants.visible_to(request, own)
+    unplaced = Q(site__isnull=True) if tenants.is_superuser(request) else Q()
+    return Q(site__in=(tenants.site_of(request), tenants.ANY_SITE)) | own | unplaced
+
+
+def reachable(request: Any, among: QuerySet) -> QuerySet:
+    """Narrow a list of everybody's calls to those that are `within_reach`."""
+    rows = among.filter(reach := within_reach(request))
     # SQLite keeps no statistics, so it would take the site's index even for a site that has every call.
-    rows = ToolCall.objects.filter(reach)
-    if connections[rows.db].vendor == "sqlite" and rows[FEW_CALLS:].exists():
-        return unindexed(reach)
-    return reach
+    if connections[rows.db].vendor == "sqlite" and rows.order_by()[FEW_CALLS:].exists():
+        return among.filter(unindexed(reach))
+    return rows
 
 
 def _is_within_reach(request: Any, record: ToolCall) -> bool:
@@ -244,7 +247,7 @@ def answered_by(user: Any) -> Q:
 
 def visible(request: Any, among: QuerySet) -> VisibleCalls:
     """The person's own calls, those that they answered, and those that they may answer, in the same order."""
-    rows = among.none() if _is_deactivated(request) else among.filter(within_reach(request))
+    rows = among.none() if _is_deactivated(request) else among.filter(unindexed(within_reach(request)))
     others, undecided = answerable(request, rows)
     return VisibleCalls(rows, (asked_by(request.user), answered_by(request.user), others), undecided)
 

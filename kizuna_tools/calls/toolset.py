@@ -15,6 +15,7 @@ from django.conf import settings
 from django.urls import get_urlconf
 from django.utils.functional import cached_property
 from django.utils.translation import gettext as _
+from rest_framework.exceptions import PermissionDenied
 
 from kizuna_tools.calls import approvals, permissions, running, store
 from kizuna_tools.calls.approvals import ToolAnswerSerializer, answer_from
@@ -219,7 +220,9 @@ class BoundToolset:
         try:
             plan = Plan.new(tool, call, self._requester, self.params)
         except Refusal as refusal:
-            return announce(running.refused(call, tool, refusal), emit)
+            # What is wrong with the input would describe a tool that is hidden from this person.
+            told = refusal if self._visible([tool]) else Refusal(403, str(PermissionDenied.default_detail))
+            return announce(running.refused(call, tool, told), emit)
         if (tool.may_need_row or conf.RECORD_READS) and (
             result := approvals.start(plan, self._requester, emit)
         ):

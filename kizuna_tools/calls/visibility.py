@@ -10,7 +10,7 @@ within a real request.
 from collections import defaultdict
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
@@ -18,6 +18,7 @@ from django.http import Http404, QueryDict
 from django.urls import ResolverMatch
 from rest_framework import exceptions
 from rest_framework.request import Request
+from rest_framework.views import APIView
 
 from kizuna_tools.catalog.routes import has_own_initial
 from kizuna_tools.catalog.schemas.cache import Audience
@@ -53,7 +54,6 @@ class _Verdict:
     allows: bool | None
     """None if it failed."""
     needs_call: bool
-    """Whether it read something that only a call has, such as the query or an object's id."""
     of_request: frozenset[str]
     of_view: Mapping[str, Any]
 
@@ -83,11 +83,21 @@ class _Checker:
         route = tool.route
         try:
             view = self._view(tool, audience)
+            authenticators = tuple(map(type, view.request.authenticators))
+            # A view's own `get_permissions` may choose by the call, and DRF's reads nothing.
+            reads = _Reads() if route.view.get_permissions is APIView.get_permissions else _watch(view)
             rules = tuple(map(_essence, view.get_permissions()))
         except Exception:
             return False
-        authenticators = tuple(map(type, view.request.authenticators))
-        code = rules, route.view.check_permissions, route.view.initial, authenticators
+        if reads.needs_call(tool, audience):
+            return False
+        code = (
+            rules,
+            frozenset(reads.of_request),
+            route.view.check_permissions,
+            route.view.initial,
+            authenticators,
+        )
         alike = code, route.method, tuple(route.parameters), bool(tool.options.headers)
         # What middleware adds to a real request may depend on where the view is routed.
         known, known_nearby = self.verdicts[alike], self.verdicts[alike, route.patterns[:-1]]
@@ -162,31 +172,46 @@ def _check_within_request(tool: Tool, audience: Audience) -> _Verdict | None:
 
 def _check(view: Any, tool: Tool, audience: Audience) -> _Verdict:
     """Run a view's `check_permissions`, and note what it reads of the request and of the view."""
-    request, plain = view.request, view.request._request
-    path, query = Lookups(), Lookups()
-    of_request: set[str] = set()
+    reads = _watch(view)
     of_view: dict[str, Any] = {}
-    match = plain.resolver_match
-    view.kwargs = request.parser_context["kwargs"] = match.kwargs = WatchedDict(view.kwargs, path)
-    watch_query(plain, query)
-    watch_attributes(plain, of_request.add)
-    watch_attributes(request, of_request.add)
-    watch_attributes(match, lambda name: None if name == "kwargs" else of_request.add("url_name"))
     allows: bool | None = True
     try:
-        type(view).check_permissions(watched_object(view, of_view), request)
+        type(view).check_permissions(watched_object(view, of_view), view.request)
     except Exception as error:
         allows = False if isinstance(error, _REFUSALS) else None
-
-    read_whole_path = path.whole or of_request & (_PATH - {"url_name"})
-    unknown = tool.route.parameters.keys() - audience.params.keys()
-    needs_call = (
-        any(read_whole_path or name in path for name in unknown)
-        or (query.names or query.whole or of_request & _INPUT)
-        or (tool.options.headers and of_request & _HEADERS)
-    )
     of_view = {name: value for name, value in of_view.items() if name not in _NOTED_OTHERWISE}
-    return _Verdict(allows, bool(needs_call), frozenset(of_request), of_view)
+    return _Verdict(allows, reads.needs_call(tool, audience), frozenset(reads.of_request), of_view)
+
+
+@dataclass
+class _Reads:
+    """What has been read of a request: its path parameters, its query and its attributes."""
+
+    path: Lookups = field(default_factory=Lookups)
+    query: Lookups = field(default_factory=Lookups)
+    of_request: set[str] = field(default_factory=set)
+
+    def needs_call(self, tool: Tool, audience: Audience) -> bool:
+        """Whether something was read that only a call has, such as the query or an object's id."""
+        read_whole_path = self.path.whole or self.of_request & (_PATH - {"url_name"})
+        unknown = tool.route.parameters.keys() - audience.params.keys()
+        return bool(
+            any(read_whole_path or name in self.path for name in unknown)
+            or (self.query.names or self.query.whole or self.of_request & _INPUT)
+            or (tool.options.headers and self.of_request & _HEADERS)
+        )
+
+
+def _watch(view: Any) -> _Reads:
+    """Note what is read of a view's request from now on."""
+    request, plain, reads = view.request, view.request._request, _Reads()
+    match, note = plain.resolver_match, reads.of_request.add
+    view.kwargs = request.parser_context["kwargs"] = match.kwargs = WatchedDict(view.kwargs, reads.path)
+    watch_query(plain, reads.query)
+    watch_attributes(plain, note)
+    watch_attributes(request, note)
+    watch_attributes(match, lambda name: None if name == "kwargs" else note("url_name"))
+    return reads
 
 
 def _is_same(one: Any, other: Any) -> bool:

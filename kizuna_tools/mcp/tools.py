@@ -132,7 +132,8 @@ _APPROVER = (
 )
 _NO_PAGE = (
     "Nothing has run: this call needs approval, it cannot be given in this client, and the site has no "
-    "approval page. Tell the person. The site’s developer can add the page with "
+    "approval page. Tell the person. They can ask again from a client that supports elicitation, or the "
+    "site’s developer can add the page with "
     'include("kizuna_tools.urls"). If it is approved some other way, ' + _AGAIN
 )
 _STALE = (
@@ -192,12 +193,13 @@ def reply(
     result: Result,
     *,
     page: str | None = None,
+    needs_staff: bool = False,
     is_repeat: bool = False,
     limit: int | None = None,
     user_agent: str = "",
 ) -> bytes:
-    """`page` is the address at which a waiting call can be answered."""
-    text = result.content if result.state.is_settled else _next_step(result, page)
+    """`page` is the address at which a waiting call can be answered, by staff alone if `needs_staff`."""
+    text = result.content if result.state.is_settled else _next_step(result, page, needs_staff)
     structured = _structured(result, text, page)
     notes = [_REPEAT] if is_repeat else []
     file = file_in(result)
@@ -235,14 +237,14 @@ def _structured(result: Result, text: str, page: str | None) -> bytes:
     return protocol.encode(whole)
 
 
-def _next_step(result: Result, page: str | None) -> str:
+def _next_step(result: Result, page: str | None, needs_staff: bool) -> str:
     if result.state is State.RUNNING:
         return _RUNNING.format(progress=_progress(result))
     if result.state is State.APPROVED:
         return _STALE
     if page is None:
         return _NO_PAGE
-    return (_APPROVER if result.shown.needs_approver else _ASKER).format(url=page)
+    return (_APPROVER if result.shown.needs_approver or needs_staff else _ASKER).format(url=page)
 
 
 def _progress(result: Result) -> str:
@@ -294,10 +296,14 @@ class Exchange:
         if result.state is not State.NEEDS_APPROVAL:
             agent = self.tools.request.META.get("HTTP_USER_AGENT", "")
             return reply(self.message, result, is_repeat=self.is_repeat, limit=limit, user_agent=agent)
-        page = _page(self.tools.request, result.record_id)
+        request = self.tools.request
+        page = _address(request, "kizuna_tools:approval", result.record_id)
+        in_admin = None if page else _address(request, "admin:kizuna_tools_approval_change", result.record_id)
+        if getattr(request.user, "is_staff", False):
+            page = page or in_admin
         may_ask = not (result.shown.needs_approver or (self.retry and self.retry.is_final))
         question = self._question(result, page) if may_ask else None
-        return question or reply(self.message, result, page=page)
+        return question or reply(self.message, result, page=page or in_admin, needs_staff=not page)
 
     def _question(self, result: Result, page: str | None) -> bytes | None:
         request = self.tools.request
@@ -329,10 +335,10 @@ class Exchange:
         return result
 
 
-def _page(request: Any, record_id: Any) -> str | None:
-    """The address of a call's approval page. None in a project that does not route it."""
+def _address(request: Any, url_name: str, record_id: Any) -> str | None:
+    """The absolute address of a page about a call. None in a project that does not route it."""
     try:
-        return str(request.build_absolute_uri(reverse("kizuna_tools:approval", args=[record_id])))
+        return str(request.build_absolute_uri(reverse(url_name, args=[record_id])))
     except NoReverseMatch:
         return None
 

@@ -30,7 +30,7 @@ from kizuna_tools.api.base import BaseAPIView, non_atomic
 from kizuna_tools.calls import permissions
 from kizuna_tools.calls.approvals import MAX_NOTE_CHARS
 from kizuna_tools.conf import conf
-from kizuna_tools.models import Approval, HistoryEntry, ToolCall, account_of
+from kizuna_tools.models import Approval, HistoryEntry, ToolCall, account_of, unindexed
 from kizuna_tools.pages.context import Detail, Row, for_lists, readable, state_now
 from kizuna_tools.pages.forms import UNSENT_ANSWER, AnswerForm
 from kizuna_tools.pages.pagination import reach_for
@@ -117,7 +117,7 @@ def waiting() -> Q:
 def recent(request: Any, count: int) -> Q:
     """Whatever waits, and the last `count` approvals that this person asked for and that they answered."""
     # For a bare `True` Django writes no comparison, and SQLite then passes over the index.
-    rows = ToolCall.objects.filter(permissions.within_reach(request), gated=Value(True)).order_by(
+    rows = ToolCall.objects.filter(unindexed(permissions.within_reach(request)), gated=Value(True)).order_by(
         "-created_at", "-pk"
     )
     account = account_of(request.user)

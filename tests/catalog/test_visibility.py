@@ -93,6 +93,36 @@ def test_a_project_can_list_everything(site, alice):
     assert "Payroll" in json.dumps(list(alice.api.get("/public/").json()["components"]["schemas"]))
 
 
+def test_the_tools_api_can_list_everything(site, alice, settings):
+    settings.KIZUNA_TOOLS = {"API_TOOLSET": Toolset("*", hide_forbidden=False)}
+    assert "payroll" in WAYS["Tools API"](alice)
+
+
+def test_wrong_input_does_not_describe_a_forbidden_tool(site, alice):
+    def reply():
+        return alice.api.post("/tools/run/payroll.create/", {"title": "Tea"}, format="json").json()
+
+    assert reply()["status"] == 403
+    assert "body.title" not in json.dumps(reply())
+    grant(alice)
+    assert reply()["status"] == 400
+
+
+def test_a_view_that_chooses_its_rules_by_the_call_is_listed_after_one_that_refuses(serve, alice, settings):
+    def unless(is_open):
+        return lambda view: [] if is_open(view) else [permissions.IsAdminUser()]
+
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, f"{__name__}.mark_section"]
+    serve(
+        guarded("audit", permissions.IsAdminUser, prefix="<org>/"),
+        guarded("by_path", prefix="<org>/", get_permissions=unless(lambda view: view.kwargs["org"] == "me")),
+        guarded("by_query", prefix="<org>/", get_permissions=unless(lambda view: "mine" in view.request.GET)),
+        guarded("closed", permissions.IsAdminUser),
+        guarded("shop", get_permissions=unless(lambda view: getattr(view.request, "section", "") == "shop")),
+    )
+    assert set(definitions(alice)) == {"by_path.create", "by_query.create", "shop.create"}
+
+
 def test_a_conversation_follows_the_persons_permissions(transactional_db, site, alice):
     with ScriptedModel(responder=lambda request: "Yes.").standing_in(helper) as model:
         chat = Chat(alice.api)

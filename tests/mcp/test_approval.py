@@ -1,7 +1,9 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from types import ModuleType
 
 import pytest
+from django.contrib import admin
 from django.db import connections
 from django.test import Client
 from django.urls import include, path
@@ -234,6 +236,18 @@ class TestOnThePage:
     @pytest.mark.django_db(transaction=True)
     def test_the_same_call_many_times_at_once_makes_one_row(self, alice):
         assert len({body(result)["recordId"] for result in at_once(6, lambda: Wire(alice).call(*JOB))}) == 1
+
+    def test_without_the_page_the_address_is_in_admin(self, alice, person, settings):
+        settings.ROOT_URLCONF = ModuleType("urls")
+        settings.ROOT_URLCONF.urlpatterns = [*urlpatterns, path("admin/", admin.site.urls)]
+        assert "someone other than the person" in text(Wire(alice).call(*JOB))
+        client = Wire(staff := person("staff", is_staff=True))
+        waiting = client.call(*JOB)
+        assert f"Ask the person to open {body(waiting)['approvalUrl']}" in text(waiting)
+        browser = Client()
+        browser.force_login(staff)
+        assert browser.post(body(waiting)["approvalUrl"], {"answer": "approve"}).status_code == 302
+        assert len(effects()) == 1
 
     def test_a_project_without_the_page_says_what_is_missing(self, alice, settings):
         settings.ROOT_URLCONF = __name__
