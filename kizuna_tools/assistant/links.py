@@ -15,6 +15,7 @@ from urllib.parse import quote, unquote
 
 from django.db.models import Q
 from django.http.request import split_domain_port, validate_host
+from rest_framework.settings import api_settings
 
 from kizuna_tools.assistant.models import Conversation, EventBatch, Message
 from kizuna_tools.conf import conf
@@ -28,6 +29,7 @@ _ADDRESS = re.compile(
 _START = r"(?<![a-zA-Z0-9@./%=+-])"
 _END = r"""(?=[.,;:!?'*_~)\]]*(?:$|[\s<>"`|]|\]\(|[^\x00-\x7f]))"""
 _NEVER_ENCODED = ";/?:@&=+$,-_.!~*'()#"
+_HOST_OR_EMAIL = re.compile(r"(?:[\w.+-]+@)?[\w-]+(?:\.[\w-]+)+")
 
 
 class _Source(NamedTuple):
@@ -38,12 +40,26 @@ class _Source(NamedTuple):
     is_prompt: bool
 
 
+class _Input(NamedTuple):
+    """What the model wrote in the calls of one reply, with its spelling normalized."""
+
+    seq: int
+    """The number of the last event before the calls."""
+    lookups: list[str]
+    """The hosts and email addresses that it looked up."""
+    values: list[str]
+    """Every other value."""
+    text: str
+    """Those values in a row, and the keys."""
+
+
 def live(addresses: Iterable[str], conversation: Conversation, site: Collection[str]) -> list[str]:
     """Return the addresses that lead to `site` or `LINK_HOSTS`, or that a person or a tool gave."""
     parsed = [found for address in addresses if (found := _ADDRESS.fullmatch(address))]
     others = [address for address in parsed if not _has_trusted_host(address, site)]
     # In this order, no result is read without the call that it answers.
-    sources, inputs = (list(_sources(conversation)), list(_inputs(conversation))) if others else ([], [])
+    sources = list(_sources(conversation)) if others else []
+    inputs = list(_inputs(conversation, sources)) if others else []
     return [address[0] for address in parsed if address not in others or _was_given(address, sources, inputs)]
 
 
@@ -54,20 +70,46 @@ def _has_trusted_host(address: re.Match[str], site: Collection[str]) -> bool:
     return address["host"].lower() in site or bool(domain and validate_host(domain, conf.LINK_HOSTS))
 
 
-def _was_given(address: re.Match[str], sources: list[_Source], inputs: list[tuple[int, str]]) -> bool:
-    """Whether it stands whole in a prompt, or in a result from before the model named its host in a call.
-
-    A view may complete, join or encode what it echoes, so an echo is known by its host alone.
-    """
-    hosts = {_plain(host) for host in (address["host"], _in_own_script(address["host"]))}
-    hosts = {re.sub(r"^www\.|\.?(:\d*)?$", "", host) for host in hosts}
-    named_at = min((seq for seq, text in inputs if any(host in text for host in hosts)), default=float("inf"))
+def _was_given(address: re.Match[str], sources: list[_Source], inputs: list[_Input]) -> bool:
+    """Say whether the address stands whole in a prompt, or in a result that cannot be an echo of a call."""
+    echoes_from = min((call.seq for call in inputs if _may_echo(address, call)), default=float("inf"))
     return any(
-        _stands_in(source, address) for source in sources if source.is_prompt or source.seq <= named_at
+        _stands_in(source, address) for source in sources if source.is_prompt or source.seq <= echoes_from
     )
 
 
+def _may_echo(address: re.Match[str], call: _Input) -> bool:
+    """Say whether a view may have made the address from this call, at once or after storing it.
+
+    A view may complete, join or encode what it is given, so it is enough that the call names the host. A
+    lookup finds stored addresses on its host, so it counts only for one that adds nothing to it, or that
+    holds another value of the call.
+    """
+    spellings = (_normalized(host) for host in (address["host"], _in_own_script(address["host"])))
+    hosts = {re.sub(r"^www\.|\.?(:\d*)?$", "", host) for host in spellings}
+    if any(_holds(call.text, host) for host in hosts):
+        return True
+    lookups = [lookup for lookup in call.lookups if any(_holds(lookup, host) for host in hosts)]
+    if not lookups:
+        return False
+    name, rest = _normalized(address["name"] or ""), _normalized(address["rest"] or "")
+    if any(_holds(f"{name} {rest}", value) for value in [*call.values, *call.lookups]):
+        return True
+    if name:
+        return any(_holds(lookup, name) for lookup in lookups)
+    return not rest and any(" " not in lookup for lookup in lookups)  # It looked up a host, and no email.
+
+
+def _holds(text: str, part: str) -> bool:
+    """Say whether `part` stands in `text`, even in pieces, and not merely inside a longer word."""
+    letters = part.replace(" ", "")
+    if not letters or letters not in text.replace(" ", ""):
+        return False
+    return bool(re.search(rf"(?<![a-z0-9]){' ?'.join(map(re.escape, letters))}(?![a-z0-9])", text))
+
+
 def _stands_in(source: _Source, address: re.Match[str]) -> bool:
+    """Say whether the source holds the whole address, in a spelling that a Markdown parser turns into it."""
     host, rest = address["host"], address["rest"] or ""
     rests = {"", "/"} if rest in ("", "/") else {rest}
     # Only a parser's own encoding is undone. A free choice of what to encode could carry data.
@@ -89,7 +131,7 @@ def _in_own_script(host: str) -> str:
 
 
 def _sources(conversation: Conversation) -> Iterator[_Source]:
-    """They come from the events, which also hold what a tool gave the person alone."""
+    """Read the prompts and results from the events, which also hold what a tool gave the person alone."""
     wanted = Q(events__contains='"prompt"') | Q(events__contains='"tool_result"')
     for batch in EventBatch.objects.filter(wanted, conversation=conversation).values_list(
         "events", flat=True
@@ -100,29 +142,53 @@ def _sources(conversation: Conversation) -> Iterator[_Source]:
             elif name == "tool_result":
                 markdown = re.sub(r"\\(\W|_)", r"\1", data.get("markdown") or "").replace("&amp;", "&")
                 texts = _strings([data.get("output"), data.get("embedUrl"), markdown])
-                yield _Source(seq, "\n".join(texts), is_prompt=False)
+                yield _Source(seq, "\n".join(text for _path, text in texts), is_prompt=False)
 
 
-def _inputs(conversation: Conversation) -> Iterator[tuple[int, str]]:
-    """What the model wrote in each reply's calls, with the number of the last event before them."""
+def _inputs(conversation: Conversation, sources: list[_Source]) -> Iterator[_Input]:
+    """Read what the model wrote in the calls of each reply, and set its lookups apart."""
+    typed = "\n".join(source.text for source in sources if source.is_prompt).casefold()
+    typed_lookups = set(_HOST_OR_EMAIL.findall(typed))
     replies = Message.objects.filter(conversation=conversation, role="assistant")
     for seq, content in replies.values_list("seq", "content"):
         inputs = [block["input"] for block in content if block["type"] == "tool_use"]
-        yield seq, _plain("\n".join(_strings(inputs, with_keys=True)) + "".join(_strings(inputs)))
+        lookups, values = [], []
+        for path, text in _strings(inputs):
+            in_query = path[-2:-1] == ("query",) and "body" not in path
+            is_search = in_query and path[-1] == api_settings.SEARCH_PARAM
+            # A filter may be any code of the project's, so its value counts only if the person typed it.
+            is_lookup = is_search or (in_query and text.casefold() in typed_lookups)
+            if is_lookup and _HOST_OR_EMAIL.fullmatch(text.strip()):
+                lookups.append(_normalized(text))
+            else:
+                values.append(_normalized(text))
+        yield _Input(seq, lookups, values, _normalized(" ".join([*values, *_keys(inputs)])))
 
 
-def _strings(value: Any, *, with_keys: bool = False) -> Iterator[str]:
-    pending = [value]
+def _strings(value: Any) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yield each string in a JSON value, in order, with the keys that lead to it."""
+    pending: list[tuple[tuple[str, ...], Any]] = [((), value)]
     while pending:
-        if isinstance(item := pending.pop(), str):
-            yield item
+        path, item = pending.pop()
+        if isinstance(item, str):
+            yield path, item
         elif isinstance(item, dict):
-            pending += reversed([*(item if with_keys else ()), *item.values()])
+            pending += [((*path, key), inner) for key, inner in reversed(item.items())]
         elif isinstance(item, list):
-            pending += reversed(item)
+            pending += [(path, inner) for inner in reversed(item)]
 
 
-def _plain(text: str) -> str:
-    """Undo the ways to spell a host that a view, a Markdown parser or a browser would undo."""
+def _keys(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _keys(item)
+
+
+def _normalized(text: str) -> str:
+    """Undo the spellings that a view, a parser or a browser would undo, and part the words with spaces."""
+    text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
     text = unicodedata.normalize("NFKC", unquote(html.unescape(unquote(text)))).casefold()
-    return re.sub(r"[^\w.:-]", "", text.replace("\u3002", "."))
+    return re.sub(r"[^\w.:-]+", " ", text.replace("\u3002", ".")).strip()

@@ -3,13 +3,23 @@
 from base64 import b64encode
 
 import pytest
+from django.urls import path
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import viewsets
+from rest_framework.response import Response
+from rest_framework.routers import SimpleRouter
 
-from kizuna_tools.assistant.testing import tool_use
+from kizuna_tools import Toolset, expose
+from kizuna_tools.assistant import Assistant
+from kizuna_tools.assistant.testing import ScriptedModel, tool_use
 from tests.assistant.chat import Chat, save
 from tests.project.models import Note
+from tests.support.declared import declarations  # noqa: F401
+from tests.support.examples import route
 
 HELP = "https://docs.example.com/help"
 OUT = "https://other.example/?k=SECRET"
+FILTERS = ("domain", "email", "k", "name", "search", "site", "zone")
 
 
 def live(chat, *addresses, **headers):
@@ -95,6 +105,66 @@ def test_a_result_does_not_count_once_the_model_has_written_the_host_in_a_call(c
     chat.answer(chat.say("Go").rows[0], approved=True)
 
     assert live(chat, OUT, HELP) == [HELP]
+
+
+@pytest.fixture
+def after_lookup(settings, declarations, transactional_db, alice):  # noqa: F811
+    """Say whether an address is live once a read with this query has returned it."""
+    returned = []
+
+    @expose("list")
+    class Links(viewsets.ViewSet):
+        @extend_schema(parameters=[OpenApiParameter(name) for name in FILTERS])
+        def list(self, request):
+            return Response(returned)
+
+    helper = Assistant(name="finder", toolset=Toolset("links"))
+    router = SimpleRouter()
+    router.register("links", Links, "links")
+    route(settings, path("assistant/", helper.urls), *router.urls)
+
+    def is_live(query, address, prompt="Find it"):
+        returned.append(address)
+        with ScriptedModel(tool_use("links_list", {"query": query}), "Here.").standing_in(helper):
+            chat = Chat(alice.api)
+            assert chat.say(prompt).rows[0]["output"] == [address]
+        return live(chat, address) == [address]
+
+    return is_live
+
+
+@pytest.mark.parametrize(
+    ("query", "address"),
+    [
+        ({"search": "github.com"}, "https://github.com/ann/notes"),
+        ({"search": "ann@acme.com"}, "https://acme.com/team/ann"),
+        ({"search": "ann@acme.com"}, "https://acme.com/"),
+        ({"search": "dropbox.com"}, "https://x.com/ann"),
+        ({"site": "see dropbox.com or x.community"}, "https://x.com/ann"),
+    ],
+)
+def test_a_stored_address_is_live_after_a_search(after_lookup, query, address):
+    assert after_lookup(query, address)
+
+
+def test_a_stored_address_is_live_after_a_filter_by_what_the_person_typed(after_lookup):
+    assert after_lookup({"email": "ann@acme.com"}, "https://acme.com/team/ann", "Who is Ann@acme.com?")
+
+
+@pytest.mark.parametrize(
+    ("query", "address"),
+    [
+        ({"search": OUT}, OUT),
+        ({"search": "other.example/SECRET"}, "https://other.example/SECRET/about"),
+        ({"search": "secret.other.example"}, "https://secret.other.example/"),
+        ({"search": "secret@other.example"}, "mailto:secret@other.example"),
+        ({"search": "other.example", "k": "SECRET"}, OUT),
+        ({"domain": "secret.other.example"}, "https://secret.other.example/logo.png"),
+        ({"name": "secret.other", "zone": ".example"}, "https://secret.other.example/logo.png"),
+    ],
+)
+def test_an_address_that_a_read_made_from_the_models_words_is_not_live(after_lookup, query, address):
+    assert not after_lookup(query, address)
 
 
 def test_only_the_owner_may_ask_and_about_a_hundred_addresses_at_most(chat, bob):
