@@ -390,8 +390,6 @@ _STORED = {
     "in_hand": "executing",
 }
 """Each stored key, and the field of `PendingCall` that it holds."""
-# Release 0.1.0 kept results here until all were in.
-_READ = {**_STORED, "content": "content", "cancelled": "cancelled"}
 
 
 @dataclass(eq=False)
@@ -441,7 +439,8 @@ class PendingCall:
 
 def read_slots(conversation: Conversation) -> list[PendingCall]:
     return [
-        PendingCall(**{_READ[key]: slot[key] for key in _READ.keys() & slot}) for slot in conversation.calls
+        PendingCall(**{_STORED[key]: slot[key] for key in _STORED.keys() & slot})
+        for slot in conversation.calls
     ]
 
 

@@ -92,7 +92,7 @@ class Replies:
             self._history = History(conversation)
         else:
             self._provider, self._meter = principal.assistant.get_provider(principal.request), principal.meter
-            self._history, self._is_prepared = history.update(self._lease, principal, self._provider), True
+            self._history, self._is_prepared = history.update(self._lease, principal), True
         return ModelRequest(
             system=conversation.system,
             tools=conversation.tool_list.tools if conversation.tool_list else [],

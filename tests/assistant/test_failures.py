@@ -31,6 +31,7 @@ STOPS = {
     "end_turn": None,
     "max_tokens": "cut-off",
     "model_context_window_exceeded": "too-long",
+    "pause_turn": "broken",
     "refusal": "refused",
     "schema_enforcement_failed": "broken",
     "stop_sequence": None,
@@ -53,7 +54,7 @@ def test_an_api_error_before_or_during_the_reply_is_explained_and_retry_answers(
 
 
 def test_the_stop_reasons_tested_here_are_all_that_the_sdk_knows():
-    assert set(get_args(StopReason)) - STOPS.keys() == {"tool_use", "pause_turn"}
+    assert set(get_args(StopReason)) - STOPS.keys() == {"tool_use"}
 
 
 @pytest.mark.parametrize(("stop_reason", "code"), STOPS.items())

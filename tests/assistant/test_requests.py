@@ -7,24 +7,10 @@ import pytest
 
 from kizuna_tools import Toolset
 from kizuna_tools.assistant.models import Conversation, ToolList
-from kizuna_tools.assistant.testing import Failure, Reply, ScriptedModel, text, thinking, tool_use
+from kizuna_tools.assistant.testing import Reply, ScriptedModel, text, thinking, tool_use
 from tests.assistant.chat import Chat, results
 
 MARK = {"type": "ephemeral"}
-SEARCH = {
-    "type": "server_tool_use",
-    "id": "srvtoolu_1",
-    "name": "tool_search_tool_bm25",
-    "input": {"query": "memos"},
-}
-FOUND = {
-    "type": "tool_search_tool_result",
-    "tool_use_id": "srvtoolu_1",
-    "content": {
-        "type": "tool_search_tool_search_result",
-        "tool_references": [{"type": "tool_reference", "tool_name": "memos_list"}],
-    },
-}
 
 
 @pytest.fixture
@@ -165,29 +151,6 @@ def test_the_overview_of_a_searched_toolset_follows_the_request(chat, model, hel
     for group in ("memos", "chores"):
         chat.say("Hi", context=group)
         assert model.requests[-1]["system"][-1]["text"].endswith(f"for: {group}.")
-
-
-def test_a_paused_reply_is_sent_back_to_be_finished(chat, model):
-    model.add(
-        Reply(thinking("Search."), SEARCH, stop_reason="pause_turn"),
-        [FOUND, thinking("Good."), "Found."],
-        "Bye.",
-    )
-
-    assert chat.say("Find").end == {"state": "idle"}
-    chat.say("Thanks")
-
-    assert model.requests[1]["messages"][-1]["content"][-1] == SEARCH
-    assert len(model.requests[2]["messages"][1]["content"]) == 5
-
-
-def test_a_paused_reply_that_is_never_finished_leaves_no_open_search(chat, model):
-    model.add(Reply(SEARCH, stop_reason="pause_turn"), Failure(), "Fine.")
-    chat.say("Find")
-
-    chat.say("Never mind")
-
-    assert [message["role"] for message in model.requests[-1]["messages"]] == ["user"]
 
 
 def test_tokens_add_up_over_steps_and_count_a_reply_that_failed(chat, model):

@@ -22,6 +22,7 @@ from kizuna_tools.assistant.providers.base import (
     estimate_tokens,
     known_context_window,
     text_block,
+    text_of,
 )
 from kizuna_tools.conf import conf
 
@@ -38,6 +39,7 @@ __all__ = [
     "estimate_tokens",
     "get_provider",
     "text_block",
+    "text_of",
 ]
 
 # Options that the SDKs are known to take, so that start-up need not import one to ask it.

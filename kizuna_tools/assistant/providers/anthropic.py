@@ -1,4 +1,4 @@
-"""Claude, and any server that speaks the Messages API, through a client of the `anthropic` SDK."""
+"""Ask Claude, or any server that speaks the Messages API, through a client of the `anthropic` SDK."""
 
 import asyncio
 import inspect
@@ -41,9 +41,188 @@ Event = dict[str, Any]
 # Not the shared pool, where slow models would hold up every tool and query.
 _readers = Executor("kizuna-model", lambda: conf.MAX_WORKERS)
 
+_STOP_REASONS = {
+    "end_turn": StopReason.DONE,
+    "max_tokens": StopReason.CUT_OFF,
+    "model_context_window_exceeded": StopReason.TOO_LONG,
+    "refusal": StopReason.REFUSED,
+    "stop_sequence": StopReason.DONE,
+    "tool_use": StopReason.CALLS,
+}
+# Stored replies may hold Anthropic's own tool search, which refers to tools that a request may not list.
+_SERVER_SEARCH = ("server_tool_use", "tool_search_tool_result")
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
-def stream_events(client: Any, parameters: dict[str, Any]) -> AsyncGenerator[Event, None]:
-    """Closing the generator hangs up. `client` is None for the one that the environment describes."""
+
+class AnthropicProvider(Provider):
+    name = "anthropic"
+
+    def __init__(self, model: str, client: Any, options: Mapping[str, Any]) -> None:
+        _check_arguments(client, options)
+        self.model, self._client, self._options = model, client, options
+        self._on_a_cloud = type(client) not in (type(None), anthropic.Anthropic, anthropic.AsyncAnthropic)
+
+    async def media_types(self) -> Collection[str]:
+        return PICTURES | {PDF}
+
+    async def stream(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
+        reply, parameters = _ReplyBuilder(progress), self._parameters(request)
+        async with aclosing(_stream_events(self._client, parameters)) as events:
+            async for event in events:
+                reply.take(event)
+        return reply.result()
+
+    def code_of(self, error: Exception) -> str:
+        if isinstance(error, anthropic.APIStatusError):
+            return base.code_of_response(error.status_code, error.body)
+        if isinstance(error, anthropic.APIConnectionError):
+            # The SDK wraps whatever a transport raises, a fault in the project's own included.
+            lost = isinstance(error.__cause__, httpx2.RequestError | OSError | None)
+            return "unreachable" if lost else "broken"
+        if isinstance(error, httpx2.RequestError | OSError):
+            return "unreachable"
+        # The SDK raises TypeError when it has no key.
+        return "misconfigured" if isinstance(error, TypeError | anthropic.CredentialsError) else "broken"
+
+    def _parameters(self, request: ModelRequest) -> dict[str, Any]:
+        """Build the request, with cache marks after the tools, the system text and the history."""
+        messages = list(_sendable(request.messages))
+        parameters: dict[str, Any] = {"cache_control": {"type": "ephemeral"}, **self._options}
+        mark = {"cache_control": caching} if (caching := parameters.pop("cache_control")) else {}
+        for name, parts in (("tools", self._tools(request)), ("system", request.system)):
+            if parts:
+                parameters[name] = _with_cache_mark(parts, mark)
+        if self._on_a_cloud:  # Bedrock refuses a mark on the request as a whole.
+            messages = [
+                *messages[:-1],
+                {**messages[-1], "content": _with_cache_mark(messages[-1]["content"], mark)},
+            ]
+        else:
+            parameters |= mark
+        return {**parameters, "model": self.model, "max_tokens": request.max_tokens, "messages": messages}
+
+    def _tools(self, request: ModelRequest) -> list[dict[str, Any]]:
+        """Return the tools, with portable schemas unless the model is Claude.
+
+        Claude takes any schema, and its earlier thinking is bound to the very ones that it was sent.
+        """
+        if self._on_a_cloud or "claude" in self.model:
+            return request.tools
+        return [{**tool, "input_schema": base.portable(tool["input_schema"])} for tool in request.tools]
+
+
+def _check_arguments(client: Any, options: Mapping[str, Any]) -> None:
+    messages = anthropic.resources.Messages if client is None else getattr(client, "messages", None)
+    if not (stream := getattr(messages, "stream", None)):
+        raise ImproperlyConfigured(
+            f"client= takes a client of the anthropic SDK, not {type(client).__name__}. For another "
+            'provider, leave it out and give model="openai-chat:NAME" or a pydantic-ai Model, with the '
+            "extra kizuna-tools[pydantic-ai]."
+        )
+    if options and (unknown := sorted(options.keys() - inspect.signature(stream).parameters.keys())):
+        raise ImproperlyConfigured(
+            f"options= has {', '.join(unknown)}, which the SDK's messages.stream does not take."
+        )
+
+
+def _with_cache_mark(parts: list[Block], mark: dict[str, Any]) -> list[Block]:
+    """Put the cache mark on the last part, unless that is thinking, which cannot carry one."""
+    if parts[-1].get("type") in ("thinking", "redacted_thinking"):
+        return parts
+    return [*parts[:-1], parts[-1] | mark]
+
+
+def _sendable(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Yield the messages without the blocks that the API would refuse."""
+    for message in messages:
+        content = [
+            _for_anthropic(block)
+            for block in message["content"]
+            if block["type"] not in _SERVER_SEARCH and not (block["type"] == "thinking" and ORIGIN in block)
+        ]
+        if content:
+            yield {"role": message["role"], "content": content}
+
+
+def _for_anthropic(block: Block) -> Block:
+    """Put a block that another provider wrote into the form that Anthropic takes."""
+    return {
+        key: re.sub(r"[^a-zA-Z0-9_-]", "_", value) if key in ("id", "tool_use_id") else value
+        for key, value in block.items()
+        if key != ORIGIN
+    }
+
+
+class _ReplyBuilder:
+    """Puts a reply together from its events."""
+
+    def __init__(self, progress: ReplyProgress) -> None:
+        self._progress = progress
+        self._stop_reason: str | None = None
+        self._blocks: dict[int, Block] = {}
+        self._pieces: dict[int, list[str]] = defaultdict(list)
+        self._counts = dict.fromkeys(_COUNTS, 0)
+        self._earlier_usage = progress.usage
+
+    def take(self, event: dict[str, Any]) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self._extend(event["index"], event["delta"])
+            case "content_block_start":
+                self._blocks[event["index"]] = event["content_block"]
+                self._progress.add_text(event["content_block"].get("text", ""))
+            case "message_start":
+                self._count(event["message"].get("usage"))
+            case "message_delta":
+                self._count(event.get("usage"))
+                self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+            case "error":
+                raise ModelError(base.code_of_response(200, event), json.dumps(event))
+
+    def result(self) -> ModelReply:
+        if self._stop_reason is None:
+            raise ModelError("unreachable", "The stream ended before the reply did.")
+        if self._stop_reason not in _STOP_REASONS:
+            raise ModelError("broken", f"The reply stopped with {self._stop_reason!r}.")
+        content = [self._completed(index) for index in sorted(self._blocks)]
+        return ModelReply(content, _STOP_REASONS[self._stop_reason])
+
+    def _extend(self, index: int, delta: dict[str, Any]) -> None:
+        match delta["type"]:
+            case "text_delta":
+                self._pieces[index].append(delta["text"])
+                self._progress.add_text(delta["text"])
+            case "thinking_delta":
+                self._pieces[index].append(delta["thinking"])
+                self._progress.add_thinking(delta["thinking"])
+            case "input_json_delta":
+                self._pieces[index].append(delta["partial_json"])
+                self._progress.add_output(delta["partial_json"])
+            case "signature_delta":
+                self._blocks[index]["signature"] = delta["signature"]
+            case "citations_delta":
+                block = self._blocks[index]
+                block["citations"] = [*(block.get("citations") or []), delta["citation"]]
+
+    def _count(self, counts: dict[str, Any] | None) -> None:
+        self._counts |= {name: counts[name] for name in _COUNTS if counts and counts.get(name) is not None}
+        self._progress.usage = self._earlier_usage + Usage(*self._counts.values())
+
+    def _completed(self, index: int) -> Block:
+        block, written = self._blocks[index], "".join(self._pieces[index])
+        kind = block["type"]
+        if kind in ("text", "thinking"):
+            block[kind] = block.get(kind, "") + written
+        elif kind == "tool_use":
+            block["input"] = written or json.dumps(block.get("input", {}))
+        return block
+
+
+def _stream_events(client: Any, parameters: dict[str, Any]) -> AsyncGenerator[Event, None]:
+    """Send the request in the way that suits the client, and yield the reply's events.
+
+    Closing the generator hangs up. `client` is None for the one that the environment describes.
+    """
     loop = asyncio.get_running_loop()
     if client is None:
         key, url = os.environ.get("ANTHROPIC_API_KEY"), os.environ.get("ANTHROPIC_BASE_URL")
@@ -68,6 +247,7 @@ async def _read(client: Any, parameters: dict[str, Any]) -> AsyncGenerator[Event
 
 
 def _content_type(response: httpx2.Response) -> str:
+    """Return the response's media type, or raise `ModelError` if it is plainly no stream."""
     type = response.headers.get("Content-Type", "").partition(";")[0]
     if type in ("application/json", "text/html"):
         raise ModelError(
@@ -77,7 +257,7 @@ def _content_type(response: httpx2.Response) -> str:
 
 
 def _is_only_settings(client: Any) -> bool:
-    """Whether a sync client is a key, a URL and limits, with no code or connections of the project's own."""
+    """Say whether a sync client is only a key, a URL and limits, so that an async copy can replace it."""
     return (
         type(client) is anthropic.Anthropic
         and isinstance(client._client, SyncHttpxClientWrapper)
@@ -117,12 +297,13 @@ def _default_client(
 
 @lru_cache(maxsize=4)
 def _connections(loop: asyncio.AbstractEventLoop) -> httpx2.AsyncClient:
-    """A connection belongs to the event loop that opened it."""
+    """Return the connection pool of this event loop. A connection belongs to the loop that opened it."""
     return anthropic.DefaultAsyncHttpxClient()
 
 
 class _HungUp(Exception):
-    pass
+    """The turn no longer wants the reply."""
+
 
 
 class _BlockingRequest:
@@ -173,197 +354,3 @@ class _BlockingRequest:
         if response and not response.is_closed and response.http_version.startswith("HTTP/1"):
             with suppress(KeyError, OSError):
                 response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
-
-
-_MAX_PAUSES = 10
-_STOP_REASONS = {
-    "end_turn": StopReason.DONE,
-    "max_tokens": StopReason.CUT_OFF,
-    "model_context_window_exceeded": StopReason.TOO_LONG,
-    "refusal": StopReason.REFUSED,
-    "stop_sequence": StopReason.DONE,
-    "tool_use": StopReason.CALLS,
-}
-_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-
-
-class AnthropicProvider(Provider):
-    name = "anthropic"
-
-    def __init__(self, model: str, client: Any, options: Mapping[str, Any]) -> None:
-        _check(client, options)
-        self.model, self._client, self._options = model, client, options
-        self._on_a_cloud = type(client) not in (type(None), anthropic.Anthropic, anthropic.AsyncAnthropic)
-
-    async def media_types(self) -> Collection[str]:
-        return PICTURES | {PDF}
-
-    async def stream(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
-        history = list(_sendable(request.messages))
-        reply = _Reply(progress)
-        for _attempt in range(_MAX_PAUSES):
-            paused = [{"role": "assistant", "content": reply.content}] if reply.content else []
-            parameters = self._parameters(request, history + paused)
-            reply.begin()
-            async with aclosing(stream_events(self._client, parameters)) as events:
-                async for event in events:
-                    reply.take(event)
-            if reply.stop_reason != "pause_turn":  # the server's own tools need more time
-                return reply.result()
-        raise ModelError("too-many-steps", f"The server paused one reply {_MAX_PAUSES} times.")
-
-    def code_of(self, error: Exception) -> str:
-        if isinstance(error, anthropic.APIStatusError):
-            return base.code_of_response(error.status_code, error.body)
-        if isinstance(error, anthropic.APIConnectionError):
-            # The SDK wraps whatever a transport raises, a fault in the project's own included.
-            lost = isinstance(error.__cause__, httpx2.RequestError | OSError | None)
-            return "unreachable" if lost else "broken"
-        if isinstance(error, httpx2.RequestError | OSError):
-            return "unreachable"
-        # The SDK raises TypeError when it has no key.
-        return "misconfigured" if isinstance(error, TypeError | anthropic.CredentialsError) else "broken"
-
-    def _parameters(self, request: ModelRequest, messages: list[dict[str, Any]]) -> dict[str, Any]:
-        """Cache marks end the tools, which people share, then the system text, and then the history."""
-        parameters: dict[str, Any] = {"cache_control": {"type": "ephemeral"}, **self._options}
-        mark = {"cache_control": caching} if (caching := parameters.pop("cache_control")) else {}
-        for name, parts in (("tools", self._tools(request)), ("system", request.system)):
-            if parts:
-                parameters[name] = _marked(parts, mark)
-        if self._on_a_cloud:  # Bedrock refuses a mark on the request as a whole.
-            messages = [*messages[:-1], {**messages[-1], "content": _marked(messages[-1]["content"], mark)}]
-        else:
-            parameters |= mark
-        return {**parameters, "model": self.model, "max_tokens": request.max_tokens, "messages": messages}
-
-    def _tools(self, request: ModelRequest) -> list[dict[str, Any]]:
-        """Claude takes any schema, and its earlier thinking is bound to the very ones that it was sent."""
-        if self._on_a_cloud or "claude" in self.model:
-            return request.tools
-        return [
-            {**tool, "input_schema": base.portable(tool["input_schema"])} if "input_schema" in tool else tool
-            for tool in request.tools
-        ]
-
-
-class _Reply:
-    """Puts a reply together from its events, which may come from several requests."""
-
-    def __init__(self, progress: ReplyProgress) -> None:
-        self.content: list[Block] = []
-        self._progress = progress
-
-    def begin(self) -> None:
-        self.stop_reason: str | None = None
-        self._blocks: dict[int, Block] = {}
-        self._pieces: dict[int, list[str]] = defaultdict(list)
-        self._counts = dict.fromkeys(_COUNTS, 0)
-        self._earlier_usage = self._progress.usage
-
-    def take(self, event: dict[str, Any]) -> None:
-        match event.get("type"):
-            case "content_block_delta":
-                self._extend(event["index"], event["delta"])
-            case "content_block_start":
-                self._open(event["index"], event["content_block"])
-            case "message_start":
-                self._count(event["message"].get("usage"))
-            case "message_delta":
-                self._count(event.get("usage"))
-                self._end(event["delta"].get("stop_reason"))
-            case "error":
-                raise ModelError(base.code_of_response(200, event), json.dumps(event))
-
-    def result(self) -> ModelReply:
-        if self.stop_reason is None:
-            raise ModelError("unreachable", "The stream ended before the reply did.")
-        if self.stop_reason not in _STOP_REASONS:
-            raise ModelError("broken", f"The reply stopped with {self.stop_reason!r}.")
-        return ModelReply(self.content, _STOP_REASONS[self.stop_reason])
-
-    def _open(self, index: int, block: Block) -> None:
-        self._blocks[index] = block
-        if block["type"] == "server_tool_use" and self._progress.text:
-            self._progress.add_text("\n\n")  # A search has no row in the chat to part the text around it.
-        self._progress.add_text(block.get("text", ""))
-
-    def _extend(self, index: int, delta: dict[str, Any]) -> None:
-        match delta["type"]:
-            case "text_delta":
-                self._pieces[index].append(delta["text"])
-                self._progress.add_text(delta["text"])
-            case "thinking_delta":
-                self._pieces[index].append(delta["thinking"])
-                self._progress.add_thinking(delta["thinking"])
-            case "input_json_delta":
-                self._pieces[index].append(delta["partial_json"])
-                self._progress.add_output(delta["partial_json"])
-            case "signature_delta":
-                self._blocks[index]["signature"] = delta["signature"]
-            case "citations_delta":
-                block = self._blocks[index]
-                block["citations"] = [*(block.get("citations") or []), delta["citation"]]
-
-    def _count(self, counts: dict[str, Any] | None) -> None:
-        self._counts |= {name: counts[name] for name in _COUNTS if counts and counts.get(name) is not None}
-        self._progress.usage = self._earlier_usage + Usage(*self._counts.values())
-
-    def _end(self, stop_reason: str | None) -> None:
-        self.stop_reason = stop_reason or self.stop_reason
-        while stop_reason and self._blocks:
-            index = min(self._blocks)
-            block, written = self._blocks.pop(index), "".join(self._pieces[index])
-            if (kind := block["type"]) in ("text", "thinking"):
-                block[kind] = block.get(kind, "") + written
-            elif kind == "tool_use":
-                block["input"] = written or json.dumps(block.get("input", {}))
-            elif written:
-                with suppress(ValueError):  # A server's call that was cut off has no result, and is not sent.
-                    block["input"] = json.loads(written)
-            if kind != "text" or block["text"].strip():
-                self.content.append(block)
-
-
-def _check(client: Any, options: Mapping[str, Any]) -> None:
-    messages = anthropic.resources.Messages if client is None else getattr(client, "messages", None)
-    if not (stream := getattr(messages, "stream", None)):
-        raise ImproperlyConfigured(
-            f"client= takes a client of the anthropic SDK, not {type(client).__name__}. For another "
-            'provider, leave it out and give model="openai-chat:NAME" or a pydantic-ai Model, with the '
-            "extra kizuna-tools[pydantic-ai]."
-        )
-    if options and (unknown := sorted(options.keys() - inspect.signature(stream).parameters.keys())):
-        raise ImproperlyConfigured(
-            f"options= has {', '.join(unknown)}, which the SDK's messages.stream does not take."
-        )
-
-
-def _marked(parts: list[Block], mark: dict[str, Any]) -> list[Block]:
-    """Deferred tools and thinking cannot carry a cache mark."""
-    if parts[-1].get("defer_loading") or parts[-1].get("type") in ("thinking", "redacted_thinking"):
-        return parts
-    return [*parts[:-1], parts[-1] | mark]
-
-
-def _sendable(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """The history without what the API would refuse in this request and in every later one."""
-    answered = {block.get("tool_use_id") for message in messages for block in message["content"]}
-    for message in messages:
-        content = [
-            _own(block)
-            for block in message["content"]
-            if not (block["type"] == "server_tool_use" and block["id"] not in answered)
-            and not (block["type"] == "thinking" and ORIGIN in block)
-        ]
-        if content:
-            yield {"role": message["role"], "content": content}
-
-
-def _own(block: Block) -> Block:
-    """Another provider's block in the form that Anthropic takes."""
-    return {
-        key: re.sub(r"[^a-zA-Z0-9_-]", "_", value) if key in ("id", "tool_use_id") else value
-        for key, value in block.items()
-        if key != ORIGIN
-    }

@@ -1,4 +1,8 @@
-"""What the assistant needs from a model, whoever makes it."""
+"""What every provider shares: the request, the reply, error codes and portable tool schemas.
+
+A message's content is a list of blocks in the form of Anthropic's Messages API, whichever provider is asked.
+That is also how it is stored.
+"""
 
 import json
 import logging
@@ -6,7 +10,7 @@ import math
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import astuple, dataclass, replace
 from enum import StrEnum
 from typing import Any, TypeVar
@@ -22,50 +26,54 @@ PDF = "application/pdf"
 CHARS_PER_TOKEN = 4
 _TOKENS_PER_FILE = 1500
 
-
-def text_block(text: str) -> Block:
-    return {"type": "text", "text": text}
-
-
-def estimate_tokens(value: Any) -> int:
-    """A rough count for blocks, messages or tools. A picture costs far less than its base64 would."""
-    if isinstance(value, dict):
-        if value.get("type") == "base64":
-            return _TOKENS_PER_FILE
-        return sum(1 + estimate_tokens(item) for item in value.values())
-    if isinstance(value, list):
-        return sum(map(estimate_tokens, value))
-    return len(str(value).encode(errors="replace")) // CHARS_PER_TOKEN
-
-
-def keep_files(messages: list[dict[str, Any]], media_types: Collection[str]) -> list[dict[str, Any]]:
-    """The messages, with a line of text in place of each picture or document of any other type."""
-
-    def readable(block: Block) -> Block:
-        if block["type"] == "tool_result" and isinstance(block.get("content"), list):
-            return {**block, "content": [readable(part) for part in block["content"]]}
-        source = block.get("source", {})
-        if source.get("type") == "base64" and source["media_type"] not in media_types:
-            return text_block(f"[A file of type {source['media_type']} is here, but you cannot be shown it.]")
-        return block
-
-    return [{**message, "content": list(map(readable, message["content"]))} for message in messages]
-
-
-def encodable(value: T) -> T:
-    """JSON can spell half a surrogate pair, but no request can then be encoded as UTF-8."""
-    text = json.dumps(value, ensure_ascii=False)
-    return value if (clean := without_surrogates(text)) == text else json.loads(clean)
-
-
-def without_surrogates(text: str) -> str:
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
 logger = logging.getLogger("kizuna_tools")
 
 _MAX_INPUT_DEPTH = 100
 _ABOUT_A_FILE = re.compile(r"image|vision|multimodal|pdf|media", re.IGNORECASE)
+
+# These causes come with a status that suggests another, such as 429 for an account with no credit.
+_CAUSES = {
+    "no-credit": re.compile(
+        r"billing_error|spend_limit_reached|insufficient_quota|billing_hard_limit|credit balance"
+        r"|specified (workspace )?API usage limits|spending cap|credits are depleted",
+        re.IGNORECASE,
+    ),
+    "too-long": re.compile(
+        r"prompt is too long|input is too long|context[ _](limit|length|size|window)"
+        r"|exceeds the maximum number of tokens",
+        re.IGNORECASE,
+    ),
+    "misconfigured": re.compile(r"API_KEY_INVALID|organization_on_hold"),
+    "refused": re.compile(r"content_filter|content_policy_violation"),
+}
+# An error in the middle of a stream has the status 200, and only its type says more.
+_STATUS_OF_TYPE = {
+    "authentication_error": 401,
+    "invalid_request_error": 400,
+    "not_found_error": 404,
+    "overloaded_error": 529,
+    "permission_error": 403,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "request_too_large": 413,
+}
+_CODE_OF_STATUS = {
+    400: "rejected",
+    401: "misconfigured",
+    402: "no-credit",
+    403: "misconfigured",
+    404: "misconfigured",
+    413: "too-long",
+    422: "rejected",
+    429: "rate-limited",
+    503: "overloaded",
+    529: "overloaded",
+}
+
+_MAX_REPEATS = 255
+_MAX_BOUND = 2**31
+_REPEATS = {"maxItems", "maxLength", "minItems", "minLength"}
+_BOUNDS = {"exclusiveMaximum", "exclusiveMinimum", "maximum", "minimum"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,12 +159,15 @@ class ReplyProgress:
             self._on_thinking(text)
 
     def add_output(self, text: str) -> str:
+        """Count text that the model wrote, and return it in a form that can be encoded."""
         self.heard_at = time.monotonic()
         self.chars += len(text)
         return without_surrogates(text)
 
 
 class Provider(ABC):
+    """Asks one model. A subclass speaks one API, and `ask` makes its reply safe to store."""
+
     name: str
     """Who serves the model, such as "anthropic" or "openai"."""
     model: str
@@ -180,7 +191,10 @@ class Provider(ABC):
         return reply
 
     async def _stream_with_files(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
-        """A file that the server refuses stays in the history, and would fail every later request too."""
+        """Stream the reply, and ask again without files if the server refuses one.
+
+        The file stays in the history, so it would otherwise fail every later request too.
+        """
         messages = keep_files(request.messages, await self.media_types())
         try:
             return await self.stream(replace(request, messages=messages), progress)
@@ -197,15 +211,59 @@ class Provider(ABC):
 
     @abstractmethod
     async def media_types(self) -> Collection[str]:
-        """The kinds of picture and document that the model is expected to read."""
+        """Return the kinds of picture and document that the model is expected to read."""
 
     @abstractmethod
     async def stream(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
-        """The reply as the model wrote it, with each call's `input` still as JSON text."""
+        """Return the reply as the model wrote it, with each call's `input` still as JSON text."""
 
     @abstractmethod
     def code_of(self, error: Exception) -> str:
-        """The failed turn's code for an exception that `stream` raised."""
+        """Return the failed turn's code for an exception that `stream` raised."""
+
+
+def text_block(text: str) -> Block:
+    return {"type": "text", "text": text}
+
+
+def text_of(content: Iterable[Block]) -> str:
+    """Join the text blocks, and leave out the rest."""
+    return "\n\n".join(block["text"] for block in content if block["type"] == "text")
+
+
+def estimate_tokens(value: Any) -> int:
+    """Roughly count the tokens in blocks, messages or tools. A file counts as a fixed number."""
+    if isinstance(value, dict):
+        if value.get("type") == "base64":
+            return _TOKENS_PER_FILE
+        return sum(1 + estimate_tokens(item) for item in value.values())
+    if isinstance(value, list):
+        return sum(map(estimate_tokens, value))
+    return len(str(value).encode(errors="replace")) // CHARS_PER_TOKEN
+
+
+def keep_files(messages: list[dict[str, Any]], media_types: Collection[str]) -> list[dict[str, Any]]:
+    """Keep the pictures and documents of these types, and put a line of text in place of any other."""
+
+    def readable(block: Block) -> Block:
+        if block["type"] == "tool_result" and isinstance(block.get("content"), list):
+            return {**block, "content": [readable(part) for part in block["content"]]}
+        source = block.get("source", {})
+        if source.get("type") == "base64" and source["media_type"] not in media_types:
+            return text_block(f"[A file of type {source['media_type']} is here, but you cannot be shown it.]")
+        return block
+
+    return [{**message, "content": list(map(readable, message["content"]))} for message in messages]
+
+
+def encodable(value: T) -> T:
+    """Replace each half of a surrogate pair, which JSON can spell but UTF-8 cannot encode."""
+    text = json.dumps(value, ensure_ascii=False)
+    return value if (clean := without_surrogates(text)) == text else json.loads(clean)
+
+
+def without_surrogates(text: str) -> str:
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def known_context_window(model: str) -> int | None:
@@ -218,7 +276,7 @@ def known_context_window(model: str) -> int | None:
 
 
 def _estimated(progress: ReplyProgress, request: ModelRequest) -> Usage:
-    """Counts come at a reply's end, if at all, and a reply that was stopped is paid for all the same."""
+    """Estimate the usage of a reply that ended without its counts, since it is paid for all the same."""
     usage = progress.usage
     if usage.total == usage.output_tokens:
         usage = replace(usage, input_tokens=estimate_tokens(vars(request)))
@@ -226,6 +284,7 @@ def _estimated(progress: ReplyProgress, request: ModelRequest) -> Usage:
 
 
 def _storable(reply: ModelReply) -> ModelReply:
+    """Keep the blocks that can be sent back to the model, and parse the input of each call."""
     # Models send blank text, but APIs do not take it back.
     content = [block for block in reply.content if block["type"] != "text" or block["text"].strip()]
     match reply.stop_reason:
@@ -250,7 +309,7 @@ def _parsed(call: Block) -> Block:
 
 
 def _finite(text: str) -> float:
-    """No later request could be encoded with NaN or 1e999 in its history."""
+    """Parse a number, but refuse NaN and 1e999, with which no later request could be encoded."""
     if not math.isfinite(number := float(text)):
         raise ValueError(text)
     return number
@@ -263,70 +322,25 @@ def _is_deeper(value: Any, levels: int) -> bool:
     return levels == 0 or any(_is_deeper(item, levels - 1) for item in items)
 
 
-# These causes come with a status that suggests another, such as 429 for an account with no credit.
-_CAUSES = {
-    "no-credit": re.compile(
-        r"billing_error|spend_limit_reached|insufficient_quota|billing_hard_limit|credit balance"
-        r"|specified (workspace )?API usage limits|spending cap|credits are depleted",
-        re.IGNORECASE,
-    ),
-    "too-long": re.compile(
-        r"prompt is too long|input is too long|context[ _](limit|length|size|window)"
-        r"|exceeds the maximum number of tokens",
-        re.IGNORECASE,
-    ),
-    "misconfigured": re.compile(r"API_KEY_INVALID|organization_on_hold"),
-    "refused": re.compile(r"content_filter|content_policy_violation"),
-}
-# An error in the middle of a stream has the status 200, and only its type says more.
-_STATUS_OF_TYPE = {
-    "authentication_error": 401,
-    "invalid_request_error": 400,
-    "not_found_error": 404,
-    "overloaded_error": 529,
-    "permission_error": 403,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "request_too_large": 413,
-}
-_CODE_OF_STATUS = {
-    400: "rejected",
-    401: "misconfigured",
-    402: "no-credit",
-    403: "misconfigured",
-    404: "misconfigured",
-    413: "too-long",
-    422: "rejected",
-    429: "rate-limited",
-    503: "overloaded",
-    529: "overloaded",
-}
-
-
 def cause_in(body: Any) -> str | None:
+    """Return the failed turn's code if an error's body names a known cause."""
     return next((code for code, words in _CAUSES.items() if words.search(str(body))), None)
 
 
 def code_of_response(status: int, body: Any) -> str:
+    """Return the failed turn's code for an error response, or for an error event in a stream."""
     if status == 200:
         status = next((status for type, status in _STATUS_OF_TYPE.items() if type in str(body)), 500)
     return cause_in(body) or _CODE_OF_STATUS.get(status, "broken")
 
 
-# Tool schemas that every provider accepts.
-#
-# Servers such as llama.cpp and vLLM compile a schema to a grammar. A long `maxLength`, a pattern in Python's
-# dialect or a 64-bit bound makes that fail, for all the tools of the request. So such limits become words.
-# The view enforces them either way.
-
-
-_MAX_REPEATS = 255
-_MAX_BOUND = 2**31
-_REPEATS = {"maxItems", "maxLength", "minItems", "minLength"}
-_BOUNDS = {"exclusiveMaximum", "exclusiveMinimum", "maximum", "minimum"}
-
-
 def portable(schema: Any) -> Any:
+    """Rewrite a tool schema so that every provider accepts it.
+
+    Servers such as llama.cpp and vLLM compile a schema to a grammar. A long `maxLength`, a pattern in
+    Python's dialect or a 64-bit bound makes that fail, for all the tools of the request. So such limits
+    become words in the description. The view enforces them either way.
+    """
     if isinstance(schema, list):
         return list(map(portable, schema))
     if not isinstance(schema, dict):

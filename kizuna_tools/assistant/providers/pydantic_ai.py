@@ -1,4 +1,4 @@
-"""OpenAI, Gemini, Ollama and the rest, through pydantic-ai's direct model API."""
+"""Ask OpenAI, Gemini, Ollama and the rest, through pydantic-ai's direct model API."""
 
 import asyncio
 import base64
@@ -65,6 +65,7 @@ class PydanticAIProvider(Provider):
 
     @staticmethod
     def knows(prefix: str) -> bool:
+        """Say whether pydantic-ai has a provider with this prefix."""
         try:
             infer_provider_class(prefix)
         except ValueError:
@@ -88,15 +89,13 @@ class PydanticAIProvider(Provider):
         }
 
     async def stream(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
-        # A conversation that began with Anthropic may list that server's own search, which has no schema.
-        tools = [tool for tool in request.tools if "input_schema" in tool]
         system = "\n\n".join(block["text"] for block in request.system)
         async with model_request_stream(
             await self._get_model(),
             list(_history(request.messages)),
             model_settings=cast(ModelSettings, {**self._options, "max_tokens": request.max_tokens}),
             model_request_parameters=ModelRequestParameters(
-                function_tools=list(map(_definition, tools)),
+                function_tools=list(map(_definition, request.tools)),
                 instruction_parts=[messages.InstructionPart(system)] if system else None,
             ),
             instrument=False,  # The turn has the span.
@@ -128,7 +127,10 @@ class PydanticAIProvider(Provider):
 
 @lru_cache(maxsize=32)
 def _named_model(name: str, loop: asyncio.AbstractEventLoop, environment: object) -> Model:
-    """A model keeps its connections, which belong to one event loop, and its key from the environment."""
+    """Make the model with this name, once for each event loop and environment.
+
+    A model keeps its connections, which belong to one event loop, and its key from the environment.
+    """
     return infer_model(name)
 
 
@@ -155,12 +157,16 @@ def _definition(tool: dict[str, Any]) -> ToolDefinition:
 
 
 def _legal_name(name: str) -> str:
-    """OpenAI refuses a history with an odd name that its model made up, and Gemini a digit at the start."""
+    """Turn a tool's name into one that every provider takes.
+
+    OpenAI refuses a history with an odd name that its model made up, and Gemini a digit at the start.
+    """
     name = re.sub(r"[^a-zA-Z0-9_-]", "_", name)
     return (name if name[:1].isalpha() or name[:1] == "_" else f"_{name}")[:64]
 
 
 def _history(history: list[dict[str, Any]]) -> Iterator[messages.ModelMessage]:
+    """Convert the stored messages to pydantic-ai's."""
     names: dict[str, str] = {}
     for message in history:
         blocks = message["content"]
@@ -182,7 +188,7 @@ def _request_parts(blocks: list[Block], names: Mapping[str, str]) -> Iterator[me
 
 
 def _content(blocks: str | list[Block]) -> str | list[Any]:
-    """One string where there is only text, which is all that some servers take."""
+    """Convert blocks to content: one string if all are text, since some servers take nothing else."""
     if isinstance(blocks, str):
         return blocks
     parts = [block["text"] if block["type"] == "text" else _file(block["source"]) for block in blocks]
@@ -196,7 +202,7 @@ def _file(source: dict[str, str]) -> Any:
 
 
 def _response_parts(blocks: list[Block]) -> Iterator[messages.ModelResponsePart]:
-    """Anthropic's signed thinking, and its server's searches, mean nothing to another model."""
+    """Convert a stored reply, leaving out the blocks that only Anthropic understands."""
     # OpenAI refuses an item's id without the reasoning that came with it, which a shortened history lacks.
     left_out = () if any(block["type"] == "thinking" for block in blocks) else ("id",)
     for block in blocks:
@@ -210,6 +216,7 @@ def _response_parts(blocks: list[Block]) -> Iterator[messages.ModelResponsePart]
 
 
 def _report(event: messages.ModelResponseStreamEvent, progress: ReplyProgress) -> None:
+    """Pass an event's text, thinking or input on to `progress`."""
     match getattr(event, "delta", None) or (event.event_kind == "part_start" and event.part):
         case messages.TextPartDelta(content_delta=text) | messages.TextPart(content=text):
             progress.add_text(text)
@@ -220,6 +227,7 @@ def _report(event: messages.ModelResponseStreamEvent, progress: ReplyProgress) -
 
 
 def _blocks(response: messages.ModelResponse, request: ModelRequest) -> Iterator[Block]:
+    """Convert pydantic-ai's response to the blocks that are stored."""
     names = {_legal_name(tool["name"]): tool["name"] for tool in request.tools}
     ids = {block.get("id") for message in request.messages for block in message["content"]} | {""}
     for part in response.parts:
@@ -236,7 +244,7 @@ def _blocks(response: messages.ModelResponse, request: ModelRequest) -> Iterator
 
 
 def _origin(part: messages.TextPart | messages.ThinkingPart | messages.ToolCallPart) -> Block:
-    """What a provider wants back with a part, such as Gemini's thought signature."""
+    """Return what a provider wants back with a part, such as Gemini's thought signature."""
     fields = ("id", "provider_details", "provider_name", "signature")
     origin = {name: value for name in fields if (value := getattr(part, name, None))}
     return {ORIGIN: to_jsonable_python(origin)} if origin else {}

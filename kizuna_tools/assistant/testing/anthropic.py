@@ -26,11 +26,9 @@ _BLOCKS = {
     "document": types.DocumentBlockParam,
     "image": types.ImageBlockParam,
     "redacted_thinking": types.RedactedThinkingBlockParam,
-    "server_tool_use": types.ServerToolUseBlockParam,
     "text": types.TextBlockParam,
     "thinking": types.ThinkingBlockParam,
     "tool_result": types.ToolResultBlockParam,
-    "tool_search_tool_result": types.ToolSearchToolResultBlockParam,
     "tool_use": types.ToolUseBlockParam,
 }
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -54,7 +52,17 @@ class ScriptedModel(BaseScriptedModel):
         return {"client": self.async_client(), "model": getattr(model, "model_name", model)}
 
     def faults(self, request: Json) -> Iterator[str]:
-        return _request(request)
+        yield from unknown_keys("request", request, MessageCreateParamsStreaming)
+        for required in ("model", "max_tokens", "messages"):
+            if not request.get(required):
+                yield f"{required}: Field required"
+        for block in (system := blocks_of(request.get("system", []))):
+            yield from _faults_in_block("system", block)
+        yield from _faults_in_tools(tools := request.get("tools", []))
+        yield from _faults_in_messages(request)
+        content = [block for message in request["messages"] for block in blocks_of(message["content"])]
+        if sum("cache_control" in part for part in (request, *system, *tools, *content)) > _MAX_CACHE_MARKS:
+            yield f"A maximum of {_MAX_CACHE_MARKS} blocks with cache_control may be provided."
 
     def error(self, failure: Failure) -> tuple[int, Json]:
         return failure.status, failure.to_json()
@@ -68,27 +76,9 @@ class ScriptedModel(BaseScriptedModel):
                 yield step
 
 
-def _request(request: Json) -> Iterator[str]:
-    yield from unknown_keys("request", request, MessageCreateParamsStreaming)
-    for required in ("model", "max_tokens", "messages"):
-        if not request.get(required):
-            yield f"{required}: Field required"
-    for block in (system := blocks_of(request.get("system", []))):
-        yield from _block("system", block)
-    yield from _tools(tools := request.get("tools", []))
-    yield from _messages(request)
-    content = [block for message in request["messages"] for block in blocks_of(message["content"])]
-    if sum("cache_control" in part for part in (request, *system, *tools, *content)) > _MAX_CACHE_MARKS:
-        yield f"A maximum of {_MAX_CACHE_MARKS} blocks with cache_control may be provided."
-
-
-def _tools(tools: list[Json]) -> Iterator[str]:
+def _faults_in_tools(tools: list[Json]) -> Iterator[str]:
     for index, tool in enumerate(tools):
         at = f"tools.{index}"
-        if tool.get("defer_loading") and tool.get("cache_control"):
-            yield f"{at}: a deferred tool cannot have cache_control"
-        if tool.get("type") not in (None, "custom"):
-            continue
         yield from unknown_keys(at, tool, types.ToolParam)
         if not _NAME.fullmatch(tool.get("name", "")) or tool["name"] == "wait":
             yield f"{at}.name: should match {_NAME.pattern} and not be reserved"
@@ -99,17 +89,15 @@ def _tools(tools: list[Json]) -> Iterator[str]:
             yield f"{at}.input_schema.properties: keys should match {_PROPERTY.pattern}"
     if len({tool["name"] for tool in tools}) != len(tools):
         yield "tools: Tool names must be unique."
-    if tools and all(tool.get("defer_loading") for tool in tools):
-        yield "tools: At least one tool must not be deferred."
 
 
-def _messages(request: Json) -> Iterator[str]:
+def _faults_in_messages(request: Json) -> Iterator[str]:
     for index, message in enumerate(request["messages"]):
         yield from unknown_keys(f"messages.{index}", message, types.MessageParam)
         if not message.get("content"):
             yield f"messages.{index}: all messages must have non-empty content"
         for block in blocks_of(message["content"]):
-            yield from _block(f"messages.{index}", block)
+            yield from _faults_in_block(f"messages.{index}", block)
     turns, asked = turns_of(request["messages"]), list[str]()
     for index, turn in enumerate(turns):
         at, blocks = f"messages.{index}", turn["content"]
@@ -128,17 +116,11 @@ def _messages(request: Json) -> Iterator[str]:
                 yield f"{at}: a thinking block, or what came before it, was modified"
     if asked:
         yield f"messages: tool_use ids were found without tool_result blocks after them: {asked}"
-    answered = {block.get("tool_use_id") for turn in turns for block in turn["content"]}
-    for turn in turns[:-1]:
-        for block in turn["content"]:
-            if block["type"] == "server_tool_use" and block["id"] not in answered:
-                yield f"messages: server_tool_use {block['id']} was found without its result block"
-    last = turns[-1]
-    if last["role"] == "assistant" and all(block["type"] != "server_tool_use" for block in last["content"]):
+    if turns[-1]["role"] == "assistant":
         yield "This model does not support prefill. The conversation must end with a user message."
 
 
-def _block(at: str, block: Json) -> Iterator[str]:
+def _faults_in_block(at: str, block: Json) -> Iterator[str]:
     if shape := _BLOCKS.get(block.get("type", "")):
         yield from unknown_keys(at, block, shape)
     if block.get("type") == "text" and not block.get("text", "").strip():
@@ -151,6 +133,6 @@ def _block(at: str, block: Json) -> Iterator[str]:
         yield f"{at}.source.media_type: should be one of {sorted(PICTURES)}"
     if block.get("type") == "tool_result" and isinstance(block.get("content"), list):
         for part in block["content"]:
-            yield from _block(f"{at}.content", part)
+            yield from _faults_in_block(f"{at}.content", part)
     if block.get("type") == "tool_result" and block.get("is_error") and not block.get("content"):
         yield f"{at}: content cannot be empty if is_error is true"

@@ -36,18 +36,23 @@ _STATUSES = {
     "overloaded_error": 529,
 }
 
+_Body = Generator[bytes | float, None, None]
+"""Bytes to send, and seconds to wait."""
+_Answer = Callable[[bytes], tuple[int, str, _Body]]
+
 
 def text(text: str) -> Json:
+    """Return a block of text."""
     return {"type": "text", "text": text}
 
 
 def thinking(thinking: str) -> Json:
-    """Signed when it is sent, for the request that it answers."""
+    """Return a block of thinking. It is signed when it is sent, for the request that it answers."""
     return {"type": "thinking", "thinking": thinking}
 
 
 def tool_use(name: str, input: Mapping[str, Any] | str | None = None, *, id: str | None = None) -> Json:
-    """A string `input` is sent as it is, for JSON that is cut off or malformed."""
+    """Return a call. A string `input` is sent as it is, for JSON that is cut off or malformed."""
     return {"type": "tool_use", "id": id or f"toolu_{uuid4().hex[:24]}", "name": name, "input": input or {}}
 
 
@@ -101,7 +106,7 @@ class Reply:
         self.delay, self.usage = delay, usage or {}
 
     def message(self, request: Json) -> Json:
-        """The whole reply. A token is counted for every four characters."""
+        """Return the whole reply as JSON. A token is counted for every four characters."""
         content = [
             {**part, "signature": signature(part["thinking"], request, request["messages"])}
             if part["type"] == "thinking"
@@ -128,6 +133,7 @@ class Reply:
                 time.sleep(step)
 
     def steps(self, request: Json) -> Iterator[Step]:
+        """Yield the reply's events in the Messages API, and the seconds to wait between them."""
         message = self.message(request)
         usage = message["usage"]
         opening: Json = {
@@ -160,67 +166,6 @@ class Reply:
                 yield self.delay
             yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
-
-
-def signature(thinking: str, request: Json, history: list[Json]) -> str:
-    """Binds a thinking block to the system text, tools and history that it was made with."""
-    turns = [(turn["role"], _unmarked(turn["content"])) for turn in turns_of(history)]
-    if turns and turns[-1][0] == "assistant":  # a paused reply, which this block becomes a part of
-        turns.pop()
-    bound = [
-        thinking,
-        _unmarked(blocks_of(request.get("system", []))),
-        _unmarked(request.get("tools", [])),
-        turns,
-    ]
-    return hashlib.sha256(json.dumps(bound).encode()).hexdigest()
-
-
-def turns_of(messages: list[Json]) -> list[Json]:
-    """Messages in a row from one side count as one."""
-    turns: list[Json] = []
-    for message in messages:
-        if not turns or turns[-1]["role"] != message["role"]:
-            turns.append({"role": message["role"], "content": []})
-        turns[-1]["content"] += blocks_of(message.get("content") or [])
-    return turns
-
-
-def blocks_of(content: str | list[Json]) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-
-def _unmarked(blocks: list[Json]) -> list[Json]:
-    return [{key: value for key, value in block.items() if key != "cache_control"} for block in blocks]
-
-
-def _pieces(block: Json) -> tuple[Json, list[Json]]:
-    """The fields that a block opens without, and the deltas that fill them in."""
-    match block["type"]:
-        case "text":
-            return {"text": ""}, [{"type": "text_delta", "text": word} for word in _words(block["text"])]
-        case "thinking":
-            deltas = [{"type": "thinking_delta", "thinking": word} for word in _words(block["thinking"])]
-            signed = {"type": "signature_delta", "signature": block["signature"]}
-            return {"thinking": "", "signature": ""}, [*deltas, signed]
-        case "tool_use" | "server_tool_use":
-            whole = block["input"] if isinstance(block["input"], str) else json.dumps(block["input"])
-            halves = whole[: len(whole) // 2], whole[len(whole) // 2 :]
-            return {"input": {}}, [{"type": "input_json_delta", "partial_json": half} for half in halves]
-    return {}, []
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"\S+\s*|\s+", text)
-
-
-def _tokens(value: Any) -> int:
-    return len(json.dumps(value)) // 4 + 1
-
-
-_Body = Generator[bytes | float, None, None]
-"""Bytes to send, and seconds to wait."""
-_Answer = Callable[[bytes], tuple[int, str, _Body]]
 
 
 class BaseScriptedModel(ABC):
@@ -282,19 +227,19 @@ class BaseScriptedModel(ABC):
 
     @abstractmethod
     def arguments(self, model: Any) -> dict[str, Any]:
-        """The `client` and `model` that an assistant with this `model` has while it is stood in for."""
+        """Return the `client` and `model` that an assistant has while it is stood in for."""
 
     @abstractmethod
     def faults(self, request: Json) -> Iterator[str]:
-        """What is wrong with a request. Read only the first: the later checks rely on the earlier."""
+        """Yield what is wrong with a request. Read only the first, since later checks rely on it."""
 
     @abstractmethod
     def error(self, failure: Failure) -> tuple[int, Json]:
-        """The status and body of a failure."""
+        """Return the status and body of a failure."""
 
     @abstractmethod
     def frames(self, reply: Reply, request: Json) -> Iterator[tuple[str, bool] | float]:
-        """Each server-sent event with whether it is the last, and the seconds to wait between them."""
+        """Yield each server-sent event with whether it is the last, and the seconds to wait."""
 
     def _answer(self, body: bytes) -> tuple[int, str, _Body]:
         self.requests.append(request := json.loads(body))
@@ -338,8 +283,62 @@ class BaseScriptedModel(ABC):
             raise
 
 
+def signature(thinking: str, request: Json, history: list[Json]) -> str:
+    """Binds a thinking block to the system text, tools and history that it was made with."""
+    turns = [(turn["role"], _unmarked(turn["content"])) for turn in turns_of(history)]
+    bound = [
+        thinking,
+        _unmarked(blocks_of(request.get("system", []))),
+        _unmarked(request.get("tools", [])),
+        turns,
+    ]
+    return hashlib.sha256(json.dumps(bound).encode()).hexdigest()
+
+
+def turns_of(messages: list[Json]) -> list[Json]:
+    """Merge the messages that come in a row from one side, as the API does."""
+    turns: list[Json] = []
+    for message in messages:
+        if not turns or turns[-1]["role"] != message["role"]:
+            turns.append({"role": message["role"], "content": []})
+        turns[-1]["content"] += blocks_of(message.get("content") or [])
+    return turns
+
+
+def blocks_of(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _unmarked(blocks: list[Json]) -> list[Json]:
+    return [{key: value for key, value in block.items() if key != "cache_control"} for block in blocks]
+
+
+def _pieces(block: Json) -> tuple[Json, list[Json]]:
+    """Return the fields that a block opens without, and the deltas that fill them in."""
+    match block["type"]:
+        case "text":
+            return {"text": ""}, [{"type": "text_delta", "text": word} for word in _words(block["text"])]
+        case "thinking":
+            deltas = [{"type": "thinking_delta", "thinking": word} for word in _words(block["thinking"])]
+            signed = {"type": "signature_delta", "signature": block["signature"]}
+            return {"thinking": "", "signature": ""}, [*deltas, signed]
+        case "tool_use":
+            whole = block["input"] if isinstance(block["input"], str) else json.dumps(block["input"])
+            halves = whole[: len(whole) // 2], whole[len(whole) // 2 :]
+            return {"input": {}}, [{"type": "input_json_delta", "partial_json": half} for half in halves]
+    return {}, []
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\S+\s*|\s+", text)
+
+
+def _tokens(value: Any) -> int:
+    return len(json.dumps(value)) // 4 + 1
+
+
 def unknown_keys(at: str, keys: Iterable[str], shape: Any) -> Iterator[str]:
-    """Legal keys are read from the SDK's own types."""
+    """Yield a fault for each key that the SDK's type `shape` does not have."""
     legal = {key for variant in get_args(shape) or [shape] for key in variant.__annotations__}
     for key in set(keys) - legal:
         yield f"{at}.{key}: Extra inputs are not permitted"

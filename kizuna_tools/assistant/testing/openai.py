@@ -72,8 +72,8 @@ class ScriptedChatModel(BaseScriptedModel):
             yield f"tools: expected an array of 1 to {_MAX_TOOLS} items."
         if "tool_choice" in request and "tools" not in request:
             yield "tool_choice is only allowed when tools are specified."
-        yield from _tools([tool["function"] for tool in request.get("tools", [])])
-        yield from _messages(request["messages"])
+        yield from _faults_in_tools([tool["function"] for tool in request.get("tools", [])])
+        yield from _faults_in_messages(request["messages"])
 
     def error(self, failure: Failure) -> tuple[int, Json]:
         status, code = _ERRORS.get(failure.type, (failure.status, None))
@@ -97,7 +97,7 @@ class ScriptedChatModel(BaseScriptedModel):
 
 
 class _Chunks:
-    """Translates the events of one reply."""
+    """Translates one reply's events from the Messages API into chunks of Chat Completions."""
 
     def __init__(self, request: Json) -> None:
         self._request, self._calls = request, 0
@@ -145,7 +145,7 @@ class _Chunks:
         }
 
 
-def _tools(functions: list[Json]) -> Iterator[str]:
+def _faults_in_tools(functions: list[Json]) -> Iterator[str]:
     for index, function in enumerate(functions):
         at, schema = f"tools[{index}].function", function.get("parameters", {"type": "object"})
         yield from unknown_keys(at, function, openai.types.shared_params.FunctionDefinition)
@@ -167,7 +167,7 @@ def _subschemas(schema: Any) -> Iterator[Json]:
             yield from _subschemas(inner)
 
 
-def _messages(messages: list[Json]) -> Iterator[str]:
+def _faults_in_messages(messages: list[Json]) -> Iterator[str]:
     unanswered: list[str] = []
     for index, message in enumerate(messages):
         at, role, content = f"messages[{index}]", message.get("role", ""), message.get("content")
@@ -178,7 +178,7 @@ def _messages(messages: list[Json]) -> Iterator[str]:
         if content is None and not message.get("tool_calls"):
             yield f"{at}.content: expected a string, got null."
         for part in content if isinstance(content, list) else []:
-            yield from _part(at, role, part)
+            yield from _faults_in_part(at, role, part)
         if role == "tool":
             if message.get("tool_call_id") not in unanswered:
                 yield f"{at}: a message with role 'tool' must answer a preceding message with 'tool_calls'."
@@ -197,7 +197,7 @@ def _messages(messages: list[Json]) -> Iterator[str]:
         yield f"A message with 'tool_calls' must be followed by a tool message for each of {unanswered}."
 
 
-def _part(at: str, role: str, part: Json) -> Iterator[str]:
+def _faults_in_part(at: str, role: str, part: Json) -> Iterator[str]:
     if part["type"] != "text" and role != "user":
         yield f"{at}: only a message with role 'user' can hold a part of type {part['type']}."
     url = part.get("image_url", {}).get("url", "")

@@ -6,8 +6,8 @@ import anthropic
 import httpx2
 import pytest
 
-from kizuna_tools.assistant.providers import ModelError, ReplyProgress
-from kizuna_tools.assistant.testing import Reply, ScriptedModel, text, tool_use
+from kizuna_tools.assistant.providers import ModelError
+from kizuna_tools.assistant.testing import ScriptedModel, tool_use
 from tests.assistant.providers.asking import TOOL, ask, assistant, result, user
 
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "tool_search_tool_bm25", "input": {"q": "x"}}
@@ -37,26 +37,13 @@ async def test_a_sync_client_that_is_only_settings_keeps_them_and_needs_no_threa
     assert request.extensions["timeout"]["read"] == 7
 
 
-async def test_a_search_whose_result_never_came_is_left_out_and_the_scripted_model_insists():
+async def test_a_stored_search_of_the_servers_own_is_left_out():
     model, call = ScriptedModel("Fine."), tool_use("notes_list")
     history = [user("Find"), assistant(SEARCH, call), user(result(call), "Never mind")]
 
     await ask({"client": model.async_client()}, *history)
 
     assert model.requests[0]["messages"][1] == assistant(call)
-    with pytest.raises(anthropic.BadRequestError, match="without its result"):
-        model.client().messages.create(model="claude", max_tokens=9, messages=history)
-
-
-async def test_a_paused_reply_is_finished_and_both_requests_are_counted():
-    usage = {"input_tokens": 10, "output_tokens": 1}
-    model = ScriptedModel(Reply(SEARCH, stop_reason="pause_turn", usage=usage), Reply("Found.", usage=usage))
-    progress = ReplyProgress()
-
-    reply = await ask({"client": model.async_client()}, progress=progress)
-
-    assert model.requests[1]["messages"][-1] == assistant(SEARCH)
-    assert (reply.content, progress.usage.total) == ([SEARCH, text("Found.")], 22)
 
 
 async def test_claude_gets_its_schemas_as_they_are():
