@@ -12,9 +12,10 @@ from django.utils.translation import gettext as _
 
 from kizuna_tools import extras
 from kizuna_tools.calls import output
-from kizuna_tools.calls.input import Arguments, prepare, send_to_view
+from kizuna_tools.calls.input import Arguments, hidden_in, prepare, send_to_view
+from kizuna_tools.calls.input.encoding import without_large_files
 from kizuna_tools.calls.output.hiding import Hiding
-from kizuna_tools.calls.secrets import SealBroken, Secrets, seal, unseal, without_large_files
+from kizuna_tools.calls.secrets import SealBroken, Secrets, seal, unseal
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
@@ -126,13 +127,13 @@ class Plan:
             raise Refusal(
                 400, f"A thread’s id may have at most {MAX_THREAD_ID_CHARS} characters, and no NUL."
             )
-        arguments = prepare(tool, call.input, requester.request, pinned=pinned)
+        arguments = prepare(tool, call.input, requester.request, pinned=pinned, is_new=True)
         depth = enclosing._depth + 1 if enclosing else 1
         return cls(tool, call, arguments, requester.caller, requester.entry_point, requester.thread_id, depth)
 
     @cached_property
     def secrets(self) -> Secrets:
-        return Secrets(self.tool.options.redact, self.arguments.input)
+        return Secrets(hidden_in(self.tool, self.arguments).redact, self.arguments.input)
 
     @cached_property
     def shown_input(self) -> Any:
@@ -344,7 +345,7 @@ def _content(plan: Plan, reply: RawResponse, rich: Rich | None, notes: dict[str,
         notes["warning"] = output.UNKNOWN
     # A declared tool's input is all its own.
     fields = () if plan.tool.declared else plan.arguments.input.get("fields", ())
-    tool, hiding = plan.tool, Hiding(plan.tool.options, plan.arguments.input)
+    tool, hiding = plan.tool, Hiding(hidden_in(plan.tool, plan.arguments), plan.arguments.input)
     if rich:
         hiding.remove(reply.body)  # The content may quote a secret of the body that it was made from.
         return output.of_rich(tool, rich.content, fields, hiding, **notes)

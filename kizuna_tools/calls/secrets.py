@@ -12,24 +12,17 @@ from django.utils.functional import cached_property
 from django.utils.translation import gettext as _
 from rest_framework.utils.encoders import JSONEncoder
 
-from kizuna_tools.calls.input.encoding import is_upload
-from kizuna_tools.catalog.hidden import last_names, looks_secret, plain
+from kizuna_tools.catalog.hidden import is_blank_or_flag, is_sentence, last_names, looks_secret, plain
 from kizuna_tools.extras import lazy_module
 from kizuna_tools.types import Refusal
 
 HIDDEN = "[hidden]"
-MAX_SHOWN_BASE64_CHARS = 4000
 MAX_DEPTH = 100
 """What lies deeper in a result is not searched for secrets, so `TOO_DEEP` takes its place."""
 TOO_DEEP = "…"
 
 # A shorter value turns up in ordinary text by chance.
 _MIN_SCRUBBED_CHARS = 4
-
-
-def is_blank_or_flag(value: Any) -> bool:
-    """Such a value is no secret, whatever its field is called."""
-    return value is None or value == "" or isinstance(value, bool)
 
 
 class Secrets:
@@ -42,7 +35,7 @@ class Secrets:
 
     def covers(self, name: str, value: Any) -> bool:
         name = str(name)
-        is_secret = looks_secret(name) or plain(name) in self._names
+        is_secret = looks_secret(name, value) or plain(name) in self._names
         return is_secret and plain(name) not in self._revealed and not is_blank_or_flag(value)
 
     @property
@@ -68,12 +61,12 @@ class Secrets:
     def hide_output(self, value: Any, *, is_error: bool = False) -> Any:
         """By name and by value. A secret number becomes None, so the output still fits its schema's types.
 
-        In an error, a list under a secret's name holds what was wrong with it, which people need to read.
+        In an error, a list or a sentence under a secret's name says what was wrong with it, and is kept.
         """
 
         def hide(value: Any, secret: bool, depth: int) -> Any:
             if not isinstance(value, Mapping | list | tuple):
-                if secret and not is_blank_or_flag(value):
+                if secret and not (is_blank_or_flag(value) or (is_error and is_sentence(value))):
                     return HIDDEN if is_error or isinstance(value, str) else None
                 return self.scrub(value)
             if depth > MAX_DEPTH:
@@ -119,15 +112,6 @@ def _masked(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: _masked(item) for name, item in value.items()}
     return [_masked(item) for item in value] if isinstance(value, list | tuple) else HIDDEN
-
-
-def without_large_files(value: Any) -> Any:
-    """Input for a row or an event. Nobody can read base64, and it may run to megabytes."""
-    if is_upload(value) and isinstance(data := value.get("base64"), str):
-        return {**value, "base64": HIDDEN} if len(data) > MAX_SHOWN_BASE64_CHARS else value
-    if isinstance(value, Mapping):
-        return {name: without_large_files(item) for name, item in value.items()}
-    return [without_large_files(item) for item in value] if isinstance(value, list) else value
 
 
 def restore(edited: Any, original: Any) -> Any:

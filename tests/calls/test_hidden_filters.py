@@ -1,18 +1,22 @@
 """A hidden field cannot be worked out by filtering, ordering or searching."""
 
 import json
+from base64 import b64encode
+from urllib.parse import parse_qsl, urlsplit
 
 import django_filters
 import pytest
 from django.core.cache import cache
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 from django.utils.decorators import method_decorator
 from django.views.decorators.cache import cache_page
 from django_filters.rest_framework import DjangoFilterBackend
 from rest_framework import filters, pagination, serializers, viewsets
+from rest_framework.decorators import action
 
-from kizuna_tools import expose
+from kizuna_tools import expose, tool
 from kizuna_tools.testing import call_tool
 from tests.catalog.conftest import serve  # noqa: F401
 from tests.catalog.views import definitions, routed
@@ -150,9 +154,7 @@ def test_paging_works_with_a_page_token(notes):
 
     read = notes({"pagination_class": Pages, "filter_backends": []}, hide=["text"])
     token = json.loads(read({}).content)["body"]["nextPageToken"].replace("%3D", "=")
-    assert [row["wording"] for row in json.loads(read({"page_token": token}).content)["body"]["results"]] == [
-        "c"
-    ]
+    assert [row["text"] for row in read({"page_token": token}).body["results"]] == ["c"]
 
 
 def test_the_check_of_a_write_cannot_be_used_to_test_a_hidden_field(notes):
@@ -160,3 +162,68 @@ def test_the_check_of_a_write_cannot_be_used_to_test_a_hidden_field(notes):
     params = {"id": Note.objects.get(text="b").pk}
     assert [write({"coded": value}, "destroy", params=params).status for value in "ac"] == [400, 400]
     assert write({"pinned": True}, "destroy", params=params).state == "needs-approval"
+
+
+def reading(find):
+    """A view whose rows are what `find` makes of all notes and the request's input."""
+    return {
+        "filter_backends": [],
+        "get_queryset": lambda view: find(Note.objects.all(), {**view.request.GET.dict(), **view.kwargs}),
+    }
+
+
+@pytest.mark.parametrize("convert", [str, str.lower])
+def test_a_filter_that_has_a_default_value_is_refused(notes, convert):
+    view = reading(lambda notes, given: notes.filter(text__gte=convert(given.get("least", "a"))))
+    read = notes(view, hide=["text"], allow_unknown=True)
+    assert [read(query).status for query in ({"least": "B"}, {"other": 1}, {"least": "C"})] == [400, 200, 400]
+
+
+def test_a_view_may_compare_a_hidden_field_with_the_clock(notes):
+    view = reading(lambda notes, given: notes.filter(owner__date_joined__lte=timezone.now()))
+    assert len(notes(view, hide=["date_joined"], allow_unknown=True)({"other": 1}).body) == 3
+
+
+@pytest.mark.parametrize(("lookup", "status"), [("gte", 400), ("startswith", 400), ("exact", 200)])
+def test_a_value_of_the_path_may_only_match_a_hidden_field_exactly(notes, lookup, status):
+    @action(detail=False, url_path=r"with/(?P<word>\w+)")
+    def having(self, request, word):
+        return self.list(request)
+
+    view = reading(lambda notes, given: notes.filter(**{f"text__{lookup}": given.get("word", "")}))
+    read = notes({**view, "having": tool(having)}, hide=["text"])
+    assert read({}, "having", params={"word": "b"}).status == status
+
+
+@pytest.mark.parametrize(
+    ("find", "options", "status"),
+    [
+        (lambda notes, code: notes.filter(owner__password=code), {}, 200),
+        (lambda notes, code: notes.exclude(owner__password=""), {}, 200),
+        (lambda notes, code: notes.filter(owner__password__gte=code), {}, 400),
+        (lambda notes, code: notes.filter(owner__password__in=[code, "b"]), {}, 400),
+        (lambda notes, code: notes.filter(text=code), {"redact": ["text"]}, 400),
+        (lambda notes, code: notes.filter(owner__email=code), {"hide": ["owner.email"]}, 400),
+    ],
+)
+def test_only_a_field_that_is_secret_by_its_name_may_be_matched_exactly(notes, find, options, status):
+    view = reading(lambda notes, given: find(notes, given["code"]) if "code" in given else notes)
+    assert notes(view, allow_unknown=True, **options)({"code": "a"}).status == status
+
+
+def test_a_cursor_on_a_hidden_field_can_be_followed_but_not_read_or_forged(notes):
+    class Pages(pagination.CursorPagination):
+        page_size, ordering = 1, "-text"
+
+    def cursor(result, link):
+        return dict(parse_qsl(urlsplit(json.loads(result.content)["body"][link]).query))
+
+    read = notes({"pagination_class": Pages, "filter_backends": []}, hide=["text"])
+    first = read({})
+    second = read(cursor(first, "next"))
+    pages = [first, second, read(cursor(second, "next")), read(cursor(second, "previous"))]
+    assert [page.body["results"][0]["text"] for page in pages] == ["c", "b", "a", "c"]
+    plain = b64encode(b"p=c").decode()
+    assert plain not in first.content
+    assert [read({"cursor": forged}).status for forged in (plain, "é")] == [400, 400]
+    assert read({**cursor(first, "next"), "after": "c"}).status == 400

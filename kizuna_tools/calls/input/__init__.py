@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from kizuna_tools.calls.input import encoding, hidden, undeclared
 from kizuna_tools.calls.input.encoding import as_object, as_text, bounded, clean_body, decoded, encode_body
-from kizuna_tools.catalog.hidden import hidden_fields
+from kizuna_tools.catalog.hidden import HiddenFields, hidden_fields
 from kizuna_tools.catalog.routes import did_you_mean, listing
 from kizuna_tools.catalog.schemas.cache import Audience
 from kizuna_tools.catalog.schemas.inputs import Input, Parameters, public_name
@@ -78,26 +78,31 @@ def prepare(
     *,
     pinned: Mapping[str, Any] | None = None,
     caller: Caller | None = None,
+    is_new: bool = False,
 ) -> Arguments:
     """Raises `Refusal`, with a message that tells the model what to change.
 
-    `caller` is whose call it is, if not that of the sender of `request`.
+    `caller` is whose call it is, if not that of the sender of `request`. `is_new` is false for
+    input that a person has already seen on a card, or edited.
     """
     arguments, takes, audience = _encoded(tool, input, Audience(request, sender=caller), pinned or {})
     parts, body = arguments.parts, arguments.input.get("body") if takes.has_parts else arguments.input
     if parts.headers:
         _refuse_other_tenant(tool, parts, audience.caller, request)
+    arguments = replace(arguments, filters=takes.query)
     if not (body or parts.query):
         return arguments
-    arguments = replace(arguments, filters=takes.query)
     if parts.query and takes.query.hidden:
         hidden.check_query(parts.query, takes.query.hidden)
         if tool.may_need_row and tool.route.lookup:
             # Such a call is checked before anybody is asked, and a 404 from that would answer the filter.
             find = partial(_find_object, tool, audience.caller)
-            hidden.send_guarded(parts, takes.query.hidden, partial(find, parts), find)
+            hidden.send_guarded(parts, takes.query.hidden, find, find)
     if tool.writes:
-        hidden.check_body(body, hidden_fields(tool.options))
+        fields = hidden_in(tool, arguments)
+        hidden.check_copied_marks(body, fields, is_update=tool.method in ("PUT", "PATCH"))
+        if is_new and takes.body and tool.options.needs_approval is not False:
+            hidden.check_chosen_keys(body, takes.body.shape, fields)
     if body and not tool.route.is_safe:
         arguments = replace(arguments, read_only=undeclared.read_only_names(takes, body))
     is_document = bool(body and takes.body and takes.body.parsed_shape)
@@ -130,16 +135,24 @@ def is_still_valid(tool: Tool, stored: Arguments, request: Any, caller: Caller) 
 def send_to_view(tool: Tool, arguments: Arguments, caller: Caller, context: ToolContext) -> RawResponse:
     """Make the call. Raises `Refusal` for a read whose filter is ignored, or uses a hidden field."""
     parts, make = arguments.parts, partial(_send, tool, arguments, caller, context)
-    may_filter = (parts.query or parts.body) and not tool.writes
-    if may_filter and (filters := (arguments.filters or tool.input().query).hidden):
-        return hidden.send_guarded(
+    filters = (arguments.filters or tool.input().query).hidden
+    path = parts.params.keys() - {tool.route.lookup} if tool.is_standard else parts.params
+    if filters and not tool.writes and (parts.query or parts.body or path or filters.cursor):
+        return hidden.read_guarded(
             parts, filters, make, lambda other: send(tool.route, other, caller, context)
         )
-    return make()
+    return make(parts)
 
 
-def _send(tool: Tool, arguments: Arguments, caller: Caller, context: ToolContext) -> RawResponse:
-    parts = arguments.parts
+def hidden_in(tool: Tool, arguments: Arguments) -> HiddenFields:
+    """Return the fields that are hidden in a call, under the names that its serializer gives them too."""
+    filters = (arguments.filters or tool.input().query).hidden
+    return filters.fields if filters else hidden_fields(tool.options)
+
+
+def _send(
+    tool: Tool, arguments: Arguments, caller: Caller, context: ToolContext, parts: Parts
+) -> RawResponse:
     if arguments.is_watched:
         return undeclared.send_watched(tool, parts, arguments.filters or tool.input().query, caller, context)
     reply = send(tool.route, parts, caller, context)

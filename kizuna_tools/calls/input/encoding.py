@@ -18,6 +18,7 @@ from django.core.serializers.json import DjangoJSONEncoder
 from rest_framework.fields import BooleanField
 from rest_framework.settings import api_settings
 
+from kizuna_tools.calls.secrets import HIDDEN
 from kizuna_tools.catalog.routes import did_you_mean, folded, listing
 from kizuna_tools.catalog.schemas.inputs import FORM, MULTIPART, Body, Parameter, Parameters
 from kizuna_tools.catalog.schemas.shapes import (
@@ -35,6 +36,8 @@ from kizuna_tools.types import Refusal
 
 MAX_NAMED = 5
 ONE_VALUE = "The filter “{}” takes one value, not a list. Make one call for each."
+
+MAX_SHOWN_BASE64_CHARS = 4000
 
 Path = tuple[str | int, ...]
 
@@ -229,6 +232,15 @@ class Upload:
     name: str
     content_type: str
     content: bytes
+
+
+def without_large_files(value: Any) -> Any:
+    """Return input for a row or an event, without base64 that may run to megabytes."""
+    if is_upload(value) and isinstance(data := value.get("base64"), str):
+        return {**value, "base64": HIDDEN} if len(data) > MAX_SHOWN_BASE64_CHARS else value
+    if isinstance(value, Mapping):
+        return {name: without_large_files(item) for name, item in value.items()}
+    return [without_large_files(item) for item in value] if isinstance(value, list) else value
 
 
 def is_upload(value: Any) -> bool:

@@ -13,6 +13,7 @@ from kizuna_tools.calls.output.hiding import Hiding
 from kizuna_tools.calls.output.narrowing import FieldSelection
 from kizuna_tools.calls.output.shortening import Cut, shortened, within
 from kizuna_tools.catalog.declarations import Options
+from kizuna_tools.catalog.hidden import hidden_fields
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.types import Result, State
@@ -76,7 +77,7 @@ def of_body(
     **extras: Any,
 ) -> str:
     """`fields` are the paths that the model asked for, and `extras` go beside the body."""
-    hiding = hiding or Hiding(tool.options if tool else Options())
+    hiding = hiding or Hiding(hidden_fields(tool.options if tool else Options()))
     if _is_file(body):
         body, fields = _described(body, hiding if tool else None), ()
     elif isinstance(body, dict) and body.keys() == {"incomplete", "start"}:
@@ -99,7 +100,7 @@ def of_rich(
     tool: Tool, content: Any, fields: Sequence[str] = (), hiding: Hiding | None = None, **extras: Any
 ) -> str:
     """A rich result's own content, as it stands if it fits and there is nothing to add or to hide."""
-    hiding = hiding or Hiding(tool.options)
+    hiding = hiding or Hiding(hidden_fields(tool.options))
     if isinstance(content, str):
         # Its developer wrote this text for the model, so it is not withheld for the names in it.
         content = hiding.scrub(content)

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from statistics import mode
 from typing import Any
 
-from kizuna_tools.calls.secrets import HIDDEN, MAX_DEPTH, TOO_DEEP, Secrets, is_blank_or_flag
-from kizuna_tools.catalog.declarations import Options
-from kizuna_tools.catalog.hidden import Path, hidden_fields, plain
+from kizuna_tools.calls.secrets import HIDDEN, MAX_DEPTH, TOO_DEEP, Secrets
+from kizuna_tools.catalog.hidden import HiddenFields, Path, is_sentence, plain
 
 _WITHHELD = "[withheld: this text may hold fields that are hidden from the model]"
 # A value of this form is no ordinary word, so wherever else it turns up, as in a link, it is the same secret.
@@ -29,9 +29,9 @@ _HEADER_WORDS = 3
 class Hiding:
     """Removes the fields in `hide`, and writes `[hidden]` for secrets, also where their values recur."""
 
-    def __init__(self, options: Options, input: Any = None) -> None:
-        self.fields = hidden_fields(options)
-        self._input = Secrets(options.redact, input, reveal=options.reveal)
+    def __init__(self, fields: HiddenFields, input: Any = None) -> None:
+        self.fields = fields
+        self._input = Secrets(fields.redact, input, reveal=fields.reveal)
         self._tokens: dict[str, set[str]] = {}
         """Those that were taken out, by how they begin."""
 
@@ -102,10 +102,8 @@ class Hiding:
         kept = {}
         for name, item in value.items():
             here = (*path, str(name))
-            is_hidden = self.fields.may_cover(here[-1]) and self.fields.covers(
-                here, is_flag=is_blank_or_flag(item)
-            )
-            if not is_hidden or (keep_messages and _is_messages(item)):
+            is_hidden = self.fields.may_cover(here[-1]) and self.fields.covers(here, item)
+            if not is_hidden or (keep_messages and self._is_about(here, item)):
                 kept[name] = self._without(item, here, depth + 1, keep_messages)
                 continue
             if isinstance(item, str) and _TOKEN.fullmatch(item):
@@ -114,15 +112,23 @@ class Hiding:
                 kept[name] = HIDDEN
         return kept
 
+    def _is_about(self, path: Path, value: Any) -> bool:
+        """Say whether a hidden field of a validation error holds messages about it, and not its value."""
+        return _is_messages(value) or (is_sentence(value) and not self.fields.names(path[-1]))
+
 
 def _labels(text: str) -> Iterator[str]:
     """The names that text gives to fields or columns. A sentence about passwords has none."""
     for found in _LABEL.finditer(text):
         yield found[found.lastindex or 0]
-    for index, line in enumerate(text.split("\n", _HEADER_LINES)[:_HEADER_LINES]):
-        cells = _CELL_BREAK.split(line)
-        words = _HEADER_WORDS if len(cells) > 1 else 1 if index == 0 else 0
-        yield from (cell for cell in cells if len(cell) <= 80 and 0 < len(cell.split()) <= words)
+    rows = [_CELL_BREAK.split(line) for line in text.split("\n", _HEADER_LINES)[:_HEADER_LINES]]
+    # A title may come before the header, which is the first row that is as wide as most.
+    width = mode([len(row) for row in rows if len(row) > 1] or [1])
+    header = next(index for index, row in enumerate(rows) if len(row) >= width)
+    words = _HEADER_WORDS if width > 1 else 1
+    yield from (cell for cell in rows[header] if len(cell) <= 80 and 0 < len(cell.split()) <= words)
+    # In a table of two columns, each row may be a name and its value.
+    yield from (row[0] for row in rows if len(row) == 2 and len(row[0]) <= 80 and len(row[0].split()) == 1)
 
 
 def _is_messages(value: Any, depth: int = 0) -> bool:

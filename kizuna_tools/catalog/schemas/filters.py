@@ -1,4 +1,4 @@
-"""Find the filters, orderings and searches of a view that would tell a model about a hidden field."""
+"""Find what in a view leads to a hidden field: renamed fields, filters, orderings, searches and cursors."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
 from django.core.exceptions import FieldDoesNotExist
-from django.db.models import BooleanField
+from django.db.models import BooleanField, IntegerField
 from django.utils.functional import cached_property
 
 from kizuna_tools.catalog.declarations import Options
-from kizuna_tools.catalog.hidden import HiddenFields, Path, hidden_fields
+from kizuna_tools.catalog.hidden import ANY_TEXT, HiddenFields, Path, hidden_fields
 
 if TYPE_CHECKING:
     from kizuna_tools.catalog.schemas.inspector import Inspector
@@ -29,7 +29,12 @@ class HiddenFilters:
     """What one view's query may not use, as far as its declarations and the names themselves show."""
 
     def __init__(self, options: Options, inspector: Inspector | None, paging: Iterable[str]) -> None:
-        self._hidden = hidden_fields(options)
+        self.named = hidden_fields(options)
+        """The fields that are hidden by their own names."""
+        self.fields = self.named
+        """The same, with the serializer's fields that give their values under other names."""
+        self.cursor: str | None = None
+        """The parameter of a cursor that holds a value of a hidden field."""
         self._model = inspector.model if inspector else None
         self._sources: dict[Any, str] = {}
         """The model fields behind hidden fields, which a serializer may have renamed."""
@@ -37,8 +42,8 @@ class HiddenFilters:
         """The lookups that each declared filter or search uses."""
         self._orderings: dict[str, dict[str, str]] = {}
         """For each parameter that orders, the lookups that its terms stand for."""
-        self.usual_uses: Counter[tuple[str, ...]] = Counter()
-        """How the view's SQL was last seen to use hidden columns when it was given no filter."""
+        self.usual_uses: Counter[Any] = Counter()
+        """How the view's SQL has been seen to use hidden columns when it was given no filter."""
         if inspector:
             for path in options.hide:
                 self._note_source(tuple(path.split(".")), path)
@@ -47,6 +52,7 @@ class HiddenFilters:
                 # A backend that fails here is reported with the schema, and each call's SQL is watched.
                 with suppress(Exception):
                     self._read_backend(backend(), inspector.view)
+            self._read_paginator(inspector.view)
 
     def behind_name(self, name: str) -> str | None:
         """The hidden field that a query parameter filters or searches by, if any."""
@@ -54,7 +60,7 @@ class HiddenFilters:
             return self._first(self._filters[name])
         is_only_a_name = len(_steps(name)) == 1 and not self._fields_on((name,))
         # A view may ask for a `token` or a `password` that is no field of its results.
-        return None if is_only_a_name and not self._hidden.removes((name,)) else self._first([name])
+        return None if is_only_a_name and not self.named.removes((name,)) else self._first([name])
 
     def behind_value(self, name: str, value: str) -> str | None:
         """The hidden field that a parameter's value orders by, or names in an expression."""
@@ -69,7 +75,7 @@ class HiddenFilters:
     def columns(self) -> dict[str, dict[str, str]]:
         """The name of each hidden field, by its column and then its table."""
         found: dict[str, dict[str, str]] = {}
-        for field, name in (_named_fields(self._hidden) | self._sources).items():
+        for field, name in (_named_fields(self.named) | self._sources).items():
             # Every join uses a primary key.
             if getattr(field, "column", None) and not field.primary_key:
                 found.setdefault(field.column.lower(), {})[field.model._meta.db_table.lower()] = name
@@ -82,7 +88,7 @@ class HiddenFilters:
                 field = fields[index] if index < len(fields) else None
                 if field in self._sources:
                     return self._sources[field]
-                if self._hidden.covers(steps[: index + 1], is_flag=isinstance(field, BooleanField)):
+                if self.named.covers(steps[: index + 1], _sample(field)):
                     return step
         return None
 
@@ -100,7 +106,7 @@ class HiddenFilters:
 
     def _note_source(self, source: Path, name: str) -> None:
         if source and len(fields := self._fields_on(source)) == len(source):
-            self._sources[fields[-1]] = name
+            self._sources.setdefault(fields[-1], name)
 
     def _read_serializer(self, serializer: Any, path: Path, source: Path) -> None:
         fields: Any = {}
@@ -108,12 +114,35 @@ class HiddenFilters:
             fields = getattr(serializer, "child", serializer).fields
         for name, field in fields.items():
             here, origin = (*path, name), (*source, *field.source_attrs)
-            is_flag = any(isinstance(each, BooleanField) for each in self._fields_on(origin))
-            if self._hidden.covers(here, is_flag=is_flag):
+            columns = self._fields_on(origin)
+            column = columns[-1] if columns else None
+            if self.named.covers(here, _sample(column)):
                 if field.source_attrs:
                     self._note_source(origin, name)
+            elif field.source_attrs and self.named.removes(origin):
+                self.fields = HiddenFields(
+                    (*self.fields.hide, ".".join(here)), self.fields.redact, self.fields.reveal
+                )
+            elif len(columns) == len(origin) > 0 and self._is_secret(column, here):
+                self._note_source(origin, origin[-1])
+                self.fields = HiddenFields(self.fields.hide, (*self.fields.redact, name), self.fields.reveal)
             elif len(here) < _MAX_NESTING:
                 self._read_serializer(field, here, origin)
+
+    def _is_secret(self, column: Any, path: Path) -> bool:
+        """Say whether a model's field is a secret that is not revealed at this path of the serializer."""
+        # The `key` of a model that is called `Token` or `APIKey` is the token.
+        name = column.model.__name__ if column.name == "key" else column.name
+        is_secret = not column.is_relation and self.named.masks((name,), _sample(column))
+        return is_secret and not self.named.reveals(path)
+
+    def _read_paginator(self, view: Any) -> None:
+        paginator = getattr(view, "pagination_class", None)
+        for owner in (paginator, view):
+            ordering = getattr(owner, "ordering", None) or ()
+            terms = [ordering] if isinstance(ordering, str) else ordering
+            if self._first(str(term).lstrip("-") for term in terms[:1]):
+                self.cursor = getattr(paginator, "cursor_query_param", None)
 
     def _read_backend(self, backend: Any, view: Any) -> None:
         if hasattr(backend, "ordering_param"):
@@ -146,8 +175,11 @@ def _parameters_of(name: str, filter: Any) -> Iterator[str]:
 def _named_fields(hidden: HiddenFields) -> dict[Any, str]:
     """The fields of every model that are hidden by their name alone."""
     fields = (field for model in apps.get_models() for field in model._meta.concrete_fields)
-    return {
-        field: field.name
-        for field in fields
-        if hidden.covers((field.name,), is_flag=isinstance(field, BooleanField))
-    }
+    return {field: field.name for field in fields if hidden.covers((field.name,), _sample(field))}
+
+
+def _sample(field: Any) -> Any:
+    """Return a value of the kind that a model's field holds, since a flag or a count is no secret."""
+    if isinstance(field, BooleanField):
+        return True
+    return 1 if isinstance(field, IntegerField) else ANY_TEXT
