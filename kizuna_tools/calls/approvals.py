@@ -1,4 +1,7 @@
-"""Take a person's answer to a waiting call. The first answer wins, and a yes runs the call once."""
+"""Ask a person about a call, show it to them, and take their answer.
+
+The first answer wins, and a yes runs the call once.
+"""
 
 import logging
 from contextlib import suppress
@@ -6,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from django.db import IntegrityError, transaction
+from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 from django.utils.functional import cached_property
@@ -14,15 +17,16 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from kizuna_tools import runtime
-from kizuna_tools.calls import output, permissions, preflight, repeats, running, store, workers
+from kizuna_tools.calls import output, permissions, preflight, recording, repeats, running, store, workers
 from kizuna_tools.calls.input import is_still_valid, prepare
+from kizuna_tools.calls.input.encoding import is_deeper
 from kizuna_tools.calls.previews import builder
 from kizuna_tools.calls.running import CannotRun, Plan, Requester
 from kizuna_tools.calls.secrets import restore
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.dispatch.response import RawResponse
-from kizuna_tools.events import Emit, announce, call_event, event_for
+from kizuna_tools.events import Emit, call_event
 from kizuna_tools.models import HistoryEntry, ToolCall, account_of, identity_of, is_person
 from kizuna_tools.types import (
     Answer,
@@ -35,6 +39,11 @@ from kizuna_tools.types import (
     State,
     problem,
 )
+
+logger = logging.getLogger("kizuna_tools")
+
+MAX_NOTE_CHARS = 2000
+
 
 _EVENT_OF_A_YES = {
     State.NEEDS_APPROVAL: HistoryEvent.APPROVED,
@@ -62,21 +71,86 @@ class _TooLate(Exception):
     """Another answer, the deadline, or a change to what the call acts on came first."""
 
 
+# Asking
+
+
+def is_needed(plan: Plan, request: Any) -> bool:
+    """Whether a call has to wait for a yes. If the function that decides this fails, it has to."""
+    rule = plan.tool.options.needs_approval
+    try:
+        return bool(rule(request, plan.arguments.input) if callable(rule) else rule)
+    except Exception as error:
+        why = plan.secrets.scrub(repr(error))
+        logger.warning("needs_approval of %s raised %s, so the call waits.", plan.tool.key, why)
+        return True
+
+
+def asker_of(plan: Plan, requester: Requester, *, gated: bool) -> Any:
+    """Return who asks for a checked call, or None. Raises `Refusal` if a gated call has no one asker."""
+    outer, inner = requester.user(), plan.view_user if is_person(plan.view_user) else None
+    if outer and inner and identity_of(outer) != identity_of(inner):
+        raise Refusal(403, _("This request carries the credentials of two different people."))
+    if gated and not (outer or inner):
+        raise Refusal(403, _("This call needs approval, and only a signed-in person can ask for that."))
+    return outer or inner
+
+
+def hold(plan: Plan, request: Any, user: Any, *, gated: bool, queued: bool) -> ToolCall:
+    """Store a checked call. It waits for a yes or for a worker, or starts now if it is always allowed."""
+    options, record = plan.tool.options, store.new_record(plan, request, user)
+    columns = {
+        "gated": gated,
+        "approvers": plan.approvers if gated else "",
+        "offers_always": bool(gated and options.allow_always and plan.thread_id and not plan.approvers),
+        "sealed": plan.sealed_for(record),
+        "repeat_key": repeats.key_for(plan, request, held=True),
+        **preflight.question_columns(plan.preview or Preview()),
+    }
+    history, is_allowed = [], columns["offers_always"] and _is_always_allowed(plan, request)
+    if is_allowed:
+        how = {"through": record.door, "reason_code": Reason.ALWAYS_ALLOWED.value}
+        history.append(store.entry(HistoryEvent.APPROVED, user, **how))
+        columns.update(answered_by=record.user, answered_through=record.door, answered_at=timezone.now())
+    with transaction.atomic(store.database()):
+        if gated and not is_allowed:
+            return store.begin(record, State.NEEDS_APPROVAL, lasts=options.expires_in, **columns)
+        columns["version"] = ""  # nobody is shown the card, so there is no yes for a change to outdate
+        store.begin(record, State.RUNNING, *history, started_at=None if queued else timezone.now(), **columns)
+        if queued:
+            workers.enqueue(record, plan)
+    return record
+
+
+def _is_always_allowed(plan: Plan, request: Any) -> bool:
+    """Whether the person has allowed this tool for the rest of this conversation."""
+    granted = permissions.always_allowed(request, plan.thread_id).filter(
+        key=plan.tool.key, door=plan.entry_point.value
+    )
+    # It stands in for an answer, so it is no use to a caller who could not give one.
+    return permissions.may_write(request) and granted.exists()
+
+
+# Answering
+
+
 def review(record: ToolCall, by: Requester) -> Result:
-    """One call as this person sees it now, with a card that is up to date. It may make requests."""
+    """Return a call as this person sees it now, with a card that is up to date. It may make requests."""
     card = None
     if record.state == State.NEEDS_APPROVAL:
         with suppress(CannotRun):
             stored = Plan.of(record)
-            if plan := preflight.first_working(stored, record, _callers(record, stored, by)):
-                card = preflight.card_now(record, plan)
+            if plan := preflight.recheck(stored, record, _callers(record, stored, by)):
+                card = plan.preview
     if card and record.is_by(by.request.user):
         preflight.refresh(record, card)
     return _show(by, record, is_gone=bool(card and card.is_missing))
 
 
 def answer(record: ToolCall, said: Answer, by: Requester, emit: Emit | None = None) -> Result:
-    """`record` comes from `access.find`. Raises `Refusal` if this person may not say this now."""
+    """Take an answer to a row from `permissions.find`, and return where the call then stands.
+
+    Raises `Refusal` if this person may not give this answer, and `Conflict` if it comes too late.
+    """
     if by.enclosing_call():
         raise Refusal(403, _("A tool call cannot answer a call. Only a person can."))
     result = None
@@ -92,7 +166,7 @@ def answer(record: ToolCall, said: Answer, by: Requester, emit: Emit | None = No
 
 
 def _show(by: Requester, record: ToolCall, own: Result | None = None, *, is_gone: bool = False) -> Result:
-    """The call as this person may know it. A yes of theirs that names no version then covers this card."""
+    """Return the call as this person may know it. A yes without a version then covers this card."""
     user, card = by.request.user, None
     if record.preview is not None and not record.is_by(user):
         card = preflight.for_approver(record, builder.for_reader(by.request, record, is_gone=is_gone))
@@ -104,7 +178,7 @@ def _show(by: Requester, record: ToolCall, own: Result | None = None, *, is_gone
 
 
 def _callers(record: ToolCall, plan: Plan, by: Requester) -> list[Caller]:
-    """Whose credentials to try. Only the asker's own will do."""
+    """Return the credentials to try, in order. Only the asker's own will do."""
     if not record.is_by(by.request.user):
         return [plan.caller]
     # A session on these pages says nothing against the credentials that the call was made with.
@@ -122,7 +196,7 @@ class _Answering:
         self.is_edit = said.input is not None and said.input != record.input_as_run
 
     def take(self) -> Result | None:
-        """The result of the run, if the answer led to one."""
+        """Act on the answer, and return the result of the run if it led to one."""
         record, said = self.record, self.said
         rights = permissions.rights(self.by.request, record)
         if said.revokes:
@@ -159,6 +233,7 @@ class _Answering:
             raise _TooLate
 
     def _authorize(self, rights: permissions.Rights) -> None:
+        """Raise unless the answer fits what the call waits for, and this person may give it."""
         said = self.said
         fits_card = said.button is not None or said.has_output or said.error is not None
         if self.is_for_card and not fits_card:
@@ -179,39 +254,44 @@ class _Answering:
             stored = Plan.of(self.record)
         except CannotRun as error:
             return self._fail(error.reason, error.status)
-        return running.traced(stored.tool, stored.call, partial(self._run, stored), link=stored.trace)
+        return running.traced(
+            stored.tool, stored.call, partial(self._check_and_run, stored), link=stored.trace
+        )
 
-    def _run(self, stored: Plan) -> Result:
+    def _check_and_run(self, stored: Plan) -> Result:
+        """Check the asker's sign-in, the input and the card once more, and then run the call."""
         record, request = self.record, self.by.request
         step = self._card_step(stored) if self.is_for_card else running.call_tool
-        plan = preflight.first_working(stored, record, _callers(record, stored, self.by))
+        plan = preflight.recheck(stored, record, _callers(record, stored, self.by))
         reason = None
-        if plan is None and (plan := preflight.renewed(stored, record)):
+        if plan is None and (plan := preflight.renew(stored, record)):
             reason = Reason.CREDENTIALS_RENEWED
         if plan is None:
             return self._await_credentials(stored)
         if not (self.is_for_card or is_still_valid(plan.tool, plan.arguments, request, plan.caller)):
             return self._fail(Reason.TOOL_CHANGED, 409)
-        card = None
         if record.state == State.NEEDS_APPROVAL:
-            card = preflight.card_now(record, plan)
-            if error := preflight.obstacle(record, plan, card):
+            if plan.preview and (error := preflight.obstacle(record, plan, plan.preview)):
                 return self._fail(error.reason, error.status)
-            self._check_version(plan, card)
-        elif record.state == State.APPROVED and preflight.stop_if_changed(record, plan):
+            self._check_version(plan)
+        elif preflight.stop_if_changed(record, plan):
             if record.state == State.FAILED:
                 return store.result_of(record)
             raise _TooLate
-        plan, columns = self._approved(plan, card)
+        return self._claim_and_run(plan, step, reason)
+
+    def _claim_and_run(self, plan: Plan, step: running.Step, reason: Reason | None) -> Result:
+        record = self.record
+        plan, columns = self._approved(plan)
         queued = not self.is_for_card and workers.goes_to_worker(plan)
         started_at = None if queued else timezone.now()
         if not store.claim(record, *self._history(reason), started_at=started_at, outcome=None, **columns):
             raise _TooLate
         if self.emit:
-            self.emit(call_event(permissions.result_for(request, record)))
+            self.emit(call_event(permissions.result_for(self.by.request, record)))
         if queued:
             return workers.enqueue(record, plan)
-        return workers.run_and_store(plan, record, self.emit if self.is_by_asker else None, step)
+        return recording.run_and_store(plan, record, self.emit if self.is_by_asker else None, step)
 
     def _fail(self, reason: Reason, status: int) -> Result:
         """Record the yes, and that the call could not run."""
@@ -220,6 +300,7 @@ class _Answering:
         return store.result_of(self.record)
 
     def _await_credentials(self, stored: Plan) -> Result:
+        """Keep the yes until the asker, whose sign-in has lapsed, resumes the call."""
         record = self.record
         if self.is_for_card:
             raise Refusal(
@@ -227,37 +308,36 @@ class _Answering:
             )
         if record.state == State.NEEDS_APPROVAL:
             # What the asker could read cannot be read now, so a change to it shows when they resume.
-            self._check_version()
+            self._check_version(stored)
             _plan, columns = self._approved(stored)
             history = self._history(Reason.CREDENTIALS_LAPSED)
             if not store.move(record, State.APPROVED, *history, expires_at=record.expires_at, **columns):
                 raise _TooLate
         return store.result_of(record)
 
-    def _check_version(self, plan: Plan | None = None, askers: Preview | None = None) -> None:
-        """A yes covers the version that it names, or else the one that this person last saw."""
+    def _check_version(self, plan: Plan) -> None:
+        """Raise unless the version that the yes names, or that this person last saw, is still true."""
         version = self.said.version or preflight.last_seen(self.record, self.by.request.user)
-        digests = askers.digests if askers else (self.record.version,)
+        digests = plan.preview.digests if plan.preview else (self.record.version,)
         if not preflight.covers(version, digests, self._approvers_card):
-            if plan and askers:
-                preflight.refresh(self.record, builder.after_refused_yes(plan, askers))
+            if plan.preview:
+                preflight.refresh(self.record, builder.after_refused_yes(plan, plan.preview))
             raise _TooLate
 
-    def _approved(self, plan: Plan, card: Preview | None = None) -> tuple[Plan, dict[str, Any]]:
-        """The plan as this answer leaves it, and the columns that store both."""
+    def _approved(self, plan: Plan) -> tuple[Plan, dict[str, Any]]:
+        """Return the plan as this answer leaves it, and the columns that store both."""
         columns = self._answerer_columns()
         if self.said.always:
             columns["always"] = True
         if self.is_edit:
-            checked = self._check_edit(plan)
-            plan, card = replace(checked.plan, identity=plan.identity), checked.preview
+            plan = replace(self._check_edit(plan), identity=plan.identity)
             columns["edited_input"] = plan.logged_input
-        if card and (self.is_edit or self.record.version not in card.digests):
-            columns.update(preflight.question_columns(card))
+        if plan.preview and (self.is_edit or self.record.version not in plan.preview.digests):
+            columns.update(preflight.question_columns(plan.preview))
         return plan, {**columns, "sealed": plan.sealed_for(self.record)}
 
-    def _check_edit(self, plan: Plan) -> preflight.Checked:
-        """An edit is checked as a new call is. If it is refused, the call goes on waiting."""
+    def _check_edit(self, plan: Plan) -> Plan:
+        """Check an edited input as a new call. If it is refused, the call goes on waiting."""
         asked = plan.arguments
         input = restore(self.said.input, asked.input)
         arguments = prepare(plan.tool, input, self.by.request, pinned=asked.pinned, caller=plan.caller)
@@ -269,16 +349,14 @@ class _Answering:
             raise preflight.BoundToFail(replace(failure.reply, body=errors)) from None
 
     def _card_step(self, plan: Plan) -> running.Step:
+        """Return the step that acts on a button, or on the output of the browser's handler."""
         said = self.said
         if plan.card is None:
             if said.button is not None:
                 raise Refusal(400, _("This call waits for its handler’s output, not for a button."))
-            reply = (
-                RawResponse(200, said.output)
-                if said.error is None
-                else RawResponse(422, problem(422, said.error))
-            )
-            return lambda plan, context: reply
+            if said.error is not None:
+                return lambda plan, context: RawResponse(422, problem(422, str(said.error)))
+            return lambda plan, context: RawResponse(200, said.output)
         button = next((button for button in plan.card.buttons if button.id == said.button), None)
         if button is None:
             raise Refusal(400, _("This card has no such button."))
@@ -294,7 +372,7 @@ class _Answering:
         return builder.for_reader(self.by.request, self.record)
 
     def _answerer_columns(self) -> dict[str, Any]:
-        """An approval stays in these through any later answer."""
+        """Return the columns that say who answered. A later answer does not replace an approval."""
         if self.record.gated and self.record.answered_at:
             return {}
         # A no without a version, as from a list, was not given on a card.
@@ -308,7 +386,7 @@ class _Answering:
         }
 
     def _history(self, reason: Reason | None = None) -> list[HistoryEntry]:
-        """The entries of a yes or a press."""
+        """Return the history entries of a yes or a press."""
         entry = self._entry(_EVENT_OF_A_YES[State(self.record.state)])
         entry.reason_code = Reason.ALWAYS.value if self.said.always else str(reason or "")
         if not self.is_edit:
@@ -322,7 +400,7 @@ class _Answering:
         )
 
 
-MAX_NOTE_CHARS = 2000
+# An answer as clients send it
 
 
 class AnswerSerializer(serializers.Serializer):
@@ -362,7 +440,7 @@ class AnswerSerializer(serializers.Serializer):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         for name in ("input", "output"):
-            if _deeper_than(attrs.get(name), conf.MAX_INPUT_DEPTH):
+            if is_deeper(attrs.get(name), conf.MAX_INPUT_DEPTH):
                 raise serializers.ValidationError(
                     {name: f"Nested deeper than {conf.MAX_INPUT_DEPTH} levels."}
                 )
@@ -382,7 +460,7 @@ class ToolAnswerSerializer(AnswerSerializer):
 
 
 def answer_from(data: dict[str, Any]) -> Answer:
-    """From the validated data of either serializer."""
+    """Make an `Answer` from the validated data of either serializer."""
     says_otherwise = any(data.get(name) is not None for name in ("approved", "button"))
     return Answer(
         approved=data.get("approved"),
@@ -398,133 +476,3 @@ def answer_from(data: dict[str, Any]) -> Answer:
         version=data.get("version"),
         always=data.get("always"),
     )
-
-
-def _deeper_than(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_deeper_than(item, levels - 1) for item in items)
-
-
-logger = logging.getLogger("kizuna_tools")
-
-_Admission = Result | tuple[Plan, ToolCall] | None
-"""The result of a call that does not run now, or the plan and row of one that does. None if it has no row."""
-
-
-def start(plan: Plan, requester: Requester, emit: Emit | None) -> Result | None:
-    """None, with nothing done, for a read that turns out to need no row."""
-    with runtime.delaying_shutdown():
-        admission = _admit_once(plan, requester)
-        if not isinstance(admission, tuple):
-            return admission and announce(admission, emit)
-        plan, record = admission
-        if emit:
-            is_listed = record.gated or record.background
-            emit(call_event(store.result_of(record) if is_listed else running.pending(plan)))
-        result = workers.run_and_store(plan, record, emit)
-    if emit:
-        emit(event_for(result))
-    return result
-
-
-def wait_after_read(plan: Plan, requester: Requester, reply: RawResponse) -> Result:
-    """Give a row to a read whose reply waits for the person."""
-    record = store.new_record(plan, requester.request, requester.user() or reply.user)
-    return workers.store_outcome(
-        plan, store.begin(record, State.RUNNING, started_at=record.created_at), reply
-    )
-
-
-def _admit_once(plan: Plan, requester: Requester) -> _Admission:
-    try:
-        return repeats.earlier(plan, requester.request) or _admit(plan, requester)
-    except IntegrityError:
-        # The same call came twice at once, and the other one made the row.
-        if first := repeats.earlier(plan, requester.request):
-            return first
-        raise
-
-
-def _admit(plan: Plan, requester: Requester) -> _Admission:
-    gated, queued = _needs_approval(plan, requester.request), workers.goes_to_worker(plan)
-    if not (gated or queued):
-        return _begin(plan, requester)
-    try:
-        checked = preflight.check(plan)
-        user = _same_person(requester.user(), checked.user if is_person(checked.user) else None)
-        if user is None and gated:
-            raise Refusal(403, _("This call needs approval, and only a signed-in person can ask for that."))
-    except preflight.BoundToFail as failure:
-        return running.result_of(plan, failure.reply)
-    except Refusal as refusal:
-        return running.result_of(plan, RawResponse(refusal.status, refusal.problem))
-    if user is None:  # an anonymous caller could never fetch a worker's result
-        return _begin(plan, requester)
-    record = _store(checked, requester, user, gated=gated, queued=queued)
-    return (checked.plan, record) if record.started_at else store.result_of(record)
-
-
-def _begin(plan: Plan, requester: Requester) -> _Admission:
-    """A write's row is stored before it runs, so that a crash leaves a trace."""
-    if not (plan.tool.writes or conf.RECORD_READS):
-        return None
-    record = store.new_record(plan, requester.request, requester.user())
-    repeat_key = repeats.key_for(plan, requester.request, held=False)
-    return plan, store.begin(record, State.RUNNING, started_at=timezone.now(), repeat_key=repeat_key)
-
-
-def _needs_approval(plan: Plan, request: Any) -> bool:
-    rule = plan.tool.options.needs_approval
-    try:
-        return bool(rule(request, plan.arguments.input) if callable(rule) else rule)
-    except Exception as error:
-        why = plan.secrets.scrub(repr(error))
-        logger.warning("needs_approval of %s raised %s, so the call waits.", plan.tool.key, why)
-        return True
-
-
-def _same_person(outer: Any, inner: Any) -> Any:
-    if outer and inner and identity_of(outer) != identity_of(inner):
-        raise Refusal(403, _("This request carries the credentials of two different people."))
-    return outer or inner
-
-
-def _store(
-    checked: preflight.Checked, requester: Requester, user: Any, *, gated: bool, queued: bool
-) -> ToolCall:
-    """The row of a call that waits, is queued, or is always allowed and has thus started."""
-    plan, options, request = checked.plan, checked.plan.tool.options, requester.request
-    record = store.new_record(plan, request, user)
-    columns = {
-        "gated": gated,
-        "approvers": plan.approvers if gated else "",
-        "offers_always": bool(gated and options.allow_always and plan.thread_id and not plan.approvers),
-        "sealed": plan.sealed_for(record),
-        "repeat_key": repeats.key_for(plan, request, held=True),
-        **preflight.question_columns(checked.preview),
-    }
-    waits, history = gated, []
-    if columns["offers_always"] and _is_always_allowed(plan, request):
-        how = {"through": record.door, "reason_code": Reason.ALWAYS_ALLOWED.value}
-        waits, history = False, [store.entry(HistoryEvent.APPROVED, user, **how)]
-        columns.update(answered_by=record.user, answered_through=record.door, answered_at=timezone.now())
-    if not waits:
-        columns["version"] = ""  # nobody is shown the card, so there is no yes for a change to outdate
-    with transaction.atomic(store.database()):
-        if waits:
-            return store.begin(record, State.NEEDS_APPROVAL, lasts=options.expires_in, **columns)
-        started_at = None if queued else timezone.now()
-        store.begin(record, State.RUNNING, *history, started_at=started_at, **columns)
-        if queued:
-            workers.enqueue(record, plan)
-    return record
-
-
-def _is_always_allowed(plan: Plan, request: Any) -> bool:
-    granted = permissions.always_allowed(request, plan.thread_id).filter(
-        key=plan.tool.key, door=plan.entry_point.value
-    )
-    # It stands in for an answer, so it is no use to a caller who could not give one.
-    return permissions.may_write(request) and granted.exists()

@@ -1,15 +1,21 @@
-"""Find credentials with which a call that has waited still runs as the person who asked."""
+"""Check a call without running it: before it waits or is queued, and again before it runs.
+
+The first check spares people a question about a call that the view would refuse. The second makes sure that
+the call still runs as the person who asked, and that its card is still true.
+"""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from django.core import validators
+from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import Q
+from django.http import Http404
 from django.http.request import HttpHeaders
 from rest_framework import fields, serializers
 from rest_framework.exceptions import APIException, ValidationError
@@ -17,10 +23,11 @@ from rest_framework.request import Request
 
 from kizuna_tools.calls import store
 from kizuna_tools.calls.previews import builder
+from kizuna_tools.calls.previews.inspection import observe_anyone
 from kizuna_tools.calls.running import CannotRun, Plan
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
-from kizuna_tools.dispatch.handler import forgiving, probe
+from kizuna_tools.dispatch.handler import ProbeResult, forgiving, probe
 from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.models import HistoryEntry, ToolCall, identity_of
@@ -30,57 +37,19 @@ from kizuna_tools.types import HistoryEvent, Preview, Reason, Refusal, State, me
 logger = logging.getLogger("kizuna_tools")
 
 
-def first_working(plan: Plan, record: ToolCall, callers: Iterable[Caller]) -> Plan | None:
-    """The plan with the first of these callers' credentials that work. Its host and prefix never change."""
-    for caller in callers:
-        candidate = replace(plan, caller=plan.caller.with_credentials_of(caller))
-        if _runs_as_asker(candidate, record):
-            return candidate
-    return None
-
-
-def renewed(plan: Plan, record: ToolCall) -> Plan | None:
-    """The plan with the headers that `RENEW_CREDENTIALS` gives, if they are the asker's."""
-    if (renew := conf.RENEW_CREDENTIALS) is None or not _is_active(record):
-        return None
-    try:
-        headers = HttpHeaders.to_wsgi_names(renew(record) or {})
-    except Exception:
-        logger.exception("RENEW_CREDENTIALS raised for call %s, which goes on waiting.", record.pk)
-        return None
-    if not headers:
-        return None
-    # The server made these headers itself, so no other site can have forged the request.
-    caller = plan.caller.with_credentials_of(Caller({}, same_site=True))
-    candidate = replace(plan, caller=replace(caller, meta={**caller.meta, **headers}))
-    if _runs_as_asker(candidate, record):
-        return candidate
-    logger.warning("RENEW_CREDENTIALS gave headers that do not sign in the asker of call %s.", record.pk)
-    return None
-
-
-def _is_active(record: ToolCall) -> bool:
-    return bool(record.user.is_active if record.user else record.external_id)
-
-
-def _runs_as_asker(plan: Plan, record: ToolCall) -> bool:
-    if not _is_active(record):
-        return False
-    context = replace(plan.context(), is_check=True)
-    try:
-        findings = probe(plan.tool.route, plan.arguments.parts, plan.caller, context, permissions=False)
-    except Refusal:
-        # The address no longer leads to the view. Running the call reports that, and reaches no view.
-        return True
-    if plan.view_tenant not in (None, findings.tenant) and conf.TENANT:
-        return False  # the person has moved, and the view would act on their new tenant
-    signed_in = None if findings.user is None else str(findings.user.pk)
-    return not findings.refusal and (signed_in == plan.identity or record.is_by(findings.user))
-
-
 _ON_AN_OBJECT = ("retrieve", "update", "partial_update", "destroy")
 _UPDATES = ("update", "partial_update")
 _LIMITS = (validators.BaseValidator, validators.RegexValidator)
+
+
+_AS_ASKED = ""
+"""The key in `seen_versions` for everybody who has not looked at the call."""
+
+
+_UNANSWERED = {
+    **dict.fromkeys(("answered_by", "answered_at", "answered_preview")),
+    **dict.fromkeys(("answered_through", "note"), ""),
+}
 
 
 class BoundToFail(Refusal):
@@ -92,27 +61,30 @@ class BoundToFail(Refusal):
         self.reply = reply
 
 
-@dataclass(frozen=True)
-class Checked:
-    plan: Plan
-    user: Any
-    preview: Preview
+# Before a call waits
 
 
-def check(plan: Plan) -> Checked:
-    """The view's authentication, permissions, look-up and validation, without its handler or throttles."""
-    context = replace(plan.context(), is_check=True)
-    route, parts = plan.tool.route, plan.arguments.parts
-    findings = probe(route, parts, plan.caller, context, inspect=partial(_inspect, plan))
-    if refusal := findings.refusal:
+def check(plan: Plan) -> Plan:
+    """Run the view's authentication, permissions, look-up and validation, but not its handler or throttles.
+
+    Returns the plan with its card and the user whom the view authenticated. Raises `Refusal`.
+    """
+    checked = _probe(plan, inspect=partial(_inspect, plan))
+    if refusal := checked.refusal:
         # Middleware that answers in the view's place, say with a redirect to sign in, has refused it too.
         raise BoundToFail(refusal if refusal.status >= 400 else replace(refusal, status=403))
-    identity = None if findings.user is None else str(findings.user.pk)
-    plan = replace(plan, identity=identity, view_tenant=findings.tenant)
-    return Checked(plan, findings.user, builder.build(plan, findings.seen))
+    identity = None if checked.user is None else str(checked.user.pk)
+    plan = replace(plan, identity=identity, view_tenant=checked.tenant, view_user=checked.user)
+    return replace(plan, preview=builder.build(plan, checked.seen))
+
+
+def _probe(plan: Plan, **options: Any) -> ProbeResult:
+    context = replace(plan.context(), is_check=True)
+    return probe(plan.tool.route, plan.arguments.parts, plan.caller, context, **options)
 
 
 def _inspect(plan: Plan, view: Any, request: Request) -> Any:
+    """Look up the call's object and validate its input, then return what the card needs of the view."""
     tool = plan.tool
     with forgiving(view):
         instance = _object(tool, view)
@@ -145,7 +117,7 @@ def _validate(tool: Tool, view: Any, request: Request, instance: Any) -> None:
 
 
 def _plain_errors(field: Any, value: Any) -> Any:
-    """What is wrong with a value however the handler uses its serializer.
+    """Return what is wrong with a value, however the handler uses its serializer.
 
     The handler may give it an instance or a context, so only presence and DRF's simple fields are judged.
     """
@@ -173,7 +145,7 @@ def _plain_errors(field: Any, value: Any) -> Any:
 
 @contextmanager
 def _undone_if_valid() -> Iterator[None]:
-    """Validators that write, say with `get_or_create`, must leave nothing behind after a No.
+    """Roll back what validators write, say with `get_or_create`, so that a no leaves nothing behind.
 
     What they write on refusing input is kept, since it may count a wrong guess.
     """
@@ -189,39 +161,83 @@ def _undone_if_valid() -> Iterator[None]:
         raise refusal
 
 
-# Keep a waiting call's question true, so that a yes covers what was shown.
-#
-# A row's `version` is the digest of the asker's card. An approver whose own card differs from that one gets
-# both digests as their version, so that their yes also covers what they cannot read.
+# Before a call that has waited runs
 
 
-_AS_ASKED = ""
-"""The key in `seen_versions` for everybody who has not looked at the call."""
+def recheck(plan: Plan, record: ToolCall, callers: Iterable[Caller]) -> Plan | None:
+    """Return the plan with the first of these callers' credentials that still sign in the person who asked.
 
-_UNANSWERED = {
-    **dict.fromkeys(("answered_by", "answered_at", "answered_preview")),
-    **dict.fromkeys(("answered_through", "note"), ""),
-}
-
-
-def question_columns(preview: Preview) -> dict[str, Any]:
-    stored = {**preview.to_json(), "tally": preview.tally} if preview.tally else preview.to_json()
-    return {"confirm": preview.question, "preview": stored, "version": preview.digest}
+    If the call needs a yes, the plan comes with the card as it is now. Its host and prefix never change.
+    """
+    for caller in callers:
+        if found := _as_asker(replace(plan, caller=plan.caller.with_credentials_of(caller)), record):
+            return found
+    return None
 
 
-def card_now(record: ToolCall, plan: Plan) -> Preview:
-    """The asker's card as it is now. `is_missing` is left set only if the object was there before."""
-    card, before = builder.rebuild(plan, record), Preview.from_json(record.preview or {"subject": ""})
-    if card.is_missing and before.subject:
-        return replace(builder.as_gone(card), subject=before.subject, question=record.confirm)
-    # A row from 0.1.0 has no version, so its card is compared by its name and its old values.
-    if not record.version and _values_read(before) <= _values_read(card):
-        card = replace(card, digests=(*card.digests, ""))
+def renew(plan: Plan, record: ToolCall) -> Plan | None:
+    """Do as `recheck` does, with the headers that the `RENEW_CREDENTIALS` function gives."""
+    if conf.RENEW_CREDENTIALS is None or not _is_active(record):
+        return None
+    try:
+        headers = HttpHeaders.to_wsgi_names(conf.RENEW_CREDENTIALS(record) or {})
+    except Exception:
+        logger.exception("RENEW_CREDENTIALS raised for call %s, which goes on waiting.", record.pk)
+        return None
+    if not headers:
+        return None
+    # The server made these headers itself, so no other site can have forged the request.
+    caller = plan.caller.with_credentials_of(Caller({}, same_site=True))
+    found = _as_asker(replace(plan, caller=replace(caller, meta={**caller.meta, **headers})), record)
+    if found is None:
+        logger.warning("RENEW_CREDENTIALS gave headers that do not sign in the asker of call %s.", record.pk)
+    return found
+
+
+def _is_active(record: ToolCall) -> bool:
+    return bool(record.user.is_active if record.user else record.external_id)
+
+
+def _as_asker(plan: Plan, record: ToolCall) -> Plan | None:
+    """Check the sign-in and inspect the view for the card, in one request. None if it is not the asker's."""
+    if not _is_active(record):
+        return None
+    needs_card = bool(record.gated and record.version) and record.state != State.ACTION_REQUIRED
+    inspection = None
+    # If the address no longer leads to the view, running the call reports that, and reaches no view.
+    with suppress(Refusal):
+        checked = _probe(plan, inspect=partial(_observe, plan) if needs_card else None, permissions=False)
+        if not _is_asker(checked, plan, record):
+            return None
+        inspection = checked.seen
+    return replace(plan, preview=_card_now(plan, record, inspection)) if needs_card else plan
+
+
+def _observe(plan: Plan, view: Any, request: Request) -> Any:
+    # An error here would be taken for a sign-in that has lapsed.
+    with suppress(APIException, Http404, PermissionDenied):
+        return observe_anyone(plan, view, request)
+    return None
+
+
+def _is_asker(checked: ProbeResult, plan: Plan, record: ToolCall) -> bool:
+    if conf.TENANT and plan.view_tenant not in (None, checked.tenant):
+        return False  # the person has moved, and the view would act on their new tenant
+    signed_in = None if checked.user is None else str(checked.user.pk)
+    return not checked.refusal and (signed_in == plan.identity or record.is_by(checked.user))
+
+
+def _card_now(plan: Plan, record: ToolCall, inspection: Any) -> Preview:
+    """Build the asker's card again. `is_missing` stays set only if the object was there before."""
+    card = builder.rebuild(plan, record, inspection)
+    subject = (record.preview or {}).get("subject")
+    if card.is_missing and subject:
+        return replace(builder.as_gone(card), subject=subject, question=record.confirm)
     return replace(card, is_missing=False)
 
 
 def obstacle(record: ToolCall, plan: Plan, card: Preview) -> CannotRun | None:
-    """Why a call whose card has changed cannot run at all, so that asking again would be no use."""
+    """Return why a call whose card has changed cannot run at all, so that asking again is no use."""
     if card.is_missing:
         return CannotRun(404, Reason.GONE)
     if record.version in card.digests:
@@ -234,26 +250,50 @@ def obstacle(record: ToolCall, plan: Plan, card: Preview) -> CannotRun | None:
     return None
 
 
+def stop_if_changed(record: ToolCall, plan: Plan) -> bool:
+    """Ask again about an approved call whose card has changed, or end it. Returns whether it did."""
+    card = plan.preview
+    if card is None or record.version in card.digests:
+        return False
+    if error := obstacle(record, plan, card):
+        store.end(record, error.reason, status=error.status)
+        return True
+    card = builder.after_refused_yes(plan, card)
+    columns = {**_UNANSWERED, **question_columns(card), "seen_versions": _seen_versions(record)}
+    lasts, sealed = plan.tool.options.expires_in, plan.sealed_for(record)
+    store.move(record, State.NEEDS_APPROVAL, _changed(), lasts=lasts, sealed=sealed, **columns)
+    return True
+
+
+# Versions
+#
+# A row's `version` is the digest of the asker's card. An approver whose own card differs from that one gets
+# both digests as their version, so that their yes also covers what they cannot read.
+
+
+def question_columns(preview: Preview) -> dict[str, Any]:
+    """Return the columns that store a card and its version."""
+    stored = {**preview.to_json(), "tally": preview.tally} if preview.tally else preview.to_json()
+    return {"confirm": preview.question, "preview": stored, "version": preview.digest}
+
+
 def refresh(record: ToolCall, card: Preview) -> None:
     """Store the asker's card as it is now. What anybody's yes covers stays as it was."""
     if record.version in card.digests:
-        if record.version:
-            return
-        columns, history = question_columns(card), []  # a row from 0.1.0 gets its first version
-    else:
-        columns, history = {**question_columns(card), "seen_versions": _seen_versions(record)}, [_changed()]
-    if not store.amend(record, _as_read(record), *history, **columns):
+        return
+    columns = {**question_columns(card), "seen_versions": _seen_versions(record)}
+    if not store.amend(record, _as_read(record), _changed(), **columns):
         store.reload(record)
 
 
 def for_approver(record: ToolCall, card: Preview) -> Preview:
-    """An approver's own card, with the version that they answer it with."""
+    """Give an approver's own card the version that they answer it with."""
     version = record.version if record.version in card.digests else f"{card.digest}-{record.version}"
     return replace(card, digests=(version,))
 
 
 def last_seen(record: ToolCall, user: Any) -> str:
-    """The version that this person was last shown, or else the one that the call was asked with."""
+    """Return the version that this person was last shown, or else the one that was asked."""
     seen = _seen_versions(record)
     return seen.get(str(identity_of(user)), seen[_AS_ASKED])
 
@@ -275,33 +315,13 @@ def covers(version: str, askers: tuple[str, ...], approvers: Preview | None) -> 
     return own in askers or (bool(is_pair) and asked in askers)
 
 
-def stop_if_changed(record: ToolCall, plan: Plan) -> bool:
-    """For a call whose yes came some time ago. True if it had changed, and was asked again or ended."""
-    if not (record.gated and record.version):
-        return False
-    card = card_now(record, plan)
-    if record.version in card.digests:
-        return False
-    if error := obstacle(record, plan, card):
-        store.end(record, error.reason, status=error.status)
-        return True
-    card = builder.after_refused_yes(plan, card)
-    columns = {**_UNANSWERED, **question_columns(card), "seen_versions": _seen_versions(record)}
-    lasts, sealed = plan.tool.options.expires_in, plan.sealed_for(record)
-    store.move(record, State.NEEDS_APPROVAL, _changed(), lasts=lasts, sealed=sealed, **columns)
-    return True
-
-
 def _seen_versions(record: ToolCall) -> dict[str, str]:
     return record.seen_versions or {_AS_ASKED: record.version}
 
 
 def _as_read(record: ToolCall) -> Q:
+    """Match the row only if nobody has changed its state or its versions since it was read."""
     return Q(revision=record.revision, version=record.version, seen_versions=record.seen_versions)
-
-
-def _values_read(card: Preview) -> set[str | None]:
-    return {card.subject, *(line.old for line in card.fields), "", None}
 
 
 def _changed() -> HistoryEntry:

@@ -1,4 +1,7 @@
-"""Who asks for a call, and everything that it takes to run it, now or after a wait."""
+"""Plan a call, run it, and turn the view's response into a result.
+
+Nothing here reads or writes the database. `recording` runs a call that has a row.
+"""
 
 import json
 import logging
@@ -40,6 +43,7 @@ from kizuna_tools.types import (
     Call,
     EntryPoint,
     Presentation,
+    Preview,
     Progress,
     Reason,
     Refusal,
@@ -52,27 +56,23 @@ from kizuna_tools.types import (
     tool_context,
 )
 
+if TYPE_CHECKING:
+    import jsonschema
+else:
+    jsonschema = extras.lazy_module("jsonschema")
 
-class CannotRun(Refusal):
-    """What was asked can no longer be run as it was shown."""
+logger = logging.getLogger("kizuna_tools")
 
-    def __init__(self, status: int, reason: Reason) -> None:
-        super().__init__(status, str(reason.label))
-        self.reason = reason
+MAX_MESSAGE_CHARS = 2000
+MAX_REFUSED_INPUT_CHARS = 100_000
 
-
-def tool_of(record: ToolCall) -> Tool | None:
-    """A row's tool, which the host that this request came to may not route."""
-    try:
-        catalog = get_catalog(settings.ROOT_URLCONF if record.urlconf == "" else record.urlconf)
-    except ModuleNotFoundError:  # a deploy has renamed or removed it
-        catalog = get_catalog()
-    return catalog.find(record.key)
+Step = Callable[["Plan", ToolContext], RawResponse]
+"""What running a plan does: call its tool, or act on the answer to its card."""
 
 
 @dataclass(frozen=True)
 class Requester:
-    """A request, and the entry point that it came through."""
+    """The live request that asks for a call or answers one, and the entry point that it came through."""
 
     request: Any
     entry_point: EntryPoint
@@ -87,18 +87,18 @@ class Requester:
         return Caller.of(self.request)
 
     def user(self) -> Any:
-        """Who is signed in, or None. Read only when a row needs it, since a plain request queries for it."""
+        """Return who is signed in, or None. It may cost a query, so it is read only for a row."""
         user = getattr(self.request, "user", None)
         return user if is_person(user) else None
 
     def enclosing_call(self) -> ToolContext | None:
-        """The tool call that this request is made from, if any."""
+        """Return the tool call that this request is made from, if any."""
         return current_context.get() or tool_context(self.request)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A call whose input is ready to send. While it waits, it is sealed into its row."""
+    """Everything that it takes to run a call, now or later. While the call waits, it is sealed in its row."""
 
     tool: Tool
     call: Call = field(repr=False)
@@ -114,22 +114,27 @@ class Plan:
     card: ActionCard | None = field(default=None, repr=False)
     trace: str | None = None
     """The span in which it was last stored."""
+    view_user: Any = field(default=None, repr=False, compare=False)
+    """The user whom the view has just authenticated in a check. It is not stored."""
+    preview: Preview | None = field(default=None, repr=False, compare=False)
+    """The asker's card, as a check has just read it. It is not stored."""
 
     @classmethod
     def new(cls, tool: Tool, call: Call, requester: Requester, pinned: Mapping[str, str]) -> Self:
-        """`pinned` are the path parameters that the toolset sets. Raises `Refusal`."""
+        """Prepare a new call, or raise `Refusal`. `pinned` are the path values that the toolset sets."""
         enclosing = requester.enclosing_call()
         if enclosing and enclosing._depth >= conf.MAX_CALL_DEPTH:
             raise Refusal(
                 400, f"Tools may call tools only {conf.MAX_CALL_DEPTH} deep, so {tool.name} did not run."
             )
-        if (thread := requester.thread_id) and (len(thread) > MAX_THREAD_ID_CHARS or "\0" in thread):
+        thread_id = requester.thread_id
+        if thread_id and (len(thread_id) > MAX_THREAD_ID_CHARS or "\0" in thread_id):
             raise Refusal(
                 400, f"A thread’s id may have at most {MAX_THREAD_ID_CHARS} characters, and no NUL."
             )
         arguments = prepare(tool, call.input, requester.request, pinned=pinned, is_new=True)
         depth = enclosing._depth + 1 if enclosing else 1
-        return cls(tool, call, arguments, requester.caller, requester.entry_point, requester.thread_id, depth)
+        return cls(tool, call, arguments, requester.caller, requester.entry_point, thread_id, depth)
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -154,11 +159,12 @@ class Plan:
     def context(
         self, approved_by: Any = None, report: Callable[[Progress], None] | None = None
     ) -> ToolContext:
+        """Return what `tool_context` gives the view."""
         source, device = self.entry_point.source, self.caller.device
         return ToolContext(source, self.call.id, self.thread_id, device, approved_by, self.depth, report)
 
     def with_idempotency_key(self, key: str) -> Self:
-        """For a write, unless the tool lets the model choose the key and it has."""
+        """Add an `Idempotency-Key` header to a write, unless the model has chosen one."""
         parts = self.arguments.parts
         if self.tool.route.is_safe or any(name.lower() == "idempotency-key" for name in parts.headers):
             return self
@@ -166,6 +172,7 @@ class Plan:
         return replace(self, arguments=replace(self.arguments, parts=parts))
 
     def sealed_for(self, record: ToolCall) -> str:
+        """Return the plan as encrypted text that opens only for this row."""
         data = {
             "format": 1,
             "fingerprint": self.tool.fingerprint,
@@ -182,7 +189,7 @@ class Plan:
 
     @classmethod
     def of(cls, record: ToolCall) -> Self:
-        """The plan that is sealed in a row. Raises `CannotRun`."""
+        """Open the plan that is sealed in a row, or raise `CannotRun`."""
         try:
             data = unseal(record.sealed, purpose=f"plan:{record.pk}")
         except SealBroken:
@@ -207,18 +214,66 @@ class Plan:
         return plan
 
 
-if TYPE_CHECKING:
-    import jsonschema
-else:
-    jsonschema = extras.lazy_module("jsonschema")
+class CannotRun(Refusal):
+    """A call that has waited can no longer run as it was shown."""
 
-logger = logging.getLogger("kizuna_tools")
+    def __init__(self, status: int, reason: Reason) -> None:
+        super().__init__(status, str(reason.label))
+        self.reason = reason
 
-MAX_MESSAGE_CHARS = 2000
-MAX_REFUSED_INPUT_CHARS = 100_000
 
-Step = Callable[[Plan, ToolContext], RawResponse]
-"""What running a plan does: call its tool, or act on the answer to its card."""
+def tool_of(record: ToolCall) -> Tool | None:
+    """Return a row's tool, even if the host of the current request does not route it."""
+    try:
+        catalog = get_catalog(settings.ROOT_URLCONF if record.urlconf == "" else record.urlconf)
+    except ModuleNotFoundError:  # a deploy has renamed or removed it
+        catalog = get_catalog()
+    return catalog.find(record.key)
+
+
+def call_tool(plan: Plan, context: ToolContext) -> RawResponse:
+    """Send the call to its view. For a declared tool, run the view's checks and then the target."""
+    route, parts = plan.tool.route, plan.arguments.parts
+    if plan.tool.target is None:
+        return send_to_view(plan.tool, plan.arguments, plan.caller, context)
+    checked = probe(route, parts, plan.caller, context, inspect=validated_input, throttles=True)
+    if checked.refusal or checked.seen is None:
+        return checked.refusal or server_error()
+    key = parts.headers.get("Idempotency-Key")
+    invocation = Invocation(checked.seen, plan.caller, checked.user, context, idempotency_key=key)
+    return _run_target(plan.tool.target, invocation)
+
+
+def reply_to(plan: Plan, context: ToolContext, step: Step = call_tool) -> RawResponse:
+    """Run a step and return its response. A refusal or a crash comes back as a response too."""
+    try:
+        return step(plan, context)
+    except Refusal as refusal:
+        return RawResponse(refusal.status, refusal.problem)
+    except Exception:
+        logger.exception("The call of %s failed.", plan.tool.key)
+        return server_error()
+
+
+def press(button: Button, plan: Plan, context: ToolContext) -> RawResponse:
+    """Act on a button of the call's card, unless the tool would now refuse the person."""
+    checked = probe(plan.tool.route, plan.arguments.parts, plan.caller, context)
+    if checked.refusal:
+        return checked.refusal
+    if button.target is None:
+        return RawResponse(200, button.input)
+    input = {} if button.input is None else button.input
+    return _run_target(button.target, Invocation(input, plan.caller, checked.user, context))
+
+
+def _run_target(target: Target, invocation: Invocation) -> RawResponse:
+    token = current_context.set(invocation.context)
+    try:
+        reply = target.run(invocation)
+    finally:
+        current_context.reset(token)
+    # A browser's handler is given the checked input.
+    return replace(reply, user=invocation.user, body=invocation.input if reply.handler else reply.body)
 
 
 def traced(tool: Tool, call: Call, work: Callable[[], Result], **relations: str | None) -> Result:
@@ -242,52 +297,8 @@ def traced(tool: Tool, call: Call, work: Callable[[], Result], **relations: str 
         return result
 
 
-def call_tool(plan: Plan, context: ToolContext) -> RawResponse:
-    route, parts = plan.tool.route, plan.arguments.parts
-    if plan.tool.target is None:
-        return send_to_view(plan.tool, plan.arguments, plan.caller, context)
-    findings = probe(route, parts, plan.caller, context, inspect=validated_input, throttles=True)
-    if findings.refusal or findings.seen is None:
-        return findings.refusal or server_error()
-    key = parts.headers.get("Idempotency-Key")
-    invocation = Invocation(findings.seen, plan.caller, findings.user, context, idempotency_key=key)
-    return _run_target(plan.tool.target, invocation)
-
-
-def press(button: Button, plan: Plan, context: ToolContext) -> RawResponse:
-    """A button can do nothing for a person whom its tool would now refuse."""
-    findings = probe(plan.tool.route, plan.arguments.parts, plan.caller, context)
-    if findings.refusal:
-        return findings.refusal
-    if button.target is None:
-        return RawResponse(200, button.input)
-    input = {} if button.input is None else button.input
-    return _run_target(button.target, Invocation(input, plan.caller, findings.user, context))
-
-
-def _run_target(target: Target, invocation: Invocation) -> RawResponse:
-    token = current_context.set(invocation.context)
-    try:
-        reply = target.run(invocation)
-    finally:
-        current_context.reset(token)
-    # A browser's handler is given the checked input.
-    return replace(reply, user=invocation.user, **({"body": invocation.input} if reply.handler else {}))
-
-
-def reply_to(plan: Plan, context: ToolContext, step: Step = call_tool) -> RawResponse:
-    """Take the step. A refusal or a crash comes back as a reply too."""
-    try:
-        return step(plan, context)
-    except Refusal as refusal:
-        return RawResponse(refusal.status, refusal.problem)
-    except Exception:
-        logger.exception("The call of %s failed.", plan.tool.key)
-        return server_error()
-
-
-def result_of(plan: Plan, reply: RawResponse, *, with_content: bool = True, **extras: Any) -> Result:
-    """`extras` go into the content, for the model: what the person changed or said."""
+def result_of(plan: Plan, reply: RawResponse, *, with_content: bool = True, **notes: Any) -> Result:
+    """Turn a response into a result. `notes` tell the model what the person changed or said."""
     if reply.card and plan.entry_point.source is not Source.THREAD:
         reply = RawResponse(409, no_thread(reply.card))
     state = _state(reply)
@@ -298,7 +309,7 @@ def result_of(plan: Plan, reply: RawResponse, *, with_content: bool = True, **ex
     if is_waiting:
         text = output.WHILE_OPEN[state]
     else:
-        text = _content(plan, reply, rich, extras) if with_content else ""
+        text = _content(plan, reply, rich, notes) if with_content else ""
     return Result(
         call=plan.call,
         state=state,
@@ -316,14 +327,14 @@ def result_of(plan: Plan, reply: RawResponse, *, with_content: bool = True, **ex
 
 
 def pending(plan: Plan) -> Result:
-    """A call that is about to run."""
+    """Return the result of a call that is about to run."""
     shown = Presentation(plan.tool.key, str(plan.tool.title), plan.logged_input)
     text = output.WHILE_OPEN[State.RUNNING]
     return Result(plan.call, State.RUNNING, lambda: shown, content=text)
 
 
 def refused(call: Call, tool: Tool | None, refusal: Refusal) -> Result:
-    """A call that was turned away before its input was understood."""
+    """Return the result of a call that was turned away before its input was understood."""
 
     def show() -> Presentation:
         secrets = Secrets(tool.options.redact if tool else None)
@@ -336,7 +347,16 @@ def refused(call: Call, tool: Tool | None, refusal: Refusal) -> Result:
     return Result(call, State.FAILED, show, refusal.status, refusal.problem, text)
 
 
+def _state(reply: RawResponse) -> State:
+    if reply.uncertain:
+        return State.UNKNOWN
+    if reply.card or reply.handler:
+        return State.ACTION_REQUIRED
+    return State.DONE if reply.status < 400 else State.FAILED
+
+
 def _content(plan: Plan, reply: RawResponse, rich: Rich | None, notes: dict[str, Any]) -> str:
+    """Return the text that the model reads."""
     if reply.headers:
         notes["headers"] = dict(reply.headers)
     if reply.undeclared:
@@ -355,15 +375,8 @@ def _content(plan: Plan, reply: RawResponse, rich: Rich | None, notes: dict[str,
     return output.of_body(tool, reply.status, reply.body, fields, hiding, **notes)
 
 
-def _state(reply: RawResponse) -> State:
-    if reply.uncertain:
-        return State.UNKNOWN
-    if reply.card or reply.handler:
-        return State.ACTION_REQUIRED
-    return State.DONE if reply.status < 400 else State.FAILED
-
-
 def _shown(plan: Plan, reply: RawResponse, state: State) -> Presentation:
+    """Return what people see of a call that has run."""
     shown = Presentation(plan.tool.key, str(plan.tool.title), plan.logged_input)
     if state is State.ACTION_REQUIRED:
         return shown
@@ -377,6 +390,7 @@ def _shown(plan: Plan, reply: RawResponse, state: State) -> Presentation:
 
 
 def _rich(tool: Tool, reply: RawResponse) -> Rich | None:
+    """Return the view's own rich result, or else the one that `present=` makes of its body."""
     rich = reply.rich or (_present(tool, reply.body) if tool.options.present else None)
     if rich and rich.embed_url is not None and not is_web_url(rich.embed_url):
         logger.warning("%s gave an embed URL that is not absolute http(s), so it is left out.", tool.key)
@@ -385,7 +399,7 @@ def _rich(tool: Tool, reply: RawResponse) -> Rich | None:
 
 
 def _present(tool: Tool, body: Any) -> Rich | None:
-    """The call has run by now, so a fault here costs only the presentation."""
+    """Apply `present=`. The call has run by now, so a fault here costs only the presentation."""
     try:
         presented = tool.options.present(body) if tool.options.present else None
         if isinstance(presented, Mapping):
@@ -400,6 +414,7 @@ def _present(tool: Tool, body: Any) -> Rich | None:
 
 
 def _check_output(tool: Tool, body: Any) -> None:
+    """Log a warning if a body does not match the tool's output schema."""
     if body is None or not tool.output_schema:
         return
     try:
@@ -414,6 +429,7 @@ def _check_output(tool: Tool, body: Any) -> None:
 
 
 def _unparsed(input: Any, secrets: Secrets) -> Any:
+    """Return a refused input without its secrets, or None if it cannot be shown."""
     try:
         text = json.dumps(input, default=str)
         if len(text) <= MAX_REFUSED_INPUT_CHARS:

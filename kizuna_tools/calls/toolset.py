@@ -1,4 +1,8 @@
-"""A choice of tools, and that choice bound to one person's request. Every call begins in `perform`."""
+"""A choice of tools, and that choice bound to one person's request.
+
+Every call begins in `BoundToolset.perform`. It finds the tool and plans the request. A plain read then runs.
+Any other call gets a row: it is checked and waits, or it runs and its outcome is recorded.
+"""
 
 import math
 import threading
@@ -12,25 +16,28 @@ from typing import Any, ClassVar
 from weakref import WeakSet
 
 from django.conf import settings
+from django.db import IntegrityError
 from django.urls import get_urlconf
 from django.utils.functional import cached_property
 from django.utils.translation import gettext as _
 from rest_framework.exceptions import PermissionDenied
 
-from kizuna_tools.calls import approvals, permissions, running, store
+from kizuna_tools import runtime
+from kizuna_tools.calls import approvals, permissions, preflight, recording, repeats, running, store, workers
 from kizuna_tools.calls.approvals import ToolAnswerSerializer, answer_from
 from kizuna_tools.calls.input import pinned_for
 from kizuna_tools.calls.running import Plan, Requester
 from kizuna_tools.calls.streaming import StreamedCall
 from kizuna_tools.calls.visibility import permitted
-from kizuna_tools.calls.workers import Reporter
 from kizuna_tools.catalog.registry import Catalog, get_catalog
 from kizuna_tools.catalog.schemas.cache import REQUEST_SECONDS, Audience, Scope
 from kizuna_tools.catalog.search import Summary, search
 from kizuna_tools.catalog.tools import Definition, Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import state_of
+from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.events import Emit, announce, call_event, event_for
+from kizuna_tools.models import ToolCall
 from kizuna_tools.types import Answer, Call, EntryPoint, Refusal, Result, Source, State, message_in
 
 Params = Mapping[str, Any]
@@ -86,7 +93,7 @@ class Toolset:
         return not self._chosen.isdisjoint(("*", tool.group, tool.key, tool.name))
 
     def includes_key(self, key: str) -> bool:
-        """Also for a row whose tool has since been removed."""
+        """Whether the toolset includes the tool of a row's key, even if that tool has since been removed."""
         if tool := get_catalog().find(key):
             return self.includes(tool)
         return not self._chosen.isdisjoint(("*", key, key.rpartition(".")[0]))
@@ -100,9 +107,10 @@ class Toolset:
         params: Params | None = None,
         pinned: Params | None = None,
     ) -> "BoundToolset":
-        """`params` pins more path parameters, under the toolset's own.
+        """Return the toolset as the sender of a request may use it.
 
-        `pinned` replaces both with the `params` of an earlier binding, for work that outlasts its request.
+        `params` pins more path parameters, under the toolset's own. `pinned` replaces both with the `params`
+        of an earlier binding, for work that outlasts its request.
         """
         requester = Requester(request, entry_point, None if thread_id is None else str(thread_id))
         return BoundToolset(self, requester, params or {}, pinned)
@@ -122,6 +130,143 @@ class BoundToolset:
         self.request = requester.request
         self.instructions = toolset.instructions
         self._requester, self._extra, self._pinned = requester, extra or {}, pinned
+
+    # Making a call
+
+    def call(self, call: Any) -> Result:
+        """Make a call. One that has to wait returns at once, with its `record_id`."""
+        return self.perform(call)
+
+    async def acall(self, call: Any) -> Result:
+        """Do as `call` does, from async code."""
+        run = StreamedCall(lambda emit: self.perform(call), None, self.hung_up)
+        async for _event in run:
+            pass
+        return run.result
+
+    def run(self, call: Any) -> StreamedCall:
+        """Make a call in a stream: `result = yield from tools.run(call)`."""
+        return StreamedCall(partial(self.perform, call), self._reread, self.hung_up)
+
+    def resume(self, answer: Mapping[str, Any]) -> StreamedCall:
+        """Give a client's answer in a stream. For a call that is already settled, replay its outcome."""
+        return StreamedCall(partial(self._resume, answer), self._reread, self.hung_up)
+
+    def perform(self, call: Any, emit: Emit | None = None) -> Result:
+        """Make a call on this thread, handing its events to `emit`. Every call begins here."""
+        call = Call.of(call)
+        try:
+            tool = self.find(call.name)
+        except Refusal as refusal:
+            return announce(running.refused(call, None, refusal), emit)
+        return running.traced(tool, call, partial(self._plan, tool, call, emit))
+
+    def _plan(self, tool: Tool, call: Call, emit: Emit | None) -> Result:
+        try:
+            plan = Plan.new(tool, call, self._requester, self.params)
+        except Refusal as refusal:
+            # What is wrong with the input would describe a tool that is hidden from this person.
+            told = refusal if self._visible([tool]) else Refusal(403, str(PermissionDenied.default_detail))
+            return announce(running.refused(call, tool, told), emit)
+        if not (tool.may_need_row or conf.RECORD_READS):
+            return self._read(plan, emit)
+        with runtime.delaying_shutdown():
+            return self._wait_or_run(plan, emit)
+
+    def _wait_or_run(self, plan: Plan, emit: Emit | None) -> Result:
+        if earlier := repeats.earlier(plan, self.request):
+            return announce(earlier, emit)
+        try:
+            plan, record = self._check_and_store(plan)
+        except preflight.BoundToFail as failure:
+            return announce(running.result_of(plan, failure.reply), emit)
+        except Refusal as refusal:
+            return announce(running.result_of(plan, RawResponse(refusal.status, refusal.problem)), emit)
+        except IntegrityError:
+            # The same call came twice at once, and the other one made the row.
+            if earlier := repeats.earlier(plan, self.request):
+                return announce(earlier, emit)
+            raise
+        if record is None:
+            return self._read(plan, emit)
+        if not record.started_at:  # it waits for a person or for a worker
+            return announce(store.result_of(record), emit)
+        return self._run_and_record(plan, record, emit)
+
+    def _check_and_store(self, plan: Plan) -> tuple[Plan, ToolCall | None]:
+        """Give the call its row, if it needs one. A call that is going to wait is checked first."""
+        gated, queued = approvals.is_needed(plan, self.request), workers.goes_to_worker(plan)
+        if gated or queued:
+            plan = preflight.check(plan)
+            # An anonymous caller could never fetch a worker's result, so their call runs at once.
+            if user := approvals.asker_of(plan, self._requester, gated=gated):
+                return plan, approvals.hold(plan, self.request, user, gated=gated, queued=queued)
+        return plan, recording.begin(plan, self._requester)
+
+    def _run_and_record(self, plan: Plan, record: ToolCall, emit: Emit | None) -> Result:
+        if emit:
+            is_listed = record.gated or record.background
+            emit(call_event(store.result_of(record) if is_listed else running.pending(plan)))
+        result = recording.run_and_store(plan, record, emit)
+        if emit:
+            emit(event_for(result))
+        return result
+
+    def _read(self, plan: Plan, emit: Emit | None) -> Result:
+        """Run a call that has no row."""
+        if emit:
+            emit(call_event(running.pending(plan)))
+            with recording.Monitor(plan, None, emit) as monitor:
+                reply = running.reply_to(plan, monitor.context())
+        else:
+            reply = running.reply_to(plan, plan.context())
+        # The Tools API answers with the body, so there nobody would read the content.
+        result = running.result_of(plan, reply, with_content=plan.entry_point is not EntryPoint.API)
+        if result.state is State.ACTION_REQUIRED:
+            result = recording.wait_after_read(plan, self._requester, reply)
+        if emit:
+            emit(event_for(result))
+        return result
+
+    # Answering a call
+
+    def answer(self, record_id: Any, said: Answer, emit: Emit | None = None) -> Result:
+        """Answer a call on this thread. Raises `Conflict` if it is already answered."""
+        record = permissions.find(self.request, record_id)
+        if not self.toolset.includes_key(record.key):
+            raise Refusal(404, _("No such call."))
+        events = _WithoutRepeats(emit) if emit else None
+        result = approvals.answer(record, said, self._requester, events)
+        if events:
+            events(event_for(result))
+        return result
+
+    def _resume(self, answer: Mapping[str, Any], emit: Emit) -> Result:
+        serializer = ToolAnswerSerializer(data=answer)
+        if not serializer.is_valid():
+            raise Refusal(400, message_in(serializer.errors))
+        data = serializer.validated_data
+        try:
+            return self.answer(data["call"]["recordId"], answer_from(data), emit)
+        except approvals.Conflict as conflict:
+            emit(event_for(conflict.result))
+            return conflict.result
+
+    def _reread(self, result: Result) -> Result:
+        record = permissions.find(self.request, result.record_id)
+        return permissions.result_for(self.request, record, store.result_of(record))
+
+    # Which tools there are
+
+    def find(self, name: str) -> Tool:
+        """Find a tool by key or name, or raise `Refusal`. A tool outside the toolset is not found."""
+        tool = get_catalog(getattr(self.request, "urlconf", None)).find(name) or self._catalog.find(name)
+        if tool and self.toolset.includes(tool) and self._can_run_here(tool):
+            return tool
+        name = name[:200]
+        near = get_close_matches(name, [tool.name for tool in self.offered], n=3)
+        hint = f" Did you mean {' or '.join(near)}?" if near else ""
+        raise Refusal(404, f"There is no tool named “{name}”.{hint}" if name else "The call names no tool.")
 
     @cached_property
     def params(self) -> dict[str, str]:
@@ -169,106 +314,15 @@ class BoundToolset:
         return tool.scope(self._audience)
 
     def cache_key(self, scope: Scope) -> tuple[Any, ...]:
-        """Bindings with equal keys have equal definitions of each tool of that scope, in one language."""
+        """Return a key that bindings share if they define the tools of this scope alike."""
         if scope is Scope.SITE:
             return self._audience.site, *sorted(self.params)
         audience, period = self._audience, time.monotonic() // REQUEST_SECONDS
         return audience.site, audience.person, period, self.request.path, *sorted(self.params.items())
 
     def search(self, text: str, limit: int = 10) -> list[Summary]:
-        """The tools that best match some words, best first."""
+        """Return the tools that best match some words, best first."""
         return search(self._runnable, text, limit, self._visible)
-
-    def find(self, name: str) -> Tool:
-        """By key or by name. Raises `Refusal`, which reads the same for a tool outside the toolset."""
-        tool = get_catalog(getattr(self.request, "urlconf", None)).find(name) or self._catalog.find(name)
-        if tool and self.toolset.includes(tool) and self._can_run_here(tool):
-            return tool
-        name = name[:200]
-        near = get_close_matches(name, [tool.name for tool in self.offered], n=3)
-        hint = f" Did you mean {' or '.join(near)}?" if near else ""
-        raise Refusal(404, f"There is no tool named “{name}”.{hint}" if name else "The call names no tool.")
-
-    def call(self, call: Any) -> Result:
-        """Make a call. One that has to wait returns at once, with its `record_id`."""
-        return self.perform(call)
-
-    async def acall(self, call: Any) -> Result:
-        run = StreamedCall(lambda emit: self.perform(call), None, self.hung_up)
-        async for _event in run:
-            pass
-        return run.result
-
-    def run(self, call: Any) -> StreamedCall:
-        """Make a call in a stream: `result = yield from tools.run(call)`."""
-        return StreamedCall(partial(self.perform, call), self._reread, self.hung_up)
-
-    def resume(self, answer: Mapping[str, Any]) -> StreamedCall:
-        """Give a client's answer in a stream. For a call that is already settled, replay its outcome."""
-        return StreamedCall(partial(self._resume, answer), self._reread, self.hung_up)
-
-    def perform(self, call: Any, emit: Emit | None = None) -> Result:
-        """Make a call on this thread, handing its events to `emit`."""
-        call = Call.of(call)
-        try:
-            tool = self.find(call.name)
-        except Refusal as refusal:
-            return announce(running.refused(call, None, refusal), emit)
-        return running.traced(tool, call, partial(self._start, tool, call, emit))
-
-    def _start(self, tool: Tool, call: Call, emit: Emit | None) -> Result:
-        try:
-            plan = Plan.new(tool, call, self._requester, self.params)
-        except Refusal as refusal:
-            # What is wrong with the input would describe a tool that is hidden from this person.
-            told = refusal if self._visible([tool]) else Refusal(403, str(PermissionDenied.default_detail))
-            return announce(running.refused(call, tool, told), emit)
-        if (tool.may_need_row or conf.RECORD_READS) and (
-            result := approvals.start(plan, self._requester, emit)
-        ):
-            return result
-        return self._read(plan, emit)
-
-    def _read(self, plan: Plan, emit: Emit | None) -> Result:
-        if emit:
-            emit(call_event(running.pending(plan)))
-            with Reporter(plan, None, emit) as reporter:
-                reply = running.reply_to(plan, plan.context(report=reporter))
-        else:
-            reply = running.reply_to(plan, plan.context())
-        # The Tools API answers with the body, so there nobody would read the content.
-        result = running.result_of(plan, reply, with_content=plan.entry_point is not EntryPoint.API)
-        if result.state is State.ACTION_REQUIRED:
-            result = approvals.wait_after_read(plan, self._requester, reply)
-        if emit:
-            emit(event_for(result))
-        return result
-
-    def answer(self, record_id: Any, said: Answer, emit: Emit | None = None) -> Result:
-        """Answer a call on this thread. Raises `Conflict` if it is already answered."""
-        record = permissions.find(self.request, record_id)
-        if not self.toolset.includes_key(record.key):
-            raise Refusal(404, _("No such call."))
-        events = _WithoutRepeats(emit) if emit else None
-        result = approvals.answer(record, said, self._requester, events)
-        if events:
-            events(event_for(result))
-        return result
-
-    def _resume(self, answer: Mapping[str, Any], emit: Emit) -> Result:
-        serializer = ToolAnswerSerializer(data=answer)
-        if not serializer.is_valid():
-            raise Refusal(400, message_in(serializer.errors))
-        data = serializer.validated_data
-        try:
-            return self.answer(data["call"]["recordId"], answer_from(data), emit)
-        except approvals.Conflict as conflict:
-            emit(event_for(conflict.result))
-            return conflict.result
-
-    def _reread(self, result: Result) -> Result:
-        record = permissions.find(self.request, result.record_id)
-        return permissions.result_for(self.request, record, store.result_of(record))
 
     @cached_property
     def _runnable(self) -> list[Tool]:
@@ -316,7 +370,7 @@ def _offer_for(*key: Any) -> _Offer:
 
 
 class _WithoutRepeats:
-    """A call that is queued ends on the event that it began with."""
+    """Drops an event that equals the one before it, as a queued call's last event does."""
 
     def __init__(self, emit: Emit) -> None:
         self._emit = emit

@@ -12,7 +12,7 @@ from django.utils import timezone
 from redis import Redis
 
 from kizuna_tools import tasks
-from kizuna_tools.calls import workers
+from kizuna_tools.calls import recording, workers
 from kizuna_tools.models import ToolCall
 from kizuna_tools.testing import call_tool
 from tests.project.models import Note
@@ -81,7 +81,7 @@ def test_a_queued_call_that_is_cancelled_never_runs(broker, alice):
 def test_a_running_call_stops_if_its_view_agrees(
     broker, alice, lifecycle_site, monkeypatch, name, state, last
 ):
-    monkeypatch.setattr(workers, "INTERVAL", timedelta(seconds=0.02))
+    monkeypatch.setattr(recording, "HEARTBEAT_INTERVAL", timedelta(seconds=0.02))
     record_id = ask(alice, "chores.export", {"name": name, "seconds": 60})
     with ThreadPoolExecutor(1) as worker:
         ended = worker.submit(tasks.run_call, record_id)
@@ -106,14 +106,14 @@ def test_only_the_asker_cancels_and_only_what_is_in_the_background(broker, alice
 
 
 def test_a_silent_view_outlives_the_lease_while_its_process_beats(broker, alice, lifecycle_site, monkeypatch):
-    monkeypatch.setattr(workers, "INTERVAL", timedelta(seconds=0.02))
-    monkeypatch.setattr(workers, "LEASE", timedelta(seconds=4))
+    monkeypatch.setattr(recording, "HEARTBEAT_INTERVAL", timedelta(seconds=0.02))
+    monkeypatch.setattr(recording, "LEASE", timedelta(seconds=4))
     record_id = ask(alice, "chores.export", {"name": "willing", "seconds": 60})
     with ThreadPoolExecutor(1) as worker:
         worker.submit(tasks.run_call, record_id)
         eventually(effects)
         first = ToolCall.objects.get().expires_at
-        assert first <= timezone.now() + workers.LEASE
+        assert first <= timezone.now() + recording.LEASE
         eventually(lambda: ToolCall.objects.get().expires_at > first)
         answer(alice, record_id, None, cancel=True)
 
@@ -166,4 +166,4 @@ def test_a_view_that_holds_sqlites_lock_is_not_expected_to_beat(
     pre_save.connect(look)
     tasks.run_call(record_id)
     pre_save.disconnect(look)
-    assert (leases[0] <= workers.LEASE) == (is_short or connection.vendor != "sqlite")
+    assert (leases[0] <= recording.LEASE) == (is_short or connection.vendor != "sqlite")

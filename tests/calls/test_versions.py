@@ -7,7 +7,6 @@ import pytest
 from rest_framework.test import APIClient
 
 from kizuna_tools import Refusal, testing
-from kizuna_tools.models import ToolCall
 from tests.project.models import Note
 from tests.support.calls import answer, detail, history, stream
 from tests.support.forms import ADMIN, Visitor
@@ -159,14 +158,6 @@ def test_a_yes_runs_after_the_secret_key_was_rotated(alice, note, settings, send
     assert detail(alice, shown["recordId"])["version"] == shown["version"]
     version = shown["version"] if sends_version else None
     assert answer(alice, shown["recordId"], version=version).json()["state"] == "done"
-
-
-@pytest.mark.parametrize(("text", "state"), [("Milk", "done"), ("The will", "needs-approval")])
-def test_a_call_that_was_stored_without_a_version_is_compared_by_its_card(alice, note, text, state):
-    record_id = ask_about(alice, "notes.destroy", note)["recordId"]
-    ToolCall.objects.update(version="")
-    rename(note, text)
-    assert answer(alice, record_id).json()["state"] == state
 
 
 def test_a_stream_shows_the_question_again(alice, note):

@@ -430,9 +430,9 @@ def build(plan: Plan, inspection: Inspection | None = None) -> Preview:
     return _card(plan, plan.caller, inspection or inspect(plan, plan.caller), {})
 
 
-def rebuild(plan: Plan, record: ToolCall) -> Preview:
+def rebuild(plan: Plan, record: ToolCall, inspection: Inspection | None) -> Preview:
     """Build the asker's card of a call that waits, as it is now."""
-    return _card(plan, plan.caller, inspect(plan, plan.caller), _tally_of(record))
+    return _card(plan, plan.caller, inspection or inspect(plan, plan.caller), _tally_of(record))
 
 
 def after_refused_yes(plan: Plan, card: Preview) -> Preview:
@@ -537,9 +537,7 @@ def _card(
         return _plain(plan.tool, plan.tool.title, plan.shown_input)
     title = _bulk_title(plan, inspection) if inspection.is_bulk else plan.tool.title
     question = _question(plan.tool, title, plan.shown_input, subject)
-    # A card that was stored without traits is still true, so its version counts too.
-    versions = [card.covered + card.traits, card.covered] if card.traits else [card.covered]
-    digests = tuple(each for covered in versions for each in _digests(plan.shown_input, covered))
+    digests = _digests(plan.shown_input, card.covered + card.traits)
     return Preview(
         subject, lines, details, inspection.labels, question, digests, card.is_missing, card.facts, tally
     )

@@ -367,7 +367,7 @@ def inspect(plan: Plan, caller: Caller) -> Inspection | None:
     # Nothing is changed, so the page that shows the card need not have been posted with a CSRF token.
     caller = replace(caller, same_site=True)
     with suppress(Refusal):
-        look = partial(_observe_anyone, plan)
+        look = partial(observe_anyone, plan)
         findings = probe(
             plan.tool.route,
             plan.arguments.parts,
@@ -391,7 +391,7 @@ def body_of(plan: Plan) -> Any:
     return plan.shown_input if plan.tool.declared else plan.shown_input.get("body", {})
 
 
-def _observe_anyone(plan: Plan, view: Any, request: Any) -> Inspection:
+def observe_anyone(plan: Plan, view: Any, request: Any) -> Inspection:
     # An approver need not be allowed to make the call. The classes still run, since they attach things.
     allowed = _attempt(lambda: type(view).check_permissions(view, request) or True)
     inspection = observe(plan, view, request)
