@@ -3,10 +3,10 @@
 import threading
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
-from django.utils.functional import SimpleLazyObject
 
 importing = threading.RLock()
 """Held for a late import. Two threads that import pydantic at once could each see it half loaded."""
@@ -25,9 +25,18 @@ def require(module: str, *, extra: str) -> None:
 
 def lazy_module(name: str) -> Any:
     """Return a stand-in for a module, which imports it when one of its names is first read."""
+    return _LazyModule(name)
 
-    def load() -> Any:
-        with importing:
-            return import_module(name)
 
-    return SimpleLazyObject(load)
+class _LazyModule:
+    """Django's `SimpleLazyObject` would do, but it takes several times as long to read each name."""
+
+    def __init__(self, name: str) -> None:
+        self.__name = name
+        self.__module: ModuleType | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if self.__module is None:
+            with importing:
+                self.__module = import_module(self.__name)
+        return getattr(self.__module, name)

@@ -29,7 +29,10 @@ _accepted: dict[bytes | None, tuple[str | None, float]] = {}
 
 
 def challenge(request: Request) -> str:
-    """DRF asks only the first authenticator, and answers 403 if that is the session's. MCP needs a 401."""
+    """Return the `WWW-Authenticate` of a 401, which MCP needs.
+
+    DRF asks only the first authenticator, and answers 403 if that is the session's.
+    """
     authenticators: Iterable[Any] = request.authenticators or ()
     if takes_oauth(authenticators):
         return _oauth_challenge(request)
@@ -77,7 +80,7 @@ class DeferringAPIView(BaseAPIView):
     _key: bytes | None = None
 
     def may_defer(self) -> bool:
-        """Whether the endpoint has no rule but that somebody is signed in."""
+        """Return whether the endpoint's only rule is that somebody is signed in."""
         return not self.throttle_classes and list(map(type, self.get_permissions())) == [IsAuthenticated]
 
     def authenticate(self, found_by_view: Any = None) -> None:
@@ -118,7 +121,7 @@ class DeferringAPIView(BaseAPIView):
 
 
 def is_plain_read(tool: Tool, authenticators: Iterable[Any]) -> bool:
-    """Whether a call only reads, at once, through a view that authenticates with just these."""
+    """Return whether a call only reads, at once, through a view that has just these authenticators."""
     if tool.declared or tool.may_need_row:
         return False
     view = tool.route.view

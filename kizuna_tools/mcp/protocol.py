@@ -1,21 +1,23 @@
-"""MCP's wire format, in both its eras. It knows nothing of tools, and nothing else imports `mcp_types`."""
+"""Read and write MCP's messages. This module knows nothing of tools, and no other imports `mcp_types`.
+
+Versions before 2026 begin with a handshake. In the "modern" ones, each request describes its own client.
+"""
 
 import json
 from base64 import b64encode
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import IO, TYPE_CHECKING, Any
 
-from django.http import HttpRequest, HttpResponse, QueryDict
-from django.middleware.csrf import CsrfViewMiddleware
+from django.http import HttpRequest, QueryDict
 from drf_spectacular.settings import spectacular_settings
 from rest_framework.parsers import BaseParser
 from rest_framework.utils.encoders import JSONEncoder
 
 from kizuna_tools.conf import conf
 from kizuna_tools.extras import lazy_module, require
+from kizuna_tools.runtime import internals
 
 require("mcp_types", extra="mcp")
 
@@ -30,7 +32,17 @@ else:
     versions = lazy_module("mcp_types.version")
     pydantic_core = lazy_module("pydantic_core")
 
-__all__ = ["mcp_types", "methods", "pydantic_core", "versions"]
+JSON = "application/json"
+VERSION_HEADER = "HTTP_MCP_PROTOCOL_VERSION"
+MAX_BATCH = 50
+
+# What a client means by sending no version header.
+_UNNAMED_VERSION = "2025-03-26"
+# Every older version drops these. What a person is offered is theirs alone, and a deploy soon shows.
+_MODERN_DEFAULTS = {"resultType": "complete", "cacheScope": "private", "ttlMs": 60_000}
+_SAFE_DEPTH = 190
+
+_dump = JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class ProtocolError(Exception):
@@ -48,65 +60,17 @@ class ProtocolError(Exception):
 
 
 def unacceptable(status: int, message: str) -> ProtocolError:
-    """The HTTP request is at fault, whatever its body says."""
+    """Make the error for an HTTP request that is at fault, whatever its body says."""
     return ProtocolError(mcp_types.INVALID_REQUEST, message, status=status)
 
 
 def invalid_params(message: str) -> ProtocolError:
-    """The message is well formed, so HTTP has no complaint."""
+    """Make the error for a well-formed message with wrong params. Its HTTP status is 200."""
     return ProtocolError(mcp_types.INVALID_PARAMS, message, status=200)
 
 
 def internal_error() -> ProtocolError:
     return ProtocolError(mcp_types.INTERNAL_ERROR, "The server failed. The error is in its log.", status=200)
-
-
-# Since 2026, a request names its version and client in `_meta`, and repeats what it asks in headers.
-#
-# A gateway may have let a request through by its headers, so they have to agree with its body.
-
-
-VERSION_HEADER = "HTTP_MCP_PROTOCOL_VERSION"
-
-
-def check(request: "mcp_types.JSONRPCRequest", meta: Mapping[str, Any]) -> None:
-    params = request.params or {}
-    envelope = params.get("_meta")
-    required = (mcp_types.PROTOCOL_VERSION_META_KEY, mcp_types.CLIENT_CAPABILITIES_META_KEY)
-    if missing := [key for key in required if not isinstance(envelope, dict) or key not in envelope]:
-        detail = f"params._meta must be an object with {' and '.join(missing)}."
-        raise ProtocolError(mcp_types.INVALID_PARAMS, detail)
-    if meta[VERSION_HEADER] != params["_meta"][mcp_types.PROTOCOL_VERSION_META_KEY]:
-        raise _mismatch("MCP-Protocol-Version", "protocol version")
-    if meta.get("HTTP_MCP_METHOD") != request.method:
-        raise _mismatch("Mcp-Method", "method")
-    name = params.get("name") if request.method == "tools/call" else None
-    if name is not None and meta.get("HTTP_MCP_NAME") not in _spellings(name):
-        raise _mismatch("Mcp-Name", "name")
-
-
-def check_version(version: str) -> None:
-    if version not in versions.MODERN_PROTOCOL_VERSIONS:
-        data = {"supported": list(versions.MODERN_PROTOCOL_VERSIONS), "requested": version}
-        raise ProtocolError(mcp_types.UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version", data=data)
-
-
-def _spellings(name: Any) -> tuple[str, ...]:
-    """How a header may carry a name."""
-    if not isinstance(name, str):
-        return ()
-    encoded = f"=?base64?{b64encode(name.encode()).decode()}?="
-    return (encoded,) if name.startswith("=?base64?") else (name, encoded)
-
-
-def _mismatch(header: str, part: str) -> ProtocolError:
-    return ProtocolError(mcp_types.HEADER_MISMATCH, f"The {header} header does not match the body’s {part}.")
-
-
-# What a client means by sending no version header.
-_UNNAMED_VERSION = "2025-03-26"
-
-MAX_BATCH = 50
 
 
 @dataclass(frozen=True)
@@ -146,6 +110,41 @@ class RPCMessage:
         )
 
 
+# Reading a request
+
+
+class Unparsed(BaseParser):
+    """Leaves the body alone when an authenticator looks in `request.POST`."""
+
+    media_type = "*/*"
+
+    def parse(
+        self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
+    ) -> Any:
+        return QueryDict()
+
+
+def check_origin(request: HttpRequest) -> None:
+    """Refuse a request from a page on another site. Only a browser sends an Origin."""
+    if "HTTP_ORIGIN" in request.META and not internals.is_trusted_origin(request):
+        raise unacceptable(403, "This Origin is neither the site’s own nor in CSRF_TRUSTED_ORIGINS.")
+
+
+def body_of(request: HttpRequest) -> bytes:
+    """Read a request's body, after checking its content types and its size."""
+    if request.content_type != JSON:
+        raise unacceptable(400, f"The Content-Type must be {JSON}.")
+    if JSON not in request.META.get("HTTP_ACCEPT", JSON) and not request.accepts(JSON):
+        raise unacceptable(406, f"The client must accept {JSON}.")
+    # A chunked request names no length, so the limit has not been applied yet.
+    limit = conf.MAX_INPUT_BYTES
+    body = request.read(limit + 1)
+    if len(body) > limit:
+        raise unacceptable(413, f"The request is over the limit of {limit} bytes.")
+    internals.set_body(request, body)  # for an authenticator or middleware that looks later
+    return body
+
+
 def parse(body: bytes) -> Any:
     try:
         return pydantic_core.from_json(body)
@@ -154,7 +153,7 @@ def parse(body: bytes) -> Any:
 
 
 def is_batch(data: Any, meta: Mapping[str, Any]) -> bool:
-    """Only 2025-03-26 has batches. In any other version, `read` refuses a list."""
+    """Return whether this is a batch. Only 2025-03-26 has those. In any other, `read` refuses a list."""
     version = meta.get(VERSION_HEADER, _UNNAMED_VERSION)
     if not (isinstance(data, list) and data and version == _UNNAMED_VERSION):
         return False
@@ -165,14 +164,14 @@ def is_batch(data: Any, meta: Mapping[str, Any]) -> bool:
 
 
 def read(data: Any, meta: Mapping[str, Any], served: Collection[str]) -> RPCMessage | None:
-    """None for a message that expects no reply. `meta` is the request's `META`."""
+    """Check a message against its version. Return None if it expects no reply. `meta` is `request.META`."""
     version = meta.get(VERSION_HEADER, _UNNAMED_VERSION)
     modern = version not in versions.HANDSHAKE_PROTOCOL_VERSIONS
     request = _request(data, modern=modern)
     if modern:
         if request:
-            check(request, meta)
-        check_version(version)
+            _check_envelope(request, meta)
+        _check_version(version)
     if request is None:
         return None
     if request.method not in served or (request.method, version) not in methods.CLIENT_REQUESTS:
@@ -186,7 +185,7 @@ def read(data: Any, meta: Mapping[str, Any], served: Collection[str]) -> RPCMess
 
 
 def id_in(body: bytes) -> int | str | None:
-    """The id to send an error to, if the body is enough of a request to have one."""
+    """Return the id to send an error to, if the body is enough of a request to have one."""
     with suppress(ValueError, RecursionError):
         # This parser reads some of what the strict one refuses, such as a lone surrogate.
         request_id = id_of(json.loads(body))
@@ -212,7 +211,7 @@ def _request(data: Any, *, modern: bool) -> "mcp_types.JSONRPCRequest | None":
             # An older client may post a response.
             mcp_types.jsonrpc_message_adapter.validate_python(data)
     except pydantic_core.ValidationError as error:
-        detail = f"The body must be one JSON-RPC 2.0 request or notification. {_first(error)}"
+        detail = f"The body must be one JSON-RPC 2.0 request or notification. {_first_error(error)}"
         raise ProtocolError(mcp_types.INVALID_REQUEST, detail) from None
     return None
 
@@ -225,98 +224,109 @@ def _is_notification(data: Any, *, modern: bool) -> bool:
 
 
 def _fault(method: str, version: str, params: Mapping[str, Any] | None) -> str | None:
+    """Return what is wrong with a request's params, or None."""
     try:
         methods.validate_client_request(method, version, params)
         # The SDK also reads params into types that span all versions, which are stricter in places.
         shared = mcp_types.CallToolRequestParams if method == "tools/call" else mcp_types.RequestParams
         shared.model_validate(params or {})
     except pydantic_core.ValidationError as error:
-        return f"The params do not fit {method}. {_first(error)}"
+        return f"The params do not fit {method}. {_first_error(error)}"
     return None
 
 
-def _first(error: "pydantic_core.ValidationError") -> str:
+def _first_error(error: "pydantic_core.ValidationError") -> str:
     first = error.errors(include_input=False, include_url=False)[0]
     return f"{'.'.join(map(str, first['loc']))[:200] or 'Body'}: {first['msg']}."
 
 
-# Every older version drops these. What a person is offered is theirs alone, and a deploy soon shows.
-_MODERN_DEFAULTS = {"resultType": "complete", "cacheScope": "private", "ttlMs": 60_000}
+def _check_envelope(request: "mcp_types.JSONRPCRequest", meta: Mapping[str, Any]) -> None:
+    """Check that a modern request names its version and client, and that its headers agree with its body.
 
-_SAFE_DEPTH = 190
+    A gateway may have let the request through by its headers alone.
+    """
+    params = request.params or {}
+    envelope = params.get("_meta")
+    required = (mcp_types.PROTOCOL_VERSION_META_KEY, mcp_types.CLIENT_CAPABILITIES_META_KEY)
+    if missing := [key for key in required if not isinstance(envelope, dict) or key not in envelope]:
+        detail = f"params._meta must be an object with {' and '.join(missing)}."
+        raise ProtocolError(mcp_types.INVALID_PARAMS, detail)
+    if meta[VERSION_HEADER] != params["_meta"][mcp_types.PROTOCOL_VERSION_META_KEY]:
+        raise _mismatch("MCP-Protocol-Version", "protocol version")
+    if meta.get("HTTP_MCP_METHOD") != request.method:
+        raise _mismatch("Mcp-Method", "method")
+    name = params.get("name") if request.method == "tools/call" else None
+    if name is not None and meta.get("HTTP_MCP_NAME") not in _spellings(name):
+        raise _mismatch("Mcp-Name", "name")
 
-_dump = JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+def _check_version(version: str) -> None:
+    if version not in versions.MODERN_PROTOCOL_VERSIONS:
+        data = {"supported": list(versions.MODERN_PROTOCOL_VERSIONS), "requested": version}
+        raise ProtocolError(mcp_types.UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version", data=data)
+
+
+def _spellings(name: Any) -> tuple[str, ...]:
+    """Return the ways in which a header may carry a name."""
+    if not isinstance(name, str):
+        return ()
+    encoded = f"=?base64?{b64encode(name.encode()).decode()}?="
+    return (encoded,) if name.startswith("=?base64?") else (name, encoded)
+
+
+def _mismatch(header: str, part: str) -> ProtocolError:
+    return ProtocolError(mcp_types.HEADER_MISMATCH, f"The {header} header does not match the body’s {part}.")
+
+
+# Writing a reply
 
 
 def encode(data: Any) -> bytes:
-    # Escaping a lone surrogate would make the official client drop the whole reply.
-    return _dump(data).encode(errors="replace")
+    try:
+        return pydantic_core.to_json(data, inf_nan_mode="strings")  # twice as fast as `json`
+    except pydantic_core.PydanticSerializationError:
+        # It holds a lone surrogate. Escaping that would make the official client drop the whole reply.
+        return _dump(data).encode(errors="replace")
 
 
-def text_block(text: str) -> bytes:
-    # Pydantic takes bytes for text, and escapes them several times faster than `json` does.
-    return b'{"type":"text","text":%b}' % pydantic_core.to_json(text.encode(errors="replace"))
-
-
-def is_shallow(text: bytes) -> bool:
-    """Whether JSON has too few brackets to be deeper than a client can parse."""
-    return text.count(b"{") + text.count(b"[") < _SAFE_DEPTH
-
-
-def parsed(text: bytes) -> Any:
-    """JSON that is to go inside a result. None if the official client could not parse it there.
+def parse_for_client(text: str) -> Any:
+    """Parse JSON that is to go inside a result. Return None if the official client could not read it there.
 
     That client gives up on JSON that is very deep.
     """
+    encoded = text.encode(errors="replace")
     try:
-        data = pydantic_core.from_json(text, allow_inf_nan=False)
-        if not is_shallow(text):
-            pydantic_core.from_json(b"[[[[%b]]]]" % text)
+        data = pydantic_core.from_json(encoded, allow_inf_nan=False)
+        if encoded.count(b"{") + encoded.count(b"[") >= _SAFE_DEPTH:
+            pydantic_core.from_json(b"[[[[%b]]]]" % encoded)
     except ValueError:
         return None
     return data
 
 
-def reply(message: RPCMessage, result: Mapping[str, Any], **rendered: bytes) -> bytes:
-    """The response to a request. `rendered` are members of its result that are already JSON.
-
-    They replace members of the same name, which may stand in for them while the result is validated.
-    """
-    shaped = _shaped(message.method, message.version, result)
-    if not rendered:
-        return encode({"jsonrpc": "2.0", "id": message.id, "result": shaped})
-    rest = {name: value for name, value in shaped.items() if name not in rendered}
-    members = [b'"%b":%b' % (name.encode(), value) for name, value in rendered.items()]
-    members += [encode(rest)[1:-1]] if rest else []
-    return b'{"jsonrpc":"2.0","id":%b,"result":{%b}}' % (encode(message.id), b",".join(members))
-
-
-def call_result(
-    message: RPCMessage, blocks: list[bytes], structured: bytes | None, *, is_error: bool
-) -> bytes:
-    """The reply to `tools/call`, from parts that are already JSON."""
-    shell = _call_shell(message.version, is_error, *_server().values())
-    if structured is not None:
-        shell = b'"structuredContent":%b,%b' % (structured, shell)
-    members = b'"content":[%b],%b' % (b",".join(blocks), shell)
-    return b'{"jsonrpc":"2.0","id":%b,"result":{%b}}' % (encode(message.id), members)
-
-
-@lru_cache(maxsize=32)
-def _call_shell(version: str, is_error: bool, *server: str) -> bytes:
-    """The members that are the same for every call."""
-    shaped = _shaped("tools/call", version, {"content": [], "isError": is_error})
-    return encode({name: value for name, value in shaped.items() if name != "content"})[1:-1]
-
-
-def _shaped(method: str, version: str, result: Mapping[str, Any]) -> dict[str, Any]:
-    if version in versions.MODERN_PROTOCOL_VERSIONS:
+def reply(message: RPCMessage, result: Mapping[str, Any]) -> bytes:
+    """Write the response to a request, with only those members of `result` that its version has."""
+    if message.is_modern:
         result = {**_MODERN_DEFAULTS, "_meta": {mcp_types.SERVER_INFO_META_KEY: _server()}, **result}
-    return methods.serialize_server_result(method, version, result)
+    shaped = methods.serialize_server_result(message.method, message.version, result)
+    return encode({"jsonrpc": "2.0", "id": message.id, "result": shaped})
+
+
+def call_reply(message: RPCMessage, result: dict[str, Any]) -> bytes:
+    """Write the response to a call. Its members are in every version, so no time goes into checking them."""
+    if message.is_modern:
+        result = {**result, "resultType": "complete", "_meta": {mcp_types.SERVER_INFO_META_KEY: _server()}}
+    return encode({"jsonrpc": "2.0", "id": message.id, "result": result})
+
+
+def list_reply(message: RPCMessage, entries: list[bytes], cursor: str | None = None) -> bytes:
+    """Write the response to `tools/list` from encoded entries. Encoding 500 takes longer than a request."""
+    empty = reply(message, {"tools": [], "nextCursor": cursor})
+    return empty.replace(b'"tools":[]', b'"tools":[%b]' % b",".join(entries), 1)
 
 
 def introduction(message: RPCMessage, instructions: str) -> bytes:
-    """The reply to `initialize`, or to `server/discover`."""
+    """Write the response to `initialize`, or to `server/discover`."""
     asked = message.params.get("protocolVersion")
     is_spoken = asked in versions.HANDSHAKE_PROTOCOL_VERSIONS
     result = {
@@ -329,8 +339,8 @@ def introduction(message: RPCMessage, instructions: str) -> bytes:
     return reply(message, result)
 
 
-def tool(described: Mapping[str, Any]) -> bytes:
-    """One entry of `tools/list`, which is the same in every version."""
+def list_entry(described: Mapping[str, Any]) -> bytes:
+    """Encode one entry of `tools/list`, which is the same in every version."""
     return encode(mcp_types.Tool.model_validate(described).model_dump(by_alias=True, exclude_none=True))
 
 
@@ -341,39 +351,3 @@ def progress(params: Mapping[str, Any]) -> bytes:
 
 def _server() -> dict[str, str]:
     return {"name": conf.MCP_NAME, "version": str(spectacular_settings.VERSION or "0.0.0")}
-
-
-JSON = "application/json"
-
-
-class Unparsed(BaseParser):
-    """Authenticators look in `request.POST`, which must neither use up the body nor judge it."""
-
-    media_type = "*/*"
-
-    def parse(
-        self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
-    ) -> Any:
-        return QueryDict()
-
-
-def check_origin(request: HttpRequest) -> None:
-    """Only a browser sends one, and a page on another site must not reach the tools through it."""
-    if "HTTP_ORIGIN" in request.META:
-        csrf: Any = CsrfViewMiddleware(lambda request: HttpResponse())
-        if not csrf._origin_verified(request):
-            raise unacceptable(403, "This Origin is neither the site’s own nor in CSRF_TRUSTED_ORIGINS.")
-
-
-def body_of(request: HttpRequest) -> bytes:
-    if request.content_type != JSON:
-        raise unacceptable(400, f"The Content-Type must be {JSON}.")
-    if JSON not in request.META.get("HTTP_ACCEPT", JSON) and not request.accepts(JSON):
-        raise unacceptable(406, f"The client must accept {JSON}.")
-    # A chunked request names no length, so the limit has not been applied yet.
-    limit = conf.MAX_INPUT_BYTES
-    body = request.read(limit + 1)
-    if len(body) > limit:
-        raise unacceptable(413, f"The request is over the limit of {limit} bytes.")
-    request._body = body  # as Django keeps it, for an authenticator or middleware that looks later
-    return body

@@ -1,4 +1,4 @@
-"""A call's progress and then its reply, as server-sent events, if it reports progress or is slow."""
+"""`MCPView`, which routes each message by its method, and streams the progress of a slow call."""
 
 import logging
 from collections.abc import AsyncIterator, Iterator
@@ -17,11 +17,12 @@ from kizuna_tools.calls import search_tools
 from kizuna_tools.calls.streaming import StreamedCall
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
-from kizuna_tools.events import Event
+from kizuna_tools.events import EVENT_STREAM_HEADERS, Event
 from kizuna_tools.mcp import protocol
 from kizuna_tools.mcp.authentication import DeferringAPIView, is_plain_read
+from kizuna_tools.mcp.calling import Exchange
+from kizuna_tools.mcp.listing import list_search_tools, list_tools
 from kizuna_tools.mcp.protocol import ProtocolError, RPCMessage
-from kizuna_tools.mcp.tools import Exchange, list_search_tools, list_tools
 from kizuna_tools.types import Call, EntryPoint, Refusal, Result
 
 logger = logging.getLogger("kizuna_tools")
@@ -30,84 +31,6 @@ logger = logging.getLogger("kizuna_tools")
 MAX_EVENT_BYTES = 1_000_000
 # Clients and proxies give up on a request that is silent for a minute, and some for half of one.
 KEEP_ALIVE_SECONDS = 10.0
-
-_UNBUFFERED = {
-    "Cache-Control": "no-store, no-transform",
-    "Content-Encoding": "identity",  # else GZipMiddleware holds the events back until the end
-    "X-Accel-Buffering": "no",
-}
-
-
-def watch(exchange: Exchange, token: int | str, request: Any) -> StreamingHttpResponse | Result:
-    """A stream if there is anything to say before the reply. Mostly there is not, and this is the result."""
-    stream = _Stream(exchange, token)
-    if (first := stream.first()) is None:
-        return stream.run.result
-    chunks = stream.achunks(first) if isinstance(request, ASGIRequest) else stream.chunks(first)
-    return StreamingHttpResponse(chunks, content_type="text/event-stream", headers=_UNBUFFERED)
-
-
-class _Stream:
-    def __init__(self, exchange: Exchange, token: int | str) -> None:
-        # The call runs in the pool, so a client that hangs up does not cut it short.
-        self.run = StreamedCall(exchange.perform, None, exchange.tools.hung_up)
-        self._exchange, self._token = exchange, token
-        self._reached: float | None = None
-        self._last: dict[str, Any] = {"fraction": None, "message": ""}
-
-    def first(self) -> bytes | None:
-        with closing(self.run.events(KEEP_ALIVE_SECONDS)) as events:
-            return next(filter(None, map(self._notice, events)), None)
-
-    def chunks(self, first: bytes) -> Iterator[bytes]:
-        yield first
-        try:
-            with closing(self.run.events(KEEP_ALIVE_SECONDS)) as events:
-                yield from filter(None, map(self._notice, events))
-            yield self._reply()
-        except Exception:
-            yield self._failure()
-
-    async def achunks(self, first: bytes) -> AsyncIterator[bytes]:
-        yield first
-        try:
-            async with aclosing(self.run.aevents(KEEP_ALIVE_SECONDS)) as events:
-                async for event in events:
-                    if notice := self._notice(event):
-                        yield notice
-            yield await sync_to_async(self._reply)()
-        except Exception:
-            yield self._failure()
-
-    def _notice(self, event: Event | None) -> bytes | None:
-        """For None, which is a spell of silence, the last progress is repeated."""
-        if event:
-            if event.name != "tool_progress":
-                return None
-            self._last = dict(event.data)
-        # The protocol wants a number that rises with every notification, whatever the view reports.
-        fraction = self._last["fraction"]
-        least = 0 if self._reached is None else self._reached + (1 if fraction is None else 0.001)
-        self._reached = round(max(least, 100 * (fraction or 0)), 3)
-        params = {
-            "progressToken": self._token,
-            "progress": self._reached,
-            "total": None if fraction is None else max(100, self._reached),
-            "message": self._last["message"].encode(errors="replace").decode() or None,
-        }
-        return _event(protocol.progress(params))
-
-    def _reply(self) -> bytes:
-        return _event(self._exchange.reply(self.run.result, limit=MAX_EVENT_BYTES))
-
-    def _failure(self) -> bytes:
-        logger.exception("An MCP call failed after its response had begun.")
-        return _event(protocol.encode(protocol.internal_error().to_json(self._exchange.message.id)))
-
-
-def _event(data: bytes) -> bytes:
-    return b"event: message\ndata: %b\n\n" % data
-
 
 _METHODS = ("initialize", "server/discover", "ping", "tools/list", "tools/call")
 
@@ -174,7 +97,7 @@ class MCPView(DeferringAPIView):
         return _refusal(exc, None) if isinstance(exc, ProtocolError) else super().handle_exception(exc)
 
     def _serve(self, data: Any, *, may_stream: bool) -> Any:
-        """A reply as bytes, a stream, or None for a message that expects no reply."""
+        """Return a reply as bytes, a stream, or None for a message that expects no reply."""
         message = protocol.read(data, self.request.META, _METHODS)
         if message is None:
             return None
@@ -190,11 +113,15 @@ class MCPView(DeferringAPIView):
                 return list_tools(message, tools, self.page_size)
             case "ping":
                 return protocol.reply(message, {})
-        texts = (conf.MCP_INSTRUCTIONS, str(tools.instructions), self.search and search_tools.INSTRUCTIONS)
+        texts = (
+            conf.MCP_INSTRUCTIONS,
+            str(tools.instructions),
+            search_tools.INSTRUCTIONS if self.search else "",
+        )
         return protocol.introduction(message, "\n\n".join(text for text in texts if text))
 
     def _serve_batch(self, batch: list[Any]) -> bytes | None:
-        """In order. One message's failure does not cost the others their replies."""
+        """Serve messages in order. One message's failure does not cost the others their replies."""
         answers = []
         for index, data in enumerate(batch):
             try:
@@ -208,7 +135,7 @@ class MCPView(DeferringAPIView):
     def _call_tool(self, exchange: Exchange, may_stream: bool) -> HttpResponseBase | bytes:
         token = exchange.message.meta.get("progressToken")
         if token is not None and may_stream and self.request.accepts("text/event-stream"):
-            outcome = watch(exchange, token, self.request._request)
+            outcome = _stream_if_slow(exchange, token, self.request._request)
         else:
             outcome = exchange.perform()
         if not isinstance(outcome, Result):
@@ -243,3 +170,76 @@ def _json(content: bytes, status: int = 200) -> HttpResponse:
 
 def _refusal(error: ProtocolError, request_id: int | str | None) -> HttpResponse:
     return _json(protocol.encode(error.to_json(request_id)), error.status)
+
+
+def _stream_if_slow(exchange: Exchange, token: int | str, request: Any) -> StreamingHttpResponse | Result:
+    """Run a call. Return its result, or a stream if it first reports progress or takes long."""
+    stream = _ProgressStream(exchange, token)
+    if (first := stream.first()) is None:
+        return stream.run.result
+    chunks = stream.achunks(first) if isinstance(request, ASGIRequest) else stream.chunks(first)
+    return StreamingHttpResponse(chunks, headers=EVENT_STREAM_HEADERS)
+
+
+class _ProgressStream:
+    """Writes a call's progress and then its reply, as server-sent events."""
+
+    def __init__(self, exchange: Exchange, token: int | str) -> None:
+        # The call runs in the pool, so a client that hangs up does not cut it short.
+        self.run = StreamedCall(exchange.perform, None, exchange.tools.hung_up)
+        self._exchange, self._token = exchange, token
+        self._reached: float | None = None
+        self._last: dict[str, Any] = {"fraction": None, "message": ""}
+
+    def first(self) -> bytes | None:
+        with closing(self.run.events(KEEP_ALIVE_SECONDS)) as events:
+            return next(filter(None, map(self._notice, events)), None)
+
+    def chunks(self, first: bytes) -> Iterator[bytes]:
+        yield first
+        try:
+            with closing(self.run.events(KEEP_ALIVE_SECONDS)) as events:
+                yield from filter(None, map(self._notice, events))
+            yield self._reply()
+        except Exception:
+            yield self._failure()
+
+    async def achunks(self, first: bytes) -> AsyncIterator[bytes]:
+        yield first
+        try:
+            async with aclosing(self.run.aevents(KEEP_ALIVE_SECONDS)) as events:
+                async for event in events:
+                    if notice := self._notice(event):
+                        yield notice
+            yield await sync_to_async(self._reply)()
+        except Exception:
+            yield self._failure()
+
+    def _notice(self, event: Event | None) -> bytes | None:
+        """Write a notification of progress. For None, which means silence, repeat the last one."""
+        if event:
+            if event.name != "tool_progress":
+                return None
+            self._last = dict(event.data)
+        # The protocol wants a number that rises with every notification, whatever the view reports.
+        fraction = self._last["fraction"]
+        least = 0 if self._reached is None else self._reached + (1 if fraction is None else 0.001)
+        self._reached = round(max(least, 100 * (fraction or 0)), 3)
+        params = {
+            "progressToken": self._token,
+            "progress": self._reached,
+            "total": None if fraction is None else max(100, self._reached),
+            "message": self._last["message"].encode(errors="replace").decode() or None,
+        }
+        return _event(protocol.progress(params))
+
+    def _reply(self) -> bytes:
+        return _event(self._exchange.reply(self.run.result, limit=MAX_EVENT_BYTES))
+
+    def _failure(self) -> bytes:
+        logger.exception("An MCP call failed after its response had begun.")
+        return _event(protocol.encode(protocol.internal_error().to_json(self._exchange.message.id)))
+
+
+def _event(data: bytes) -> bytes:
+    return b"event: message\ndata: %b\n\n" % data

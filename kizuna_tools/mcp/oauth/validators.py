@@ -1,4 +1,4 @@
-"""Where a token that was issued for an MCP endpoint is good."""
+"""Hooks for the toolkit that keep an MCP client's tokens to MCP, and the client to the code flow."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -13,9 +13,11 @@ from oauth2_provider.oauth2_validators import validate_resource_as_url_prefix as
 
 from kizuna_tools.types import EntryPoint, Source, current_context
 
+_CODE_FLOW = ("authorization_code", "refresh_token")
+
 
 def validate_resource(request_uri: str, audiences: Iterable[str]) -> bool:
-    """For the toolkit's `RESOURCE_SERVER_TOKEN_RESOURCE_VALIDATOR` setting.
+    """Return whether a token is good at this address. Name it in `RESOURCE_SERVER_TOKEN_RESOURCE_VALIDATOR`.
 
     A token for an MCP endpoint is good at that endpoint and in the tool calls made through it, and nowhere
     else. Any other audience is a URL prefix, as in the toolkit's own validator.
@@ -42,7 +44,7 @@ def _in_call() -> bool:
 
 
 def _path_in_site(url: str) -> str:
-    """Less the script prefix, and any slash at its end."""
+    """Return a URL's path without the script prefix, or any slash at its end."""
     return unquote(urlsplit(url).path).removeprefix(get_script_prefix().rstrip("/")).rstrip("/")
 
 
@@ -64,11 +66,8 @@ def _leads_to_endpoint(resolver: URLResolver, path: str, language: str | None) -
     return any(getattr(view, "entry_point", None) is EntryPoint.MCP for view in views)
 
 
-_CODE_FLOW = ("authorization_code", "refresh_token")
-
-
 class Validator(OAuth2Validator):  # type: ignore[misc]
-    """For the toolkit's `OAUTH2_VALIDATOR_CLASS` setting.
+    """Limits clients that registered themselves. Name it in the toolkit's `OAUTH2_VALIDATOR_CLASS`.
 
     A client that a stranger registered chooses its own grant type, and whether to name a resource. This holds
     it to the authorization code flow, and its tokens to MCP. Other applications are left as they are.
@@ -79,9 +78,9 @@ class Validator(OAuth2Validator):  # type: ignore[misc]
             return False
         if is_through_mcp(request.uri):
             # The toolkit does not ask whether a token's person is still active.
-            allowed = request.user.is_active if request.user else not _is_a_stranger(request.client)
+            allowed = request.user.is_active if request.user else not _is_self_registered(request.client)
         else:
-            allowed = not _is_a_stranger(request.client)
+            allowed = not _is_self_registered(request.client)
         if not allowed:
             request.oauth2_error = {"error": "invalid_token"}
         return bool(allowed)
@@ -89,26 +88,26 @@ class Validator(OAuth2Validator):  # type: ignore[misc]
     def validate_response_type(
         self, client_id: str, response_type: str, client: Any, *args: Any, **kwargs: Any
     ) -> bool:
-        if _is_a_stranger(client) and response_type != "code":
+        if _is_self_registered(client) and response_type != "code":
             return False
         return bool(super().validate_response_type(client_id, response_type, client, *args, **kwargs))
 
     def validate_grant_type(
         self, client_id: str, grant_type: str, client: Any, *args: Any, **kwargs: Any
     ) -> bool:
-        if _is_a_stranger(client) and grant_type not in _CODE_FLOW:
+        if _is_self_registered(client) and grant_type not in _CODE_FLOW:
             return False
         return bool(super().validate_grant_type(client_id, grant_type, client, *args, **kwargs))
 
     def validate_user(self, username: str, password: str, client: Any, *args: Any, **kwargs: Any) -> bool:
         # The password is judged before the grant type, and the two errors would tell a right guess.
-        if _is_a_stranger(client):
+        if _is_self_registered(client):
             return False
         return bool(super().validate_user(username, password, client, *args, **kwargs))
 
 
 class MetadataFetcher(SafeMetadataFetcher):  # type: ignore[misc]
-    """For the toolkit's `CIMD_METADATA_FETCHER` setting. It also takes a client that lists other grants."""
+    """Accepts a client whose document lists other grants too. Name it in `CIMD_METADATA_FETCHER`."""
 
     def fetch(self, client_id: str) -> tuple[Any, int]:
         metadata, max_age = super().fetch(client_id)
@@ -116,7 +115,7 @@ class MetadataFetcher(SafeMetadataFetcher):  # type: ignore[misc]
 
 
 def for_code_flow(metadata: Any) -> Any:
-    """A client's metadata, less the grants that it lists beside the code flow.
+    """Return a client's metadata without the grants that it lists beside the code flow.
 
     Editors list every grant that they can use, and the toolkit refuses more than one. RFC 7591 lets a server
     register less than it was asked for.
@@ -127,7 +126,7 @@ def for_code_flow(metadata: Any) -> Any:
     return {**metadata, "grant_types": [grant for grant in grants if grant in _CODE_FLOW]}
 
 
-def _is_a_stranger(client: Any) -> bool:
+def _is_self_registered(client: Any) -> bool:
     """Whether an application registered itself, with nobody signed in to vouch for it."""
     if client is None or client.user_id is not None:
         return False

@@ -1,4 +1,4 @@
-"""The applications that a person has connected, and the end of one."""
+"""The toolkit's views as MCP clients need them, and the page on which a person disconnects a client."""
 
 import json
 from contextlib import suppress
@@ -26,13 +26,15 @@ from oauthlib.common import add_params_to_uri
 
 from kizuna_tools.calls.store import withdraw_all
 from kizuna_tools.mcp.oauth.validators import for_code_flow
+from kizuna_tools.runtime import internals
 from kizuna_tools.types import Reason
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_PAGE = "oauth2_provider:authorized-token-list"
 
 
 class ConsentView(views.AuthorizationView):  # type: ignore[misc]
-    """A client chooses its own name, so the page also says where the access will go."""
+    """Asks for consent, and says where the access will go, since a client chooses its own name."""
 
     template_name = "kizuna_tools/mcp/consent.html"
 
@@ -45,7 +47,7 @@ class ConsentView(views.AuthorizationView):  # type: ignore[misc]
         )
 
     def redirect(self, redirect_to: str, application: Any) -> Any:
-        """The toolkit names the issuer only when all went well. RFC 9207 wants it with an error too."""
+        """Name the issuer with an error too, as RFC 9207 wants. The toolkit does so only on success."""
         if toolkit.COMPLIANT_BCP_RFC9700_AUTHZ_RESPONSE_ISS:
             query = parse_qs(urlsplit(redirect_to).query)
             if "error" in query and "iss" not in query:
@@ -55,34 +57,33 @@ class ConsentView(views.AuthorizationView):  # type: ignore[misc]
 
 
 class RegistrationView(views.DynamicClientRegistrationView):  # type: ignore[misc]
+    """Registers a client for the authorization code flow, whatever other grants it lists."""
+
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         # The toolkit reads the body itself, and is the one to say what is wrong with it.
         with suppress(ValueError, RecursionError):
-            request._body = json.dumps(for_code_flow(json.loads(request.body))).encode()
+            internals.set_body(request, json.dumps(for_code_flow(json.loads(request.body))).encode())
         response: HttpResponse = super().post(request, *args, **kwargs)
         return response
 
 
 class ResourceMetadataView(views.OAuthProtectedResourceMetadataView):  # type: ignore[misc]
     def get_resource(self, request: HttpRequest) -> str:
-        """RFC 9728 wants the very address that the client used, so a slash at its end stays."""
+        """Keep a slash at the end, since RFC 9728 wants the very address that the client used."""
         resource: str = super().get_resource(request)
         keeps_slash = request.path.endswith("/") and not toolkit.OAUTH2_PROTECTED_RESOURCE_IDENTIFIER
         return f"{resource}/" if keeps_slash else resource
 
 
 def publisher_of(application: Any) -> str | None:
-    """The host that serves a client's metadata document. Unlike its name, it cannot be made up."""
+    """Return the host that serves a client's metadata document. Unlike its name, that cannot be made up."""
     is_published = application and application.registration_source == application.RegistrationSource.CIMD
     return _ascii_host(application.client_id) if is_published else None
 
 
 def _ascii_host(url: str) -> str:
-    """In ASCII, so that a look-alike letter shows."""
+    """Return a URL's host in ASCII, so that a look-alike letter shows."""
     return (urlsplit(url).hostname or "").encode("ascii", "backslashreplace").decode()
-
-
-_PAGE = "oauth2_provider:authorized-token-list"
 
 
 @dataclass
@@ -98,7 +99,7 @@ class Connection:
 
 
 def connections_of(user: Any) -> list[Connection]:
-    """Each application that can still act as the person, by an access token or by a refresh token."""
+    """Return each application that can still act as the person, by an access or a refresh token."""
     access = _access_tokens(user).filter(expires__gt=timezone.now())
     refresh = models.get_refresh_token_model().objects.filter(user=user, revoked=None)
     tokens = [(token, token) for token in access.select_related("application")]
@@ -111,7 +112,10 @@ def connections_of(user: Any) -> list[Connection]:
 
 
 def disconnect(user: Any, application: Any) -> None:
-    """Rows are deleted, since the toolkit may honour a refresh token for a while after it is revoked."""
+    """Delete an application's tokens for a person, and withdraw its waiting calls.
+
+    Revoking is not enough, since the toolkit may honour a revoked refresh token for a while.
+    """
     with transaction.atomic(router.db_for_write(models.get_access_token_model())):
         for model in (
             models.get_grant_model(),
@@ -143,7 +147,7 @@ class ConnectionsView(LoginRequiredMixin, TemplateView):
         return super().get_context_data(**kwargs, connections=connections_of(self.request.user))
 
     def post(self, request: HttpRequest) -> HttpResponse:
-        """It names an application and not a token, so it holds after a refresh, and can be sent twice."""
+        """Disconnect an application. The form names no token, so it still holds after a refresh."""
         for connection in connections_of(request.user):
             if str(getattr(connection.application, "pk", "")) == request.POST.get("application"):
                 disconnect(request.user, connection.application)
@@ -151,7 +155,7 @@ class ConnectionsView(LoginRequiredMixin, TemplateView):
 
 
 class RevokeTokenView(views.RevokeTokenView):  # type: ignore[misc]
-    """A client that gives up its last token has disconnected itself."""
+    """Revokes a token, and disconnects the client if that was its last."""
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         checksum = sha256(request.POST.get("token", "").encode(errors="replace")).hexdigest()
@@ -167,7 +171,7 @@ class RevokeTokenView(views.RevokeTokenView):  # type: ignore[misc]
 
 
 class TokenDeleteView(views.AuthorizedTokenDeleteView):  # type: ignore[misc]
-    """The toolkit's own route, for a page that a project has built on it."""
+    """Disconnects a client at the toolkit's own route, on which a project may have built a page."""
 
     def post(self, request: HttpRequest, pk: str) -> HttpResponse:
         for token in self.get_queryset().select_related("application"):

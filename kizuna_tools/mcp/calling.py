@@ -1,0 +1,298 @@
+"""Answer `tools/call`: make the call or take the person's answer to it, then say where it stands."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from django.core import signing
+from django.urls import NoReverseMatch, reverse
+from django.utils.translation import gettext as _
+
+from kizuna_tools.calls import approvals, permissions, repeats, running, search_tools
+from kizuna_tools.calls.output import File, file_in
+from kizuna_tools.calls.toolset import BoundToolset
+from kizuna_tools.conf import conf
+from kizuna_tools.events import Emit
+from kizuna_tools.mcp import protocol
+from kizuna_tools.mcp.protocol import RPCMessage
+from kizuna_tools.types import Answer, Call, Change, Presentation, Preview, Refusal, Result, State
+
+# A prompt that is longer is not read, and one that is cut would hide part of what it approves.
+MAX_QUESTION_CHARS = 8000
+
+_KEY = "approval"
+# No question has this version, so it cannot count as the yes to a call that has just been asked again.
+_RESUME = Answer(approved=True, version="resume")
+
+# The model reads these. Calling again is an MCP client's one way to hear how a call ended.
+_AGAIN = "call this tool again with exactly the same input to get the result. That will not run it twice."
+_RUNNING = "Running in the background.{progress} Wait a little, then " + _AGAIN
+_ASKER = (
+    "Nothing has run yet: this call needs approval. Ask the person to open {url} and answer. Then " + _AGAIN
+)
+_APPROVER = (
+    "Nothing has run yet: someone other than the person who asked has to approve this call, at {url}\n"
+    "Tell the person. Once it is answered, " + _AGAIN
+)
+_NO_PAGE = (
+    "Nothing has run: this call needs approval, it cannot be given in this client, and the site has no "
+    "approval page. Tell the person. They can ask again from a client that supports elicitation, or the "
+    "site’s developer can add the page with "
+    'include("kizuna_tools.urls"). If it is approved some other way, ' + _AGAIN
+)
+_STALE = (
+    "Approved, but nothing has run: the tool did not accept these credentials. "
+    "Ask the person to sign in again, then " + _AGAIN
+)
+_REPEAT = "That is how this same call ended when it was made earlier. Nothing ran just now."
+_NOT_ATTACHED = "The file is too large for a reply that follows progress, so it is not attached."
+
+# Codex shows its model no picture of a result that also has `structuredContent`.
+_DROPS_PICTURES = "codex-mcp-client/"
+_BESIDE_CONTENT = {"editedInput", "note", "headers", "undeclared", "fieldsNotFound", "truncated"}
+
+
+@dataclass(frozen=True)
+class Retry:
+    """A call that the client sends again, with what the person did about its question."""
+
+    record_id: str
+    answer: Answer
+    is_final: bool
+    """They closed the question, or were offered the page, so asking again would only loop."""
+
+
+class Exchange:
+    """One `tools/call` and its reply. Making it raises `ProtocolError` for a state that was tampered with."""
+
+    def __init__(self, message: RPCMessage, tools: BoundToolset, *, search: bool = False) -> None:
+        self.message, self.tools, self._search = message, tools, search
+        # The call gets an id of its own, since every client counts its requests from the same start.
+        self.call = Call.of({"name": message.params["name"], "input": message.params.get("arguments")})
+        self.retry = _retry_in(message, tools.request)
+        self.is_repeat = False
+        """Whether the outcome is of a call that ended before this request came."""
+        self._has_changed = False
+
+    def perform(self, emit: Emit | None = None) -> Result:
+        result = (
+            self._answer(self.retry.record_id, self.retry.answer, emit) if self.retry else self._call(emit)
+        )
+        if result.state is State.APPROVED:
+            # It has its yes, and lacks only the fresh credentials that this request brings.
+            result = self._answer(result.record_id, _RESUME, emit)
+        return result
+
+    def reply(self, result: Result, *, limit: int | None = None) -> bytes:
+        """Write the result, or a question if it needs approval. The client can take `limit` bytes at most."""
+        if result.state is not State.NEEDS_APPROVAL:
+            agent = self.tools.request.META.get("HTTP_USER_AGENT", "")
+            return _result_reply(
+                self.message, result, is_repeat=self.is_repeat, limit=limit, user_agent=agent
+            )
+        request = self.tools.request
+        page = _address(request, "kizuna_tools:approval", result.record_id)
+        in_admin = None if page else _address(request, "admin:kizuna_tools_approval_change", result.record_id)
+        if getattr(request.user, "is_staff", False):
+            page = page or in_admin
+        may_ask = not (result.shown.needs_approver or (self.retry and self.retry.is_final))
+        question = self._question(result, page) if may_ask else None
+        return question or _result_reply(self.message, result, page=page or in_admin, needs_staff=not page)
+
+    def _question(self, result: Result, page: str | None) -> bytes | None:
+        request = self.tools.request
+        form = _ask_in_form(self.message, result, request, changed=self._has_changed)
+        return form or (_offer_page(self.message, result, page, request) if page else None)
+
+    def _call(self, emit: Emit | None) -> Result:
+        call = search_tools.resolve(self.tools, self.call) if self._search else self.call
+        if isinstance(call, Result):
+            return call
+        result = self.tools.perform(call, emit)
+        if result.state.is_settled and result.record_id:
+            self.is_repeat = result.call.id != self.call.id
+            if not self.is_repeat and self.tools.find(call.name).options.background:
+                # It could not be queued, and the client is being told so now.
+                repeats.handed_over(result.record_id)
+        return result
+
+    def _answer(self, record_id: Any, answer: Answer, emit: Emit | None) -> Result:
+        try:
+            result = self.tools.answer(record_id, answer, emit)
+        except approvals.Conflict as conflict:
+            result = conflict.result
+            self.is_repeat, self._has_changed = result.state.is_settled, conflict.is_stale
+        except Refusal as refusal:
+            return running.refused(self.call, None, refusal)
+        if result.state.is_settled:
+            repeats.handed_over(record_id)
+        return result
+
+
+# Asking the person
+
+
+def _ask_in_form(message: RPCMessage, result: Result, request: Any, *, changed: bool) -> bytes | None:
+    """Have the client ask the person. Return None if this call has to go to the approval page."""
+    if conf.MCP_FORCE_APPROVAL_PAGE or not (message.can_show_form and permissions.may_write(request)):
+        return None
+    text = _question(result.shown)
+    if changed:
+        text = f"{_('This call has changed since it was shown, so nothing ran. Look at it again.')}\n\n{text}"
+    if len(text) > MAX_QUESTION_CHARS:
+        return None
+    # The form has no fields, so the client's own Accept and Decline are the answer.
+    form = {"message": text, "requestedSchema": {"type": "object", "properties": {}}}
+    return _ask(message, request.user, form, {"call": result.record_id, "version": result.shown.version})
+
+
+def _offer_page(message: RPCMessage, result: Result, page: str, request: Any) -> bytes | None:
+    """Have the client offer to open the approval page. None if it cannot."""
+    if not message.can_open_page:
+        return None
+    invitation = _("Nothing has run yet. Open this page to approve or decline.")
+    text = f"{_one_line(result.shown.confirm[:500])}\n\n{invitation}"
+    offer = {"mode": "url", "url": page, "message": text}
+    return _ask(message, request.user, offer, {"call": result.record_id, "page": True})
+
+
+def _retry_in(message: RPCMessage, request: Any) -> Retry | None:
+    """Read the person's answer, or return None for a new call. Only a form's signed state makes it count."""
+    signed = message.params.get("requestState") if message.is_modern else None
+    if signed is None:
+        return None
+    try:
+        state = signing.loads(signed, salt=_salt(message, request.user))
+    except signing.BadSignature:
+        raise protocol.invalid_params(
+            "This requestState was not issued to this person for this call."
+        ) from None
+    if isinstance(state, str):  # as 0.1.0 signed it
+        state = {"call": state}
+    action = (message.params.get("inputResponses") or {}).get(_KEY, {}).get("action")
+    # To accept a page is only to open it. The setting also stops a form from before it was switched on.
+    counts = action in ("accept", "decline") and not (state.get("page") or conf.MCP_FORCE_APPROVAL_PAGE)
+    answer = Answer(approved=action == "accept", version=state.get("version")) if counts else Answer()
+    return Retry(state["call"], answer, is_final=action == "cancel" or bool(state.get("page")))
+
+
+def _ask(message: RPCMessage, user: Any, params: dict[str, Any], state: dict[str, Any]) -> bytes:
+    question = {
+        "resultType": "input_required",
+        "inputRequests": {_KEY: {"method": "elicitation/create", "params": params}},
+        "requestState": signing.dumps(state, salt=_salt(message, user)),
+    }
+    return protocol.reply(message, question)
+
+
+def _salt(message: RPCMessage, user: Any) -> str:
+    """Return a salt that ties a signed state to one person and one call."""
+    call = [str(getattr(user, "pk", None)), message.params["name"], message.params.get("arguments") or {}]
+    return f"kizuna_tools.mcp.state:{json.dumps(call, sort_keys=True)}"
+
+
+def _question(shown: Presentation) -> str:
+    preview = shown.preview or Preview()
+    changes, details = list(map(_line, preview.fields)), list(map(_line, preview.details))
+    input = [_("Input: %(json)s") % {"json": protocol.encode(shown.input).decode()}] if shown.input else []
+    paragraphs = ([shown.confirm], changes, details and [f"{_('It now holds')}:", *details], input)
+    return "\n\n".join("\n".join(map(_one_line, lines)) for lines in paragraphs if lines)
+
+
+def _line(change: Change) -> str:
+    value = change.value if change.old in (None, change.value) else f"{change.old} → {change.value}"
+    return f"{change.label}: {value}" if change.label else value
+
+
+def _one_line(text: str) -> str:
+    """Escape what is not printable, so that the model's values cannot forge or reorder a line."""
+    spaced = text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{NARROW NO-BREAK SPACE}", " ")
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in spaced)
+
+
+# The result
+
+
+def _result_reply(
+    message: RPCMessage,
+    result: Result,
+    *,
+    page: str | None = None,
+    needs_staff: bool = False,
+    is_repeat: bool = False,
+    limit: int | None = None,
+    user_agent: str = "",
+) -> bytes:
+    """Write a call's result. `page` is the address at which a waiting call can be answered."""
+    text = result.content if result.state.is_settled else _next_step(result, page, needs_staff)
+    structured = _structured(result, text, page)
+    notes = [_REPEAT] if is_repeat else []
+    file = file_in(result)
+    if file and limit is not None and len(file.base64) + 3 * len(text) > limit:
+        file, notes = None, [*notes, _NOT_ATTACHED]
+    if notes:
+        structured["notice"] = " ".join(notes)
+    blocks = [{"type": "text", "text": each} for each in (text, *notes)]
+    if file:
+        blocks.append(_file_block(file))
+    members = {"content": blocks, "structuredContent": structured, "isError": result.is_error}
+    if file and file.is_picture and user_agent.startswith(_DROPS_PICTURES):
+        del members["structuredContent"]
+    return protocol.call_reply(message, members)
+
+
+def _structured(result: Result, text: str, page: str | None) -> dict[str, Any]:
+    """Make `structuredContent` from the text alone, since some clients give it to the model in its place."""
+    status = result.status
+    if status is None:
+        body = {"state": result.state.value, "detail": text, "recordId": result.record_id}
+        return {"status": None, "body": body | ({"approvalUrl": page} if page else {})}
+    data = protocol.parse_for_client(text)
+    match data:
+        case {"status": result.status, "body": _}:
+            return dict(data)
+        case {"status": result.status, "truncated": _}:
+            return {**data, "body": None}
+        case {"content": content, **beside} if beside and beside.keys() <= _BESIDE_CONTENT:
+            return {"status": status, "body": {"content": content}, **beside}
+        case None if text.startswith(f'{{"status":{status},"body":'):
+            return {"status": status, "body": text}  # too deep for a client to parse
+    return {"status": status, "body": {"content": data if isinstance(data, dict | list) else text}}
+
+
+def _next_step(result: Result, page: str | None, needs_staff: bool) -> str:
+    if result.state is State.RUNNING:
+        return _RUNNING.format(progress=_progress(result))
+    if result.state is State.APPROVED:
+        return _STALE
+    if page is None:
+        return _NO_PAGE
+    return (_APPROVER if result.shown.needs_approver or needs_staff else _ASKER).format(url=page)
+
+
+def _progress(result: Result) -> str:
+    if (progress := result.shown.progress) is None:
+        return ""
+    percent = "" if progress.fraction is None else f"{progress.fraction:.0%}"
+    return f" Progress: {' '.join(filter(None, (percent, progress.message))).rstrip('.')}."
+
+
+def _file_block(file: File) -> dict[str, Any]:
+    """Write a file as a block. A picture that models don't take goes as a resource, not as an image."""
+    if file.is_picture or file.media_type.startswith("audio/"):
+        kind = "image" if file.is_picture else "audio"
+        return {"type": kind, "mimeType": file.media_type, "data": file.base64}
+    uri = f"attachment:///{quote(str(file.filename or 'file'), safe='', errors='replace')}"
+    resource = {"uri": uri, "mimeType": file.media_type, "blob": file.base64}
+    # Of all other files, models read only PDF.
+    audience = {} if file.media_type == "application/pdf" else {"annotations": {"audience": ["user"]}}
+    return {"type": "resource", "resource": resource, **audience}
+
+
+def _address(request: Any, url_name: str, record_id: Any) -> str | None:
+    """The absolute address of a page about a call. None in a project that does not route it."""
+    try:
+        return str(request.build_absolute_uri(reverse(url_name, args=[record_id])))
+    except NoReverseMatch:
+        return None

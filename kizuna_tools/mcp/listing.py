@@ -1,0 +1,141 @@
+"""Answer `tools/list`, a page at a time, from entries that are encoded once."""
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from django.core import signing
+from django.utils.translation import get_language
+
+from kizuna_tools.calls import search_tools
+from kizuna_tools.calls.toolset import BoundToolset
+from kizuna_tools.catalog.hidden import HiddenFields, hidden_fields
+from kizuna_tools.catalog.schemas.cache import Scope
+from kizuna_tools.catalog.tools import Definition, Tool
+from kizuna_tools.mcp import protocol
+from kizuna_tools.mcp.protocol import RPCMessage
+
+_CURSOR_SALT = "kizuna_tools.mcp.cursor"
+_LOOKUP_HINTS = {
+    "readOnlyHint": True,
+    "destructiveHint": False,
+    "idempotentHint": True,
+    "openWorldHint": False,
+}
+_RICH = {"type": "object", "properties": {"content": {}}}
+_SECRET = {"description": "A secret. Its value is given as [hidden]."}
+
+
+def _entries(language: str | None, cache_key: Any) -> WeakKeyDictionary[Tool, bytes]:
+    """Make the store of encoded entries for one language and audience."""
+    return WeakKeyDictionary()
+
+
+# Each scope has its own cache, or many people's entries would push out those that everyone shares.
+_CACHES = {scope: lru_cache(maxsize=32)(_entries) for scope in (Scope.SITE, Scope.PERSON)}
+
+
+def list_tools(message: RPCMessage, tools: BoundToolset, page_size: int) -> bytes:
+    offered = tools.offered
+    # A cursor is the last key sent, so it means the same to every worker, also in the middle of a deploy.
+    start = bisect_right(offered, _key_in(message.params.get("cursor")), key=attrgetter("key"))
+    page = offered[start : start + page_size]
+    cursor = signing.dumps(page[-1].key, salt=_CURSOR_SALT) if start + page_size < len(offered) else None
+    known = {scope: cache(get_language(), tools.cache_key(scope)) for scope, cache in _CACHES.items()}
+    shared, own = known.values()
+    entries = [shared.get(tool) or own.get(tool) or _render(tool, tools, known) for tool in page]
+    return protocol.list_reply(message, entries, cursor)
+
+
+def list_search_tools(message: RPCMessage, tools: BoundToolset) -> bytes:
+    # Not every client gives its model the server's instructions, so the search tool repeats them.
+    about = " ".join(
+        [search_tools.SEARCH.description, search_tools.INSTRUCTIONS, search_tools.overview(tools)]
+    ).strip()
+    entries = [
+        _entry(search_tools.CALL, _hints_of_all(tools.offered)),
+        _entry(search_tools.DESCRIBE, _LOOKUP_HINTS),
+        _entry(replace(search_tools.SEARCH, description=about), _LOOKUP_HINTS),
+    ]
+    return protocol.list_reply(message, entries)
+
+
+def _hints_of_all(tools: Sequence[Tool]) -> dict[str, bool]:
+    """Return the hints that hold whichever of these tools is called."""
+    rules = {"readOnlyHint": all, "destructiveHint": any, "idempotentHint": all, "openWorldHint": any}
+    # To MCP, a tool that does not say may be destructive.
+    return {name: rule(tool.hints.get(name, True) for tool in tools) for name, rule in rules.items()}
+
+
+def _key_in(cursor: str | None) -> str:
+    try:
+        return signing.loads(cursor, salt=_CURSOR_SALT) if cursor else ""
+    except signing.BadSignature:
+        raise protocol.invalid_params(
+            "This cursor did not come from this server. List from the start."
+        ) from None
+
+
+def _render(tool: Tool, tools: BoundToolset, known: dict[Scope, WeakKeyDictionary[Tool, bytes]]) -> bytes:
+    definition = tools.definition(tool)
+    entry = _entry(definition, tool.hints, _output_schema(tool, definition.output_schema))
+    if (scope := tools.scope(tool)) in known:
+        known[scope][tool] = entry
+    return entry
+
+
+def _entry(definition: Definition, hints: Mapping[str, bool], output_schema: Any = None) -> bytes:
+    described = {
+        "name": definition.name,
+        "title": definition.title,
+        "description": definition.description,
+        "inputSchema": definition.input_schema,
+        "outputSchema": output_schema,
+        # Clients of 2025-03-26 look for the title here.
+        "annotations": {"title": definition.title, **hints},
+    }
+    return protocol.list_entry(described)
+
+
+def _output_schema(tool: Tool, body: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """Describe a tool's `structuredContent`, loosely enough that any output fits.
+
+    A client fails a call whose output misses the schema, even a write that is done.
+    """
+    if body is None:
+        return None
+    body = _RICH if tool.options.present else _as_sent(body, hidden_fields(tool.options), ())
+    shared = {"$defs": body["$defs"]} if "$defs" in body else {}
+    own = {key: value for key, value in body.items() if key not in shared}
+    parts = {"status": {"type": ["integer", "null"]}, "body": {"anyOf": [own, {}]}}
+    return {"type": "object", "properties": parts, "required": ["status", "body"], **shared}
+
+
+def _as_sent(schema: Any, hidden: HiddenFields, path: tuple[str, ...]) -> Any:
+    """Take hidden fields out of a schema, and require none, since `fields` or a cut may leave any out."""
+    if isinstance(schema, list):
+        return [_as_sent(each, hidden, path) for each in schema]
+    if not isinstance(schema, Mapping):
+        return schema
+    sent = {key: value for key, value in schema.items() if key != "required"}
+    for key in sent.keys() & {"items", "additionalProperties", "anyOf", "oneOf", "allOf"}:
+        sent[key] = _as_sent(sent[key], hidden, path)
+    if "$defs" in sent:
+        sent["$defs"] = {name: _as_sent(each, hidden, ()) for name, each in sent["$defs"].items()}
+    if "properties" in sent:
+        sent["properties"] = {
+            name: _SECRET
+            if _is_masked(each, hidden, (*path, name))
+            else _as_sent(each, hidden, (*path, name))
+            for name, each in sent["properties"].items()
+            if not hidden.removes((*path, name))
+        }
+    return sent
+
+
+def _is_masked(schema: Any, hidden: HiddenFields, path: tuple[str, ...]) -> bool:
+    return hidden.masks(path) and "boolean" not in schema.get("type", ())
