@@ -1,20 +1,15 @@
+"""The `Assistant` that a project includes in its URLconf, its routes, and where they were included."""
+
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from django.urls import URLPattern, path
+from django.core.exceptions import ImproperlyConfigured
+from django.urls import URLPattern, URLResolver, get_resolver, get_urlconf, path, reverse
 from django.utils.functional import cached_property
 
 from kizuna_tools.assistant import views
-from kizuna_tools.assistant.config import APP_NAME, BaseAssistant
+from kizuna_tools.assistant.config import BaseAssistant
 from kizuna_tools.assistant.protocols import ag_ui, ai_sdk
-from kizuna_tools.assistant.views import AssistantView
-
-ROUTES: list[tuple[str, type[AssistantView], str]] = [
-    ("ai-sdk/", ai_sdk.ChatView, "ai-sdk"),
-    ("ai-sdk/<str:thread_id>/stream", ai_sdk.ResumeView, "ai-sdk-stream"),  # as the SDK spells it
-    ("ai-sdk/<str:thread_id>/messages", ai_sdk.TranscriptView, "ai-sdk-messages"),
-    ("ag-ui/", ag_ui.RunView, "ag-ui"),
-]
-
 
 _ROUTES: list[tuple[str, type[views.AssistantView], str]] = [
     ("conversations/", views.ConversationListView, "conversations"),
@@ -27,8 +22,13 @@ _ROUTES: list[tuple[str, type[views.AssistantView], str]] = [
     ("conversations/<uuid:id>/links/", views.LinksView, "links"),
     ("widget/", views.MarkupView, "widget"),
     ("session/", views.SessionView, "session"),
-    *ROUTES,
+    ("ai-sdk/", ai_sdk.ChatView, "ai-sdk"),
+    ("ai-sdk/<str:thread_id>/stream", ai_sdk.ResumeView, "ai-sdk-stream"),  # as the SDK spells it
+    ("ai-sdk/<str:thread_id>/messages", ai_sdk.TranscriptView, "ai-sdk-messages"),
+    ("ag-ui/", ag_ui.RunView, "ag-ui"),
 ]
+
+APP_NAME = "kizuna_assistant"
 
 
 class Assistant(BaseAssistant):
@@ -41,3 +41,29 @@ class Assistant(BaseAssistant):
             shared["authentication_classes"] = list(self.authentication_classes)
         patterns = [path(at, view.as_view(route=at, **shared), name=name) for at, view, name in _ROUTES]
         return patterns, APP_NAME, self.name
+
+
+def base_url(name: str, kwargs: Mapping[str, Any] | None = None) -> str:
+    """Return the path where the assistant's routes are included, with a slash at the end.
+
+    If that is under path parameters, their values are taken from `kwargs`, which may hold others too.
+    """
+    found = dict(_included(get_resolver(get_urlconf()), "", ""))
+    if name not in found:
+        known = ", ".join(sorted(found)) or "none"
+        raise ImproperlyConfigured(
+            f"No assistant named “{name}” is in the URLconf (found: {known}). "
+            "Add path('assistant/', your_assistant.urls) to urlpatterns."
+        )
+    namespace, route = found[name]
+    needed = {key: value for key, value in (kwargs or {}).items() if f"(?P<{key}>" in route}
+    return reverse(f"{namespace}:conversations", kwargs=needed).removesuffix("conversations/")
+
+
+def _included(resolver: URLResolver, prefix: str, route: str) -> Iterator[tuple[str, tuple[str, str]]]:
+    """Yield each assistant's name, with the namespaces and the pattern that lead to it."""
+    for namespace, (pattern, child) in resolver.namespace_dict.items():
+        if child.app_name == APP_NAME:
+            yield namespace, (prefix + namespace, route + pattern)
+        else:
+            yield from _included(child, f"{prefix}{namespace}:", route + pattern)

@@ -23,6 +23,7 @@ from django.utils.translation import gettext as _
 from kizuna_tools.assistant.history import tagged
 from kizuna_tools.assistant.models import Attachment, AttachmentContent, Conversation, has_attachment_storage
 from kizuna_tools.assistant.providers import Block
+from kizuna_tools.assistant.providers.base import PDF
 from kizuna_tools.calls.output import picture_type
 from kizuna_tools.catalog.schemas.shapes import FILE_FIELDS
 from kizuna_tools.conf import conf
@@ -39,20 +40,9 @@ MAX_UNSENT = 50
 KEEP_UNSENT = timedelta(days=1)
 
 _MAX_BYTES_SHOWN = 15_000_000
-_PDF = "application/pdf"
 _REFERENCE = re.compile(r"\s*attachment:\s*([\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})\s*", re.IGNORECASE)
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
 _HOW_TO_PASS = "To give it to a tool, pass exactly that reference as the value of a file field."
-
-
-def _check(files: Sequence[UploadedFile], conversation: Conversation, max_bytes: int) -> None:
-    for file in files:
-        if (size := file.size or 0) > max_bytes:
-            sizes = {"name": file.name, "size": filesizeformat(size), "limit": filesizeformat(max_bytes)}
-            raise Refusal(413, _("“%(name)s” is %(size)s, and the limit is %(limit)s.") % sizes)
-    if files and conversation.attachments.count() + len(files) > MAX_PER_CONVERSATION:
-        detail = _("A conversation holds up to %(limit)d files. Start a new one.")
-        raise Refusal(413, detail % {"limit": MAX_PER_CONVERSATION})
 
 
 def upload(file: UploadedFile, conversation: Conversation, max_bytes: int) -> Attachment:
@@ -69,26 +59,100 @@ def upload(file: UploadedFile, conversation: Conversation, max_bytes: int) -> At
     return _store(file, conversation)
 
 
-def delete_abandoned(**filters: Any) -> None:
-    Attachment.objects.filter(sent=False, created_at__lt=timezone.now() - KEEP_UNSENT, **filters).delete()
+def gather(files: Sequence[UUID | UploadedFile], conversation: Conversation, max_bytes: int) -> list[File]:
+    """Find and check a prompt's files. Nothing is stored until they are sent."""
+    _check([file for file in files if not isinstance(file, UUID)], conversation, max_bytes)
+    return [find(file, conversation) if isinstance(file, UUID) else file for file in dict.fromkeys(files)]
 
 
-def _store(file: UploadedFile, conversation: Conversation) -> Attachment:
-    name, given = file.name or "file", _MEDIA_TYPE.match(file.content_type or "")
-    if not given or given[0] == "application/octet-stream":
-        content_type = mimetypes.guess_type(name)[0] or "application/octet-stream"
-    else:
-        content_type = given[0].lower()
-    attachment = Attachment(
-        conversation=conversation, name=name, content_type=content_type, size=file.size or 0
-    )
-    if has_attachment_storage():
-        attachment.file.save(name, file)
-    else:
-        with transaction.atomic(using=Attachment.objects.db):
-            attachment.save()
-            AttachmentContent.objects.create(attachment=attachment, data=b"".join(file.chunks()))
+def send(files: Sequence[File], conversation: Conversation) -> list[Attachment]:
+    """Store a prompt's files, and mark them as sent."""
+    sent = [file if isinstance(file, Attachment) else _store(file, conversation) for file in files]
+    conversation.attachments.filter(pk__in=[attachment.pk for attachment in sent]).update(sent=True)
+    return sent
+
+
+def find(attachment_id: UUID | str, conversation: Conversation) -> Attachment:
+    if (attachment := conversation.attachments.filter(pk=attachment_id).first()) is None:
+        raise Refusal(404, _("This conversation has no attachment %(id)s.") % {"id": attachment_id})
     return attachment
+
+
+def opened(attachment: Attachment) -> Any:
+    """Open the file for reading, or refuse with 410 if the storage has lost it."""
+    try:
+        if attachment.file:
+            return attachment.file.open("rb")
+        return BytesIO(AttachmentContent.objects.get(pk=attachment.pk).data)
+    except (FileNotFoundError, AttachmentContent.DoesNotExist):
+        logger.error("The storage has lost the file of attachment %s.", attachment.pk)
+        detail = _("“%(name)s” is no longer in the storage. Attach it again.")
+        raise Refusal(410, detail % {"name": attachment.name}) from None
+
+
+def to_json(attachment: Attachment) -> dict[str, Any]:
+    described = {"name": attachment.name, "contentType": attachment.content_type, "size": attachment.size}
+    return {"id": str(attachment.pk), **described}
+
+
+def blocks(attachments: Sequence[Attachment]) -> list[Block]:
+    """Describe the files for the history. A picture or a PDF is only referred to, for `load_into`."""
+    content = []
+    for file in attachments:
+        data = _read(file)
+        media_type = PDF if data.startswith(b"%PDF-") else picture_type(data)
+        text = f"Attached file “{file.name}” ({file.content_type}, {file.size} bytes): attachment:{file.pk}"
+        content.append(tagged("attachment", f"{text}\n{_HOW_TO_PASS}{'' if media_type else _text_in(data)}"))
+        if media_type:
+            content.append({"type": "attachment", "id": str(file.pk), "media_type": media_type})
+    return content
+
+
+def load_into(messages: list[dict[str, Any]], conversation: Conversation) -> list[dict[str, Any]]:
+    """Put in the files that the history refers to: the latest, up to what one request can carry."""
+    room = _MAX_BYTES_SHOWN
+    for message in reversed(messages):
+        for index, block in enumerate(message["content"]):
+            if block["type"] != "attachment":
+                continue
+            try:
+                file = find(block["id"], conversation)
+                if (room := room - file.size) < 0:
+                    message["content"][index] = tagged("note", "That file is not shown, to save room.")
+                    continue
+                source = {"type": "base64", "media_type": block["media_type"], "data": _base64(file)}
+            except Refusal as refusal:  # Or no later turn could be answered.
+                message["content"][index] = tagged("note", refusal.detail)
+                continue
+            kind = "document" if block["media_type"] == PDF else "image"
+            message["content"][index] = {"type": kind, "source": source}
+    return messages
+
+
+def put_into(call: Call, conversation: Conversation) -> Call:
+    """Replace each reference in the call by its file. Raises `Refusal` for one that leads nowhere."""
+
+    def resolved(value: Any) -> Any:
+        if attachment_id := _referred_to(value):
+            file = find(attachment_id, conversation)
+            name = value.get("name") if isinstance(value, dict) else None
+            return {"name": name or file.name, "content_type": file.content_type, "base64": _base64(file)}
+        if isinstance(value, dict):
+            return {key: resolved(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(resolved, value))
+        if isinstance(value, str) and value.lstrip().startswith(("{", "[")) and _REFERENCE.search(value):
+            with suppress(ValueError, RecursionError):  # Models also write an object as JSON text.
+                parsed = json.loads(value)
+                return value if (filled := resolved(parsed)) == parsed else filled
+        return value
+
+    return replace(call, input=resolved(call.input))
+
+
+def delete_abandoned(**filters: Any) -> None:
+    """Delete the files that were uploaded more than a day ago and never sent."""
+    Attachment.objects.filter(sent=False, created_at__lt=timezone.now() - KEEP_UNSENT, **filters).delete()
 
 
 def move_to_database() -> None:
@@ -111,40 +175,32 @@ def move_to_database() -> None:
                 transaction.on_commit(partial(attachment.file.delete, save=False), rows.db)
 
 
-def find(attachment_id: UUID | str, conversation: Conversation) -> Attachment:
-    if (attachment := conversation.attachments.filter(pk=attachment_id).first()) is None:
-        raise Refusal(404, _("This conversation has no attachment %(id)s.") % {"id": attachment_id})
+def _check(files: Sequence[UploadedFile], conversation: Conversation, max_bytes: int) -> None:
+    for file in files:
+        if (size := file.size or 0) > max_bytes:
+            sizes = {"name": file.name, "size": filesizeformat(size), "limit": filesizeformat(max_bytes)}
+            raise Refusal(413, _("“%(name)s” is %(size)s, and the limit is %(limit)s.") % sizes)
+    if files and conversation.attachments.count() + len(files) > MAX_PER_CONVERSATION:
+        detail = _("A conversation holds up to %(limit)d files. Start a new one.")
+        raise Refusal(413, detail % {"limit": MAX_PER_CONVERSATION})
+
+
+def _store(file: UploadedFile, conversation: Conversation) -> Attachment:
+    name, given = file.name or "file", _MEDIA_TYPE.match(file.content_type or "")
+    if not given or given[0] == "application/octet-stream":
+        content_type = mimetypes.guess_type(name)[0] or "application/octet-stream"
+    else:
+        content_type = given[0].lower()
+    attachment = Attachment(
+        conversation=conversation, name=name, content_type=content_type, size=file.size or 0
+    )
+    if has_attachment_storage():
+        attachment.file.save(name, file)
+    else:
+        with transaction.atomic(using=Attachment.objects.db):
+            attachment.save()
+            AttachmentContent.objects.create(attachment=attachment, data=b"".join(file.chunks()))
     return attachment
-
-
-def gather(files: Sequence[UUID | UploadedFile], conversation: Conversation, max_bytes: int) -> list[File]:
-    """A prompt's files, checked. Nothing is stored until they are sent."""
-    _check([file for file in files if not isinstance(file, UUID)], conversation, max_bytes)
-    return [find(file, conversation) if isinstance(file, UUID) else file for file in dict.fromkeys(files)]
-
-
-def send(files: Sequence[File], conversation: Conversation) -> list[Attachment]:
-    sent = [file if isinstance(file, Attachment) else _store(file, conversation) for file in files]
-    conversation.attachments.filter(pk__in=[attachment.pk for attachment in sent]).update(sent=True)
-    return sent
-
-
-def to_json(attachment: Attachment) -> dict[str, Any]:
-    described = {"name": attachment.name, "contentType": attachment.content_type, "size": attachment.size}
-    return {"id": str(attachment.pk), **described}
-
-
-def blocks(attachments: Sequence[Attachment]) -> list[Block]:
-    """For the history. A picture or a PDF stays where it is stored, and is read for each request."""
-    content = []
-    for file in attachments:
-        data = _read(file)
-        media_type = _PDF if data.startswith(b"%PDF-") else picture_type(data)
-        text = f"Attached file “{file.name}” ({file.content_type}, {file.size} bytes): attachment:{file.pk}"
-        content.append(tagged("attachment", f"{text}\n{_HOW_TO_PASS}{'' if media_type else _text_in(data)}"))
-        if media_type:
-            content.append({"type": "attachment", "id": str(file.pk), "media_type": media_type})
-    return content
 
 
 def _text_in(data: bytes) -> str:
@@ -157,64 +213,14 @@ def _text_in(data: bytes) -> str:
     return f" Its content, as data:\n{text}"
 
 
-def load_into(messages: list[dict[str, Any]], conversation: Conversation) -> list[dict[str, Any]]:
-    """Put in the files that the history refers to: the latest, up to what one request can carry."""
-    room = _MAX_BYTES_SHOWN
-    for message in reversed(messages):
-        for index, block in enumerate(message["content"]):
-            if block["type"] != "attachment":
-                continue
-            try:
-                file = find(block["id"], conversation)
-                if (room := room - file.size) < 0:
-                    message["content"][index] = tagged("note", "That file is not shown, to save room.")
-                    continue
-                source = {"type": "base64", "media_type": block["media_type"], "data": _base64(file)}
-            except Refusal as refusal:  # Or no later turn could be answered.
-                message["content"][index] = tagged("note", refusal.detail)
-                continue
-            kind = "document" if block["media_type"] == _PDF else "image"
-            message["content"][index] = {"type": kind, "source": source}
-    return messages
-
-
-def put_into(call: Call, conversation: Conversation) -> Call:
-    """The call with each reference replaced by its file. Raises `Refusal` for one that leads nowhere."""
-
-    def resolved(value: Any) -> Any:
-        if attachment_id := _referred_to(value):
-            file = find(attachment_id, conversation)
-            name = value.get("name") if isinstance(value, dict) else None
-            return {"name": name or file.name, "content_type": file.content_type, "base64": _base64(file)}
-        if isinstance(value, dict):
-            return {key: resolved(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(resolved, value))
-        if isinstance(value, str) and value.lstrip().startswith(("{", "[")) and _REFERENCE.search(value):
-            with suppress(ValueError, RecursionError):  # Models also write an object as JSON text.
-                parsed = json.loads(value)
-                return value if (filled := resolved(parsed)) == parsed else filled
-        return value
-
-    return replace(call, input=resolved(call.input))
-
-
 def _referred_to(value: Any) -> str | None:
-    """A file's schema is an object, so a model may give the reference as that object's content."""
+    """Return the id of the attachment that a value refers to, if any.
+
+    A file's schema is an object, so a model may give the reference as that object's content.
+    """
     if isinstance(value, dict) and value.keys() <= FILE_FIELDS.keys():
         value = value.get("base64") or value.get("text")
     return found[1] if isinstance(value, str) and (found := _REFERENCE.fullmatch(value)) else None
-
-
-def opened(attachment: Attachment) -> Any:
-    try:
-        if attachment.file:
-            return attachment.file.open("rb")
-        return BytesIO(AttachmentContent.objects.get(pk=attachment.pk).data)
-    except (FileNotFoundError, AttachmentContent.DoesNotExist):
-        logger.error("The storage has lost the file of attachment %s.", attachment.pk)
-        detail = _("“%(name)s” is no longer in the storage. Attach it again.")
-        raise Refusal(410, detail % {"name": attachment.name}) from None
 
 
 def _base64(attachment: Attachment) -> str:

@@ -1,25 +1,21 @@
-"""Who a turn runs as: the person who asked, let in by the assistant's own checks."""
+"""An assistant's arguments, and the `Principal` that applies them to one person's conversation."""
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
-from django.urls import URLResolver, get_resolver, get_urlconf, reverse
-from django.utils import timezone
 from django.utils.functional import Promise, cached_property
-from django.utils.translation import gettext as _
-from rest_framework.exceptions import Throttled
 
 from kizuna_tools.assistant import providers
-from kizuna_tools.assistant.models import Conversation, SentMessage, TurnFailed
+from kizuna_tools.assistant.exceptions import TurnFailed
+from kizuna_tools.assistant.models import Conversation
 from kizuna_tools.assistant.usage import Meter
 from kizuna_tools.calls.secrets import SealBroken, seal, unseal
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
-from kizuna_tools.conf import duration
 from kizuna_tools.dispatch.handler import respond
 from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.types import EntryPoint
@@ -27,6 +23,8 @@ from kizuna_tools.types import EntryPoint
 
 @dataclass(kw_only=True, eq=False)
 class BaseAssistant:
+    """The arguments of `Assistant`, which adds the routes."""
+
     name: str
     toolset: Toolset | Callable[[Any], Toolset] = field(default_factory=Toolset)
     system: str | Callable[[Any], str] = ""
@@ -66,23 +64,23 @@ class BaseAssistant:
         providers.check_arguments(self.model, self.client, self.options)
 
     def get_toolset(self, request: Any) -> Toolset:
-        if not isinstance(toolset := _for(request, self.toolset), Toolset):
+        if not isinstance(toolset := _resolve(request, self.toolset), Toolset):
             raise ImproperlyConfigured(
                 f'toolset= takes a Toolset, as in Toolset("notes"), or a function for one: {toolset!r}.'
             )
         return toolset
 
     def get_system(self, request: Any) -> str:
-        return str(_for(request, self.system) or "")
+        return str(_resolve(request, self.system) or "")
 
     def get_provider(self, request: Any) -> providers.Provider:
         client = self.client
         if callable(client):
             client = client(request) if _needs_an_argument(client) else client()
-        return providers.get_provider(_for(request, self.model), client, self.options)
+        return providers.get_provider(_resolve(request, self.model), client, self.options)
 
 
-def _for(request: Any, argument: Any) -> Any:
+def _resolve(request: Any, argument: Any) -> Any:
     return argument(request) if callable(argument) else argument
 
 
@@ -96,6 +94,8 @@ def _needs_an_argument(function: Callable[..., Any]) -> bool:
 
 @dataclass(frozen=True)
 class Principal:
+    """Who a turn runs as: the person who asked, let in by the assistant's own checks."""
+
     assistant: BaseAssistant
     request: Any
     """It has passed the checks of one of the conversation's routes."""
@@ -107,7 +107,7 @@ class Principal:
 
     @cached_property
     def tools(self) -> BoundToolset:
-        """With the path parameters that the turn's prompt pinned, whichever request carries the turn on."""
+        """The person's tools, with the path parameters that the turn's prompt pinned."""
         return self.assistant.get_toolset(self.request).bind(
             self.request,
             entry_point=EntryPoint.CHAT,
@@ -121,10 +121,12 @@ class Principal:
         return Meter.of(self.assistant, self.request, self.conversation)
 
     def sealed(self) -> str:
+        """Encrypt the credentials, so that any process can carry the turn on."""
         return seal(self.caller.to_json(), purpose=f"conversation:{self.conversation.pk}")
 
 
 def stored_caller(conversation: Conversation) -> Caller | None:
+    """Return the caller that was sealed into the conversation, or None if the seal is broken."""
     try:
         return Caller.from_json(unseal(conversation.credentials, purpose=f"conversation:{conversation.pk}"))
     except SealBroken:
@@ -132,12 +134,12 @@ def stored_caller(conversation: Conversation) -> Caller | None:
 
 
 def request_conversation(caller: Caller) -> Any:
-    """The response to this caller's request for the conversation, made now."""
+    """Request the conversation as this caller, and return the response."""
     return respond(caller.request("GET", caller.path))
 
 
 def restore(conversation: Conversation) -> Principal:
-    """The principal again, in any process, if the stored credentials still open the conversation."""
+    """Rebuild the principal from the stored credentials, or raise `TurnFailed` if they no longer work."""
     if (caller := stored_caller(conversation)) is None:
         raise TurnFailed("signed-out")
     response = request_conversation(caller)
@@ -147,50 +149,3 @@ def restore(conversation: Conversation) -> Principal:
         raise TurnFailed("broken" if response.status_code >= 500 else "signed-out")
     principal: Principal = view.get_principal(conversation)
     return principal
-
-
-APP_NAME = "kizuna_assistant"
-
-
-def base_url(name: str, kwargs: Mapping[str, Any] | None = None) -> str:
-    """Where the assistant's routes are included, with a slash at the end.
-
-    If that is under path parameters, their values are taken from `kwargs`, which may hold others too.
-    """
-    found = dict(_included(get_resolver(get_urlconf()), "", ""))
-    if name not in found:
-        known = ", ".join(sorted(found)) or "none"
-        raise ImproperlyConfigured(
-            f"No assistant named “{name}” is in the URLconf (found: {known}). "
-            "Add path('assistant/', your_assistant.urls) to urlpatterns."
-        )
-    namespace, route = found[name]
-    needed = {key: value for key, value in (kwargs or {}).items() if f"(?P<{key}>" in route}
-    return reverse(f"{namespace}:conversations", kwargs=needed).removesuffix("conversations/")
-
-
-def _included(resolver: URLResolver, prefix: str, route: str) -> Iterator[tuple[str, tuple[str, str]]]:
-    """Each assistant's name, which is its namespace, with the namespaces and the pattern that lead to it."""
-    for namespace, (pattern, child) in resolver.namespace_dict.items():
-        if child.app_name == APP_NAME:
-            yield namespace, (prefix + namespace, route + pattern)
-        else:
-            yield from _included(child, f"{prefix}{namespace}:", route + pattern)
-
-
-def count_message(principal: Principal) -> None:
-    """Raises `Throttled` past either limit."""
-    assistant, conversation = principal.assistant, principal.conversation
-    principal.meter.check()
-    if assistant.max_messages is None:
-        return
-    sender = {name: getattr(conversation, name) for name in ("owner_id", "external_id", "assistant")}
-    sent = SentMessage.objects.filter(**sender)
-    start = timezone.now() - duration(assistant.max_messages_per)
-    sent.filter(sent_at__lte=start).delete()
-    # Counted after it is stored, so that messages sent at once cannot all take the last place.
-    message = sent.create(**sender)
-    if sent.filter(pk__lte=message.pk).count() > assistant.max_messages:
-        wait = sent.earliest("sent_at").sent_at - start
-        message.delete()
-        raise Throttled(wait.total_seconds(), _("You have sent as many messages as you may for now."))

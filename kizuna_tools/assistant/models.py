@@ -1,8 +1,8 @@
-"""The ways that a turn breaks off, and what the person is told."""
+"""The assistant's tables: conversations with their messages, events and attachments, and usage."""
 
-from collections.abc import Mapping
+import unicodedata
 from typing import Any
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from django.conf import settings
 from django.core.files.storage import Storage, storages
@@ -10,73 +10,12 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from kizuna_tools.assistant.providers import Block, text_of
 from kizuna_tools.calls.fields import JSONTextField, LenientTextField
 from kizuna_tools.models import PrimaryQuerySet
 
-_FAILURES = {
-    "overloaded": (503, _("The model is overloaded right now. Try again in a moment.")),
-    "rate-limited": (429, _("The model is getting too many requests. Try again in a minute.")),
-    "misconfigured": (502, _("The assistant is not set up correctly: check its API key and model.")),
-    "no-credit": (
-        502,
-        _("The model’s account is out of credit, or at its spend limit. Tell whoever runs this site."),
-    ),
-    "unreachable": (502, _("The connection to the model was lost. Try again.")),
-    "rejected": (502, _("The model could not take this request. Try again, or start a new conversation.")),
-    "broken": (502, _("Something went wrong while answering. Try again.")),
-    "cut-off": (502, _("The reply reached its length limit and was cut off. Retry to have it go on.")),
-    "refused": (422, _("The model declined to answer. Try again, or start a new conversation.")),
-    "empty": (502, _("The model sent an empty reply. Try again.")),
-    "too-many-steps": (
-        429,
-        _("The assistant has taken many steps without finishing. Retry to let it go on."),
-    ),
-    "too-long": (413, _("This conversation is too long for the model. Continue in a new conversation.")),
-    "interrupted": (503, _("The reply was interrupted, perhaps by a restart. Retry to carry on.")),
-    "signed-out": (401, _("You were signed out while this was waiting. Sign in, then retry to carry on.")),
-    "timeout": (504, _("The model took too long to answer. Try again.")),
-    "over-budget": (429, _("You have used as much of the assistant as you may today.")),
-}
 
-
-class AtCapacity(Exception):
-    """This process is running `MAX_TURNS` turns, or is shutting down."""
-
-
-class ShareUsed(AtCapacity):
-    """This person runs as many of the process's turns as one person may."""
-
-
-class LeaseLost(Exception):
-    """The conversation was deleted, or another process took this one for dead."""
-
-
-class Stopped(Exception):
-    """The person pressed Stop, or Cancel on a card."""
-
-
-class HandedOver(Exception):
-    """This process is shutting down, and leaves the rest of the turn to another."""
-
-
-class TurnFailed(Exception):
-    def __init__(self, code: str) -> None:
-        super().__init__(code)
-        self.code = code
-
-    def to_json(self) -> dict[str, Any]:
-        status, message = _FAILURES[self.code]
-        return {
-            "code": self.code,
-            "message": str(message),
-            "status": status,
-            "retry": self.code != "too-long",
-        }
-
-
-def in_current_language(data: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A stored failure, with its message translated for whoever reads it now."""
-    return {**data, **TurnFailed(data["code"]).to_json()} if data.get("code") in _FAILURES else data
+TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 class TurnState(models.TextChoices):
@@ -106,9 +45,6 @@ class ToolList(models.Model):
         return self.digest
 
 
-TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-
-
 class TokenCounts(models.Model):
     input_tokens = models.PositiveBigIntegerField(_("input tokens"), default=0)
     output_tokens = models.PositiveBigIntegerField(_("output tokens"), default=0)
@@ -120,6 +56,8 @@ class TokenCounts(models.Model):
 
 
 class Conversation(TokenCounts):
+    """One person's chat with one assistant, and the state of its latest turn."""
+
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
     owner = models.ForeignKey(
         settings.AUTH_USER_MODEL,
@@ -191,6 +129,12 @@ class Conversation(TokenCounts):
         """Whether the process that was running the turn has stopped renewing its lease."""
         return self.lease_until is not None and self.lease_until < timezone.now()
 
+    def latest_message(self, **filters: str) -> "Message":
+        """Return the last prompt, nudge, reply or result."""
+        said = Message.objects.filter(conversation=self, kind__in=[Message.Kind.SAID, Message.Kind.NUDGE])
+        message: Message = said.filter(**filters).latest("pk")
+        return message
+
 
 class Message(models.Model):
     """One piece of the model's history, in the blocks of the Messages API. Its content never changes."""
@@ -221,6 +165,21 @@ class Message(models.Model):
 
     def __str__(self) -> str:
         return f"{self.role} message {self.pk}"
+
+    @classmethod
+    def build(
+        cls, conversation_id: UUID, role: str, content: list[Block], kind: str, seq: int = 0
+    ) -> "Message":
+        """Return an unsaved message, with the text by which a search finds it."""
+        text = cls.searchable(text_of(content)) if kind == cls.Kind.SAID else ""
+        return cls(
+            conversation_id=conversation_id, role=role, content=content, kind=kind, seq=seq, search_text=text
+        )
+
+    @staticmethod
+    def searchable(text: str) -> str:
+        """Fold case and width, which databases do not all do alike."""
+        return unicodedata.normalize("NFKC", text).casefold()
 
 
 class EventBatch(models.Model):
@@ -265,16 +224,18 @@ def has_attachment_storage() -> bool:
 
 
 def attachment_storage() -> Storage:
-    """The default storage holds only files that release 0.2.0 put there, until they are moved."""
+    """Return the storage for attachments. The default one holds only files that are yet to be moved."""
     return storages["kizuna_tools" if has_attachment_storage() else "default"]
 
 
 def attachment_path(attachment: "Attachment", filename: str) -> str:
-    """Holds nothing that a client has seen or chosen, since a web server may serve the storage."""
+    """Return a path that no client has seen or chosen, since a web server may publish the storage."""
     return f"kizuna_tools/attachments/{uuid4().hex}"
 
 
 class Attachment(models.Model):
+    """A file that a person attached to a conversation."""
+
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="attachments")
     # Empty if the bytes are in an `AttachmentContent`.

@@ -1,18 +1,19 @@
 """What conversations do about things that happen elsewhere."""
 
+import json
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, Max, OuterRef, Q
 from django.db.models.signals import post_delete
 from django.dispatch import receiver
 from django.utils import timezone
 
 from kizuna_tools import signals
-from kizuna_tools.assistant import actions, attachments, store, turn
-from kizuna_tools.assistant.models import Attachment, Conversation, ToolList, TurnState
+from kizuna_tools.assistant import actions, attachments, turn
+from kizuna_tools.assistant.models import Attachment, Conversation, EventBatch, Message, ToolList, TurnState
 from kizuna_tools.calls.retention import Person, erasing, swept
 from kizuna_tools.conf import conf
 from kizuna_tools.models import HistoryEntry
@@ -51,10 +52,35 @@ def erase(user: Any, username: str, dry_run: bool, **kwargs: Any) -> dict[str, i
         noted = HistoryEntry.objects.filter(Person(user, username).rows, call__door=EntryPoint.CHAT)
         noted = noted.exclude(note="").exclude(call__thread_id="")
         for thread_id, call_id, note in noted.values_list("call__thread_id", "call__call_id", "note"):
-            store.remove_note(UUID(thread_id), call_id, note)
+            _remove_note(UUID(thread_id), call_id, note)
     return found
 
 
 @receiver(post_delete, sender=Attachment)
 def delete_file(instance: Attachment, using: str, **kwargs: Any) -> None:
     transaction.on_commit(partial(instance.file.delete, save=False), using)
+
+
+def _remove_note(conversation_id: UUID, call_id: str, note: str) -> None:
+    """Take an approver's note out of a call's result and events, and drop all that was made from them."""
+    forms = {note, json.dumps(note)[1:-1], json.dumps(note, ensure_ascii=False)[1:-1]}
+
+    def remove(holder: dict[str, Any], key: str) -> None:
+        for form in forms:
+            if isinstance(holder.get(key), str):
+                holder[key] = "".join(holder[key].rsplit(form, 1))
+
+    rows, named = Message.objects.filter(conversation=conversation_id), json.dumps(call_id)[1:-1]
+    for message in rows.filter(role="user", content__contains=named):
+        for block in message.content:
+            if block.get("tool_use_id") == call_id:
+                remove(block, "content")
+        message.save(update_fields=["content"])
+    for batch in EventBatch.objects.filter(conversation=conversation_id, events__contains=named):
+        for _seq, _name, data in batch.events:
+            if data.get("id") == call_id:
+                remove(data, "message")
+        batch.save(update_fields=["events"])
+    Conversation.objects.filter(pk=conversation_id).update(
+        summary="", summarized_to=0, thinking_dropped_to=rows.aggregate(last=Max("pk", default=0))["last"]
+    )

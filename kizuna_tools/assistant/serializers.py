@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from kizuna_tools.assistant import store
+from kizuna_tools.assistant import following, leases
 from kizuna_tools.assistant.attachments import MAX_PER_PROMPT
 from kizuna_tools.assistant.models import Conversation, TurnState
 from kizuna_tools.calls.approvals import ToolAnswerSerializer
@@ -31,11 +31,11 @@ class ConversationSerializer(serializers.ModelSerializer):
 
     @extend_schema_field({"type": "string", "enum": TurnState.values})
     def get_state(self, conversation: Conversation) -> str:
-        died = conversation.abandoned and conversation.pk not in store.held
+        died = conversation.abandoned and conversation.pk not in leases.held
         return TurnState.FAILED if died and conversation.state == TurnState.RUNNING else conversation.state
 
     def get_seq(self, conversation: Conversation) -> int:
-        return store.latest_event(conversation)
+        return following.latest_seq(conversation)
 
 
 class NewConversationSerializer(serializers.Serializer):

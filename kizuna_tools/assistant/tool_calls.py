@@ -1,8 +1,12 @@
-"""The calls of one reply: reads side by side, writes one at a time in the order asked, and waiting."""
+"""Run the calls of one reply, and follow those that wait.
+
+Reads run side by side, and writes one at a time in the order asked. Each call is a `PendingCall`, stored with
+the conversation, so that any process can carry on.
+"""
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,16 +18,16 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from kizuna_tools import runtime
-from kizuna_tools.assistant import attachments, store
+from kizuna_tools.assistant import attachments
 from kizuna_tools.assistant.config import Principal
-from kizuna_tools.assistant.models import TurnState
-from kizuna_tools.assistant.providers import Block
-from kizuna_tools.assistant.store import Lease, PendingCall
-from kizuna_tools.calls import output, running, search_tools
-from kizuna_tools.calls import store as call_store
+from kizuna_tools.assistant.leases import Lease
+from kizuna_tools.assistant.models import Conversation, TurnState
+from kizuna_tools.assistant.providers import Block, text_block
+from kizuna_tools.calls import output, running, search_tools, store
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.conf import conf
 from kizuna_tools.events import Emit, Event, announce, call_event, event_for
+from kizuna_tools.models import ToolCall
 from kizuna_tools.types import Call, EntryPoint, Reason, Refusal, Result, State
 
 logger = logging.getLogger("kizuna_tools")
@@ -32,6 +36,59 @@ _MAX_SIDE_BY_SIDE = 8
 _POLL_SECONDS = 1
 _STILL_RUNNING = "This call was still running when the turn ended. It may take effect, so do not repeat it."
 _NO_RESULT = "This call gave no result: it failed on the server, or took too long."
+
+# A call's input is in the history alone, and its result goes there as it settles.
+_STORED = {
+    **{key: key for key in ("id", "key", "started_at", "record_id", "seen_at", "state", "detail", "offers")},
+    "reported": "reported",
+    "in_hand": "executing",
+}
+"""Each stored key, and the field of `PendingCall` that it holds."""
+
+
+@dataclass(eq=False)
+class PendingCall:
+    """One call of the model's, from when it is asked for until the chat has shown its end."""
+
+    id: str
+    key: str = ""
+    started_at: str | None = None
+    executing: bool = False
+    """The holder of the lease is carrying it out."""
+    record_id: str | None = None
+    seen_at: str | None = None
+    """The `updated_at` of its row, when that was last read."""
+    state: str | None = None
+    detail: Any = None
+    offers: dict[str, Any] | None = None
+    """The version of its question, and what else a client may do about it."""
+    reported: bool = False
+    """The model has had a result for it. It is kept only while `is_followed`."""
+    content: Any = ""
+    cancelled: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        return self.state is not None and not State(self.state).is_settled
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether the chat may yet have to show a change: its end, or that its "always" is revoked."""
+        return self.is_open or bool(self.offers and self.offers["always"])
+
+    def differs_from(self, result: Result) -> bool:
+        same_offers = self.offers is None or self.offers == _offers(result)
+        return (self.state, self.detail) != (result.state, _detail(result)) or not same_offers
+
+    def take(self, result: Result) -> None:
+        self.record_id, self.state, self.detail = result.record_id, result.state.value, _detail(result)
+        self.offers, self.content, self.cancelled = _offers(result), result.content, result.cancelled
+        if (file := output.file_in(result)) and file.is_picture:
+            source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+            self.content = [text_block(result.content), {"type": "image", "source": source}]
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: getattr(self, name) for key, name in _STORED.items()}
 
 
 @dataclass
@@ -44,37 +101,37 @@ class _Job:
 
 
 class ToolCalls:
-    """Its sync methods query the database, and run one at a time."""
+    """The pending calls of one conversation. Its sync methods query the database, and run one at a time."""
 
     def __init__(self, lease: Lease, get_principal: Callable[[], Principal]) -> None:
         self._lease, self._get_principal = lease, get_principal
-        self._slots = store.read_slots(lease.conversation)
+        self._pending = _read_pending(lease.conversation)
         self._jobs: dict[PendingCall, _Job] = {}
         self._reply: list[Block] = []
         self.were_only_waiting = bool(self.unreported) and all(
             s.is_open and not s.executing for s in self.unreported
         )
         """Whether the last holder of the lease was only waiting, for a person or a worker."""
-        for slot in self._slots:
-            if slot.executing:
-                self._recover(slot, Reason.SERVER_STOPPED if lease.inherited else None)
+        for pending in self._pending:
+            if pending.executing:
+                self._recover(pending, Reason.SERVER_STOPPED if lease.inherited else None)
 
     @property
     def unreported(self) -> list[PendingCall]:
         """The calls whose results are not in the history yet."""
-        return [slot for slot in self._slots if not slot.reported]
+        return [pending for pending in self._pending if not pending.reported]
 
     def add(self, blocks: list[Block]) -> None:
         self._reply = blocks
-        self._slots += [PendingCall(block["id"]) for block in blocks]
+        self._pending += [PendingCall(block["id"]) for block in blocks]
         self._stage()
 
     async def run(self) -> TurnState | None:
-        """None once every call has its result, and otherwise the state in which the turn has to pause."""
-        while self._slots:
+        """Run the calls. Return None once each has its result, or else the state in which the turn pauses."""
+        while self._pending:
             await self.finish()
             self._lease.check()
-            if not (unstarted := [slot for slot in self.unreported if slot.state is None]):
+            if not (unstarted := [pending for pending in self.unreported if pending.state is None]):
                 break
             await self._lease.in_pool(partial(self._start, unstarted[:_MAX_SIDE_BY_SIDE]))
         if not self.unreported:
@@ -85,36 +142,39 @@ class ToolCalls:
 
     async def finish(self) -> None:
         """Wait for the calls in the pool, and meanwhile show what happens to the others."""
-        while bool(self._slots) and await runtime.off_loop(self._catch_up, quick=True):
+        while self._pending and await runtime.off_loop(self._catch_up, quick=True):
             await self._lease.changed.await_notification(_POLL_SECONDS)
 
     def answer(self, record_id: str, give: Callable[[Emit], Result]) -> Future[Result] | None:
         """Give an answer with its events shown in the chat. None if the turn is not waiting for it."""
-        slot = next((slot for slot in self.unreported if slot.is_open and slot.record_id == record_id), None)
-        return self._submit(slot, give, writes=True) if slot else None
+        pending = next(
+            (pending for pending in self.unreported if pending.is_open and pending.record_id == record_id),
+            None,
+        )
+        return self._submit(pending, give, writes=True) if pending else None
 
     def close_pending(self, reason: Reason, told: str) -> None:
         """Close every call that has not run, and give the model a result for each call that lacks one."""
-        for slot in self.unreported:
-            if slot.state is None:
-                self._end(slot, State.DECLINED, str(reason.label), told)
-            elif slot.is_open and call_store.find(slot.record_id):
-                call_store.withdraw_all(Q(pk=slot.record_id), reason, EntryPoint.CHAT)
-                self._show(slot, result := call_store.current(slot.record_id))
-                if result.content == call_store.content_for(reason):
-                    slot.content = told
+        for pending in self.unreported:
+            if pending.state is None:
+                self._end(pending, State.DECLINED, str(reason.label), told)
+            elif pending.is_open and store.find(pending.record_id):
+                store.withdraw_all(Q(pk=pending.record_id), reason, EntryPoint.CHAT)
+                self._show(pending, result := store.current(pending.record_id))
+                if result.content == store.content_for(reason):
+                    pending.content = told
         self._stage(every=True)
 
     def _catch_up(self) -> bool:
         """Take the results that are in. True while there are more to wait for."""
-        for slot, job in list(self._jobs.items()):
-            self._collect(slot, job)
-        for slot, result in store.changes(self._slots):
+        for pending, job in list(self._jobs.items()):
+            self._collect(pending, job)
+        for pending, result in _changed(self._pending):
             if result:
-                self._show(slot, result)
+                self._show(pending, result)
             else:
-                self._end(slot, State.UNKNOWN, _("The record of this call is gone."), output.UNKNOWN)
-        if any(slot.cancelled for slot in self.unreported):
+                self._end(pending, State.UNKNOWN, _("The record of this call is gone."), output.UNKNOWN)
+        if any(pending.cancelled for pending in self.unreported):
             self._lease.stop()
         self._stage()
         if self._jobs and self._lease.has_events:
@@ -124,23 +184,27 @@ class ToolCalls:
         return bool(self._jobs)
 
     def _start(self, unstarted: list[PendingCall]) -> None:
-        """The reads that come first, or else one write."""
+        """Start the reads that come first, or else one write."""
         tools = self._get_principal().tools
-        self._reply = self._reply or store.latest_message(self._lease.conversation, role="assistant").content
+        self._reply = self._reply or self._lease.conversation.latest_message(role="assistant").content
         calls = {block["id"]: Call.of(block) for block in self._reply if block["type"] == "tool_use"}
         unwrap = search_tools.unwrap if self._lease.conversation.tools_searched else lambda call: call
-        found = {slot: _find(tools, unwrap(calls[slot.id])) for slot in unstarted}
-        reads = list(takewhile(lambda slot: not found[slot][1], unstarted))
-        for slot in (batch := reads or unstarted[:1]):
-            slot.key, slot.started_at, slot.executing = found[slot][0], timezone.now().isoformat(), True
+        found = {pending: _find(tools, unwrap(calls[pending.id])) for pending in unstarted}
+        reads = list(takewhile(lambda pending: not found[pending][1], unstarted))
+        for pending in (batch := reads or unstarted[:1]):
+            pending.key, pending.started_at, pending.executing = (
+                found[pending][0],
+                timezone.now().isoformat(),
+                True,
+            )
         # Stored first, so that whoever takes over after a crash looks for the call's row.
         self._stage()
         self._lease.mark_running()
         self._lease.save()
-        for slot in batch:
-            self._submit(slot, partial(self._perform, tools, slot, calls[slot.id]), writes=not reads)
+        for pending in batch:
+            self._submit(pending, partial(self._perform, tools, pending, calls[pending.id]), writes=not reads)
 
-    def _perform(self, tools: BoundToolset, slot: PendingCall, call: Call, emit: Emit) -> Result:
+    def _perform(self, tools: BoundToolset, pending: PendingCall, call: Call, emit: Emit) -> Result:
         conversation = self._lease.conversation
         try:
             resolved = search_tools.resolve(tools, call) if conversation.tools_searched else call
@@ -153,93 +217,115 @@ class ToolCalls:
             return announce(resolved, emit)
         result = tools.perform(resolved, emit)
         # If it was left behind, nobody would see its card.
-        if not slot.executing and result.state.is_waiting:
-            call_store.withdraw(result.record_id, Reason.STOPPED)
+        if not pending.executing and result.state.is_waiting:
+            store.withdraw(result.record_id, Reason.STOPPED)
         return result
 
-    def _submit(self, slot: PendingCall, work: Callable[[Emit], Result], *, writes: bool) -> Future[Result]:
+    def _submit(
+        self, pending: PendingCall, work: Callable[[Emit], Result], *, writes: bool
+    ) -> Future[Result]:
         def emit(event: Event) -> None:
-            if self._jobs.get(slot) is job:
+            if self._jobs.get(pending) is job:
                 job.heard_at = time.monotonic()
                 self._lease.emit(event.name, event.data)
                 self._lease.changed.notify()
 
-        slot.executing, self._jobs[slot] = True, (job := _Job(writes))
+        pending.executing, self._jobs[pending] = True, (job := _Job(writes))
         job.future = runtime.submit(partial(work, emit))
         job.future.add_done_callback(lambda _future: self._lease.changed.notify())
         return job.future
 
-    def _collect(self, slot: PendingCall, job: _Job) -> None:
-        """Stop drops what is queued and leaves reads behind, but waits to learn what came of a write."""
+    def _collect(self, pending: PendingCall, job: _Job) -> None:
+        """Take a job's result if it has ended, or give it up if it is overdue.
+
+        Stop drops what is queued and leaves reads behind, but waits to learn what came of a write.
+        """
         leaving = self._lease.stopping or self._lease.handing_over
         overdue = time.monotonic() - job.heard_at > conf.RUN_TIMEOUT.total_seconds()
-        if (leaving or overdue) and slot.state is None and job.future.cancel():
-            slot.started_at = None
+        if (leaving or overdue) and pending.state is None and job.future.cancel():
+            pending.started_at = None
         if not (job.future.done() or overdue or (leaving and not job.writes)):
             return
-        del self._jobs[slot]
-        slot.executing = False
+        del self._jobs[pending]
+        pending.executing = False
         if job.future.cancelled() or not job.future.done():
             if overdue:
-                self._abandon(slot, job)
+                self._abandon(pending, job)
         elif (error := job.future.exception()) is None:
-            slot.take(job.future.result())
-        elif slot.state is None:
-            logger.error("The call of %s failed.", slot.key, exc_info=error)
-            self._abandon(slot, job)
+            pending.take(job.future.result())
+        elif pending.state is None:
+            logger.error("The call of %s failed.", pending.key, exc_info=error)
+            self._abandon(pending, job)
         elif not isinstance(error, Refusal):  # An answer's fault is told to its sender.
-            self._abandon(slot, job)
+            self._abandon(pending, job)
 
-    def _abandon(self, slot: PendingCall, job: _Job) -> None:
-        if self._recover(slot, Reason.NO_REPORT):
+    def _abandon(self, pending: PendingCall, job: _Job) -> None:
+        if self._recover(pending, Reason.NO_REPORT):
             return
-        if job.writes and slot.started_at:
-            self._end(slot, State.UNKNOWN, _("This call gave no result. It may have run."), output.UNKNOWN)
+        if job.writes and pending.started_at:
+            self._end(pending, State.UNKNOWN, _("This call gave no result. It may have run."), output.UNKNOWN)
         else:
-            self._end(slot, State.FAILED, _("This call gave no result."), _NO_RESULT)
+            self._end(pending, State.FAILED, _("This call gave no result."), _NO_RESULT)
 
-    def _recover(self, slot: PendingCall, given_up: Reason | None) -> bool:
+    def _recover(self, pending: PendingCall, given_up: Reason | None) -> bool:
         """Follow a call by its row from now on. One without a row has changed nothing."""
-        slot.executing = False
-        if (record := store.row_of(slot, self._lease.conversation)) is None:
+        pending.executing = False
+        if (record := _record_of(pending, self._lease.conversation)) is None:
             return False
-        if slot.state is None:
-            slot.record_id, slot.state = str(record.pk), State.RUNNING.value
-            self._lease.emit("tool_call", call_event(call_store.result_of(record)).data)
+        if pending.state is None:
+            pending.record_id, pending.state = str(record.pk), State.RUNNING.value
+            self._lease.emit("tool_call", call_event(store.result_of(record)).data)
         if given_up and record.state == State.RUNNING and not record.background:
-            call_store.end(record, given_up)  # If the call does report back, its row will say so.
+            store.end(record, given_up)  # If the call does report back, its row will say so.
         return True
 
-    def _show(self, slot: PendingCall, result: Result) -> None:
-        if slot.differs_from(result):
-            slot.take(result)
+    def _show(self, pending: PendingCall, result: Result) -> None:
+        """Send an event for the result, if it differs from what the chat has shown."""
+        if pending.differs_from(result):
+            pending.take(result)
             event = event_for(result)
             # By now a later call may have the same id.
             self._lease.emit(
-                event.name, {**event.data, **({"recordId": slot.record_id} if slot.reported else {})}
+                event.name, {**event.data, **({"recordId": pending.record_id} if pending.reported else {})}
             )
 
-    def _end(self, slot: PendingCall, state: State, message: str, told: str) -> None:
+    def _end(self, pending: PendingCall, state: State, message: str, told: str) -> None:
         """Settle a call that has no row to say how it ended."""
-        shown = slot.started_at and (slot.state is None or slot.is_open)
-        slot.state, slot.content, slot.offers = state.value, told, None
+        shown = pending.started_at and (pending.state is None or pending.is_open)
+        pending.state, pending.content, pending.offers = state.value, told, None
         if shown:
-            data = {"id": slot.id, "name": slot.key, "message": message, "status": None, "state": state.value}
+            data = {
+                "id": pending.id,
+                "name": pending.key,
+                "message": message,
+                "status": None,
+                "state": state.value,
+            }
             self._lease.emit("tool_error", data)
 
     def _stage(self, *, every: bool = False) -> None:
         """Move the results that are in to the history, at the lease's next `save`."""
-        if due := [slot for slot in self.unreported if every or (slot.state and not slot.is_open)]:
-            self._lease.add_message("user", [_result_block(slot) for slot in due])
-        for slot in due:
-            slot.reported = True
-        self._slots = [slot for slot in self._slots if slot.is_followed or not slot.reported]
-        if (stored := [slot.to_json() for slot in self._slots]) != self._lease.conversation.calls:
+        if due := [
+            pending for pending in self.unreported if every or (pending.state and not pending.is_open)
+        ]:
+            self._lease.add_message("user", [_result_block(pending) for pending in due])
+        for pending in due:
+            pending.reported = True
+        self._pending = [pending for pending in self._pending if pending.is_followed or not pending.reported]
+        if (stored := [pending.to_json() for pending in self._pending]) != self._lease.conversation.calls:
             self._lease.change(calls=stored)
 
 
+def is_due(conversation: Conversation) -> bool:
+    """Say whether a conversation that nobody holds has something to show, or a turn to go on with."""
+    calls = _read_pending(conversation)
+    started = [pending.state for pending in calls if not pending.reported]
+    handed_over = not (started and all(started)) and conversation.state == TurnState.RUNNING
+    return handed_over or any(_changed(calls))
+
+
 def _find(tools: BoundToolset, call: Call) -> tuple[str, bool]:
-    """The tool's key, and whether it writes."""
+    """Return the tool's key, and whether it writes."""
     try:
         tool = tools.find(call.name)
     except Refusal:
@@ -247,7 +333,50 @@ def _find(tools: BoundToolset, call: Call) -> tuple[str, bool]:
     return tool.key, tool.writes
 
 
-def _result_block(slot: PendingCall) -> Block:
-    failed: dict[str, Any] = {} if slot.state == State.DONE else {"is_error": True}
-    text = _STILL_RUNNING if slot.is_open else slot.content
-    return {"type": "tool_result", "tool_use_id": slot.id, "content": text, **failed}
+def _result_block(pending: PendingCall) -> Block:
+    failed: dict[str, Any] = {} if pending.state == State.DONE else {"is_error": True}
+    text = _STILL_RUNNING if pending.is_open else pending.content
+    return {"type": "tool_result", "tool_use_id": pending.id, "content": text, **failed}
+
+
+def _read_pending(conversation: Conversation) -> list[PendingCall]:
+    return [
+        PendingCall(**{name: stored[key] for key, name in _STORED.items() if key in stored})
+        for stored in conversation.calls
+    ]
+
+
+def _changed(calls: list[PendingCall]) -> Iterator[tuple[PendingCall, Result | None]]:
+    """Yield the calls whose records differ from what was shown, or are gone, with their results."""
+    followed = [pending for pending in calls if pending.is_followed and not pending.executing]
+    rows = ToolCall.objects.filter(pk__in=[pending.record_id for pending in followed if pending.record_id])
+    in_time = rows.exclude(expires_at__lte=timezone.now()).values_list("pk", "updated_at")
+    unchanged = {(str(pk), updated_at.isoformat()) for pk, updated_at in in_time}
+    for pending in followed:
+        if (pending.record_id, pending.seen_at) in unchanged:
+            continue
+        if (record := store.find(pending.record_id)) is None:
+            yield pending, None
+            continue
+        pending.seen_at = record.updated_at.isoformat()
+        if pending.differs_from(result := store.result_of(record)):
+            yield pending, result
+
+
+def _record_of(pending: PendingCall, conversation: Conversation) -> ToolCall | None:
+    """Find the call's record, even if its process died before it learned the id."""
+    if pending.record_id or not pending.started_at:
+        return store.find(pending.record_id)
+    rows = ToolCall.objects.filter(thread_id=str(conversation.pk))
+    return next(
+        (row for row in rows.filter(created_at__gte=pending.started_at) if row.call_id == pending.id), None
+    )
+
+
+def _offers(result: Result) -> dict[str, Any]:
+    return {name: getattr(result.shown, name) for name in ("version", "always", "cancellable")}
+
+
+def _detail(result: Result) -> Any:
+    progress = result.shown.progress if result.state is State.RUNNING else None
+    return result.card.id if result.card else progress and vars(progress)

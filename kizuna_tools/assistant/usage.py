@@ -1,4 +1,4 @@
-"""What the models have been used for: the ledger, each person's budget, and the admin page."""
+"""Count the tokens that each person uses, and keep them within the daily budget."""
 
 import asyncio
 import hashlib
@@ -49,7 +49,7 @@ class Meter:
 
     @classmethod
     def of(cls, assistant: Any, request: Any, conversation: Conversation) -> "Meter":
-        """Calls the project's functions, so it is not for an event loop."""
+        """Make the meter for a request. This calls the project's functions, so keep it off an event loop."""
         budget = assistant.token_budget
         return cls(
             conversation_id=conversation.pk,
@@ -144,5 +144,5 @@ class Meter:
 
 
 def today() -> date:
-    """In the project's time zone. In a person's own, they could begin a new day at will."""
+    """Return the date in the project's time zone. In a person's own, they could begin a new day at will."""
     return timezone.now().astimezone(timezone.get_default_timezone()).date()

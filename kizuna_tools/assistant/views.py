@@ -1,6 +1,7 @@
-"""What `<kizuna-chat>` asks of the server, besides conversations."""
+"""The views of an assistant: conversations, their streams and attachments, and what the widget needs."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ from uuid import NAMESPACE_URL, UUID, uuid5
 
 from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import FileResponse, HttpResponse
 from django.http.request import HttpHeaders
 from django.middleware.csrf import get_token
@@ -23,12 +24,13 @@ from rest_framework.response import Response
 
 from kizuna_tools import runtime
 from kizuna_tools.api.base import BaseAPIView, LazySchema
-from kizuna_tools.assistant import actions, attachments, links, serializers, store
-from kizuna_tools.assistant.actions import Follower
+from kizuna_tools.assistant import actions, attachments, following, links, serializers
 from kizuna_tools.assistant.attachments import MAX_PER_PROMPT
 from kizuna_tools.assistant.config import BaseAssistant, Principal
+from kizuna_tools.assistant.exceptions import AtCapacity, LeaseLost, ShareUsed
+from kizuna_tools.assistant.following import Follower
 from kizuna_tools.assistant.history import History
-from kizuna_tools.assistant.models import AtCapacity, Conversation, LeaseLost, Message, ShareUsed
+from kizuna_tools.assistant.models import Conversation, Message
 from kizuna_tools.assistant.serializers import ConversationSerializer
 from kizuna_tools.calls.approvals import answer_from
 from kizuna_tools.calls.toolset import BoundToolset
@@ -100,7 +102,7 @@ class ConversationListView(AssistantView):
 
     def get(self, request: Request, **kwargs: Any) -> Response:
         words = self.validated(serializers.SearchSerializer, request.query_params)["search"].split()
-        found = store.search(self.get_queryset(), words).defer("system", "calls", "summary", "page_context")
+        found = _search(self.get_queryset(), words).defer("system", "calls", "summary", "page_context")
         paginator = ConversationPagination()
         page = paginator.paginate_queryset(found, request)
         return paginator.get_paginated_response(ConversationSerializer(page, many=True).data)
@@ -111,7 +113,7 @@ class ConversationListView(AssistantView):
         title = data["title"] or (earlier.title if earlier else "")
         conversation = Conversation.objects.create(title=title, **self.new_fields())
         if earlier:
-            store.new(conversation.pk, "user", History(earlier).recap(), Message.Kind.RECAP).save()
+            Message.build(conversation.pk, "user", History(earlier).recap(), Message.Kind.RECAP).save()
         return Response(ConversationSerializer(conversation).data, 201)
 
 
@@ -221,7 +223,7 @@ class ConversationStreamView(AssistantView, ToolStreamView):
         if is_prompt or data.get("context") is not None:
             conversation.page_context = data.get("context")
         principal, future = self.get_principal(conversation), None
-        after = store.latest_event(conversation) if data.get("after") is None else data["after"]
+        after = following.latest_seq(conversation) if data.get("after") is None else data["after"]
         try:
             if runtime.is_stopping():
                 raise AtCapacity
@@ -318,3 +320,13 @@ class SessionView(AssistantView):
 
 def csrf_header() -> str:
     return HttpHeaders.parse_header_name(settings.CSRF_HEADER_NAME) or ""
+
+
+def _search(conversations: QuerySet[Conversation], words: Iterable[str]) -> QuerySet[Conversation]:
+    """Keep the conversations that have each of the words in their title, or in what was said."""
+    for word in words:
+        said = Message.objects.filter(
+            conversation=OuterRef("pk"), search_text__contains=Message.searchable(word)
+        )
+        conversations = conversations.filter(Q(title__icontains=word) | Exists(said))
+    return conversations

@@ -1,6 +1,6 @@
 import pytest
 
-from kizuna_tools.assistant import store
+from kizuna_tools.assistant import leases
 from kizuna_tools.assistant.models import Attachment, AttachmentContent
 from kizuna_tools.assistant.testing import Pause, ScriptedModel
 from tests.assistant.chat import Chat
@@ -56,4 +56,4 @@ def gate(transactional_db, helper):
     ChoreViewSet.gate = gate = Gate()
     yield gate
     gate.open.set()
-    eventually(lambda: not store.held)
+    eventually(lambda: not leases.held)

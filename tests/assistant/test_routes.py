@@ -12,7 +12,7 @@ from rest_framework.test import APIClient
 
 from kizuna_tools import Toolset
 from kizuna_tools.assistant import Assistant
-from kizuna_tools.assistant.config import base_url
+from kizuna_tools.assistant.assistant import base_url
 from kizuna_tools.assistant.models import Conversation, EventBatch, Message, SentMessage
 from kizuna_tools.assistant.testing import ScriptedModel
 from kizuna_tools.models import ToolCall

@@ -14,8 +14,8 @@ from rest_framework.utils.encoders import JSONEncoder
 
 from kizuna_tools import runtime
 from kizuna_tools.api.base import BoundedJSONParser
-from kizuna_tools.assistant import store
-from kizuna_tools.assistant.actions import Follower
+from kizuna_tools.assistant import following
+from kizuna_tools.assistant.following import Follower
 from kizuna_tools.assistant.models import Conversation, TurnState
 from kizuna_tools.assistant.serializers import ConversationSerializer
 from kizuna_tools.assistant.views import ConversationStreamView
@@ -277,8 +277,8 @@ class Thread:
     def __init__(self, conversation: Conversation | None, translator: Translator, *, whole: bool) -> None:
         self.conversation, self.events = conversation, list[Event]()
         self.state = ConversationSerializer().get_state(conversation) if conversation else TurnState.IDLE
-        self.seq = 0 if whole or not conversation else store.turn_start(conversation)
-        while conversation and (page := store.after(conversation.pk, self.seq)[0]):
+        self.seq = 0 if whole or not conversation else following.turn_start(conversation)
+        while conversation and (page := following.stored_events(conversation.pk, self.seq)[0]):
             self.events += page
             self.seq = page[-1].seq or 0
         self._asked_at: dict[str, int] = {}

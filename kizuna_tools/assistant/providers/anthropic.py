@@ -305,7 +305,6 @@ class _HungUp(Exception):
     """The turn no longer wants the reply."""
 
 
-
 class _BlockingRequest:
     """A request through a client that can only block, read on a thread."""
 

@@ -10,7 +10,7 @@ from django.middleware.csrf import get_token
 from django.template.loader import render_to_string
 from django.utils.safestring import SafeString, mark_safe
 
-from kizuna_tools.assistant.config import base_url
+from kizuna_tools.assistant.assistant import base_url
 from kizuna_tools.assistant.views import csrf_header
 
 register = template.Library()
