@@ -1,3 +1,5 @@
+"""What the app sets up when Django starts."""
+
 from typing import Any
 
 from django.apps import AppConfig
@@ -31,11 +33,9 @@ def _on_account_deleted(instance: Any, **kwargs: Any) -> None:
 
 
 def _check_project(**kwargs: Any) -> list[checks.CheckMessage]:
-    from kizuna_tools.checks import check_endpoints, check_project
+    from kizuna_tools.checks import check_project
 
-    found = check_project()
-    # The endpoints are read through the settings and the catalog, so those have to be sound.
-    return found if any(message.is_serious() for message in found) else [*found, *check_endpoints()]
+    return check_project()
 
 
 def _check_deployment(**kwargs: Any) -> list[checks.CheckMessage]:

@@ -1,10 +1,12 @@
-"""The system checks, and those among them about settings and toolsets. `docs/checks.md` lists them."""
+"""The system checks, of settings, routes, tools' options, schemas and MCP endpoints.
+
+`docs/checks.md` lists them. `apps.py` registers `check_project` and `check_deployment`.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 
 from django.apps import apps
@@ -12,7 +14,6 @@ from django.conf import settings
 from django.contrib.auth import get_permission_codename
 from django.core import checks
 from django.urls import NoReverseMatch, is_valid_path, reverse
-from django.utils.module_loading import import_string
 from rest_framework.authentication import SessionAuthentication
 
 from kizuna_tools.calls.toolset import Toolset
@@ -22,187 +23,100 @@ from kizuna_tools.catalog.routes import did_you_mean, folded, listing, snake_cas
 from kizuna_tools.catalog.schemas import inspection
 from kizuna_tools.catalog.schemas.cache import quietly
 from kizuna_tools.catalog.tools import MAX_DEFINITION_BYTES, Tool, definition_bytes
-from kizuna_tools.conf import Settings, conf
+from kizuna_tools.conf import Kind, Setting, Settings, conf
 from kizuna_tools.mcp.authentication import METADATA_PATH, takes_oauth
 from kizuna_tools.targets.templates import Reference, check_references, references_in, spelled
 from kizuna_tools.types import EntryPoint
 
+Messages = Iterator[checks.CheckMessage]
 
-def check_options(catalog: Catalog) -> Iterator[checks.CheckMessage]:
-    for tool in catalog.tools:
-        yield from _confirm(tool)
-        yield from _target(tool)
-        yield from _query(tool)
-        yield from _headers(tool)
-    yield from _approvers(catalog.tools)
-    yield from _redact(catalog.tools)
+_KINDS = {key: each.kind for key, each in vars(Settings).items() if isinstance(each, Setting)}
 
 
-def _confirm(tool: Tool) -> Iterator[checks.CheckMessage]:
-    confirm = tool.options.confirm
-    if confirm and not tool.options.needs_approval and tool.writes:
-        yield checks.Warning(
-            "It has a confirm= sentence but never waits, so nobody is asked.",
-            hint="Remove confirm=, or the option that switches approval off.",
-            obj=tool.key,
-            id="kizuna_tools.W020",
+def check_project() -> list[checks.CheckMessage]:
+    """Run the checks that are quick enough for every management command."""
+    found = list(_check_settings())
+    if found or not getattr(settings, "ROOT_URLCONF", None):
+        return found
+    catalog = get_catalog()
+    found = [
+        *_check_routes(catalog),
+        *_check_options(catalog),
+        *_check_toolsets(catalog),
+        *_check_bodies(catalog),
+    ]
+    # MCP's views are set up with the catalog, so it has to be sound.
+    return found if any(message.is_serious() for message in found) else [*found, *_check_mcp(catalog)]
+
+
+def check_deployment() -> list[checks.CheckMessage]:
+    """Run the checks that build every schema, which would slow down each management command."""
+    if any(_check_settings()) or not getattr(settings, "ROOT_URLCONF", None):
+        return []
+    return list(check_schemas(get_catalog()))
+
+
+# Settings and toolsets
+
+
+def _check_settings() -> Messages:
+    given = getattr(settings, "KIZUNA_TOOLS", {})
+    if not isinstance(given, Mapping):
+        yield checks.Error(
+            "KIZUNA_TOOLS is not a dict.", hint="Make it one, or remove it.", id="kizuna_tools.E002"
         )
-    if not (confirm and tool.options.needs_approval):
         return
+    for key, value in given.items():
+        if key not in _KINDS:
+            yield checks.Error(
+                f"KIZUNA_TOOLS has no setting “{key}”.",
+                hint=did_you_mean(str(key), _KINDS).strip() or f"The settings are: {listing(_KINDS, 100)}.",
+                id="kizuna_tools.E001",
+            )
+        elif not _accepts(_KINDS[key], value):
+            # The value stays out of the message, since ENV and COMPONENTS hold secrets.
+            yield checks.Error(
+                f"KIZUNA_TOOLS[“{key}”] has a value that cannot be used.",
+                hint=f"It must be {_KINDS[key].wanted}.",
+                id="kizuna_tools.E002",
+            )
+
+
+def _accepts(kind: Kind[Any], value: Any) -> bool:
     try:
-        check_references(confirm)
-    except ValueError as error:
-        faults = [("confirm= cannot be read.", str(error))]
-    else:
-        references = references_in(confirm)
-        secrets = [each for each in references if each[0] != "input"]
-        faults = [
-            (f"confirm= shows {spelled(each)}.", "A person is shown the input only.") for each in secrets
-        ]
-        faults += _misses(tool, "confirm=", references)
-    for message, hint in faults:
-        yield checks.Error(message, hint=hint, obj=tool.key, id="kizuna_tools.E020")
+        return kind.accepts(value)
+    except ImportError:  # a dotted path leads nowhere
+        return False
 
 
-def _target(tool: Tool) -> Iterator[checks.CheckMessage]:
-    target: Any = tool.target
-    for message, hint in _misses(tool, "The target", getattr(target, "references", ())):
-        yield checks.Error(message, hint=hint, obj=tool.key, id="kizuna_tools.E021")
-    for problem in target.problems() if hasattr(target, "problems") else ():
-        hint = "Correct the target, or add what it needs to the URLconf or to KIZUNA_TOOLS."
-        yield checks.Error(problem, hint=hint, obj=tool.key, id="kizuna_tools.E022")
-    body = tool.input().body if tool.declared and tool.declared.input else None
-    for name, shape in body.shape.fields.items() if body else ():
-        if shape.is_file or shape.items.is_file:
-            hint = "Take its content as text or base64 in a CharField, or write a view for the upload."
-            yield checks.Error(
-                f"“{name}” is a file, and a target takes only JSON.", hint, tool.key, "kizuna_tools.E025"
-            )
+def _check_toolsets(catalog: Catalog) -> Messages:
+    known = {"*", *(label for tool in catalog.tools for label in (tool.group, tool.key, tool.name))}
+    selectors: Iterable[str] = [each for toolset in list(Toolset.instances) for each in toolset.selectors]
+    listed = () if isinstance(conf.API_TOOLSET, Toolset) else conf.API_TOOLSET
+    for selector in sorted({*selectors, *listed} - known):
+        groups = listing(sorted({tool.group for tool in catalog.tools})) or "none"
+        yield checks.Warning(
+            f"A toolset selects “{selector}”, which is no tool's group, key or name.",
+            hint=did_you_mean(selector, known).strip() or f"The groups are: {groups}.",
+            id="kizuna_tools.W001",
+        )
 
 
-def _query(tool: Tool) -> Iterator[checks.CheckMessage]:
-    if not tool.options.query or tool.input().personal:
-        return
-    query = tool.input().query
-    for name in tool.options.query:
-        if name not in query.by_alias and name not in query.aliases:
-            advice = "If the view reads it by itself, describe it with @extend_schema(parameters=…)."
-            yield checks.Error(
-                f"query= names “{name}”, which is not one of the view's filters.",
-                hint=f"{did_you_mean(name, query.by_alias)} {advice}".strip(),
-                obj=tool.key,
-                id="kizuna_tools.E023",
-            )
+# Routes
 
 
-def _headers(tool: Tool) -> Iterator[checks.CheckMessage]:
-    for name in tool.options.headers:
-        if why := "its tool has no URL" if tool.declared else why_forbidden(name):
-            yield checks.Error(
-                f"headers= names “{name}”, which a model may never set: {why}.",
-                hint="Remove it. A call carries the person's own headers.",
-                obj=tool.key,
-                id="kizuna_tools.E035",
-            )
-
-
-def _approvers(tools: Sequence[Tool]) -> Iterator[checks.CheckMessage]:
-    named = {tool.options.approvers: tool for tool in tools if isinstance(tool.options.approvers, str)}
-    known = set(_permissions()) if named else set()
-    for name, tool in named.items():
-        if not re.fullmatch(r"\w+\.\S+", name):
-            yield checks.Error(
-                f"approvers=“{name}” is not a permission's name.",
-                hint=f"Write it as “app_label.codename”.{did_you_mean(name, known)}",
-                obj=tool.key,
-                id="kizuna_tools.E024",
-            )
-        elif name not in known:
-            yield checks.Warning(
-                f"No model defines the permission “{name}”, so perhaps only superusers can approve.",
-                hint=f"Add it to a model's Meta.permissions.{did_you_mean(name, known)}",
-                obj=tool.key,
-                id="kizuna_tools.W021",
-            )
-
-
-def _redact(tools: Sequence[Tool]) -> Iterator[checks.CheckMessage]:
-    """A name that is given for a whole viewset need only be in one of its tools."""
-    sharing: dict[str, list[Tool]] = {}
-    for tool in tools:
-        for name in tool.options.redact or ():
-            sharing.setdefault(name.rpartition(".")[2], []).append(tool)
-    for name, found in sharing.items():
-        known: list[str] = []
-        for tool in found:
-            known += _names_in([tool.input_schema, tool.output_schema])
-            if snake_case(name) in map(snake_case, known):
-                break
-        else:
-            yield checks.Warning(
-                f"redact= names “{name}”, which is in neither its input nor its output.",
-                hint=did_you_mean(name, known).strip() or "Describe the field with @extend_schema.",
-                obj=found[0].key,
-                id="kizuna_tools.W022",
-            )
-
-
-def _names_in(schema: Any) -> Iterator[str]:
-    if isinstance(schema, dict):
-        yield from schema["properties"] if isinstance(schema.get("properties"), dict) else ()
-    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
-        yield from _names_in(part)
-
-
-def _permissions() -> Iterator[str]:
-    for model in apps.get_models():
-        meta = model._meta
-        defaults = (get_permission_codename(action, meta) for action in meta.default_permissions)
-        for codename in (*defaults, *(codename for codename, _ in meta.permissions)):
-            yield f"{meta.app_label}.{codename}"
-
-
-def _misses(tool: Tool, where: str, references: Iterable[Reference]) -> Iterator[tuple[str, str]]:
-    """A message and a hint for each reference to input that the tool does not take."""
-    for reference in dict.fromkeys(references):
-        if reference[0] == "input" and (miss := _miss(tool.input_schema, reference[1:])):
-            name, known = miss
-            hint = f"{did_you_mean(name, known)} The names there are: {listing(known) or 'none'}.".strip()
-            yield f"{where} refers to {spelled(reference)}, but the input has no “{name}” there.", hint
-
-
-def _miss(schema: dict[str, Any], names: Sequence[str]) -> tuple[str, list[str]] | None:
-    """The first name that cannot be there, with those that can."""
-    for name in names:
-        known = schema.get("properties", {})
-        # The input keeps a field's own name, where the schema has the one that its parser also takes.
-        if key := name if name in known else next((key for key in known if _is_respelled(name, key)), None):
-            schema = known[key]
-        elif name.isdigit() and "items" in schema:
-            schema = schema["items"]
-        elif schema.get("additionalProperties") is False or "object" not in schema.get("type", "object"):
-            return name, list(known)
-        else:
-            break
-    return None
-
-
-def _is_respelled(name: str, key: str) -> bool:
-    return name == snake_case(name) and folded(name) == folded(key)
-
-
-def check_routes(catalog: Catalog) -> Iterator[checks.CheckMessage]:
+def _check_routes(catalog: Catalog) -> Messages:
     routed: dict[type, set[str]] = defaultdict(set)
     for route in catalog.routes:
         routed[route.view].add(route.action)
-    yield from _clashes(catalog)
-    yield from _actions(catalog, routed)
-    yield from _choices(catalog)
-    yield from _unrouted(catalog, routed)
-    yield from _unreachable(catalog)
+    yield from _check_names(catalog)
+    yield from _check_actions(catalog, routed)
+    yield from _check_route_choices(catalog)
+    yield from _check_unrouted(catalog, routed)
+    yield from _check_reversible(catalog)
 
 
-def _clashes(catalog: Catalog) -> Iterator[checks.CheckMessage]:
+def _check_names(catalog: Catalog) -> Messages:
     for name, tools in catalog.clashes.items():
         if (
             len({(tool.route.view, tool.route.action) for tool in tools}) == 1
@@ -221,7 +135,7 @@ def _clashes(catalog: Catalog) -> Iterator[checks.CheckMessage]:
         )
 
 
-def _actions(catalog: Catalog, routed: dict[type, set[str]]) -> Iterator[checks.CheckMessage]:
+def _check_actions(catalog: Catalog, routed: dict[type, set[str]]) -> Messages:
     for exposure in catalog.entries:
         if isinstance(exposure, Exposure) and (actions := routed.get(exposure.view)):
             for action in sorted(exposure.actions.keys() - actions):
@@ -234,7 +148,7 @@ def _actions(catalog: Catalog, routed: dict[type, set[str]]) -> Iterator[checks.
                 )
 
 
-def _choices(catalog: Catalog) -> Iterator[checks.CheckMessage]:
+def _check_route_choices(catalog: Catalog) -> Messages:
     found: dict[tuple[Any, ...], list[Candidate]] = defaultdict(list)
     for each in catalog.candidates:
         if each.options.route:
@@ -252,7 +166,7 @@ def _choices(catalog: Catalog) -> Iterator[checks.CheckMessage]:
             )
 
 
-def _unrouted(catalog: Catalog, routed: dict[type, set[str]]) -> Iterator[checks.CheckMessage]:
+def _check_unrouted(catalog: Catalog, routed: dict[type, set[str]]) -> Messages:
     reached = {
         mark.function
         for each in catalog.candidates
@@ -286,7 +200,7 @@ def _unrouted(catalog: Catalog, routed: dict[type, set[str]]) -> Iterator[checks
             )
 
 
-def _unreachable(catalog: Catalog) -> Iterator[checks.CheckMessage]:
+def _check_reversible(catalog: Catalog) -> Messages:
     for tool in catalog.tools:
         if not tool.route.is_reversible:
             yield checks.Warning(
@@ -306,8 +220,183 @@ def _dotted(subject: Any) -> str:
     return f"{subject.__module__}.{name}"
 
 
-def check_bodies(catalog: Catalog) -> Iterator[checks.CheckMessage]:
-    """One warning for all, since a large API has hundreds."""
+# The options of each tool
+
+
+def _check_options(catalog: Catalog) -> Messages:
+    for tool in catalog.tools:
+        yield from _check_confirm(tool)
+        yield from _check_target(tool)
+        yield from _check_query(tool)
+        yield from _check_headers(tool)
+    yield from _check_approvers(catalog.tools)
+    yield from _check_redact(catalog.tools)
+
+
+def _check_confirm(tool: Tool) -> Messages:
+    confirm = tool.options.confirm
+    if confirm and not tool.options.needs_approval and tool.writes:
+        yield checks.Warning(
+            "It has a confirm= sentence but never waits, so nobody is asked.",
+            hint="Remove confirm=, or the option that switches approval off.",
+            obj=tool.key,
+            id="kizuna_tools.W020",
+        )
+    if not (confirm and tool.options.needs_approval):
+        return
+    try:
+        check_references(confirm)
+    except ValueError as error:
+        faults = [("confirm= cannot be read.", str(error))]
+    else:
+        references = references_in(confirm)
+        secrets = [each for each in references if each[0] != "input"]
+        faults = [
+            (f"confirm= shows {spelled(each)}.", "A person is shown the input only.") for each in secrets
+        ]
+        faults += _missing_references(tool, "confirm=", references)
+    for message, hint in faults:
+        yield checks.Error(message, hint=hint, obj=tool.key, id="kizuna_tools.E020")
+
+
+def _check_target(tool: Tool) -> Messages:
+    target: Any = tool.target
+    for message, hint in _missing_references(tool, "The target", getattr(target, "references", ())):
+        yield checks.Error(message, hint=hint, obj=tool.key, id="kizuna_tools.E021")
+    for problem in target.problems() if hasattr(target, "problems") else ():
+        hint = "Correct the target, or add what it needs to the URLconf or to KIZUNA_TOOLS."
+        yield checks.Error(problem, hint=hint, obj=tool.key, id="kizuna_tools.E022")
+    body = tool.input().body if tool.declared and tool.declared.input else None
+    for name, shape in body.shape.fields.items() if body else ():
+        if shape.is_file or shape.items.is_file:
+            hint = "Take its content as text or base64 in a CharField, or write a view for the upload."
+            yield checks.Error(
+                f"“{name}” is a file, and a target takes only JSON.", hint, tool.key, "kizuna_tools.E025"
+            )
+
+
+def _check_query(tool: Tool) -> Messages:
+    if not tool.options.query or tool.input().personal:
+        return
+    query = tool.input().query
+    for name in tool.options.query:
+        if name not in query.by_alias and name not in query.aliases:
+            advice = "If the view reads it by itself, describe it with @extend_schema(parameters=…)."
+            yield checks.Error(
+                f"query= names “{name}”, which is not one of the view's filters.",
+                hint=f"{did_you_mean(name, query.by_alias)} {advice}".strip(),
+                obj=tool.key,
+                id="kizuna_tools.E023",
+            )
+
+
+def _check_headers(tool: Tool) -> Messages:
+    for name in tool.options.headers:
+        if why := "its tool has no URL" if tool.declared else why_forbidden(name):
+            yield checks.Error(
+                f"headers= names “{name}”, which a model may never set: {why}.",
+                hint="Remove it. A call carries the person's own headers.",
+                obj=tool.key,
+                id="kizuna_tools.E035",
+            )
+
+
+def _check_approvers(tools: Sequence[Tool]) -> Messages:
+    named = {tool.options.approvers: tool for tool in tools if isinstance(tool.options.approvers, str)}
+    known = set(_permission_names()) if named else set()
+    for name, tool in named.items():
+        if not re.fullmatch(r"\w+\.\S+", name):
+            yield checks.Error(
+                f"approvers=“{name}” is not a permission's name.",
+                hint=f"Write it as “app_label.codename”.{did_you_mean(name, known)}",
+                obj=tool.key,
+                id="kizuna_tools.E024",
+            )
+        elif name not in known:
+            yield checks.Warning(
+                f"No model defines the permission “{name}”, so perhaps only superusers can approve.",
+                hint=f"Add it to a model's Meta.permissions.{did_you_mean(name, known)}",
+                obj=tool.key,
+                id="kizuna_tools.W021",
+            )
+
+
+def _permission_names() -> Iterator[str]:
+    for model in apps.get_models():
+        meta = model._meta
+        defaults = (get_permission_codename(action, meta) for action in meta.default_permissions)
+        for codename in (*defaults, *(codename for codename, _ in meta.permissions)):
+            yield f"{meta.app_label}.{codename}"
+
+
+def _check_redact(tools: Sequence[Tool]) -> Messages:
+    """Warn of a name in `redact=` that no field has.
+
+    A name that is given for a viewset need only be in one of its tools.
+    """
+    sharing: dict[str, list[Tool]] = {}
+    for tool in tools:
+        for name in tool.options.redact or ():
+            sharing.setdefault(name.rpartition(".")[2], []).append(tool)
+    for name, found in sharing.items():
+        known: list[str] = []
+        for tool in found:
+            known += _names_in([tool.input_schema, tool.output_schema])
+            if snake_case(name) in map(snake_case, known):
+                break
+        else:
+            yield checks.Warning(
+                f"redact= names “{name}”, which is in neither its input nor its output.",
+                hint=did_you_mean(name, known).strip() or "Describe the field with @extend_schema.",
+                obj=found[0].key,
+                id="kizuna_tools.W022",
+            )
+
+
+def _names_in(schema: Any) -> Iterator[str]:
+    """Yield the name of every field in a schema, at any depth."""
+    if isinstance(schema, dict):
+        yield from schema["properties"] if isinstance(schema.get("properties"), dict) else ()
+        yield from _names_in(list(schema.values()))
+    elif isinstance(schema, list):
+        for part in schema:
+            yield from _names_in(part)
+
+
+def _missing_references(tool: Tool, where: str, references: Iterable[Reference]) -> Iterator[tuple[str, str]]:
+    """Yield a message and a hint for each reference to input that the tool does not take."""
+    for reference in dict.fromkeys(references):
+        if reference[0] == "input" and (miss := _first_missing(tool.input_schema, reference[1:])):
+            name, known = miss
+            hint = f"{did_you_mean(name, known)} The names there are: {listing(known) or 'none'}.".strip()
+            yield f"{where} refers to {spelled(reference)}, but the input has no “{name}” there.", hint
+
+
+def _first_missing(schema: dict[str, Any], names: Sequence[str]) -> tuple[str, list[str]] | None:
+    """Follow names down a schema. Return the first that cannot be there, with those that can."""
+    for name in names:
+        known = schema.get("properties", {})
+        # The input keeps a field's own name, where the schema has the one that its parser also takes.
+        if key := name if name in known else next((key for key in known if _is_respelled(name, key)), None):
+            schema = known[key]
+        elif name.isdigit() and "items" in schema:
+            schema = schema["items"]
+        elif schema.get("additionalProperties") is False or "object" not in schema.get("type", "object"):
+            return name, list(known)
+        else:
+            break
+    return None
+
+
+def _is_respelled(name: str, key: str) -> bool:
+    return name == snake_case(name) and folded(name) == folded(key)
+
+
+# Schemas
+
+
+def _check_bodies(catalog: Catalog) -> Messages:
+    """Warn of tools that declare no body, in one message, since a large API has hundreds."""
     if keys := [tool.key for tool in catalog.tools if _body_is_guessed(tool)]:
         yield checks.Warning(
             f"These tools declare no body, so a model has to guess what they read: {listing(keys)}.",
@@ -319,7 +408,18 @@ def check_bodies(catalog: Catalog) -> Iterator[checks.CheckMessage]:
         )
 
 
-def check_schemas(catalog: Catalog) -> Iterator[checks.CheckMessage]:
+def _body_is_guessed(tool: Tool) -> bool:
+    route = tool.route
+    if tool.declared or route.is_safe or tool.options.allow_unknown or tool.is_standard:
+        return False
+    if route.method == "DELETE":
+        return False
+    with suppress(Exception), quietly():
+        return not inspection.declared_request(route)[0]
+    return False
+
+
+def check_schemas(catalog: Catalog) -> Messages:
     need_requests: dict[str, Exception] = {}
     for tool in catalog.tools:
         for side, described in (("input", tool.input()), ("output", tool.output())):
@@ -345,10 +445,10 @@ def check_schemas(catalog: Catalog) -> Iterator[checks.CheckMessage]:
             ),
             id="kizuna_tools.W033",
         )
-    yield from _sizes(catalog)
+    yield from _check_sizes(catalog)
 
 
-def _sizes(catalog: Catalog) -> Iterator[checks.CheckMessage]:
+def _check_sizes(catalog: Catalog) -> Messages:
     for tool in sorted(catalog.tools, key=definition_bytes, reverse=True):
         if (size := definition_bytes(tool)) <= MAX_DEFINITION_BYTES:
             return
@@ -360,130 +460,19 @@ def _sizes(catalog: Catalog) -> Iterator[checks.CheckMessage]:
         )
 
 
-def _body_is_guessed(tool: Tool) -> bool:
-    route = tool.route
-    if tool.declared or route.is_safe or tool.options.allow_unknown or tool.is_standard:
-        return False
-    if route.method == "DELETE":
-        return False
-    with suppress(Exception), quietly():
-        return not inspection.declared_request(route)[0]
-    return False
+# MCP
 
 
-_KEYS = {name: member for name, member in vars(Settings).items() if isinstance(member, property)}
-
-
-def check_project() -> list[checks.CheckMessage]:
-    faults = list(_settings())
-    if faults or not getattr(settings, "ROOT_URLCONF", None):
-        return faults
-    catalog = get_catalog()
-    return [
-        *check_routes(catalog),
-        *check_options(catalog),
-        *_toolsets(catalog),
-        *check_bodies(catalog),
-    ]
-
-
-def check_deployment() -> list[checks.CheckMessage]:
-    """Run the checks that build every schema, which would slow down each management command."""
-    if any(_settings()) or not getattr(settings, "ROOT_URLCONF", None):
-        return []
-    return list(check_schemas(get_catalog()))
-
-
-def _settings() -> Iterator[checks.CheckMessage]:
-    given = getattr(settings, "KIZUNA_TOOLS", {})
-    if not isinstance(given, Mapping):
-        yield checks.Error(
-            "KIZUNA_TOOLS is not a dict.", hint="Make it one, or remove it.", id="kizuna_tools.E002"
-        )
-        return
-    for key, value in given.items():
-        if key not in _KEYS:
-            yield checks.Error(
-                f"KIZUNA_TOOLS has no setting “{key}”.",
-                hint=did_you_mean(str(key), _KEYS).strip() or f"The settings are: {listing(_KEYS, 100)}.",
-                id="kizuna_tools.E001",
-            )
-        elif wanted := _wanted(key, value):
-            # The value stays out of the message, since ENV and COMPONENTS hold secrets.
-            yield checks.Error(
-                f"KIZUNA_TOOLS[“{key}”] has a value that cannot be used.",
-                hint=f"It must be {wanted}.",
-                id="kizuna_tools.E002",
-            )
-
-
-def _wanted(key: str, value: Any) -> str | None:
-    """What a setting should have been, going by its property's return type. None if it is right."""
-    kind = _KEYS[key].fget.__annotations__["return"]
-    name = str(kind)
-    if value is None and name.endswith("| None"):
-        return None
-    if key == "API_TOOLSET":
-        fits = _is_strings(value) or isinstance(_imported(value), Toolset)
-        return None if fits else "a Toolset, the dotted path of one, or a list of groups and keys"
-    if key.endswith("_CLASSES"):
-        fits = isinstance(value, list | tuple) and all(callable(_imported(each)) for each in value)
-        return None if fits else f"a list of the dotted paths of {key.lower().replace('_', ' ')}"
-    if "Callable" in name:
-        return None if callable(_imported(value)) else "the dotted path of a function"
-    if "timedelta" in name:
-        fits = type(value) in (int, float, timedelta) and getattr(conf, key) > timedelta()
-        return None if fits else "a positive timedelta or number of seconds"
-    if "Sequence" in name:
-        return None if _is_strings(value) else "a list of strings"
-    if "Mapping" in name:
-        return None if isinstance(value, Mapping) else "a dict"
-    if kind is int:
-        # Text is fine, as from an environment variable, since the property converts it.
-        return None if str(value).isdecimal() and int(value) > 0 else "a positive whole number"
-    if kind is bool:
-        return None if value in (True, False) else "True or False"
-    return "a string" if kind is str and isinstance(value, list | tuple | dict | None) else None
-
-
-def _is_strings(value: Any) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
-
-
-def _imported(value: Any) -> Any:
-    try:
-        return import_string(value) if isinstance(value, str) else value
-    except ImportError:
-        return None
-
-
-def _toolsets(catalog: Catalog) -> Iterator[checks.CheckMessage]:
-    known = {"*", *(label for tool in catalog.tools for label in (tool.group, tool.key, tool.name))}
-    selectors: Iterable[str] = [each for toolset in list(Toolset.instances) for each in toolset.selectors]
-    listed = conf.API_TOOLSET if _is_strings(conf.API_TOOLSET) else ()
-    for selector in sorted({*selectors, *listed} - known):
-        groups = listing(sorted({tool.group for tool in catalog.tools})) or "none"
-        yield checks.Warning(
-            f"A toolset selects “{selector}”, which is no tool's group, key or name.",
-            hint=did_you_mean(selector, known).strip() or f"The groups are: {groups}.",
-            id="kizuna_tools.W001",
-        )
-
-
-def check_endpoints() -> list[checks.CheckMessage]:
-    if not getattr(settings, "ROOT_URLCONF", None):
-        return []
-    routes = [
-        route for route in get_catalog().routes if getattr(route.view, "entry_point", None) is EntryPoint.MCP
-    ]
+def _check_mcp(catalog: Catalog) -> Messages:
+    routes = [route for route in catalog.routes if getattr(route.view, "entry_point", None) is EntryPoint.MCP]
     endpoints = {template_of(route).rstrip("/") or "/": route.instantiate() for route in routes}
-    found = [message for path, view in endpoints.items() for message in _endpoint(path, view)]
+    for path, view in endpoints.items():
+        yield from _check_endpoint(path, view)
     if any(takes_oauth(view.get_authenticators()) for view in endpoints.values()):
-        found += _toolkit()
-    return found
+        yield from _check_oauth_toolkit()
 
 
-def _endpoint(path: str, view: Any) -> Iterator[checks.CheckMessage]:
+def _check_endpoint(path: str, view: Any) -> Messages:
     tools, authenticators = view.toolset.tools, view.get_authenticators()
     gated = [tool.key for tool in tools if tool.options.needs_approval]
     if gated and not _has_approval_page():
@@ -501,9 +490,9 @@ def _endpoint(path: str, view: Any) -> Iterator[checks.CheckMessage]:
             obj=path,
             id="kizuna_tools.W702",
         )
-    if takes_oauth(authenticators) and (deaf := [tool.key for tool in tools if _refuses_oauth(tool)]):
+    if takes_oauth(authenticators) and (refusing := [tool.key for tool in tools if _refuses_oauth(tool)]):
         yield checks.Warning(
-            f"This MCP endpoint takes OAuth tokens, and the views of {listing(deaf)} do not.",
+            f"This MCP endpoint takes OAuth tokens, and the views of {listing(refusing)} do not.",
             hint="Add OAuth2Authentication to those views, or leave them out of the toolset.",
             obj=path,
             id="kizuna_tools.W703",
@@ -522,7 +511,7 @@ def _refuses_oauth(tool: Any) -> bool:
     return bool(classes) and not takes_oauth(each() for each in classes)
 
 
-def _toolkit() -> Iterator[checks.CheckMessage]:
+def _check_oauth_toolkit() -> Messages:
     from oauth2_provider.dcr import AllowAllDCRPermission
     from oauth2_provider.oauth2_validators import validate_resource_as_url_prefix
     from oauth2_provider.settings import oauth2_settings as toolkit

@@ -1,210 +1,148 @@
-"""The `KIZUNA_TOOLS` setting: one typed property for each key, read on every use."""
+"""The `KIZUNA_TOOLS` setting: each key's default, and how its value is read and checked.
 
-from collections.abc import Callable, Mapping, Sequence
+`conf.KEY` reads the setting on every use, so `override_settings` works. `docs/settings.md` has the keys.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from django.conf import settings
 from django.utils.functional import empty
 from django.utils.module_loading import import_string
 
+T = TypeVar("T")
+
 _lazy_settings = vars(settings)
 
 
+@dataclass(frozen=True)
+class Kind(Generic[T]):
+    """A kind of value: how it is parsed, which values the system check accepts, and what it asks for."""
+
+    parse: Callable[[Any], T]
+    accepts: Callable[[Any], bool]
+    wanted: str
+
+    def or_none(self) -> "Kind[T | None]":
+        return Kind(
+            lambda value: None if value is None else self.parse(value),
+            lambda value: value is None or self.accepts(value),
+            self.wanted,
+        )
+
+
+class Setting(Generic[T]):
+    """One key of `KIZUNA_TOOLS`."""
+
+    def __init__(self, kind: Kind[T], default: Any) -> None:
+        self.kind, self.default = kind, default
+
+    def __set_name__(self, owner: type, key: str) -> None:
+        self.key = key
+
+    def __get__(self, instance: Any, owner: type) -> T:
+        # A call reads a dozen keys, and the lazy wrapper is slow to find that a setting is absent.
+        loaded = _lazy_settings["_wrapped"]
+        given = getattr(settings if loaded is empty else loaded, "KIZUNA_TOOLS", {})
+        return self.kind.parse(given.get(self.key, self.default))
+
+
 def duration(value: timedelta | float) -> timedelta:
-    """A length of time, given as a timedelta or in seconds."""
+    """Read a length of time that is given as a timedelta or in seconds."""
     return value if isinstance(value, timedelta) else timedelta(seconds=value)
 
 
-def _get(key: str, default: Any) -> Any:
-    # A call reads a dozen keys, and the lazy wrapper is slow to find that a setting is absent.
-    loaded = _lazy_settings["_wrapped"]
-    return getattr(settings if loaded is empty else loaded, "KIZUNA_TOOLS", {}).get(key, default)
-
-
-def _function(key: str) -> Callable[..., Any] | None:
-    value: str | Callable[..., Any] | None = _get(key, None)
+def _imported(value: Any) -> Any:
     return import_string(value) if isinstance(value, str) else value
+
+
+def _is_list_of(value: Any, test: Callable[[Any], bool]) -> bool:
+    return isinstance(value, list | tuple) and all(map(test, value))
+
+
+def _is_strings(value: Any) -> bool:
+    return _is_list_of(value, lambda each: isinstance(each, str))
+
+
+FLAG = Kind(bool, lambda value: value in (True, False), "True or False")
+FLAG_OR_DEBUG = Kind(
+    lambda value: bool(settings.DEBUG if value is None else value), FLAG.accepts, FLAG.wanted
+)
+# Digits in a string will do, as from an environment variable.
+NUMBER = Kind(int, lambda value: str(value).isdecimal() and int(value) > 0, "a positive whole number")
+TEXT = Kind(str, lambda value: not isinstance(value, list | tuple | dict | None), "a string")
+TEXTS: Kind[tuple[str, ...]] = Kind(
+    lambda value: (value,) if isinstance(value, str) else tuple(value), _is_strings, "a list of strings"
+)
+DICT: Kind[Mapping[str, Any]] = Kind(dict, lambda value: isinstance(value, Mapping), "a dict")
+DURATION = Kind(
+    duration,
+    lambda value: type(value) in (int, float, timedelta) and duration(value) > timedelta(),
+    "a positive timedelta or number of seconds",
+)
+FUNCTION: Kind[Callable[..., Any]] = Kind(
+    _imported, lambda value: callable(_imported(value)), "the dotted path of a function"
+)
+CLASSES: Kind[list[type]] = Kind(
+    lambda paths: [_imported(path) for path in paths],
+    lambda value: _is_list_of(value, FUNCTION.accepts),
+    "a list of the dotted paths of classes",
+)
+TOOLSET: Kind[Any] = Kind(
+    _imported,
+    lambda value: _is_strings(value) or hasattr(_imported(value), "selectors"),
+    "a Toolset, the dotted path of one, or a list of groups and keys",
+)
 
 
 class Settings:
     # Routes
+    API_TOOLSET = Setting(TOOLSET, ["*"])
+    AUTHENTICATION_CLASSES = Setting(CLASSES.or_none(), None)
+    PERMISSION_CLASSES = Setting(CLASSES.or_none(), None)
+    TENANT = Setting(FUNCTION.or_none(), None)
+    CREDENTIAL_HEADERS = Setting(TEXTS, ["X-Api-Key"])
+    HEARTBEAT = Setting(DURATION, timedelta(seconds=15))
 
-    @property
-    def API_TOOLSET(self) -> Any:
-        """What the Tools API offers: a `Toolset`, its dotted path, or a list of groups and keys."""
-        return _get("API_TOOLSET", ["*"])
-
-    @property
-    def AUTHENTICATION_CLASSES(self) -> Sequence[str] | None:
-        """Dotted paths of the authentication classes of the library's routes. None means DRF's defaults."""
-        paths: Sequence[str] | None = _get("AUTHENTICATION_CLASSES", None)
-        return paths
-
-    @property
-    def PERMISSION_CLASSES(self) -> Sequence[str] | None:
-        """Dotted paths of the permission classes of the library's routes. None means the library's own."""
-        paths: Sequence[str] | None = _get("PERMISSION_CLASSES", None)
-        return paths
-
-    @property
-    def TENANT(self) -> Callable[[Any], str | None] | None:
-        """Names the tenant of a request."""
-        return _function("TENANT")
-
-    @property
-    def CREDENTIAL_HEADERS(self) -> Sequence[str]:
-        """Headers, besides Authorization and cookies, that say who the caller is."""
-        return tuple(_get("CREDENTIAL_HEADERS", ["X-Api-Key"]))
-
-    @property
-    def HEARTBEAT(self) -> timedelta:
-        """How long a stream of server-sent events may stay silent."""
-        return duration(_get("HEARTBEAT", 15))
-
-    # Records
-
-    @property
-    def RECORD_READS(self) -> bool:
-        return bool(_get("RECORD_READS", False))
-
-    @property
-    def VALIDATE_OUTPUT(self) -> bool:
-        return bool(_get("VALIDATE_OUTPUT", settings.DEBUG))
-
-    @property
-    def EXPIRES_IN(self) -> timedelta:
-        """How long a call waits for a person."""
-        return duration(_get("EXPIRES_IN", timedelta(days=1)))
-
-    @property
-    def RUN_TIMEOUT(self) -> timedelta:
-        """How long a call may be queued, or run without reporting progress, before it is given up."""
-        return duration(_get("RUN_TIMEOUT", timedelta(minutes=15)))
-
-    @property
-    def CLIENT_TIMEOUT(self) -> timedelta:
-        """How long a client target waits for a browser."""
-        return duration(_get("CLIENT_TIMEOUT", 60))
-
-    @property
-    def RETENTION(self) -> timedelta | None:
-        """How long `sweep` keeps a call after it ends. None keeps it for good."""
-        value = _get("RETENTION", None)
-        return None if value is None else duration(value)
-
-    @property
-    def RENEW_CREDENTIALS(self) -> Callable[..., Mapping[str, str] | None] | None:
-        """Gives fresh headers for an approved call whose own have lapsed."""
-        return _function("RENEW_CREDENTIALS")
+    # Calls
+    RECORD_READS = Setting(FLAG, False)
+    VALIDATE_OUTPUT = Setting(FLAG_OR_DEBUG, None)
+    EXPIRES_IN = Setting(DURATION, timedelta(days=1))
+    RUN_TIMEOUT = Setting(DURATION, timedelta(minutes=15))
+    CLIENT_TIMEOUT = Setting(DURATION, timedelta(seconds=60))
+    RETENTION = Setting(DURATION.or_none(), None)
+    RENEW_CREDENTIALS = Setting(FUNCTION.or_none(), None)
 
     # Limits
-
-    @property
-    def MAX_WORKERS(self) -> int:
-        """How many threads of one process run views and queries for chats, streams and MCP."""
-        return int(_get("MAX_WORKERS", 32))
-
-    @property
-    def MAX_INPUT_BYTES(self) -> int:
-        return int(_get("MAX_INPUT_BYTES", 10_000_000))
-
-    @property
-    def MAX_INPUT_DEPTH(self) -> int:
-        return int(_get("MAX_INPUT_DEPTH", 64))
-
-    @property
-    def MAX_CALL_DEPTH(self) -> int:
-        """How deep tools may call tools."""
-        return int(_get("MAX_CALL_DEPTH", 8))
-
-    @property
-    def MAX_CONTENT_CHARS(self) -> int:
-        """How much of a result the model reads."""
-        return int(_get("MAX_CONTENT_CHARS", 40_000))
-
-    @property
-    def MAX_OUTPUT_BYTES(self) -> int:
-        """How much of a view's streaming response is read."""
-        return int(_get("MAX_OUTPUT_BYTES", 50_000_000))
-
-    @property
-    def MAX_FILTERS(self) -> int:
-        """How many query parameters a tool describes when `query=` does not choose."""
-        return int(_get("MAX_FILTERS", 40))
-
-    @property
-    def MAX_STREAMS(self) -> int:
-        """How many streams one process serves at once."""
-        return int(_get("MAX_STREAMS", 500))
+    MAX_WORKERS = Setting(NUMBER, 32)
+    MAX_INPUT_BYTES = Setting(NUMBER, 10_000_000)
+    MAX_INPUT_DEPTH = Setting(NUMBER, 64)
+    MAX_CALL_DEPTH = Setting(NUMBER, 8)
+    MAX_CONTENT_CHARS = Setting(NUMBER, 40_000)
+    MAX_OUTPUT_BYTES = Setting(NUMBER, 50_000_000)
+    MAX_FILTERS = Setting(NUMBER, 40)
+    MAX_STREAMS = Setting(NUMBER, 500)
 
     # Targets
-
-    @property
-    def COMPONENTS(self) -> Mapping[str, Any]:
-        """The project's own services, by name, for `AppTarget`."""
-        return dict(_get("COMPONENTS", {}))
-
-    @property
-    def ENV(self) -> Mapping[str, Any]:
-        """The only values that `${env.NAME}` can read."""
-        return dict(_get("ENV", {}))
-
-    @property
-    def INSTALLATION(self) -> str:
-        """This deployment's name in the identity tokens that services receive."""
-        return str(_get("INSTALLATION", "default"))
-
-    @property
-    def TARGET_TIMEOUT(self) -> timedelta:
-        return duration(_get("TARGET_TIMEOUT", 30))
-
-    @property
-    def MAX_TARGET_BYTES(self) -> int:
-        return int(_get("MAX_TARGET_BYTES", 5_000_000))
+    COMPONENTS = Setting(DICT, {})
+    ENV = Setting(DICT, {})
+    INSTALLATION = Setting(TEXT, "default")
+    TARGET_TIMEOUT = Setting(DURATION, timedelta(seconds=30))
+    MAX_TARGET_BYTES = Setting(NUMBER, 5_000_000)
 
     # MCP
+    MCP_NAME = Setting(TEXT, "kizuna_tools")
+    MCP_INSTRUCTIONS = Setting(TEXT, "")
+    MCP_FORCE_APPROVAL_PAGE = Setting(FLAG, False)
 
-    @property
-    def MCP_NAME(self) -> str:
-        return str(_get("MCP_NAME", "kizuna_tools"))
-
-    @property
-    def MCP_INSTRUCTIONS(self) -> str:
-        return str(_get("MCP_INSTRUCTIONS", ""))
-
-    @property
-    def MCP_FORCE_APPROVAL_PAGE(self) -> bool:
-        """Send every approval to the approval page, even for a client that can ask the person."""
-        return bool(_get("MCP_FORCE_APPROVAL_PAGE", False))
-
-    # Assistant
-
-    @property
-    def MODEL(self) -> str:
-        return str(_get("MODEL", "claude-sonnet-5-6"))
-
-    @property
-    def MODEL_PRICES(self) -> Mapping[str, Mapping[str, float]]:
-        """US dollars for a million tokens, by model, in place of the price library's."""
-        return dict(_get("MODEL_PRICES", {}))
-
-    @property
-    def LINK_HOSTS(self) -> Sequence[str]:
-        """Hosts that any link in a chat may lead to, written as in `ALLOWED_HOSTS`."""
-        hosts = _get("LINK_HOSTS", [])
-        return (hosts,) if isinstance(hosts, str) else tuple(hosts)
-
-    @property
-    def MAX_TURNS(self) -> int:
-        """How many assistant turns one process runs at once."""
-        return int(_get("MAX_TURNS", 250))
-
-    @property
-    def CONVERSATION_RETENTION(self) -> timedelta | None:
-        """How long `sweep` keeps a conversation after its last use. None keeps it for good."""
-        value = _get("CONVERSATION_RETENTION", None)
-        return None if value is None else duration(value)
+    # The assistant
+    MODEL = Setting(TEXT, "claude-sonnet-5-6")
+    MODEL_PRICES = Setting(DICT, {})
+    LINK_HOSTS = Setting(TEXTS, [])
+    MAX_TURNS = Setting(NUMBER, 250)
+    CONVERSATION_RETENTION = Setting(DURATION.or_none(), None)
 
 
 conf = Settings()

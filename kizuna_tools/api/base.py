@@ -1,4 +1,4 @@
-"""The base of the library's own DRF views."""
+"""The base of the library's own DRF views, with its parser, its renderer and its schema."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -10,7 +10,6 @@ from django.core.exceptions import RequestDataTooBig
 from django.db import connections, transaction
 from django.utils.cache import patch_cache_control
 from django.utils.functional import cached_property
-from django.utils.module_loading import import_string
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import ParseError
 from rest_framework.parsers import JSONParser
@@ -31,6 +30,8 @@ PROBLEM_JSON = "application/problem+json"
 
 
 class BoundedJSONParser(JSONParser):
+    """Answers JSON that is nested too deeply to parse with a 400."""
+
     def parse(
         self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
     ) -> Any:
@@ -45,7 +46,7 @@ class ASCIIJSONRenderer(JSONRenderer):
 
 
 def non_atomic(view: Any) -> Any:
-    """A claim is committed before its call runs, so a view that calls or answers runs in no transaction."""
+    """Keep a view out of any transaction, since a call's claim has to commit before the call runs."""
 
     @wraps(view)
     def outside_transaction(*args: Any, **kwargs: Any) -> Any:
@@ -75,10 +76,10 @@ class LazySchema:
 
 
 class BaseAPIView(APIView):
-    """Is guarded by `PERMISSION_CLASSES`, spends no default throttle, and runs in no transaction."""
+    """A view that obeys `PERMISSION_CLASSES`, spends no default throttle, and runs in no transaction."""
 
     needs_write_scope = True
-    """Whether its unsafe methods do. A view that only passes calls on leaves that to the tools' views."""
+    """Whether its unsafe methods need the scope. A view that passes calls on leaves that to their views."""
 
     permission_classes: Any = [IsAuthenticated]
     """`PERMISSION_CLASSES` replaces this default, and adds to any other value."""
@@ -94,20 +95,17 @@ class BaseAPIView(APIView):
         return non_atomic(super().as_view(**initkwargs))
 
     def get_authenticators(self) -> list[BaseAuthentication]:
-        paths = conf.AUTHENTICATION_CLASSES
-        if paths is None or self.authentication_classes is not APIView.authentication_classes:
+        classes = conf.AUTHENTICATION_CLASSES
+        if classes is None or self.authentication_classes is not APIView.authentication_classes:
             return super().get_authenticators()
-        return [import_string(path)() for path in paths]
+        return [each() for each in classes]
 
     def get_permissions(self) -> list[Any]:
-        paths = conf.PERMISSION_CLASSES
-        if paths is None:
+        classes = conf.PERMISSION_CLASSES
+        if classes is None:
             return [*super().get_permissions(), *([HasWriteScope()] if self.needs_write_scope else [])]
         is_default = self.permission_classes is BaseAPIView.permission_classes
-        return [
-            *(import_string(path)() for path in paths),
-            *(() if is_default else super().get_permissions()),
-        ]
+        return [*(each() for each in classes), *(() if is_default else super().get_permissions())]
 
     def check_permissions(self, request: Request) -> None:
         super().check_permissions(request)

@@ -7,7 +7,6 @@ from typing import Any, Self
 from django.core import signing
 from django.db.models import Q, QuerySet
 from django.utils import timezone
-from django.utils.module_loading import import_string
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
@@ -88,8 +87,6 @@ def _read_cursor(request: Request) -> tuple[dict[str, Any] | None, bool]:
 
 def api_toolset() -> Toolset:
     chosen = conf.API_TOOLSET
-    if isinstance(chosen, str):
-        chosen = import_string(chosen)
     return chosen if isinstance(chosen, Toolset) else Toolset(*chosen)
 
 

@@ -101,6 +101,10 @@ def test_a_toolset_that_selects_nothing(serve):
         ({"EXPIRE_IN": 5}, "E001", "Did you mean “EXPIRES_IN”?"),
         ({"EXPIRES_IN": "a day"}, "E002", "timedelta"),
         ({"API_TOOLSET": "notes"}, "E002", "a list of groups"),
+        ({"TENANT": "no.such.function"}, "E002", "dotted path of a function"),
+        ({"PERMISSION_CLASSES": ["no.such.Class"]}, "E002", "dotted paths of classes"),
+        ({"MAX_WORKERS": 0}, "E002", "positive whole number"),
+        ({"RETENTION": -1}, "E002", "positive timedelta"),
         ([], "E002", "not a dict"),
     ],
 )
