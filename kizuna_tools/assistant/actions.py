@@ -18,9 +18,7 @@ from rest_framework.exceptions import Throttled
 from kizuna_tools import runtime
 from kizuna_tools.assistant import attachments, leases
 from kizuna_tools.assistant.config import Principal
-from kizuna_tools.assistant.exceptions import (
-    LeaseLost,
-)
+from kizuna_tools.assistant.exceptions import LeaseLost
 from kizuna_tools.assistant.history import tagged
 from kizuna_tools.assistant.models import OPEN_TURN, Conversation, Message, SentMessage, TurnState
 from kizuna_tools.assistant.providers import text_block, text_of

@@ -1,4 +1,4 @@
-"""Sums of the ledger, with what they are estimated to have cost."""
+"""The admin pages for conversations and usage, with what the usage is estimated to have cost."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -23,9 +23,14 @@ from kizuna_tools.dispatch import tenants
 _COUNTS = ("requests", *TOKEN_FIELDS)
 _PRICE_KEYS = {"cache_read", "cache_write", "input", "output"}
 
+_CHART_DAYS = 60
+_CHART_MIN_DAYS = 14
+
 
 @dataclass
 class Total:
+    """The sum of some rows of usage."""
+
     requests: int = 0
     tokens: int = 0
     cost: Decimal | None = None
@@ -40,13 +45,15 @@ class Total:
 
 @dataclass
 class Report:
+    """Usage summed in all, by day and by model."""
+
     total: Total = field(default_factory=Total)
     by_day: dict[date, Total] = field(default_factory=lambda: defaultdict(Total))
     by_model: dict[str, Total] = field(default_factory=lambda: defaultdict(Total))
 
     @classmethod
     def of(cls, rows: QuerySet) -> "Report":
-        """One query, whose result has a row for each day and model however many people there are."""
+        """Sum the rows in one query, whose result has a row for each day and model."""
         sums = {f"all_{name}": Sum(name) for name in _COUNTS}
         report = cls()
         for group in rows.values("day", "provider", "model").annotate(**sums).order_by("provider", "model"):
@@ -58,7 +65,7 @@ class Report:
 
 
 def cost_of(row: Mapping[str, Any]) -> Decimal | None:
-    """In US dollars, at that day's list price. None if the model has no known price."""
+    """Return a row's cost in US dollars at that day's list price, or None if the price is unknown."""
     import genai_prices  # It comes with either provider's extra, and is slow to import.
 
     if (own := _own_price(row["model"])) is not None:
@@ -78,7 +85,7 @@ def cost_of(row: Mapping[str, Any]) -> Decimal | None:
 
 
 def _inclusive(counts: Mapping[str, int]) -> dict[str, int]:
-    """The price library counts cached tokens among the input."""
+    """Count cached tokens among the input, as the price library does."""
     cached = counts["cache_read_tokens"] + counts["cache_write_tokens"]
     return {name: counts[name] for name in TOKEN_FIELDS} | {"input_tokens": counts["input_tokens"] + cached}
 
@@ -89,10 +96,6 @@ def _own_price(model: str) -> dict[str, Decimal] | None:
     if unknown := sorted(prices.keys() - _PRICE_KEYS):
         raise ImproperlyConfigured(f"MODEL_PRICES takes {sorted(_PRICE_KEYS)} for {model}, not {unknown}.")
     return {f"{name}_mtok": Decimal(str(price)) for name, price in prices.items()}
-
-
-_CHART_DAYS = 60
-_CHART_MIN_DAYS = 14
 
 
 class ReadOnlyAdmin(admin.ModelAdmin):
@@ -170,7 +173,7 @@ class DailyUsageAdmin(ReadOnlyAdmin):
 
 
 def _bars(report: Report) -> list[Bar]:
-    """Up to the last day with any use, and with the days in between that had none."""
+    """Return the chart's bars, up to the last day with any use, including days with none."""
     last = max(report.by_day)
     count = min(max((last - min(report.by_day)).days + 1, _CHART_MIN_DAYS), _CHART_DAYS)
     days = [last - timedelta(days=back) for back in reversed(range(count))]

@@ -28,11 +28,8 @@ from kizuna_tools.types import Refusal, Result
 
 # Notifications from other processes can be lost, and a deadline sends none.
 _POLL_SECONDS = {"working": 0.5, "waiting": 3.0, "idle": 30.0}
-
 _FOR_REPLAY = ("prompt", "turn", "retract")
-
 _PAGE = 200
-
 _LONG_REPLAY = 1000
 
 

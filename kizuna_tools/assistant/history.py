@@ -119,18 +119,17 @@ class History:
 
     def _blocks(self, message: Message, trimmed: bool) -> list[Block]:
         """Return the blocks of a message as the model now reads them."""
+        content: list[Block] = message.content
         if message.refused:
-            return [{**block, "content": _REFUSED} for block in message.content if "tool_use_id" in block]
+            return [{**block, "content": _REFUSED} for block in content if "tool_use_id" in block]
         if message.role == "assistant":
             dropped = message.pk <= self._conversation.thinking_dropped_to
-            return [
-                block for block in message.content if not (dropped and block["type"].endswith("thinking"))
-            ]
+            return [block for block in content if not (dropped and block["type"].endswith("thinking"))]
         if not trimmed:
-            return message.content
+            return content
         if message.kind == Kind.FILES:
-            return [text_block(_cut(block["text"])) for block in message.content if block["type"] == "text"]
-        return [{**b, "content": _cut(b["content"])} if "tool_use_id" in b else b for b in message.content]
+            return [text_block(_cut(block["text"])) for block in content if block["type"] == "text"]
+        return [{**b, "content": _cut(b["content"])} if "tool_use_id" in b else b for b in content]
 
     def _transcript(self, messages: list[Message]) -> Iterator[str]:
         for message in messages:

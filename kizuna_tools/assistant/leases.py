@@ -21,17 +21,9 @@ from django.db.models import F, Value
 from django.utils import timezone
 
 from kizuna_tools import runtime
-from kizuna_tools.assistant.exceptions import (
-    AtCapacity,
-    HandedOver,
-    LeaseLost,
-    ShareUsed,
-    Stopped,
-)
+from kizuna_tools.assistant.exceptions import AtCapacity, HandedOver, LeaseLost, ShareUsed, Stopped
 from kizuna_tools.assistant.models import Conversation, EventBatch, Message, TurnState
-from kizuna_tools.assistant.providers import (
-    Block,
-)
+from kizuna_tools.assistant.providers import Block
 from kizuna_tools.calls.fields import dump_json
 from kizuna_tools.conf import conf
 from kizuna_tools.events import Event
@@ -52,9 +44,7 @@ _lock = threading.Lock()
 _renewed_lock = threading.Lock()
 
 _RENEW_SECONDS = 0.5
-
 _RENEW_AT_ONCE = 20
-
 _OVERDUE_SECONDS = DURATION.total_seconds() / 3
 
 _renewed: dict[Hashable, dict["Lease", float]] = {}

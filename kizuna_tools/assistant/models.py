@@ -14,7 +14,6 @@ from kizuna_tools.assistant.providers import Block, text_of
 from kizuna_tools.calls.fields import JSONTextField, LenientTextField
 from kizuna_tools.models import PrimaryQuerySet
 
-
 TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 

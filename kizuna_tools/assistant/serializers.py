@@ -1,3 +1,5 @@
+"""What the assistant's routes take and return."""
+
 import json
 import re
 from base64 import b64decode

@@ -142,7 +142,9 @@ class ToolCalls:
 
     async def finish(self) -> None:
         """Wait for the calls in the pool, and meanwhile show what happens to the others."""
-        while self._pending and await runtime.off_loop(self._catch_up, quick=True):
+        while self._pending:
+            if not await runtime.off_loop(self._catch_up, quick=True):
+                return
             await self._lease.changed.await_notification(_POLL_SECONDS)
 
     def answer(self, record_id: str, give: Callable[[Emit], Result]) -> Future[Result] | None:

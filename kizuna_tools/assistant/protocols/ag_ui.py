@@ -10,20 +10,22 @@ from rest_framework import serializers
 from rest_framework.utils.encoders import JSONEncoder
 
 from kizuna_tools.assistant.models import TurnState
-from kizuna_tools.assistant.protocols.base import (
-    MAX_THREAD_ID_CHARS,
+from kizuna_tools.assistant.protocols.translator import (
     Chunks,
-    ClientAnswer,
     Json,
-    ObjectsField,
-    Prompt,
-    ProtocolView,
     Stage,
     Text,
-    Thread,
     TranslatedCall,
     TranslatedTurn,
     Translator,
+)
+from kizuna_tools.assistant.protocols.views import (
+    MAX_THREAD_ID_CHARS,
+    ClientAnswer,
+    ObjectsField,
+    Prompt,
+    ProtocolView,
+    Thread,
     file_from,
 )
 from kizuna_tools.calls.toolset import BoundToolset

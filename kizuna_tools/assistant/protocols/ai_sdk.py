@@ -11,20 +11,22 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from kizuna_tools.assistant.models import OPEN_TURN, TurnState
-from kizuna_tools.assistant.protocols.base import (
-    MAX_THREAD_ID_CHARS,
+from kizuna_tools.assistant.protocols.translator import (
     Chunks,
-    ClientAnswer,
     Json,
-    ObjectsField,
-    Prompt,
-    ProtocolView,
     Stage,
     Text,
-    Thread,
     TranslatedCall,
     TranslatedTurn,
     Translator,
+)
+from kizuna_tools.assistant.protocols.views import (
+    MAX_THREAD_ID_CHARS,
+    ClientAnswer,
+    ObjectsField,
+    Prompt,
+    ProtocolView,
+    Thread,
     file_from,
 )
 from kizuna_tools.calls.toolset import BoundToolset
