@@ -1,4 +1,4 @@
-"""Know a call that has come before.
+"""Recognise a call that has come before.
 
 An MCP client has no memory, so asking again is its only way to hear how a call ended. The same person's
 call of the same tool with the same input finds the row that it left, until its outcome has been handed
@@ -6,36 +6,35 @@ over once. A form in admin may be sent twice, and gives the call the same id bot
 """
 
 import json
-from contextlib import suppress
 from typing import Any
 
 from django.db.models import Q
 from django.utils import timezone
 
 from kizuna_tools.calls import store
-from kizuna_tools.calls.running import CannotRun, Plan
+from kizuna_tools.calls.running import Plan
 from kizuna_tools.calls.secrets import digests
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch import tenants
-from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.models import ToolCall, identity_of, is_person
 from kizuna_tools.types import EntryPoint, Result, State
 
 
 def key_for(plan: Plan, request: Any, *, held: bool) -> str | None:
-    """For a new row. `held` says whether the call is checked first, and then waits or is queued."""
+    """Return the `repeat_key` of a new row. `held` says whether the call waits or is queued."""
     is_known_again = plan.entry_point is EntryPoint.ADMIN or (held and plan.entry_point is EntryPoint.MCP)
     return _keys(plan, request)[0] if is_known_again and is_person(request.user) else None
 
 
 def earlier(plan: Plan, request: Any) -> Result | None:
+    """Return the result of the same call made earlier, or None if this one is new."""
     options = plan.tool.options
     if plan.entry_point is EntryPoint.ADMIN:
-        record = _find(_keys(plan, request))
+        record = _find(plan, request)
         return store.result_of(store.apply_deadline(record)) if record else None
     if plan.entry_point is not EntryPoint.MCP or not (options.needs_approval or options.background):
         return None
-    record = _find(_keys(plan, request)) or _from_first_release(plan, request.user)
+    record = _find(plan, request)
     if record is None:
         return None
     if State(store.apply_deadline(record).state).is_settled:
@@ -47,38 +46,32 @@ def earlier(plan: Plan, request: Any) -> Result | None:
 
 
 def handed_over(record_id: Any) -> None:
-    """The client has the outcome, so the same call is now a new one."""
+    """Note that the client has the outcome, so that the same call is now a new one."""
     store.forget(Q(pk=record_id), repeat_key=None)
 
 
-def _find(keys: list[str]) -> ToolCall | None:
-    return ToolCall.objects.filter(repeat_key__in=keys).first()
+def _find(plan: Plan, request: Any) -> ToolCall | None:
+    return ToolCall.objects.filter(repeat_key__in=_keys(plan, request)).first()
 
 
 def _keys(plan: Plan, request: Any) -> list[str]:
-    """The key to store comes first. The same words to another tenant, host or prefix are another call."""
-    form = [plan.call.id] if plan.entry_point is EntryPoint.ADMIN else []
+    """Return the call's key under each of the project's secret keys, with the one to store first.
+
+    The same words to another tenant, host or prefix are another call.
+    """
+    caller = plan.caller
     who = [identity_of(request.user), tenants.tenant_of(request)]
-    return _digests([*who, *_address(plan.caller), *form], plan)
-
-
-def _from_first_release(plan: Plan, user: Any) -> ToolCall | None:
-    """Release 0.1.0 left the address out of its keys. An open row has it in its plan."""
-    record = _find(_digests([identity_of(user)], plan))
-    with suppress(CannotRun):
-        if record and record.sealed and _address(Plan.of(record).caller) != _address(plan.caller):
-            return None
-    return record
-
-
-def _address(caller: Caller) -> list[str]:
-    names = ("HTTP_HOST", "HTTP_X_FORWARDED_HOST")
-    hosts = [caller.meta.get(name, "").lower() for name in names]
-    return [*hosts, (caller.script_name + caller.prefix + caller.path).rstrip("/")]
-
-
-def _digests(who_and_where: list[Any], plan: Plan) -> list[str]:
-    text = json.dumps([*who_and_where, plan.tool.key, plan.arguments.input], sort_keys=True, default=str)
-    # To a model, 5.0 is the same input as 5.
-    text = json.dumps(json.loads(text, parse_float=lambda n: int(f) if (f := float(n)).is_integer() else f))
+    hosts = [caller.meta.get(name, "").lower() for name in ("HTTP_HOST", "HTTP_X_FORWARDED_HOST")]
+    path = (caller.script_name + caller.prefix + caller.path).rstrip("/")
+    form = [plan.call.id] if plan.entry_point is EntryPoint.ADMIN else []
+    text = json.dumps(
+        [*who, *hosts, path, *form, plan.tool.key, plan.arguments.input], sort_keys=True, default=str
+    )
+    text = json.dumps(json.loads(text, parse_float=_number))
     return [digest.hex() for digest in digests(text, purpose="repeats")]
+
+
+def _number(text: str) -> float:
+    # To a model, 5.0 is the same input as 5.
+    number = float(text)
+    return int(number) if number.is_integer() else number

@@ -205,11 +205,11 @@ class Plan:
             thread_id=record.thread_id or None,
             depth=data["depth"],
             identity=data["identity"],
-            view_tenant=data.get("view_tenant"),
+            view_tenant=data["view_tenant"],
             card=data["card"] and load_card(data["card"]),
-            trace=data.get("trace"),
+            trace=data["trace"],
         )
-        if not tool.matches(data["fingerprint"]) or (record.gated and plan.approvers != record.approvers):
+        if tool.fingerprint != data["fingerprint"] or (record.gated and plan.approvers != record.approvers):
             raise CannotRun(409, Reason.TOOL_CHANGED)
         return plan
 

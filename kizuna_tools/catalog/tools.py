@@ -228,10 +228,6 @@ class Tool:
         """Changes when the same input would go somewhere else."""
         return _FINGERPRINT + digest(json.dumps([self.route.method, self.path, repr(self.target)]), 16)
 
-    def matches(self, fingerprint: str) -> bool:
-        # 0.1.0's also covered a schema that is no longer built that way, so it cannot be compared.
-        return fingerprint == self.fingerprint or not fingerprint.startswith(_FINGERPRINT)
-
     def input(self, request: Any = None) -> Input:
         """What the tool takes from the sender of a request, or from an `Audience`."""
         return self.inputs.get(self._audience(request))

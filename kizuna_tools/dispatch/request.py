@@ -59,8 +59,7 @@ class Parts:
             body=b64decode(data["body"]),
             content_type=data["content_type"],
             disposition=data["disposition"],
-            # 0.1.0 stored none.
-            headers=data.get("headers", {}),
+            headers=data["headers"],
         )
 
 
@@ -289,7 +288,7 @@ class Caller:
             path=data["path"],
             language=data["language"],
             same_site=data["same_site"],
-            prefix=data.get("prefix", ""),
+            prefix=data["prefix"],
         )
 
 

@@ -168,8 +168,6 @@ def _retry_in(message: RPCMessage, request: Any) -> Retry | None:
         raise protocol.invalid_params(
             "This requestState was not issued to this person for this call."
         ) from None
-    if isinstance(state, str):  # as 0.1.0 signed it
-        state = {"call": state}
     action = (message.params.get("inputResponses") or {}).get(_KEY, {}).get("action")
     # To accept a page is only to open it. The setting also stops a form from before it was switched on.
     counts = action in ("accept", "decline") and not (state.get("page") or conf.MCP_FORCE_APPROVAL_PAGE)

@@ -245,8 +245,8 @@ def test_a_call_from_before_tenant_was_set_is_its_owners_and_superusers(alice, d
 def migrate():
     """Take the rows back to what release 0.2 stored, and run the migration that gives them a site."""
     ToolCall.objects.update(site=None)
-    migration = import_module("kizuna_tools.migrations.0005_site_of_earlier_calls")
-    migration.write_sites(apps, SimpleNamespace(connection=connection))
+    migration = import_module("kizuna_tools.migrations.0005_upgrade_stored_calls")
+    migration.upgrade(apps, SimpleNamespace(connection=connection))
 
 
 @pytest.mark.parametrize("case", ["host", "forwarded host", "script prefix", "path parameter"])

@@ -40,7 +40,7 @@ class Arguments:
     pinned: Mapping[str, Any] = field(default_factory=dict)
     """The path parameters that the toolset set, which an edit cannot change."""
     is_checked: bool = True
-    """Whether the view was watched for the names above. It was not by 0.1.0, or if it refused the check."""
+    """Whether the view was watched for the names above. It was not if it refused the check."""
     is_watched: bool = False
     """Whether it is a read with filters that the view has yet to be seen to look up."""
     filters: Parameters | None = field(default=None, repr=False, compare=False)
@@ -59,15 +59,14 @@ class Arguments:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        # 0.1.0 stored only the first two.
         return cls(
             input=data["input"],
             parts=Parts.from_json(data["parts"]),
-            undeclared=tuple(data.get("undeclared", ())),
-            read_only=tuple(data.get("read_only", ())),
-            pinned=data.get("pinned", {}),
-            is_checked=data.get("is_checked", False),
-            is_watched=data.get("is_watched", False),
+            undeclared=tuple(data["undeclared"]),
+            read_only=tuple(data["read_only"]),
+            pinned=data["pinned"],
+            is_checked=data["is_checked"],
+            is_watched=data["is_watched"],
         )
 
 

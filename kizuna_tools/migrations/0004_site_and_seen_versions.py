@@ -1,5 +1,7 @@
 from django.db import migrations, models
 
+import kizuna_tools.calls.fields
+
 
 class Migration(migrations.Migration):
     dependencies = [("kizuna_tools", "0003_history_of_earlier_calls")]
@@ -17,4 +19,5 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             "toolcall", models.Index(fields=["site", "-created_at", "-id"], name="kizuna_call_site")
         ),
+        migrations.AddField("toolcall", "seen_versions", kizuna_tools.calls.fields.JSONTextField(null=True)),
     ]
