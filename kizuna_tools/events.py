@@ -1,4 +1,4 @@
-"""What a stream tells its client. Names on the wire are camelCase."""
+"""Make the events that a stream sends about a call, and read them back. Names on the wire are camelCase."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -18,8 +18,23 @@ EVENT_STREAM_HEADERS = {
 }
 
 
+_STATE_AFTER = {
+    "tool_call": "running",
+    "tool_progress": "running",
+    "tool_action": "action-required",
+    "tool_result": "done",
+    "tool_error": "failed",
+}
+_SETTLED = ("done", "failed")
+# These hold what the call's latest event said.
+_LATEST = ("output", "message", "confirm", "preview", "version", "card", "handler")
+_FLAGS = ("needsApprover", "approved", "allowAlways")
+
+
 @dataclass(frozen=True)
 class Event:
+    """One message of a stream."""
+
     name: str
     data: Mapping[str, Any] = field(default_factory=dict)
     seq: int | None = field(default=None, compare=False, kw_only=True)
@@ -33,14 +48,15 @@ Emit = Callable[[Event], object]
 def announce(result: Result, emit: Emit | None) -> Result:
     """Emit the events of a call that does not run now: its opening, and where it stands."""
     if emit:
-        emit(opening := call_event(result))
-        if (standing := event_for(result)) != opening:
+        opening, standing = call_event(result), event_for(result)
+        emit(opening)
+        if standing != opening:
             emit(standing)
     return result
 
 
 def event_for(result: Result) -> Event:
-    """The event that says where a call stands."""
+    """Return the event that says where a call stands."""
     shown = result.shown
     if result.state is State.DONE:
         rich = _given(markdown=result.markdown, embedUrl=result.embed_url)
@@ -50,13 +66,17 @@ def event_for(result: Result) -> Event:
         how = _flags(withdrawn=shown.withdrawn, cancelled=shown.cancelled)
         return _event("tool_error", result, **failure, **how)
     if result.state is State.ACTION_REQUIRED:
-        asked = {"card": result.card.to_json()} if result.card else _client_request(result)
+        asked = (
+            {"card": result.card.to_json()}
+            if result.card
+            else {"handler": result.handler, "input": shown.input}
+        )
         return _event("tool_action", result, recordId=result.record_id, **asked)
     return progress_event(result, shown.progress) if shown.progress else call_event(result)
 
 
 def call_event(result: Result) -> Event:
-    """The event that opens a call's row."""
+    """Return the event that opens a call, with its question if it waits for a yes."""
     shown = result.shown
     data = {"title": shown.title, "input": shown.input, **_given(recordId=result.record_id)}
     if result.state in (State.NEEDS_APPROVAL, State.APPROVED):
@@ -77,10 +97,6 @@ def error_event(message: str, status: int, body: Any = None) -> Event:
     return Event("error", {"message": str(message), "status": status, **_given(body=body)})
 
 
-def _client_request(result: Result) -> dict[str, Any]:
-    return {"handler": result.handler, "input": result.shown.input}
-
-
 def _event(event: str, result: Result, **data: Any) -> Event:
     # Either flag invites an answer, which needs the record's id.
     if open_to := _flags(always=result.shown.always, cancellable=result.shown.cancellable):
@@ -96,23 +112,11 @@ def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-_STATE_AFTER = {
-    "tool_call": "running",
-    "tool_progress": "running",
-    "tool_action": "action-required",
-    "tool_result": "done",
-    "tool_error": "failed",
-}
-_SETTLED = ("done", "failed")
-# These hold what the call's latest event said.
-_LATEST = ("output", "message", "confirm", "preview", "version", "card", "handler")
-_FLAGS = ("needsApprover", "approved", "allowAlways")
-
-
 def read_tool_calls(events: Iterable[Event | Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """One row for each call, in order of first mention, with all that it takes to draw and answer its card.
+    """Fold events into one row for each call, with all that it takes to draw and answer its card.
 
-    Takes `Event`s, or frames from the wire: `{"event": …, "data": …}`. Other events are passed over.
+    Rows are in order of first mention. Takes `Event`s, or frames from the wire: `{"event": …, "data": …}`.
+    Events that are not about a call are passed over.
     """
     rows: list[dict[str, Any]] = []
     for event in events:
@@ -136,7 +140,7 @@ def read_tool_calls(events: Iterable[Event | Mapping[str, Any]]) -> list[dict[st
 
 
 def _row_for(rows: list[dict[str, Any]], name: str, data: Mapping[str, Any]) -> Any:
-    """A model's call ids are not unique, so a record id decides first, and then the newest row."""
+    """Find an event's row. A model's ids are not unique, so a record id decides, and then the newest row."""
     record_id = data.get("recordId")
     for row in rows if record_id else ():
         if row["recordId"] == record_id:

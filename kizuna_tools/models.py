@@ -1,4 +1,4 @@
-"""Who `request.user` is to the library's rows. It need not be a row of the user model."""
+"""The row of a call and its history, and how those rows name a person."""
 
 from typing import Any
 from uuid import uuid4
@@ -7,67 +7,11 @@ from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
 from django.db import models, router
-from django.db.models import Model
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from kizuna_tools.calls.fields import JSONTextField, LenientTextField
 from kizuna_tools.types import WITHDRAWALS, EntryPoint, HistoryEvent, Reason, State
-
-
-def account_of(user: Any) -> Any:
-    """The row of the user model that `user` is or stands for, or None.
-
-    A user made up from a token's claims stands for the account with its primary key, unless it gives
-    another username.
-    """
-    if isinstance(user, get_user_model()):
-        return user
-    if isinstance(user, Model) or not is_person(user):
-        return None
-    remembered = getattr(user, "__dict__", {})
-    if "_kizuna_account" not in remembered:
-        remembered["_kizuna_account"] = _look_up(user)
-    return remembered["_kizuna_account"]
-
-
-def is_person(user: Any) -> bool:
-    """Whether a later request can be told to come from the same user."""
-    return bool(getattr(user, "is_authenticated", False)) and getattr(user, "pk", None) is not None
-
-
-def external_id_of(user: Any) -> str:
-    """What rows store for a person who has no account. Empty for anybody else."""
-    if not is_person(user) or account_of(user):
-        return ""
-    return f"{user.__class__.__name__}:{user.pk}"
-
-
-def identity_of(user: Any) -> str | None:
-    """Equal for two users if they are the same person. None for nobody."""
-    account = account_of(user)
-    return str(account.pk) if account else external_id_of(user) or None
-
-
-def username_of(user: Any) -> str:
-    if not is_person(user):
-        return ""
-    return _own_name(account_of(user) or user) or str(user.pk)
-
-
-def _own_name(user: Any) -> str:
-    get_username = getattr(user, "get_username", None)
-    return str((get_username() if get_username else getattr(user, "username", None)) or "")
-
-
-def _look_up(user: Any) -> Any:
-    model = get_user_model()
-    try:
-        account = model._default_manager.using(router.db_for_write(model)).filter(pk=user.pk).first()
-    except (TypeError, ValueError, ValidationError):  # not a key of this model's kind
-        return None
-    return account if account and _own_name(user) in ("", _own_name(account)) else None
-
 
 STATES = [
     (State.NEEDS_APPROVAL.value, _("Needs approval")),
@@ -118,7 +62,7 @@ class PrimaryQuerySet(models.QuerySet):
 
 
 class ToolCall(models.Model):
-    """A call that waited, wrote or ran in the background. Only `calls.states` changes one.
+    """A call that waited, wrote or ran in the background. Only `calls.store` changes one.
 
     The sealed columns are encrypted. No other column holds a credential or a redacted value.
     """
@@ -162,7 +106,7 @@ class ToolCall(models.Model):
     confirm = LenientTextField(_("question"), blank=True)
     preview: Any = JSONTextField(null=True)
     version = models.CharField(max_length=64, blank=True)  # a digest of what `preview` covers
-    seen_versions: Any = JSONTextField(null=True)  # by person, while it is open: see `calls.versions`
+    seen_versions: Any = JSONTextField(null=True)  # by person, while it is open: see `calls.preflight`
     offers_always = models.BooleanField(default=False)
     card: Any = JSONTextField(null=True)
     handler = LenientTextField(blank=True)
@@ -316,3 +260,60 @@ class ToolInventory(models.Model):
 
     def __str__(self) -> str:
         return self.key
+
+
+# How rows name a person. `request.user` need not be a row of the user model.
+
+
+def is_person(user: Any) -> bool:
+    """Whether a later request can be told to come from the same user."""
+    return bool(getattr(user, "is_authenticated", False)) and getattr(user, "pk", None) is not None
+
+
+def account_of(user: Any) -> Any:
+    """Return the row of the user model that `user` is or stands for, or None.
+
+    A user made up from a token's claims stands for the account with its primary key, unless it gives
+    another username.
+    """
+    if isinstance(user, get_user_model()):
+        return user
+    if isinstance(user, models.Model) or not is_person(user):
+        return None
+    remembered = getattr(user, "__dict__", {})
+    if "_kizuna_account" not in remembered:
+        remembered["_kizuna_account"] = _look_up(user)
+    return remembered["_kizuna_account"]
+
+
+def external_id_of(user: Any) -> str:
+    """Return what rows store for a person who has no account, and "" for anybody else."""
+    if not is_person(user) or account_of(user):
+        return ""
+    return f"{user.__class__.__name__}:{user.pk}"
+
+
+def identity_of(user: Any) -> str | None:
+    """Return a text that is equal for two users if they are the same person, or None for nobody."""
+    account = account_of(user)
+    return str(account.pk) if account else external_id_of(user) or None
+
+
+def username_of(user: Any) -> str:
+    if not is_person(user):
+        return ""
+    return _own_name(account_of(user) or user) or str(user.pk)
+
+
+def _own_name(user: Any) -> str:
+    get_username = getattr(user, "get_username", None)
+    return str((get_username() if get_username else getattr(user, "username", None)) or "")
+
+
+def _look_up(user: Any) -> Any:
+    model = get_user_model()
+    try:
+        account = model._default_manager.using(router.db_for_write(model)).filter(pk=user.pk).first()
+    except (TypeError, ValueError, ValidationError):  # not a key of this model's kind
+        return None
+    return account if account and _own_name(user) in ("", _own_name(account)) else None

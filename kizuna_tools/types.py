@@ -1,4 +1,6 @@
-"""A call, its result, and a person's answer to it."""
+"""The values that all layers share: a call, its result, its card, an answer, and the reasons for its end."""
+
+from __future__ import annotations
 
 import math
 import os
@@ -15,126 +17,7 @@ from django.utils.functional import cached_property
 from django.utils.translation import gettext_lazy as _
 from rest_framework.exceptions import APIException
 
-
-@dataclass(frozen=True)
-class Button:
-    """Without a target, a press makes `input` the tool's result. With one, it runs the target on `input`."""
-
-    id: str
-    label: str
-    variant: str = "default"
-    input: Any = None
-    target: Any = None
-    """A `Target`. That type is not named here, since its replies hold cards."""
-
-    def __post_init__(self) -> None:
-        # A primary key is a natural id, and a press comes back as text.
-        object.__setattr__(self, "id", str(self.id))
-
-
-@dataclass(frozen=True)
-class ActionCard:
-    title: str
-    description: str = ""
-    buttons: tuple[Button, ...] = ()
-    assignee: str | None = None
-    """The one device whose presses count."""
-    id: str = field(default_factory=lambda: uuid4().hex)
-
-    def __post_init__(self) -> None:
-        if len({button.id for button in self.buttons}) != len(self.buttons):
-            raise ValueError("Each button on a card needs an id of its own.")
-
-    def to_json(self) -> dict[str, Any]:
-        """The card as a client sees it. Inputs and targets stay on the server."""
-        return {
-            "id": self.id,
-            "title": str(self.title),
-            "description": str(self.description),
-            "assignee": self.assignee,
-            "buttons": [
-                {"id": button.id, "label": str(button.label), "variant": button.variant}
-                for button in self.buttons
-            ],
-        }
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**{**data, "buttons": tuple(Button(**button) for button in data["buttons"])})
-
-
-@dataclass(frozen=True)
-class Change:
-    label: str
-    value: str
-    old: str | None = None
-    """What the field holds now. Set only for an update."""
-
-
-@dataclass(frozen=True)
-class Preview:
-    subject: str = ""
-    """The name of the object that the call acts on."""
-    fields: tuple[Change, ...] = ()
-    details: tuple[Change, ...] = ()
-    """What an object that is about to be deleted holds now."""
-    labels: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """For an editor: the label of each field of the input, by dotted path, unless it is just the name."""
-    question: str = field(default="", compare=False)
-    """This and the fields below are not in the JSON."""
-    digests: tuple[str, ...] = field(default=(), compare=False)
-    """Each version that stands for what this card shows, in any language. The current one is first."""
-    is_missing: bool = field(default=False, compare=False)
-    """Whether the reader's GET of the object was answered with 404."""
-    facts: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
-    """What each place on the card shows from the database."""
-    tally: Mapping[str, tuple[str, int]] = field(default_factory=dict, compare=False, repr=False)
-    """For each place: a digest of its value at the last refused yes, and how many values it has had."""
-
-    @property
-    def digest(self) -> str:
-        return self.digests[0] if self.digests else ""
-
-    def with_note(self, note: str) -> Self:
-        """The card with a sentence before its lines."""
-        return replace(self, fields=(Change("", note), *self.fields))
-
-    def to_json(self) -> dict[str, Any]:
-        data = {"subject": self.subject, "fields": [asdict(change) for change in self.fields]}
-        optional = {"details": [asdict(change) for change in self.details], "labels": dict(self.labels)}
-        return data | {name: value for name, value in optional.items() if value}
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        fields, details = (
-            tuple(Change(**line) for line in data.get(part, ())) for part in ("fields", "details")
-        )
-        return cls(data["subject"], fields, details, data.get("labels", {}))
-
-
-class State(StrEnum):
-    NEEDS_APPROVAL = "needs-approval"
-    ACTION_REQUIRED = "action-required"
-    APPROVED = "approved"
-    RUNNING = "running"
-    DONE = "done"
-    FAILED = "failed"
-    DECLINED = "declined"
-    EXPIRED = "expired"
-    UNKNOWN = "unknown"
-
-    @property
-    def is_waiting(self) -> bool:
-        """Nothing more happens until a person answers."""
-        return self in WAITING_STATES
-
-    @property
-    def is_settled(self) -> bool:
-        return self not in OPEN_STATES
-
-
-WAITING_STATES = (State.NEEDS_APPROVAL, State.ACTION_REQUIRED, State.APPROVED)
-OPEN_STATES = (*WAITING_STATES, State.RUNNING)
+# A call
 
 
 @dataclass(frozen=True)
@@ -147,7 +30,7 @@ class Call:
 
     @classmethod
     def of(cls, call: Any) -> Self:
-        """From a mapping, or any object with `id`, `name` and `input`."""
+        """Make a call from a mapping, or from any object with `id`, `name` and `input`."""
         if isinstance(call, dict | Mapping):
             id, name, input = call.get("id"), call.get("name"), call.get("input")
         else:
@@ -162,34 +45,59 @@ class Call:
         return vars(self)[part]
 
 
-@dataclass(frozen=True)
-class Progress:
-    message: str = ""
-    fraction: float | None = None
+class Source(StrEnum):
+    """The kind of entry point, as a view is told of it. Only a thread can show a card."""
+
+    THREAD = "thread"
+    API = "api"
+    MCP = "mcp"
 
 
-@dataclass(frozen=True)
-class Presentation:
-    """What people see of a call, in events and pages: the tool's key, and no secrets."""
+class EntryPoint(StrEnum):
+    """The way that a call or an answer came in."""
 
-    key: str
-    title: str
-    input: Any
-    output: Any = None
-    message: str = ""
-    confirm: str = ""
-    preview: Preview | None = None
-    needs_approver: bool = False
-    progress: Progress | None = None
-    version: str | None = None
-    """Of the question and the preview, while the call waits for a yes."""
-    offers_always: bool = False
-    always: bool = False
-    """Whether the "always" that it was approved with still holds."""
-    withdrawn: bool = False
-    cancelled: bool = False
-    """Whether it ended on Cancel, which for a background call may be after it began."""
-    cancellable: bool = False
+    CHAT = "chat"
+    STREAM = "stream"
+    API = "api"
+    MCP = "mcp"
+    PAGE = "page"
+    ADMIN = "admin"
+    COMMAND = "command"
+    PYTHON = "python"
+
+    @property
+    def source(self) -> Source:
+        if self in (EntryPoint.CHAT, EntryPoint.STREAM):
+            return Source.THREAD
+        return Source.MCP if self is EntryPoint.MCP else Source.API
+
+
+class State(StrEnum):
+    """Where a call stands."""
+
+    NEEDS_APPROVAL = "needs-approval"
+    ACTION_REQUIRED = "action-required"
+    APPROVED = "approved"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    DECLINED = "declined"
+    EXPIRED = "expired"
+    UNKNOWN = "unknown"
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether nothing more happens until a person answers."""
+        return self in WAITING_STATES
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the call has ended."""
+        return self not in OPEN_STATES
+
+
+WAITING_STATES = (State.NEEDS_APPROVAL, State.ACTION_REQUIRED, State.APPROVED)
+OPEN_STATES = (*WAITING_STATES, State.RUNNING)
 
 
 @dataclass(frozen=True)
@@ -225,6 +133,146 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Presentation:
+    """What people see of a call, in events and pages: the tool's key, and no secrets."""
+
+    key: str
+    title: str
+    input: Any
+    output: Any = None
+    message: str = ""
+    confirm: str = ""
+    preview: Preview | None = None
+    needs_approver: bool = False
+    progress: Progress | None = None
+    version: str | None = None
+    """The version of the question and the preview, while the call waits for a yes."""
+    offers_always: bool = False
+    always: bool = False
+    """Whether the "always" that it was approved with still holds."""
+    withdrawn: bool = False
+    cancelled: bool = False
+    """Whether it ended on Cancel, which for a background call may be after it began."""
+    cancellable: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far along a running call is, as its view reports it."""
+
+    message: str = ""
+    fraction: float | None = None
+
+
+# What a person is asked, and their answer
+
+
+@dataclass(frozen=True)
+class Preview:
+    """The card that tells a person what a call will do, before they approve it."""
+
+    subject: str = ""
+    """The name of the object that the call acts on."""
+    fields: tuple[Change, ...] = ()
+    details: tuple[Change, ...] = ()
+    """What an object that is about to be deleted holds now."""
+    labels: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """For an editor: the label of each field of the input, by dotted path, unless it is just the name."""
+    question: str = field(default="", compare=False)
+    """This and the fields below are not in the JSON."""
+    digests: tuple[str, ...] = field(default=(), compare=False)
+    """Each version that stands for what this card shows, in any language. The current one is first."""
+    is_missing: bool = field(default=False, compare=False)
+    """Whether the reader's GET of the object was answered with 404."""
+    facts: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """What each place on the card shows from the database."""
+    tally: Mapping[str, tuple[str, int]] = field(default_factory=dict, compare=False, repr=False)
+    """For each place: a digest of its value at the last refused yes, and how many values it has had."""
+
+    @property
+    def digest(self) -> str:
+        return self.digests[0] if self.digests else ""
+
+    def with_note(self, note: str) -> Self:
+        """Return the card with a sentence before its lines."""
+        return replace(self, fields=(Change("", note), *self.fields))
+
+    def to_json(self) -> dict[str, Any]:
+        data = {"subject": self.subject, "fields": [asdict(change) for change in self.fields]}
+        optional = {"details": [asdict(change) for change in self.details], "labels": dict(self.labels)}
+        return data | {name: value for name, value in optional.items() if value}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        fields, details = (
+            tuple(Change(**line) for line in data.get(part, ())) for part in ("fields", "details")
+        )
+        return cls(data["subject"], fields, details, data.get("labels", {}))
+
+
+@dataclass(frozen=True)
+class Change:
+    """One line of a preview."""
+
+    label: str
+    value: str
+    old: str | None = None
+    """What the field holds now. Set only for an update."""
+
+
+@dataclass(frozen=True)
+class ActionCard:
+    """A question with buttons, which a view puts to the person in a chat."""
+
+    title: str
+    description: str = ""
+    buttons: tuple[Button, ...] = ()
+    assignee: str | None = None
+    """The one device whose presses count."""
+    id: str = field(default_factory=lambda: uuid4().hex)
+
+    def __post_init__(self) -> None:
+        if len({button.id for button in self.buttons}) != len(self.buttons):
+            raise ValueError("Each button on a card needs an id of its own.")
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the card as a client sees it. Inputs and targets stay on the server."""
+        return {
+            "id": self.id,
+            "title": str(self.title),
+            "description": str(self.description),
+            "assignee": self.assignee,
+            "buttons": [
+                {"id": button.id, "label": str(button.label), "variant": button.variant}
+                for button in self.buttons
+            ],
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**{**data, "buttons": tuple(Button(**button) for button in data["buttons"])})
+
+
+@dataclass(frozen=True)
+class Button:
+    """A button on an action card.
+
+    Without a target, a press makes `input` the tool's result. With one, it runs the target on `input`.
+    """
+
+    id: str
+    label: str
+    variant: str = "default"
+    input: Any = None
+    target: Any = None
+    """A `Target`. That type is not named here, since its replies hold cards."""
+
+    def __post_init__(self) -> None:
+        # A primary key is a natural id, and a press comes back as text.
+        object.__setattr__(self, "id", str(self.id))
+
+
+@dataclass(frozen=True)
 class Answer:
     """What a person says to a waiting call. One that says nothing asks where the call stands."""
 
@@ -239,7 +287,7 @@ class Answer:
     output: Any = None
     error: str | None = None
     version: str | None = None
-    """Of the question that the person saw. If it is no longer true, a yes runs nothing."""
+    """The version that the person saw. If it is no longer true, a yes runs nothing."""
     always: bool | None = None
     """With a yes, it also holds for later calls of the tool in this conversation. False alone revokes it."""
 
@@ -261,37 +309,7 @@ class Answer:
         return says or self.cancel or self.has_output
 
 
-class Source(StrEnum):
-    THREAD = "thread"
-    API = "api"
-    MCP = "mcp"
-
-
-class EntryPoint(StrEnum):
-    """The way that a call or an answer came in."""
-
-    CHAT = "chat"
-    STREAM = "stream"
-    API = "api"
-    MCP = "mcp"
-    PAGE = "page"
-    ADMIN = "admin"
-    COMMAND = "command"
-    PYTHON = "python"
-
-    @property
-    def source(self) -> Source:
-        if self in (EntryPoint.CHAT, EntryPoint.STREAM):
-            return Source.THREAD
-        return Source.MCP if self is EntryPoint.MCP else Source.API
-
-
-class Cancelled(APIException):
-    """Leaves a view whose call was cancelled. As for any `APIException`, DRF rolls its request back."""
-
-    status_code = 409
-    default_detail = _("The call was cancelled.")
-    default_code = "cancelled"
+# What a view knows of its call
 
 
 @dataclass
@@ -302,8 +320,18 @@ class Cancellation:
     accepted: bool = False
 
 
+class Cancelled(APIException):
+    """Raised to leave a view whose call was cancelled. DRF then rolls its request back."""
+
+    status_code = 409
+    default_detail = _("The call was cancelled.")
+    default_code = "cancelled"
+
+
 @dataclass(frozen=True)
 class ToolContext:
+    """What a view can know of the tool call that it serves. Get it with `tool_context`."""
+
     source: Source
     call_id: str
     thread_id: str | None = None
@@ -322,7 +350,7 @@ class ToolContext:
         return self._cancellation.requested
 
     def raise_if_cancelled(self) -> None:
-        """Call it wherever the view can safely stop. The call then ends as cancelled."""
+        """Stop the view here if the person has asked for that. The call then ends as cancelled."""
         if self._cancellation.requested:
             self._cancellation.accepted = True
             raise Cancelled
@@ -340,9 +368,12 @@ current_context: ContextVar[ToolContext | None] = ContextVar("kizuna_tools.conte
 
 
 def tool_context(request: Any) -> ToolContext | None:
-    """The tool call behind a request, or None for an ordinary request."""
+    """Return the tool call behind a request, or None for an ordinary request."""
     context = getattr(request, "_kizuna_context", None)
     return context if isinstance(context, ToolContext) else None
+
+
+# History
 
 
 class HistoryEvent(TextChoices):
@@ -419,8 +450,11 @@ class Reason(TextChoices):
 WITHDRAWALS = (Reason.WITHDRAWN, Reason.STOPPED, Reason.ACCOUNT_DELETED, Reason.CLIENT_REVOKED, Reason.ERASED)
 
 
+# Errors and JSON
+
+
 class Refusal(Exception):
-    """The library's own no: nothing ran, and `problem` says why, as RFC 9457 Problem Details."""
+    """The library itself refused, so nothing ran. `problem` says why, as RFC 9457 Problem Details."""
 
     def __init__(self, status: int, detail: str, **extensions: Any) -> None:
         super().__init__(detail)
@@ -430,12 +464,13 @@ class Refusal(Exception):
 
 
 def problem(status: int, detail: str, **extensions: Any) -> dict[str, Any]:
+    """Return an error body in the form of RFC 9457."""
     title = HTTPStatus(status).phrase
     return {"type": "about:blank", "title": title, "status": status, "detail": str(detail), **extensions}
 
 
 def message_in(body: Any) -> str:
-    """An error body as one line for a person, whether it is a problem or DRF's field errors."""
+    """Return an error body as one line for a person, whether it is a problem or DRF's field errors."""
     if isinstance(body, Mapping):
         if isinstance(body.get("detail"), str):
             return str(body["detail"])
@@ -446,3 +481,14 @@ def message_in(body: Any) -> str:
     if isinstance(body, list):
         return " ".join(filter(None, map(message_in, body)))
     return "" if body is None else str(body)
+
+
+def is_deeper(value: Any, levels: int) -> bool:
+    """Whether lists and objects are nested more than `levels` deep. It does not recurse."""
+    level = [value]
+    for _depth in range(levels + 1):
+        level = [each for each in level if isinstance(each, dict | list | tuple)]
+        if not level:
+            return False
+        level = [inner for each in level for inner in (each.values() if isinstance(each, dict) else each)]
+    return True

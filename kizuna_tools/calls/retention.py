@@ -1,4 +1,7 @@
-"""Remove what a person said, sent and got, and keep the bare fact of each approval."""
+"""Remove stored data: `sweep` removes what is old, and `erase` what one person said, sent and got.
+
+Erasing keeps the bare fact of each approval.
+"""
 
 import json
 from collections import Counter
@@ -15,6 +18,10 @@ from kizuna_tools.calls import store
 from kizuna_tools.conf import conf
 from kizuna_tools.models import HistoryEntry, ToolCall
 from kizuna_tools.types import OPEN_STATES, HistoryEvent, Reason, State
+
+swept = Signal()
+"""Sent after a sweep, so that the layers above can tidy up too."""
+
 
 erasing = Signal()
 """Sent with `user`, `username` and `dry_run`, so that the layers above erase their rows too.
@@ -35,15 +42,48 @@ _EMPTIED = {
 
 
 @dataclass(frozen=True)
+class Swept:
+    """How many calls a sweep ended, wiped and deleted."""
+
+    expired: int
+    unknown: int
+    wiped: int
+    pruned: int
+
+
+def sweep() -> Swept:
+    """End overdue calls, wipe outcomes that nobody collected, and delete calls older than `RETENTION`."""
+    now = timezone.now()
+    ended: Counter[str] = Counter()
+    overdue = ToolCall.objects.filter(state__in=OPEN_STATES, expires_at__lte=now)
+    while batch := list(overdue[:_BATCH_SIZE]):
+        ended.update(store.apply_deadline(record).state for record in batch)
+
+    # A row's credentials go when it ends. Its unredacted outcome is kept a while, for a model to collect.
+    uncollected = Q(ended_at__lt=now - conf.EXPIRES_IN) & (
+        ~Q(sealed_outcome="") | Q(repeat_key__isnull=False)
+    )
+    wiped = store.forget(uncollected, sealed_outcome="", repeat_key=None)
+
+    pruned = 0
+    if conf.RETENTION is not None:
+        cutoff = now - conf.RETENTION
+        pruned = store.delete(ToolCall.objects.filter(created_at__lt=cutoff, ended_at__lt=cutoff))
+
+    swept.send_robust(ToolCall)
+    return Swept(ended[State.EXPIRED], ended[State.UNKNOWN], wiped, pruned)
+
+
+@dataclass(frozen=True)
 class Person:
-    """Without an account, their rows are found by the name that they kept."""
+    """Somebody whose data is to be erased. Without an account, their rows are found by their username."""
 
     account: Any
     username: str
 
     @property
     def rows(self) -> Q:
-        """Of calls and of history entries alike."""
+        """The condition that selects their calls, and also their history entries."""
         return Q(user=self.account) if self.account else Q(user=None, username=self.username)
 
     def is_known(self) -> bool:
@@ -56,7 +96,7 @@ class Person:
 
 
 def erase(person: Person, *, dry_run: bool) -> Counter[str]:
-    """How many there were of each kind."""
+    """Erase a person's data, and return how many there were of each kind."""
     found = _send(person, dry_run=dry_run)
     calls, entries = ToolCall.objects.filter(person.rows), HistoryEntry.objects.filter(person.rows)
     approvals = calls.filter(gated=True).filter(Q(input__isnull=False) | Q(outcome__isnull=False))
@@ -79,6 +119,7 @@ def erase(person: Person, *, dry_run: bool) -> Counter[str]:
 
 
 def _send(person: Person, *, dry_run: bool) -> Counter[str]:
+    """Have the layers above erase their rows, and add up what they found."""
     found: Counter[str] = Counter()
     replies = erasing.send(ToolCall, user=person.account, username=person.username, dry_run=dry_run)
     for _receiver, counts in replies:
@@ -98,7 +139,7 @@ def _erase_approvals(approvals: QuerySet) -> None:
 
 
 def _erase_note(entry: HistoryEntry) -> None:
-    """A note is also on the call's row, and in what the asker's model was to read."""
+    """Remove a note from its entry, from the call's row, and from what the asker's model was to read."""
     call, outcome = entry.call, dict(entry.call.outcome or {})
     if call.reason:
         outcome = {"cancelled": outcome.get("cancelled", False)}
@@ -109,39 +150,3 @@ def _erase_note(entry: HistoryEntry) -> None:
     with transaction.atomic(store.database()):
         store.forget(Q(pk=call.pk), note="", sealed_outcome="", outcome=call.outcome and outcome)
         HistoryEntry.objects.filter(pk=entry.pk).update(note="")
-
-
-_BATCH = 500
-
-swept = Signal()
-"""Sent after a sweep, so that the layers above can tidy up too."""
-
-
-@dataclass(frozen=True)
-class Swept:
-    expired: int
-    unknown: int
-    wiped: int
-    pruned: int
-
-
-def sweep() -> Swept:
-    now = timezone.now()
-    ended: Counter[str] = Counter()
-    overdue = ToolCall.objects.filter(state__in=OPEN_STATES, expires_at__lte=now)
-    while batch := list(overdue[:_BATCH]):
-        ended.update(store.apply_deadline(record).state for record in batch)
-
-    # A row's credentials go when it ends. Its unredacted outcome is kept a while, for a model to collect.
-    uncollected = Q(ended_at__lt=now - conf.EXPIRES_IN) & (
-        ~Q(sealed_outcome="") | Q(repeat_key__isnull=False)
-    )
-    wiped = store.forget(uncollected, sealed_outcome="", repeat_key=None)
-
-    pruned = 0
-    if conf.RETENTION is not None:
-        cutoff = now - conf.RETENTION
-        pruned = store.delete(ToolCall.objects.filter(created_at__lt=cutoff, ended_at__lt=cutoff))
-
-    swept.send_robust(ToolCall)
-    return Swept(ended[State.EXPIRED], ended[State.UNKNOWN], wiped, pruned)

@@ -17,6 +17,7 @@ _MAX_AREAS = 40
 
 
 def _definition(name: str, title: str, description: str, /, **properties: Any) -> Definition:
+    """Define one of the three tools. Its first property is the required one."""
     schema = {
         "type": "object",
         "properties": properties,
@@ -56,7 +57,7 @@ INSTRUCTIONS = (
 
 
 def overview(tools: BoundToolset) -> str:
-    """What the tools are about, so that a model knows which words to search by."""
+    """Say what the tools are about, so that a model knows which words to search by."""
     groups = Counter(tool.group for tool in tools.offered)
     if len(groups) > _MAX_AREAS:
         areas = Counter(group.replace("-", "_").partition("_")[0] for group in groups)
@@ -66,7 +67,7 @@ def overview(tools: BoundToolset) -> str:
 
 
 def unwrap(call: Call) -> Call:
-    """The call that a `call_tool` stands for. Any other, and a malformed one, is returned as it is."""
+    """Return the call that a `call_tool` stands for. Any other, or a malformed one, stays as it is."""
     with suppress(Refusal):
         if call.name == CALL.name:
             return _inner(call)
@@ -74,7 +75,7 @@ def unwrap(call: Call) -> Call:
 
 
 def resolve(tools: BoundToolset, call: Call) -> Call | Result:
-    """The result of a search or a description. For anything else, the call that is to be made."""
+    """Return the result of a search or a description, or else the call that is to be made."""
     try:
         if call.name == SEARCH.name:
             return _result(call, SEARCH, _search(tools, _input(call, SEARCH)))
@@ -91,6 +92,7 @@ def _inner(call: Call) -> Call:
 
 
 def _input(call: Call, definition: Definition) -> Mapping[str, Any]:
+    """Return a call's input as an object, or raise `Refusal` to say what is wrong with it."""
     given, names = call.input, list(definition.input_schema["properties"])
     if isinstance(given, str):
         with suppress(ValueError, RecursionError):
@@ -108,8 +110,8 @@ def _input(call: Call, definition: Definition) -> Mapping[str, Any]:
 
 
 def _search(tools: BoundToolset, given: Mapping[str, Any]) -> dict[str, Any]:
-    limit = DEFAULT_RESULTS if given.get("limit") in (None, "") else str(given["limit"]).removesuffix(".0")
-    if str(limit) not in map(str, range(1, MAX_RESULTS + 1)):
+    limit = str(DEFAULT_RESULTS if given.get("limit") in (None, "") else given["limit"]).removesuffix(".0")
+    if limit not in map(str, range(1, MAX_RESULTS + 1)):
         raise Refusal(400, f"“limit” must be a whole number from 1 to {MAX_RESULTS}.")
     found = [
         {"name": each.name, "description": each.description, **({"writes": True} if each.writes else {})}

@@ -1,5 +1,6 @@
-"""The only module that changes a call's state. Each change is a conditional update, so one writer wins.
+"""Store calls, and read them back as results. No other module changes a call's state.
 
+Each change is a conditional update, so one writer wins, and the functions return whether theirs did.
 A change and the history entries that tell of it are written in one transaction.
 """
 
@@ -65,19 +66,45 @@ _ENDINGS: dict[Reason, tuple[State, HistoryEvent]] = {
 }
 
 
+_CONTENT = {Reason.SKIPPED: output.SKIPPED, Reason.CANCELLED: output.CANCELLED}
+
+
 def database() -> str:
+    """Return the alias of the database that holds the calls."""
     return router.db_for_write(ToolCall)
 
 
-def entry(event: HistoryEvent, user: Any = None, **details: Any) -> HistoryEntry:
-    """An unsaved history entry."""
-    return HistoryEntry(event=event.value, user=account_of(user), username=username_of(user), **details)
+# Changing the state
 
 
-def entry_by_asker(record: ToolCall, event: HistoryEvent, **details: Any) -> HistoryEntry:
-    # The row says whether the account still exists. The call may just have deleted it.
-    asker = Subquery(ToolCall.objects.filter(pk=record.pk).values("user"))
-    return HistoryEntry(event=event.value, user_id=asker, username=record.requested_by or "", **details)
+def new_record(plan: Plan, request: Any, user: Any) -> ToolCall:
+    """Return an unsaved row for a call."""
+    return ToolCall(
+        tenant=tenants.tenant_of(request),
+        site=tenants.site_of(request),
+        **asker_columns(user),
+        client_id=getattr(getattr(request, "auth", None), "application_id", None) or "",
+        key=plan.tool.key,
+        urlconf=_stored_urlconf(plan.tool.urlconf),
+        title=str(plan.tool.title),
+        door=plan.entry_point.value,
+        thread_id=plan.thread_id or "",
+        call_id=plan.call.id,
+        called_as=plan.call.name,
+        input=plan.logged_input,
+        background=bool(plan.tool.options.background),
+    )
+
+
+def _stored_urlconf(urlconf: Any) -> str | None:
+    if urlconf == settings.ROOT_URLCONF:
+        return ""
+    return urlconf if isinstance(urlconf, str) else None
+
+
+def asker_columns(user: Any) -> dict[str, Any]:
+    """Return the columns that say who asked."""
+    return {"user": account_of(user), "username": username_of(user), "external_id": external_id_of(user)}
 
 
 def begin(
@@ -85,13 +112,8 @@ def begin(
 ) -> ToolCall:
     """Store a new row."""
     _assign(record, _entering(state, lasts) | fields)
-    asked = HistoryEntry(
-        event=HistoryEvent.ASKED.value,
-        at=record.created_at,
-        user=record.user,
-        username=record.username,
-        through=record.door,
-    )
+    asked = entry(HistoryEvent.ASKED, at=record.created_at, through=record.door)
+    asked.user, asked.username = record.user, record.username
     with transaction.atomic(database(), savepoint=False):
         record.save(force_insert=True)
         _append(record, [asked, *history])
@@ -108,14 +130,14 @@ def claim(record: ToolCall, *history: HistoryEntry, **fields: Any) -> bool:
 def move(
     record: ToolCall, state: State, *history: HistoryEntry, lasts: timedelta | None = None, **fields: Any
 ) -> bool:
-    """Change a row that is still as it was read, and in time."""
+    """Change the state of a row, if it is still as it was read and its deadline has not passed."""
     return _update(record, _unchanged(record), _entering(state, lasts) | fields, history)
 
 
 def end(
     record: ToolCall, reason: Reason, *history: HistoryEntry, by: HistoryEntry | None = None, **fields: Any
 ) -> bool:
-    """Like `move`, for a call that the library ends. `by` is an entry that says who made it, and how."""
+    """End a call for one of the library's reasons, as `move` would. `by` says who ended it."""
     return _end(record, _unchanged(record), reason, history, by, fields)
 
 
@@ -148,10 +170,46 @@ def apply_deadline(record: ToolCall) -> ToolCall:
     return record
 
 
+def withdraw(
+    record_id: Any, reason: Reason = Reason.WITHDRAWN, through: EntryPoint | None = EntryPoint.CHAT
+) -> Result:
+    """Close a waiting call. One that no longer waits is left as it is.
+
+    `through` is where the asker did this. With None, the history does not say that they did.
+    """
+    while (record := find(record_id)) and record.waiting:
+        if end(record, reason, by=_entry_through(record, HistoryEvent.WITHDRAWN, through)):
+            return result_of(record)
+    return current(record_id)
+
+
+def cancel(record: ToolCall, through: EntryPoint | None, reason: Reason = Reason.CANCELLED) -> None:
+    """End a background call that no worker has taken, or else ask its view to stop."""
+    if not record.started_at:
+        if end(record, reason, by=_entry_through(record, HistoryEvent.CANCELLED, through)):
+            return
+        reload(record)
+    running = Q(state=State.RUNNING, started_at__isnull=False, cancel_requested=False)
+    amend(
+        record, running, _entry_through(record, HistoryEvent.CANCEL_REQUESTED, through), cancel_requested=True
+    )
+
+
+def withdraw_all(rows: Q, reason: Reason, through: EntryPoint | None = None) -> None:
+    """Close those of these calls that wait, and cancel those that are in the background."""
+    for pk in list(ToolCall.objects.filter(rows, state__in=OPEN_STATES).values_list("pk", flat=True)):
+        withdraw(pk, reason, through)
+        if (record := find(pk)) and record.is_cancellable:
+            cancel(record, through, reason)
+
+
 def on_account_deleted(instance: Any, **kwargs: Any) -> None:
-    """For `pre_delete` of the user model: nobody is left for a waiting call to run as."""
+    """Close the waiting calls of a user who is being deleted. It receives `pre_delete`."""
     for record in ToolCall.objects.filter(user=instance.pk, state__in=WAITING_STATES):
         end(record, Reason.ACCOUNT_DELETED)
+
+
+# Changing other columns
 
 
 def amend(record: ToolCall, condition: Q, *history: HistoryEntry, **fields: Any) -> bool:
@@ -172,7 +230,7 @@ def note_seen(record: ToolCall, condition: Q, seen_versions: dict[str, str]) -> 
 
 
 def note_progress(record: ToolCall, progress: Progress) -> None:
-    """Progress shows that the process is alive, so it moves a deadline that no heartbeat is moving."""
+    """Store progress. It shows that the process is alive, so it also moves the deadline."""
     deadline = {} if record.background else {"expires_at": timezone.now() + conf.RUN_TIMEOUT}
     row = ToolCall.objects.filter(pk=record.pk, state=State.RUNNING)
     if row.update(progress=vars(progress), updated_at=timezone.now(), **deadline):
@@ -198,9 +256,116 @@ def delete(rows: QuerySet) -> int:
     return deleted
 
 
+# Reading
+
+
+def find(record_id: Any) -> ToolCall | None:
+    """Return a row with its deadline applied, or None. To check who is asking, use `permissions.find`."""
+    try:
+        pk = UUID(str(record_id))
+    except ValueError:
+        return None
+    record = ToolCall.objects.select_related("user").filter(pk=pk).first()
+    return record and apply_deadline(record)
+
+
+def current(record_id: Any) -> Result:
+    """Return where a call stands now, as the person who asked and their model may know it."""
+    if (record := find(record_id)) is None:
+        raise Refusal(404, "No such call.")
+    return result_of(record)
+
+
 def reload(record: ToolCall) -> ToolCall:
     record.refresh_from_db(using=database())
     return record
+
+
+def result_of(record: ToolCall, *, whole: bool = True) -> Result:
+    """Turn a row into a result. With `whole`, it has the unredacted outcome while the row keeps that."""
+    state = State(record.state)
+    outcome = record.outcome or {}
+    body = outcome.get("body")
+    if record.reason and record.status:
+        body = problem(record.status, record.reason_text)
+    shown = Presentation(
+        key=record.key,
+        title=record.title,
+        input=outcome.get("handlerInput", record.input_as_run),
+        output=body,
+        message=outcome.get("message") or f"{record.reason_text} {outcome.get('note', '')}".strip(),
+        confirm=record.confirm,
+        preview=record.preview and Preview.from_json(record.preview),
+        needs_approver=bool(record.approvers),
+        progress=record.progress and Progress(**record.progress),
+        version=(record.version or None) if state in (State.NEEDS_APPROVAL, State.APPROVED) else None,
+        offers_always=record.offers_always and state is State.NEEDS_APPROVAL,
+        always=record.always,
+        withdrawn=record.is_withdrawn,
+        cancelled=outcome.get("cancelled") or record.reason_code in (Reason.CANCELLED, Reason.INTERRUPTED),
+        cancellable=record.is_cancellable,
+    )
+    real: dict[str, Any] = {"body": body, "content": outcome.get("content") or _content(record, body)}
+    asked = record.input
+    with suppress(SealBroken):
+        if whole and record.sealed_outcome:
+            real = unseal(record.sealed_outcome, purpose=f"outcome:{record.pk}")
+        if whole and record.sealed:
+            asked = unseal(record.sealed, purpose=f"plan:{record.pk}")["asked"]
+    asking = state is State.ACTION_REQUIRED
+    return Result(
+        call=Call(record.call_id, record.called_as, asked),
+        state=state,
+        _show=lambda: shown,
+        status=record.status,
+        **real,
+        record_id=str(record.pk),
+        markdown=outcome.get("markdown"),
+        embed_url=outcome.get("embedUrl"),
+        card=ActionCard.from_json(record.card) if asking and record.card else None,
+        handler=record.handler if asking and record.handler else None,
+        cancelled=outcome.get("cancelled", False),
+    )
+
+
+def content_for(reason: Reason) -> str:
+    """Return what the model reads of a call that ended for this reason."""
+    with translation.override(None):
+        return _CONTENT.get(reason) or str(reason.label)
+
+
+def _content(record: ToolCall, body: Any) -> str:
+    """Return what the model reads of a call whose view gave no outcome."""
+    state = State(record.state)
+    if not state.is_settled:
+        return output.WHILE_OPEN[state]
+    if state is State.UNKNOWN:
+        return output.UNKNOWN
+    if record.status:
+        return output.of_body(None, record.status, body)
+    return f"Expired. {record.reason}" if state is State.EXPIRED else record.reason
+
+
+# History entries
+
+
+def entry(event: HistoryEvent, user: Any = None, **details: Any) -> HistoryEntry:
+    """Return an unsaved history entry."""
+    return HistoryEntry(event=event.value, user=account_of(user), username=username_of(user), **details)
+
+
+def entry_by_asker(record: ToolCall, event: HistoryEvent, **details: Any) -> HistoryEntry:
+    """Return an unsaved history entry in the name of the person who asked."""
+    # The row says whether the account still exists. The call may just have deleted it.
+    asker = Subquery(ToolCall.objects.filter(pk=record.pk).values("user"))
+    return HistoryEntry(event=event.value, user_id=asker, username=record.requested_by or "", **details)
+
+
+def _entry_through(record: ToolCall, event: HistoryEvent, through: EntryPoint | None) -> HistoryEntry:
+    return entry_by_asker(record, event, through=through.value) if through else entry(event)
+
+
+# The steps of a change
 
 
 def _unchanged(record: ToolCall) -> Q:
@@ -220,6 +385,7 @@ def _why_overdue(record: ToolCall) -> Reason:
 
 
 def _entering(state: State, lasts: timedelta | None) -> dict[str, Any]:
+    """Return the columns that every row has in this state."""
     now = timezone.now()
     fields = {"state": state.value, "waiting": state.is_waiting, "updated_at": now, "progress": None}
     if state.is_settled:
@@ -272,6 +438,7 @@ def _assign(record: ToolCall, fields: dict[str, Any]) -> None:
 
 
 def _announce(record: ToolCall, *, answered: bool) -> None:
+    """Log a change of state, and send its notifications and signals once it is committed."""
     state = State(record.state)
     logger.info("Call %s of %s is %s.", record.pk, record.key, state)
     news = [
@@ -294,152 +461,3 @@ def _notify(record: ToolCall) -> None:
     if record.gated or record.background or record.card or record.handler:
         person = record.user_id or record.external_id
         notifications.notify(f"call:{record.pk}", f"person:{person}", f"thread:{record.thread_id}")
-
-
-_CONTENT = {Reason.SKIPPED: output.SKIPPED, Reason.CANCELLED: output.CANCELLED}
-
-
-def new_record(plan: Plan, request: Any, user: Any) -> ToolCall:
-    """An unsaved row for a call."""
-    return ToolCall(
-        tenant=tenants.tenant_of(request),
-        site=tenants.site_of(request),
-        **asker_columns(user),
-        client_id=getattr(getattr(request, "auth", None), "application_id", None) or "",
-        key=plan.tool.key,
-        urlconf=_stored_urlconf(plan.tool.urlconf),
-        title=str(plan.tool.title),
-        door=plan.entry_point.value,
-        thread_id=plan.thread_id or "",
-        call_id=plan.call.id,
-        called_as=plan.call.name,
-        input=plan.logged_input,
-        background=bool(plan.tool.options.background),
-    )
-
-
-def _stored_urlconf(urlconf: Any) -> str | None:
-    if urlconf == settings.ROOT_URLCONF:
-        return ""
-    return urlconf if isinstance(urlconf, str) else None
-
-
-def asker_columns(user: Any) -> dict[str, Any]:
-    return {"user": account_of(user), "username": username_of(user), "external_id": external_id_of(user)}
-
-
-def find(record_id: Any) -> ToolCall | None:
-    """A row with its deadline applied. It is not checked who is asking: see `access.find`."""
-    try:
-        pk = UUID(str(record_id))
-    except ValueError:
-        return None
-    record = ToolCall.objects.select_related("user").filter(pk=pk).first()
-    return record and apply_deadline(record)
-
-
-def current(record_id: Any) -> Result:
-    """Where a call stands now, as the person who asked and their model may know it."""
-    if (record := find(record_id)) is None:
-        raise Refusal(404, "No such call.")
-    return result_of(record)
-
-
-def result_of(record: ToolCall, *, whole: bool = True) -> Result:
-    """With `whole`, the body and content are the real ones for as long as the row still has them."""
-    state = State(record.state)
-    outcome = record.outcome or {}
-    body = outcome.get("body")
-    if record.reason and record.status:
-        body = problem(record.status, record.reason_text)
-    shown = Presentation(
-        key=record.key,
-        title=record.title,
-        input=outcome.get("handlerInput", record.input_as_run),
-        output=body,
-        message=outcome.get("message") or f"{record.reason_text} {outcome.get('note', '')}".strip(),
-        confirm=record.confirm,
-        preview=record.preview and Preview.from_json(record.preview),
-        needs_approver=bool(record.approvers),
-        progress=record.progress and Progress(**record.progress),
-        version=record.version or None if state in (State.NEEDS_APPROVAL, State.APPROVED) else None,
-        offers_always=record.offers_always and state is State.NEEDS_APPROVAL,
-        always=record.always,
-        withdrawn=record.is_withdrawn,
-        cancelled=outcome.get("cancelled") or record.reason_code in (Reason.CANCELLED, Reason.INTERRUPTED),
-        cancellable=record.is_cancellable,
-    )
-    real: dict[str, Any] = {"body": body, "content": outcome.get("content") or _content(record, body)}
-    asked = record.input
-    with suppress(SealBroken):
-        if whole and record.sealed_outcome:
-            real = unseal(record.sealed_outcome, purpose=f"outcome:{record.pk}")
-        if whole and record.sealed:
-            asked = unseal(record.sealed, purpose=f"plan:{record.pk}")["asked"]
-    asking = state is State.ACTION_REQUIRED
-    return Result(
-        call=Call(record.call_id, record.called_as, asked),
-        state=state,
-        _show=lambda: shown,
-        status=record.status,
-        **real,
-        record_id=str(record.pk),
-        markdown=outcome.get("markdown"),
-        embed_url=outcome.get("embedUrl"),
-        card=ActionCard.from_json(record.card) if asking and record.card else None,
-        handler=record.handler if asking and record.handler else None,
-        cancelled=outcome.get("cancelled", False),
-    )
-
-
-def content_for(reason: Reason) -> str:
-    """What the model reads of a call that ended for this reason."""
-    with translation.override(None):
-        return _CONTENT.get(reason) or str(reason.label)
-
-
-def _content(record: ToolCall, body: Any) -> str:
-    """For a call whose view gave no outcome."""
-    state = State(record.state)
-    if not state.is_settled:
-        return output.WHILE_OPEN[state]
-    if state is State.UNKNOWN:
-        return output.UNKNOWN
-    if record.status:
-        return output.of_body(None, record.status, body)
-    return f"Expired. {record.reason}" if state is State.EXPIRED else record.reason
-
-
-def withdraw(
-    record_id: Any, reason: Reason = Reason.WITHDRAWN, through: EntryPoint | None = EntryPoint.CHAT
-) -> Result:
-    """Close a waiting call. One that no longer waits is left as it is.
-
-    `through` is where the asker did this. With None, the history does not say that they did.
-    """
-    while (record := find(record_id)) and record.waiting:
-        if end(record, reason, by=_entry(record, HistoryEvent.WITHDRAWN, through)):
-            return result_of(record)
-    return current(record_id)
-
-
-def cancel(record: ToolCall, through: EntryPoint | None, reason: Reason = Reason.CANCELLED) -> None:
-    """End a background call that no worker has taken, or else ask its view to stop."""
-    if not record.started_at:
-        if end(record, reason, by=_entry(record, HistoryEvent.CANCELLED, through)):
-            return
-        reload(record)
-    running = Q(state=State.RUNNING, started_at__isnull=False, cancel_requested=False)
-    amend(record, running, _entry(record, HistoryEvent.CANCEL_REQUESTED, through), cancel_requested=True)
-
-
-def withdraw_all(rows: Q, reason: Reason, through: EntryPoint | None = None) -> None:
-    """Close those of these calls that wait, and cancel those that are in the background."""
-    for pk in list(ToolCall.objects.filter(rows, state__in=OPEN_STATES).values_list("pk", flat=True)):
-        withdraw(pk, reason, through)
-        if (record := find(pk)) and record.is_cancellable:
-            cancel(record, through, reason)
-
-
-def _entry(record: ToolCall, event: HistoryEvent, through: EntryPoint | None) -> HistoryEntry:
-    return entry_by_asker(record, event, through=through.value) if through else entry(event)
