@@ -26,7 +26,7 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from kizuna_tools.admin.views import AdminView
-from kizuna_tools.calls.permissions import reachable
+from kizuna_tools.calls.lists import reachable
 from kizuna_tools.calls.secrets import Secrets
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.registry import get_catalog

@@ -1,4 +1,4 @@
-"""One call's pages in admin, and the page that declines many."""
+"""Admin's pages about calls: one call, its answer form, the export, and the page that declines many."""
 
 from contextlib import suppress
 from typing import Any
@@ -26,12 +26,12 @@ from kizuna_tools.calls.running import Requester, tool_of
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.models import Approval, ToolCall, ToolInventory
 from kizuna_tools.pages.context import Detail, Row, for_lists
+from kizuna_tools.pages.export import history_csv
 from kizuna_tools.pages.forms import AnswerForm, NoteField
-from kizuna_tools.pages.views import history_csv
 from kizuna_tools.types import Answer, EntryPoint, HistoryEvent, Refusal
 
 MAX_DECLINED = 500
-"""At once. Each is a field of the form, and Django takes 1,000."""
+"""How many calls can be declined at once. Each is a field of the form, and Django takes 1,000 fields."""
 
 
 class AdminView(View):
@@ -66,7 +66,7 @@ class AdminView(View):
         return self.render("missing", title, 404, hint=hint)
 
     def link(self, model: type[Model], *object_id: Any) -> str:
-        """A model's list, or one of its pages. Empty if the site lacks it or the person may not see it."""
+        """Give the URL of a model's list or page. It is empty if the person cannot open it on this site."""
         return self.url(model, *object_id) if self.admin_of(model) else ""
 
     def url(self, model: type[Model], *object_id: Any) -> str:
@@ -80,6 +80,8 @@ class AdminView(View):
 
 
 class CallView(AdminView):
+    """One call with its history, to read."""
+
     template = "call"
 
     def get(self, request: HttpRequest, object_id: str) -> HttpResponse:
@@ -114,6 +116,8 @@ class CallView(AdminView):
 
 
 class ApprovalView(CallView):
+    """One call with the form that answers it."""
+
     template = "approval"
 
     def post(self, request: HttpRequest, object_id: str) -> HttpResponse:
@@ -152,7 +156,7 @@ class DeclineView(AdminView):
     """Shows the calls that were selected and asks for a note, and then declines them."""
 
     def post(self, request: HttpRequest, queryset: QuerySet) -> HttpResponse | None:
-        """None returns to the list."""
+        """Ask for the note, or decline. Returning None sends the person back to the list."""
         form = DeclineForm(request.POST if "confirm" in request.POST else None, label_suffix="")
         if form.is_valid():
             self._decline(request.POST.getlist(ACTION_CHECKBOX_NAME), form.cleaned_data["note"])
@@ -172,7 +176,7 @@ class DeclineView(AdminView):
         return self.render("decline", title, status, rows=rows, form=form, list_url=request.get_full_path())
 
     def _decline(self, ids: list[str], note: str) -> None:
-        """By id, since a second submission finds that its calls have left the list."""
+        """Decline calls by id. A form that is sent twice finds that they have left the list."""
         listed = self.model_admin.get_queryset(self.request).filter(pk__in=ids)
         by = Requester(self.request, EntryPoint.ADMIN)
         for record_id in listed.values_list("pk", flat=True):
@@ -194,7 +198,7 @@ class DeclineView(AdminView):
             self._say(messages.WARNING, text % {"count": left})
 
     def _say(self, level: int, text: str) -> None:
-        """Once, even if an earlier submission left the same message and its page was never shown."""
+        """Show a message once, even if an earlier submission queued it and its page was never shown."""
         storage: Any = messages.get_messages(self.request)
         is_queued = any(message.message == text for message in storage)
         storage.used = False

@@ -13,7 +13,7 @@ from rest_framework.utils.urls import replace_query_param
 
 from kizuna_tools.api import openapi
 from kizuna_tools.api.base import BaseAPIView
-from kizuna_tools.calls import approvals, permissions, store
+from kizuna_tools.calls import approvals, lists, permissions, store
 from kizuna_tools.calls.approvals import AnswerSerializer, answer_from
 from kizuna_tools.calls.running import Requester
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
@@ -40,7 +40,7 @@ class Page:
         """`are_few` says that `rows` are sooner read through than the person's own calls are."""
         start, backwards = _read_cursor(request)
         rows = rows.order_by(*(("created_at", "pk") if backwards else ("-created_at", "-pk")))
-        selection = permissions.visible(request, rows.filter(_from(start, backwards)) if start else rows)
+        selection = lists.visible(request, rows.filter(_from(start, backwards)) if start else rows)
         following = _place(selection.undecided) if selection.undecided else None
         decided = ~_from(following, backwards) if following else Q()
         # An index gives each ground's rows in order. Asked for together, all of them would be sorted.

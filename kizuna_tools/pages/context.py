@@ -1,4 +1,8 @@
-"""A call as one person may see it. Templates are given these and never a record, which has sealed columns."""
+"""What templates are told of a call, as one person may see it.
+
+A `Row` is a line of a list, and a `Detail` is a call's own page. Templates get these and never a record,
+which has sealed columns.
+"""
 
 import json
 import re
@@ -21,22 +25,17 @@ from kizuna_tools.calls.running import Requester
 from kizuna_tools.models import STATES, HistoryEntry, ToolCall
 from kizuna_tools.types import Change, EntryPoint, HistoryEvent, Preview, Progress, Result, State
 
+MAX_BODY_CHARS = 100_000
+_MAX_SUMMARY_LINES = 5
+
 # HTML cannot carry NUL or a lone surrogate, and a direction override makes "001" read as "100".
 _UNREADABLE = re.compile("[\0\ud800-\udfff\u202d\u202e]")
 
 
-def readable(text: Any) -> str:
-    return _UNREADABLE.sub("\ufffd", str(text))
-
-
-def as_json(value: Any) -> str:
-    """Indented JSON that parses back to the same value."""
-    text = json.dumps(value, indent=2, ensure_ascii=False, cls=JSONEncoder)
-    return _UNREADABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
-
-
 @dataclass(frozen=True)
 class Moment:
+    """A time, which a page can also say in words such as “5 minutes ago”."""
+
     at: datetime
 
     @property
@@ -47,37 +46,6 @@ class Moment:
         if ahead > timedelta():
             return _("in %(time)s") % {"time": timeuntil(self.at, depth=1)}
         return _("%(time)s ago") % {"time": timesince(self.at, depth=1)}
-
-
-def moment(at: datetime | None) -> Moment | None:
-    return Moment(at) if at else None
-
-
-def elapsed(start: datetime | None, end: datetime | None) -> str:
-    if not (start and end):
-        return ""
-    seconds = (end - start).total_seconds()
-    if seconds < 1:
-        return _("%(count)d ms") % {"count": seconds * 1000}
-    return _("%(count).1f s") % {"count": seconds} if seconds < 120 else timesince(start, end)
-
-
-MAX_BODY_CHARS = 100_000
-_MAX_SUMMARY_LINES = 5
-
-
-def for_lists(records: QuerySet, viewer: Any) -> QuerySet:
-    """The records with what a `Row` reads of them. An outcome may be large, and is only its asker's."""
-    own_failure = When(Q(state=State.FAILED) & permissions.asked_by(viewer), then="outcome")
-    records = records.annotate(own_failure=Case(own_failure, output_field=JSONTextField()))
-    return records.select_related("user", "answered_by").defer("sealed", "sealed_outcome", "outcome", "card")
-
-
-def state_now(record: ToolCall) -> State:
-    """The state that `states.apply_deadline` would give, without a write for each row of a list."""
-    if record.expires_at is None or record.expires_at > timezone.now():
-        return State(record.state)
-    return State.UNKNOWN if record.state == State.RUNNING and record.started_at else State.EXPIRED
 
 
 @dataclass(frozen=True)
@@ -117,6 +85,7 @@ class Row:
         question = (record.confirm or record.title) if is_own or not record.preview else card.question
         lines = (f"{line.label}: {line.value}".lstrip(": ") for line in card.fields[:_MAX_SUMMARY_LINES])
         failure = getattr(record, "own_failure", None) or {}
+        cause = (record.reason_text or failure.get("message", "")) if state is State.FAILED else ""
         return cls(
             id=str(record.pk),
             question=readable(question),
@@ -127,7 +96,7 @@ class Row:
             state_label=_("Withdrawn") if record.is_withdrawn else str(dict(STATES)[state]),
             is_withdrawn=record.is_withdrawn,
             status=record.status,
-            cause=_brief(record.reason_text or failure.get("message", ""), 160) * (state is State.FAILED),
+            cause=_brief(cause, 160),
             is_own=is_own,
             waits_for_viewer=(state is State.NEEDS_APPROVAL and not (is_own and record.approvers))
             or (state is State.APPROVED and is_own),
@@ -258,6 +227,20 @@ class Detail(Row):
         )
 
 
+def for_lists(records: QuerySet, viewer: Any) -> QuerySet:
+    """Load what a `Row` reads of each record. An outcome may be large, and is only for its asker."""
+    own_failure = When(Q(state=State.FAILED) & permissions.asked_by(viewer), then="outcome")
+    records = records.annotate(own_failure=Case(own_failure, output_field=JSONTextField()))
+    return records.select_related("user", "answered_by").defer("sealed", "sealed_outcome", "outcome", "card")
+
+
+def state_now(record: ToolCall) -> State:
+    """Give the state that a call's deadline has led to, without a write for each row of a list."""
+    if record.expires_at is None or record.expires_at > timezone.now():
+        return State(record.state)
+    return State.UNKNOWN if record.state == State.RUNNING and record.started_at else State.EXPIRED
+
+
 def _answerer(record: ToolCall) -> str:
     if record.is_withdrawn and record.answered_by_id == record.user_id:
         return ""
@@ -266,16 +249,8 @@ def _answerer(record: ToolCall) -> str:
     return _("a deleted account") if record.answered_at else ""
 
 
-def _brief(text: str, length: int) -> str:
-    return Truncator(readable(text[: 2 * length])).chars(length)
-
-
-def _readable_change(change: Change) -> Change:
-    old = None if change.old is None else readable(change.old)
-    return Change(readable(change.label), readable(change.value), old)
-
-
 def _standing(record: ToolCall, row: Row, rights: permissions.Rights, outcome: Outcome | None) -> str:
+    """Say in a sentence what a call's state means for this person."""
     explanations = {
         State.NEEDS_APPROVAL: _unanswered(row, rights),
         State.APPROVED: _(
@@ -309,3 +284,39 @@ def _running(record: ToolCall) -> str:
     if record.cancel_requested:
         return _("It has been asked to stop, and will if the tool can.")
     return _("It is running now.") if record.started_at else _("It is queued for a worker.")
+
+
+# Text and times
+
+
+def readable(text: Any) -> str:
+    """Replace the characters that a page cannot show truly."""
+    return _UNREADABLE.sub("\ufffd", str(text))
+
+
+def as_json(value: Any) -> str:
+    """Write indented JSON that parses back to the same value."""
+    text = json.dumps(value, indent=2, ensure_ascii=False, cls=JSONEncoder)
+    return _UNREADABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def _brief(text: str, length: int) -> str:
+    return Truncator(readable(text[: 2 * length])).chars(length)
+
+
+def _readable_change(change: Change) -> Change:
+    old = None if change.old is None else readable(change.old)
+    return Change(readable(change.label), readable(change.value), old)
+
+
+def moment(at: datetime | None) -> Moment | None:
+    return Moment(at) if at else None
+
+
+def elapsed(start: datetime | None, end: datetime | None) -> str:
+    if not (start and end):
+        return ""
+    seconds = (end - start).total_seconds()
+    if seconds < 1:
+        return _("%(count)d ms") % {"count": seconds * 1000}
+    return _("%(count).1f s") % {"count": seconds} if seconds < 120 else timesince(start, end)

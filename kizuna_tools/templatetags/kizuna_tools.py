@@ -7,7 +7,7 @@ register = template.Library()
 def kizuna_waiting_count(context: template.Context) -> int:
     """How many calls wait for this person's answer. It is 0 for a visitor, and without a request."""
     # Django imports every tag library at start-up, which need not wait for the rest of this app.
-    from kizuna_tools.pages.views import count_for_viewer
+    from kizuna_tools.calls.lists import count_for_viewer
 
     request = getattr(context, "request", None) or context.get("request")
     return count_for_viewer(request) if hasattr(request, "user") else 0

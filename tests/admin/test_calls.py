@@ -225,7 +225,7 @@ def test_the_export_follows_the_search_and_keeps_text_as_text(alice, admin, note
 
 def test_an_export_needs_the_permission_and_has_a_limit(alice, person, admin, monkeypatch):
     assert Visitor(person("staff", is_staff=True)).get(f"{HISTORY}history.csv").status_code == 403
-    monkeypatch.setattr("kizuna_tools.pages.views.MAX_CALLS", 1)
+    monkeypatch.setattr("kizuna_tools.pages.export.MAX_CALLS", 1)
     ask(alice), ask(alice)
     assert "Narrow the list first" in admin.get(f"{HISTORY}history.csv", follow=True).text
 

@@ -1,0 +1,229 @@
+"""Which calls a person's lists show: in the Tools API, on the approval pages and in admin.
+
+`permissions.py` has the rules for one call. These are the same rules as queries, whose cost does not grow
+with the table.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import connections
+from django.db.models import Case, Q, QuerySet, Value, When
+from django.utils import timezone
+from django.utils.functional import SimpleLazyObject, empty
+
+from kizuna_tools.calls.permissions import approvers_function_accepts, asked_by, is_deactivated
+from kizuna_tools.dispatch import tenants
+from kizuna_tools.models import (
+    ANSWER_PERMISSION,
+    APPROVERS_BY_RULE,
+    Approval,
+    ToolCall,
+    account_of,
+    unindexed,
+)
+from kizuna_tools.types import WAITING_STATES, State
+
+# What one list may spend on `approvers` functions: so many queries, and so many batches of calls.
+MAX_RULE_QUERIES = 100
+MAX_BATCHES = 5
+BATCH_SIZE = 200
+
+FEW_CALLS = 1000
+"""Up to this many calls are quicker to sort than to look for among the calls of other sites."""
+
+COUNTED_AHEAD = 250
+
+
+@dataclass(frozen=True)
+class VisibleCalls:
+    """The calls that a person may see, as far as one request may spend on `approvers` functions."""
+
+    among: QuerySet
+    grounds: tuple[Q, ...]
+    """The conditions under which a call is theirs to see. An index serves each one alone."""
+    undecided: ToolCall | None = None
+    """The first call whose function was not asked. From it on, `rows` may lack some."""
+
+    @property
+    def condition(self) -> Q:
+        return Q(*self.grounds, _connector=Q.OR)
+
+    @property
+    def rows(self) -> QuerySet:
+        """All of them, for the caller to narrow by something that has a better index than the person has."""
+        return self.among.filter(unindexed(self.condition))
+
+
+def visible(request: Any, among: QuerySet) -> VisibleCalls:
+    """Select the person's own calls, those that they answered, and those that they may answer."""
+    rows = among.none() if is_deactivated(request) else among.filter(unindexed(_within_reach(request)))
+    others, undecided = _answerable(request, rows)
+    return VisibleCalls(rows, (asked_by(request.user), _answered_by(request.user), others), undecided)
+
+
+def reachable(request: Any, among: QuerySet) -> QuerySet:
+    """Narrow a list of everybody's calls to those that are of this request's site or tenant."""
+    rows = among.filter(reach := _within_reach(request))
+    # SQLite keeps no statistics, so it would take the site's index even for a site that has every call.
+    if connections[rows.db].vendor == "sqlite" and rows.order_by()[FEW_CALLS:].exists():
+        return among.filter(unindexed(reach))
+    return rows
+
+
+def _within_reach(request: Any) -> Q:
+    """The calls that exist for this request, whatever the person's permissions.
+
+    With `TENANT` they are its tenant's. Without it they are those of its site, and those that the person
+    asked or answered.
+    """
+    own = asked_by(request.user) | _answered_by(request.user)
+    if tenants.tenant_of(request) is not None:
+        return tenants.visible_to(request, own)
+    unplaced = Q(site__isnull=True) if tenants.is_superuser(request) else Q()
+    return Q(site__in=(tenants.site_of(request), tenants.ANY_SITE)) | own | unplaced
+
+
+def _answered_by(user: Any) -> Q:
+    return Q(answered_by=account) if (account := account_of(user)) else Q(pk__in=[])
+
+
+def rows_to_reach(page: Any, per_page: int) -> int:
+    """Say how many rows it takes to show the page that a query names, and to link to the next few."""
+    number = int(page) if str(page).isdecimal() and len(str(page)) < 10 else 1
+    return max(number - 1, 0) * per_page + max(COUNTED_AHEAD, per_page)
+
+
+# The queue of approvals
+
+
+def approvals_of(request: Any) -> VisibleCalls:
+    """Select the gated calls that this person may see. They are worked out once for a request."""
+    if "_kizuna_approvals" not in vars(request):
+        rows = Approval.objects.filter(gated=True).order_by("expires_at", "pk")
+        request._kizuna_approvals = visible(request, rows)
+    selection: VisibleCalls = request._kizuna_approvals
+    return selection
+
+
+def waiting() -> Q:
+    return Q(state__in=WAITING_STATES, expires_at__gt=timezone.now())
+
+
+def recent(request: Any, count: int) -> Q:
+    """Select whatever waits, and the last `count` approvals that this person asked for and answered."""
+    # For a bare `True` Django writes no comparison, and SQLite then passes over the index.
+    rows = ToolCall.objects.filter(unindexed(_within_reach(request)), gated=Value(True))
+    newest = rows.order_by("-created_at", "-pk").values_list("pk", flat=True)
+    own = (asked_by(request.user), _answered_by(request.user))
+    return waiting() | Q(pk__in=[pk for each in own for pk in newest.filter(each)[:count]])
+
+
+def most_urgent_first(request: Any, rows: QuerySet) -> QuerySet:
+    """Put first what waits for this person, then what waits for another, each by when it expires."""
+    waits = Q(waiting=True, expires_at__gt=timezone.now())
+    section = Case(When(waits & _is_their_turn(request), then=0), When(waits, then=1), default=2)
+    return rows.order_by(section, Case(When(waits, then="expires_at")), "-created_at", "-pk")
+
+
+def count_for_viewer(request: Any) -> int:
+    """Count the calls that wait for this person's answer."""
+    count: int = approvals_of(request).rows.filter(waiting(), _is_their_turn(request)).count()
+    return count
+
+
+def _is_their_turn(request: Any) -> Q:
+    own = asked_by(request.user)
+    return (Q(state=State.NEEDS_APPROVAL) & (Q(approvers="") | ~own)) | (Q(state=State.APPROVED) & own)
+
+
+# Other people's calls that a person may answer
+
+
+def _answerable(request: Any, rows: QuerySet) -> tuple[Q, ToolCall | None]:
+    """Select other people's calls that this person may answer. Also return the first undecided one."""
+    if (account := account_of(request.user)) is None:
+        return Q(pk__in=[]), None
+    others = Q(state=State.NEEDS_APPROVAL, expires_at__gt=timezone.now()) & ~Q(user=account)
+    kinds = set(rows.filter(others).order_by().values_list("approvers", flat=True).distinct())
+    held = [kind for kind in kinds - {APPROVERS_BY_RULE} if account.has_perm(kind or ANSWER_PERMISSION)]
+    allowed, undecided = Q(approvers__in=held), None
+    if APPROVERS_BY_RULE in kinds:
+        verdicts = _Verdicts(request)
+        undecided = verdicts.decide(rows.filter(others, approvers=APPROVERS_BY_RULE))
+        allowed |= Q(approvers=APPROVERS_BY_RULE) & verdicts.rows(True)
+    return others & allowed, undecided
+
+
+class _Verdicts:
+    """What `approvers` functions say of the calls that wait.
+
+    A verdict that looked only at who asked holds for all of that person's calls of the tool. So however many
+    calls one person leaves waiting, they do not use up the budget and keep everybody else's off the list.
+    """
+
+    def __init__(self, request: Any) -> None:
+        self._request = request
+        self._of_askers: dict[tuple[str, Any], bool] = {}
+        self._of_calls: dict[Any, bool] = {}
+        self._queries = 0
+
+    def decide(self, rows: QuerySet) -> ToolCall | None:
+        """Ask about the rows in order. Return the first one that there was no budget for."""
+        rows = rows.select_related("user").defer(None).defer("sealed")
+        for batches_left in reversed(range(MAX_BATCHES)):
+            batch: list[ToolCall] = list(rows.exclude(self.rows(True, False))[: BATCH_SIZE + 1])
+            with self._counting_queries():
+                for record in batch[:BATCH_SIZE]:
+                    if (record.key, record.user_id) in self._of_askers:
+                        continue
+                    if self._queries >= MAX_RULE_QUERIES:
+                        return record
+                    self._ask(record)
+            if len(batch) <= BATCH_SIZE:
+                break
+            if not batches_left:
+                return batch[-1]
+        return None
+
+    def rows(self, *verdicts: bool) -> Q:
+        """Select the calls that got any of these verdicts."""
+        askers = defaultdict(list)
+        for (key, user_id), verdict in self._of_askers.items():
+            if verdict in verdicts:
+                askers[key].append(user_id)
+        chosen = Q(pk__in=[pk for pk, verdict in self._of_calls.items() if verdict in verdicts])
+        return Q(chosen, *(Q(key=key, user__in=ids) for key, ids in askers.items()), _connector=Q.OR)
+
+    def _ask(self, record: ToolCall) -> None:
+        watched = _WatchedRecord(record)
+        verdict = approvers_function_accepts(self._request, watched)
+        if watched.was_read_further() or record.user_id is None:
+            self._of_calls[record.pk] = verdict
+        else:
+            self._of_askers[record.key, record.user_id] = verdict
+
+    @contextmanager
+    def _counting_queries(self) -> Iterator[None]:
+        def count(execute: Callable[..., Any], *args: Any) -> Any:
+            self._queries += 1
+            return execute(*args)
+
+        with ExitStack() as wrappers:
+            for connection in connections.all():
+                wrappers.enter_context(connection.execute_wrapper(count))
+            yield
+
+
+class _WatchedRecord(SimpleLazyObject):
+    """A record that tells whether anything was read of it besides its tool and who asked."""
+
+    def __init__(self, record: ToolCall) -> None:
+        super().__init__(lambda: record)
+        self.__dict__.update(key=record.key, urlconf=record.urlconf, user=record.user, user_id=record.user_id)
+
+    def was_read_further(self) -> bool:
+        return self._wrapped is not empty
