@@ -1,15 +1,40 @@
-"""A client in no language yet. Each `member` is an identifier in camelCase, unique among its siblings."""
+"""The types and operations of a generated client, in no particular language, and how they are named.
+
+Each `member` is an identifier in camelCase that is unique among its siblings.
+"""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, count
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from django.utils.functional import cached_property
 
 from kizuna_tools.catalog.routes import snake_case
+
+_SIGNS = {"-": "minus ", "+": "plus "}
+# The types that the templates declare or use. A project's type by one of these names would hide them.
+RESERVED_TYPES = frozenset(
+    """
+    AbortSignal Any ArithmeticException Array ArrayCodec AsyncGenerator AsyncThrowingStream BigDecimal Bool
+    Boolean BooleanCodec Bundle ByteArray CallOf CallOptions Character CharacterSet Charsets Chunk ChunkReader
+    ClientOptions Codable Codec Companion Data Decimal DecimalCodec Decoder DecodingError Dictionary Double
+    DoubleCodec Element Encoder Equatable Error Event Exception Exclude Fields Flow Foundation
+    FoundationNetworking Frame FrameReader HTTPURLResponse Hashable Headers HeadersInit HttpURLConnection
+    IOException Indirect Int Iterable JSON JSONConvertible JSONDecoder JSONEncoder JSONModel JSONValue
+    JsonArray JsonCodec JsonElement JsonNull JsonObject JsonParseException JsonParser JsonPrimitive Key
+    KizunaBody KizunaClient KizunaError KizunaException KizunaFile List Locale LocalizedError Long LongCodec
+    Map MapCodec Maybe Misfit Model NSObject Nothing NullableCodec Number NumberFormatException Object Of
+    Optional Outline Partial Pick Promise Protocol Record Regex Response Result RowOf Self Sendable Sequence
+    Set SpecificTool StreamEvent StreamItem String StringBuilder StringCodec Suppress Swift Task TextDecoder
+    ToolCallQuestion ToolCallRecord ToolCallState ToolEvent ToolInput ToolKey ToolOutput Tools Type TypeError
+    UInt32 UInt8 URI URL URLEncoder URLRequest URLResponse URLSearchParams URLSession URLSessionConfiguration
+    URLSessionDataDelegate URLSessionDataTask URLSessionTask UTF8 Unit Unknown UnknownEvent Unrecognized Value
+    Void Wrapped
+    """.split()  # noqa: SIM905
+)
 
 
 @dataclass(frozen=True)
@@ -180,7 +205,7 @@ class Client:
         ]
 
     def held_inline(self, held: Type) -> Iterator[str]:
-        """The records that a value of this type holds with no array, map or union between."""
+        """Yield the records that a value of this type holds with no array, map or union in between."""
         seen, waiting = set(), [held]
         while waiting:
             each = waiting.pop()
@@ -193,28 +218,7 @@ class Client:
                     waiting += [field.type for field in record.fields]
 
 
-_SIGNS = {"-": "minus ", "+": "plus "}
-
-# The types that the templates declare or use. A project's type by one of these names would hide them.
-RESERVED_TYPES = frozenset(
-    """
-    AbortSignal Any ArithmeticException Array ArrayCodec AsyncGenerator AsyncThrowingStream BigDecimal Bool
-    Boolean BooleanCodec Bundle ByteArray CallOf CallOptions Character CharacterSet Charsets Chunk ChunkReader
-    ClientOptions Codable Codec Companion Data Decimal DecimalCodec Decoder DecodingError Dictionary Double
-    DoubleCodec Element Encoder Equatable Error Event Exception Exclude Fields Flow Foundation
-    FoundationNetworking Frame FrameReader HTTPURLResponse Hashable Headers HeadersInit HttpURLConnection
-    IOException Indirect Int Iterable JSON JSONConvertible JSONDecoder JSONEncoder JSONModel JSONValue
-    JsonArray JsonCodec JsonElement JsonNull JsonObject JsonParseException JsonParser JsonPrimitive Key
-    KizunaBody KizunaClient KizunaError KizunaException KizunaFile List Locale LocalizedError Long LongCodec
-    Map MapCodec Maybe Misfit Model NSObject Nothing NullableCodec Number NumberFormatException Object Of
-    Optional Outline Partial Pick Promise Protocol Record Regex Response Result RowOf Self Sendable Sequence
-    Set SpecificTool StreamEvent StreamItem String StringBuilder StringCodec Suppress Swift Task TextDecoder
-    ToolCallQuestion ToolCallRecord ToolCallState ToolEvent ToolInput ToolKey ToolOutput Tools Type TypeError
-    UInt32 UInt8 URI URL URLEncoder URLRequest URLResponse URLSearchParams URLSession URLSessionConfiguration
-    URLSessionDataDelegate URLSessionDataTask URLSessionTask UTF8 Unit Unknown UnknownEvent Unrecognized Value
-    Void Wrapped
-    """.split()  # noqa: SIM905
-)
+# Identifiers
 
 
 def pascal_case(text: str) -> str:
@@ -227,15 +231,15 @@ def camel_case(text: str) -> str:
 
 
 def members_for(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
-    """A different identifier for each name. One that is already its own identifier keeps it."""
-    names, pool = list(names), Pool(taken)
+    """Return a different identifier for each name. A name that is already an identifier keeps it."""
+    names, unique = list(names), UniqueNames(taken)
     order = sorted(range(len(names)), key=lambda index: camel_case(names[index]) != names[index])
-    members = {index: pool.claim(camel_case(names[index])) for index in order}
+    members = {index: unique.claim(camel_case(names[index])) for index in order}
     return [members[index] for index in range(len(names))]
 
 
-class Pool:
-    """Names that differ by more than case, since on the JVM each type is a file."""
+class UniqueNames:
+    """Hands out names that differ by more than case, since on the JVM each type is a file."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._taken = {name.casefold() for name in taken}
@@ -253,119 +257,19 @@ def _words(text: str) -> list[str]:
 
 
 def _letters(text: str) -> Iterator[str]:
-    """Accents go, and letters of other scripts stay."""
+    """Yield the letters of a text without their accents. Letters of other scripts stay as they are."""
     for character in unicodedata.normalize("NFKC", text):
         plain = unicodedata.normalize("NFD", character)[0]
-        yield plain if plain.isascii() else character if _is_letter(character) else " "
+        if plain.isascii():
+            yield plain
+        else:
+            yield character if _is_letter(character) else " "
 
 
 def _is_letter(character: str) -> bool:
-    """Or a digit. Compilers differ in which Unicode they know, so this keeps to an old one."""
-    if character.isascii():
-        return character.isalnum()
+    """Return whether it is a letter in Unicode 3.2, which every compiler knows."""
     return character <= "\uffff" and unicodedata.ucd_3_2_0.category(character) in ("Lu", "Ll", "Lo")
 
 
 def _legal(name: str) -> str:
     return f"_{name}" if name[0].isdigit() else name
-
-
-Schema = dict[str, Any]
-
-_BRANCHES = ("anyOf", "oneOf")
-_SUBSTANCE = {"additionalProperties", "const", "enum", "items", "properties", *_BRANCHES}
-
-
-class Shapes:
-    def __init__(self, components: dict[str, Schema]) -> None:
-        self.components = components
-
-    def options(self, schema: Schema) -> tuple[list[Schema], bool]:
-        """What a value may be, each a reference or a schema of one type, and whether it may be null."""
-        found = self._options(schema)
-        options = [option for option in found if option.get("type") != "null"]
-        nullable = len(options) < len(found)
-        if any("type" not in option and not {"$ref", "enum"} & set(option) for option in options):
-            return [{}], False
-        if schema.get("format") == "decimal" and {each.get("type") for each in options} == {
-            "number",
-            "string",
-        }:
-            return [{"type": "decimal"}], nullable
-        return _merged(options), nullable
-
-    def flat(self, schema: Schema) -> Schema:
-        """With its reference and its `allOf` written out, one level deep."""
-        parts = [self.components[component]] if (component := _referred(schema)) else []
-        parts += schema.get("allOf", [])
-        own = {key: value for key, value in schema.items() if key not in ("$ref", "allOf")}
-        flat: Schema = {}
-        for part in (*map(self.flat, parts), own):
-            flat = _both(flat, part)
-        return flat
-
-    def _options(self, schema: Schema) -> list[Schema]:
-        null = [{"type": "null"}] if "null" in _types(schema) else []
-        if component_in(schema):
-            return [schema, *null]
-        schema = self.flat(schema)
-        if branches := [branch for key in _BRANCHES for branch in schema.get(key, ())]:
-            common = {key: schema[key] for key in ("properties", "required") if key in schema}
-            whole = [{"allOf": [common, branch]} if common else branch for branch in branches]
-            return [*(option for branch in whole for option in self._options(branch)), *null]
-        if values := [schema["const"]] if "const" in schema else schema.get("enum"):
-            named = [value for value in values if value is not None]
-            null = [{"type": "null"}] if None in values else null
-            return [{"enum": named}, *null] if named else null
-        implied = ["object"] if "properties" in schema else ["array"] if "items" in schema else []
-        return [{**schema, "type": kind} for kind in _types(schema) or implied] or [{}]
-
-
-def component_in(schema: Schema) -> str | None:
-    """The component that a schema only refers to."""
-    if _SUBSTANCE & set(schema):
-        return None
-    parts = schema.get("allOf", ())
-    return component_in(parts[0]) if len(parts) == 1 else None if parts else _referred(schema)
-
-
-def tag_of(record: Schema, shapes: Shapes) -> str | None:
-    """The one value of a field that has only one, as a discriminator does."""
-    choices = (shapes.flat(field).get("enum", ()) for field in record["properties"].values())
-    return next((str(values[0]) for values in choices if len(values) == 1), None)
-
-
-def _referred(schema: Schema) -> str | None:
-    return str(schema["$ref"]).rpartition("/")[2] if "$ref" in schema else None
-
-
-def _types(schema: Schema) -> list[str]:
-    types = schema.get("type", [])
-    return [types] if isinstance(types, str) else list(types)
-
-
-def _both(first: Schema, second: Schema) -> Schema:
-    both = first | second
-    if "properties" in both:
-        both["properties"] = first.get("properties", {}) | second.get("properties", {})
-    if "required" in both:
-        both["required"] = [*first.get("required", ()), *second.get("required", ())]
-    return both
-
-
-def _merged(options: list[Schema]) -> list[Schema]:
-    """Choices of one type become one choice, and what another option already allows goes."""
-    plain = {option.get("type") for option in options}
-    choices: dict[type, list[Any]] = {}
-    others: list[Schema] = []
-    for option in options:
-        for value in option.get("enum", ()):
-            if not (isinstance(value, str) and "string" in plain):
-                choices.setdefault(type(value), []).append(value)
-        kind = option.get("type")
-        bare = {"type": kind} if kind in ("string", "integer", "number", "boolean") else option
-        if "enum" not in option and bare not in others and not (kind == "integer" and "number" in plain):
-            others.append(bare)
-    if float in choices:
-        choices[float] += choices.pop(int, [])
-    return [*others, *({"enum": list(dict.fromkeys(values))} for values in choices.values())]

@@ -1,4 +1,4 @@
-"""Read the description into the model of a client."""
+"""Generate the OpenAPI document of the library's routes, and read it into the model of a client."""
 
 import re
 from dataclasses import dataclass, replace
@@ -33,25 +33,32 @@ from kizuna_tools.clients.model import (
     Named,
     Nullable,
     Operation,
-    Pool,
     Record,
     Scalar,
-    Schema,
-    Shapes,
     Stream,
     Type,
     Union,
+    UniqueNames,
     Value,
     camel_case,
-    component_in,
     members_for,
     pascal_case,
-    tag_of,
 )
+from kizuna_tools.clients.shapes import Schema, Shapes, component_in, tag_of
 from kizuna_tools.events import TOOL_EVENTS
 from kizuna_tools.streams.openapi import EVENT_STREAM, component_name, tool_events, tool_types
 
 TOOLS = "x-kizuna-tools"
+_OUR_PREFIX = "Kizuna"
+_JSON = "application/json"
+_FORM = "multipart/form-data"
+
+# What the clients' own code calls its members and parameters.
+_CLIENT_MEMBERS = (
+    *("baseUrl", "configuration", "constructor", "device", "headers", "options", "then", "timeoutMillis"),
+    *("askJson", "askStream", "chunks", "lines", "prepared", "queryString", "request", "segment"),
+)
+_PARAMETERS = ("body", "options", "query", "segment")
 
 # How a project likes its document must not change what a client sends, or where.
 _SETTINGS = {
@@ -65,22 +72,27 @@ _SETTINGS = {
 }
 
 
-def our_endpoints(endpoints: list[Any]) -> list[Any]:
-    return [endpoint for endpoint in endpoints if issubclass(endpoint[-1].cls, BaseAPIView)]
+def read_client(api_version: str | None = None) -> Client:
+    """Return the model of a client for the streams, assistants and Tools API that the project routes."""
+    return _Reader(_document(api_version)).client()
 
 
-def describe(api_version: str | None = None) -> dict[str, Any]:
+def _document(api_version: str | None) -> dict[str, Any]:
     with patched_settings(_SETTINGS):
         generator = SchemaGenerator(api_version=api_version)
         paths = generator.parse(None, public=True)
-        _add_vocabulary(generator.registry)
+        _add_common_types(generator.registry)
         tools = _tools(generator)
         document = {"paths": paths, "components": generator.registry.build({}), TOOLS: tools}
     return dict(normalize_result_object(document))
 
 
-def _add_vocabulary(registry: Any) -> None:
-    """What every client speaks of, whether or not one of this project's views does."""
+def our_endpoints(endpoints: list[Any]) -> list[Any]:
+    return [endpoint for endpoint in endpoints if issubclass(endpoint[-1].cls, BaseAPIView)]
+
+
+def _add_common_types(registry: Any) -> None:
+    """Register the tool events and the answer, which every client has, even if no view here uses them."""
     tool_events(partial(register, registry))
     inspector = BaseAPISchema()
     inspector.view, inspector.registry, inspector.method = BaseAPIView(request=None), registry, "POST"
@@ -88,7 +100,7 @@ def _add_vocabulary(registry: Any) -> None:
 
 
 def _tools(generator: Any) -> dict[str, Any]:
-    """Those that a stream or the Tools API offers. No other tool's fields end up in a client."""
+    """Describe the tools that a stream or the Tools API offers. No other tool's fields reach a client."""
     has_api = any(issubclass(callback.cls, RunView) for *_, callback in generator.endpoints)
     described = generator.registry.build({})["schemas"]
     add = partial(register, generator.registry)
@@ -97,9 +109,6 @@ def _tools(generator: Any) -> dict[str, Any]:
         for tool in get_catalog().tools
         if f"{component_name(tool.name)}ToolCall" in described or (has_api and api_toolset().includes(tool))
     }
-
-
-OURS = "Kizuna"
 
 
 @dataclass(frozen=True)
@@ -117,10 +126,12 @@ class Place:
 
 
 class TypeReader:
+    """Turns schemas into types, and collects the definitions of those that have a name."""
+
     def __init__(self, components: dict[str, Schema]) -> None:
         self.shapes = Shapes(components)
         self.definitions: dict[str, Definition] = {}
-        self.names = Pool(RESERVED_TYPES)
+        self.names = UniqueNames(RESERVED_TYPES)
         self._components: dict[str, Type] = {}
 
     def read(self, schema: Schema, place: Place) -> Type:
@@ -160,10 +171,10 @@ class TypeReader:
 
     def _choice(self, schema: Schema, place: Place) -> Type:
         kinds = {type(value) for value in schema["enum"]}
+        if kinds == {bool}:
+            return Scalar("boolean")
         if kinds not in ({str}, {int}):
-            return (
-                Scalar("boolean") if kinds == {bool} else Scalar("number") if kinds <= {int, float} else ANY
-            )
+            return Scalar("number") if kinds <= {int, float} else ANY
         name = self._claim(place)
         members = members_for(map(str, schema["enum"]), ["unrecognized"])
         values = tuple(map(Value, schema["enum"], members))
@@ -178,7 +189,8 @@ class TypeReader:
         # An option that kept what it does not know would fit every value.
         keeps_extras = place.editable and extras is not False and not place.in_union
         fields = []
-        for key, member in zip(properties, members_for(properties, ["extras"] * keeps_extras), strict=True):
+        members = members_for(properties, ["extras"] if keeps_extras else [])
+        for key, member in zip(properties, members, strict=True):
             is_tag = place.in_union and len(self.shapes.flat(properties[key]).get("enum", ())) == 1
             held = self.read(properties[key], replace(place, name=name).inner(member, in_union=is_tag))
             required = key in schema.get("required", ())
@@ -217,26 +229,15 @@ class TypeReader:
 
 
 def type_name(component: str) -> str:
-    """A client is a namespace of its own, so the library's components need no prefix there."""
-    if component.startswith(OURS):
-        component = component.removeprefix(OURS).removesuffix("Request")
+    """Name a component's type. The library's own lose their prefix, since a client is its own namespace."""
+    if component.startswith(_OUR_PREFIX):
+        component = component.removeprefix(_OUR_PREFIX).removesuffix("Request")
     return pascal_case(component)
 
 
-_JSON, _FORM = "application/json", "multipart/form-data"
-# What the clients' own code calls its members and parameters.
-_CLIENT_MEMBERS = (
-    *("baseUrl", "configuration", "constructor", "device", "headers", "options", "then", "timeoutMillis"),
-    *("askJson", "askStream", "chunks", "lines", "prepared", "queryString", "request", "segment"),
-)
-_PARAMETERS = ("body", "options", "query", "segment")
-
-
-def read_client(document: dict[str, Any]) -> Client:
-    return _Reader(document).client()
-
-
 class _Reader:
+    """Reads a document's tools, streams and operations."""
+
     def __init__(self, document: dict[str, Any]) -> None:
         self.document = document
         self.types = TypeReader(document["components"]["schemas"])
@@ -245,7 +246,7 @@ class _Reader:
     def client(self) -> Client:
         # The order decides who keeps a contested name: the library, then the tools, then the project.
         for component in self.types.shapes.components:
-            if component.startswith(OURS):
+            if component.startswith(_OUR_PREFIX):
                 self.types.component(component)
         tool_events = tuple(map(self._tool_event, TOOL_EVENTS))
         described = self.document[TOOLS]
@@ -303,7 +304,7 @@ class _Reader:
         )
 
     def _file_part(self, form: Schema) -> str | None:
-        """The name of a form's only part, if that is a file."""
+        """Return the name of a form's only part, if that is a file."""
         parts = self.types.shapes.flat(form).get("properties", {})
         files = [name for name, part in parts.items() if part.get("format") == "binary"]
         return files[0] if len(files) == len(parts) == 1 else None
@@ -339,7 +340,7 @@ class _Reader:
         return self.streams[component]
 
     def _data(self, schema: Schema, place: Place) -> Type:
-        """A serializer is usually named after its event, and in Kotlin the event's class has that name."""
+        """Name an event's data with `Data` at the end, since Kotlin's event class has the bare name."""
         if component := component_in(schema):
             return self.types.component(component, Place(f"{type_name(component).removesuffix('Data')}Data"))
         return self.types.read(schema, place)

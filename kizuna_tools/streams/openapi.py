@@ -1,4 +1,4 @@
-"""What drf-spectacular says about a stream."""
+"""Describe a stream view's events in OpenAPI, with the input and output of each of its tools."""
 
 import re
 from collections.abc import Sequence
@@ -30,6 +30,8 @@ from kizuna_tools.catalog.routes import name_for
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.types import EntryPoint, State
 
+EVENT_STREAM = "text/event-stream"
+
 _CALL = {
     "id": noted(TEXT, "The model’s id for the call, which need not be unique."),
     "name": noted(TEXT, "The tool’s key."),
@@ -40,12 +42,74 @@ _OPEN_TO = {
     "cancellable": noted(BOOLEAN, "It runs in the background, and an answer can cancel it."),
 }
 _OPTIONAL = {**_RECORD, **_OPEN_TO}
-_FAILURES = (state.value for state in State if state.is_settled and state is not State.DONE)
-_FAILURE = choice(*_FAILURES)
+_FAILURE = choice(*(state.value for state in State if state.is_settled and state is not State.DONE))
+_CONTAINERS = {"object", "array"}
+_TEXT_RULES = ("enum", "const", "format", "pattern", "minLength", "maxLength")
+
+
+class StreamSchema(BaseAPISchema):
+    """Describes the response as one event: a union on `event`, and for tool events on `data.name`."""
+
+    def get_override_parameters(self) -> list[Any]:
+        device = OpenApiParameter(
+            "Kizuna-Device", str, "header", description="Names this device, for a card with an assignee."
+        )
+        has_query = self.method == "GET" and self.view.serializer_class
+        return [device, self.view.serializer_class] if has_query else [device]
+
+    def get_response_serializers(self) -> Any:
+        return {(200, EVENT_STREAM): OpenApiResponse(self._union(), "Server-sent events.")}
+
+    def get_tools(self) -> tuple[Tool, ...]:
+        """Return the stream's tools, or those of its `toolset` if `get_toolset` needs a caller."""
+        try:
+            toolset = self.view.get_toolset()
+        except Exception:
+            toolset = self.view.toolset
+        return self.listed(toolset)
+
+    def listed(self, toolset: Any) -> tuple[Tool, ...]:
+        """Return a toolset's tools. A document that is not public has only those that its reader may use.
+
+        drf-spectacular checks a view's permissions for such a document, and for no other.
+        """
+        is_for_reader = self.view.has_checked_permissions
+        return tuple(
+            toolset.bind(self.view.request, entry_point=EntryPoint.STREAM).offered
+            if is_for_reader
+            else toolset.tools
+        )
+
+    def get_stream_name(self) -> str:
+        """Return what the union is named after. Streams with the same name and events share one."""
+        return self.get_client_name()
+
+    def get_events(self, add: Register) -> dict[str, Schema]:
+        """Return the schema of each event that is not a tool's."""
+        last = last_events(add)
+        own = {name: self._data(serializer, last.get(name)) for name, serializer in self.view.events.items()}
+        return own | {name: schema for name, schema in last.items() if name not in own}
+
+    def _union(self) -> Schema:
+        add = partial(register, self.registry)
+        stem = component_name(self.get_stream_name())
+        data = {**self.get_events(add), **tool_unions(add, stem, self.get_tools())}
+        seq = noted(INTEGER, "The server-sent event’s `id`.")
+        arms = [record({"event": choice(name), "data": each}, {"seq": seq}) for name, each in data.items()]
+        return add(f"{stem}StreamEvent", {"oneOf": arms})
+
+    def _data(self, serializer: Any, usual: Schema | None) -> Schema:
+        component = serializer and self.resolve_serializer(serializer, "response")
+        if not component:
+            return usual or OBJECT
+        if usual is None:
+            return dict(component.ref)
+        # The library sends `done` and `error` too, without the fields that the view adds to them.
+        return {"allOf": [usual, record({}, component.schema.get("properties"))]}
 
 
 def tool_events(register: Register) -> dict[str, Schema]:
-    """What each tool event holds, whatever the tool."""
+    """Register what each tool event holds, whatever the tool."""
     waiting = {
         "needsApproval": BOOLEAN,
         "confirm": noted(TEXT, "The question to put to the person."),
@@ -91,17 +155,13 @@ def last_events(register: Register) -> dict[str, Schema]:
     return {"error": register("KizunaErrorData", error), "done": register("KizunaDoneData", done)}
 
 
-_CONTAINERS = {"object", "array"}
-_TEXT_RULES = ("enum", "const", "format", "pattern", "minLength", "maxLength")
-
-
 def component_name(words: str) -> str:
-    """`notes_create` is `NotesCreate`. An underscore before a digit stays, so no two names meet."""
+    """Turn `notes_create` into `NotesCreate`. An underscore before a digit stays, to keep names apart."""
     return re.sub(r"(?:^|_)([a-z])", lambda match: match[1].upper(), name_for(words))
 
 
 def tool_unions(register: Register, stream: str, tools: Sequence[Tool]) -> dict[str, Schema]:
-    """For each tool event, a union on `name` with one arm for each of these tools."""
+    """Register a union on `name` for each tool event, with one arm for each of these tools."""
     common = tool_events(register)
     arms = {tool.key: _arms(register, tool, common) for tool in tools}
     unions = {}
@@ -116,7 +176,7 @@ def tool_unions(register: Register, stream: str, tools: Sequence[Tool]) -> dict[
 
 
 def tool_types(register: Register, tool: Tool) -> dict[str, Schema]:
-    """References to a tool's `input` and `output`, as events show them."""
+    """Register a tool's `input` and `output` as events show them, and return references to them."""
     stem, secrets = component_name(tool.name), Secrets(tool.options.redact)
     shown_input = _shown(tool.input_schema, secrets, output=False)
     shown_output = _shown(tool.output_schema or {}, secrets, output=True)
@@ -141,7 +201,7 @@ def _arms(register: Register, tool: Tool, common: dict[str, Schema]) -> dict[str
 
 
 def _shown(schema: Any, secrets: Secrets, *, output: bool, secret: bool = False) -> Any:
-    """Widen the secret fields to hold what `calls.redaction` puts in their place."""
+    """Widen the secret fields to hold what is shown in their place."""
     if not isinstance(schema, dict):
         return schema
 
@@ -169,70 +229,3 @@ def _shown(schema: Any, secrets: Secrets, *, output: bool, secret: bool = False)
 def _types(schema: Schema) -> set[str]:
     types = schema.get("type", ())
     return ({types} if isinstance(types, str) else set(types)) - {"null"}
-
-
-EVENT_STREAM = "text/event-stream"
-
-
-class StreamSchema(BaseAPISchema):
-    """The response is described as one event: a union on `event`, and for tool events on `data.name`."""
-
-    def get_override_parameters(self) -> list[Any]:
-        device = OpenApiParameter(
-            "Kizuna-Device", str, "header", description="Names this device, for a card with an assignee."
-        )
-        has_query = self.method == "GET" and self.view.serializer_class
-        return [device, self.view.serializer_class] if has_query else [device]
-
-    def get_response_serializers(self) -> Any:
-        return {(200, EVENT_STREAM): OpenApiResponse(self._union(), "Server-sent events.")}
-
-    def get_tools(self) -> tuple[Tool, ...]:
-        """There is no caller here, so a `get_toolset` that needs one leaves the view's `toolset`."""
-        try:
-            toolset = self.view.get_toolset()
-        except Exception:
-            toolset = self.view.toolset
-        return self.listed(toolset)
-
-    def listed(self, toolset: Any) -> tuple[Tool, ...]:
-        """A document that is not public has only the operations and the tools that its reader may use.
-
-        drf-spectacular checks a view's permissions for such a document, and for no other.
-        """
-        is_for_reader = self.view.has_checked_permissions
-        return tuple(
-            toolset.bind(self.view.request, entry_point=EntryPoint.STREAM).offered
-            if is_for_reader
-            else toolset.tools
-        )
-
-    def get_stream_name(self) -> str:
-        """What the union is named after. Streams with the same name and events share one."""
-        return self.get_client_name()
-
-    def get_events(self, add: Register) -> dict[str, Schema]:
-        """The data of every event that is not a tool's."""
-        last = last_events(add)
-        own = {name: self._data(serializer, last.get(name)) for name, serializer in self.view.events.items()}
-        return own | {name: schema for name, schema in last.items() if name not in own}
-
-    def _union(self) -> Schema:
-        add = partial(register, self.registry)
-        stem = component_name(self.get_stream_name())
-        data = {**self.get_events(add), **tool_unions(add, stem, self.get_tools())}
-        seq = noted(INTEGER, "The server-sent event’s `id`.")
-        arms = [record({"event": choice(name), "data": each}, {"seq": seq}) for name, each in data.items()]
-        return add(f"{stem}StreamEvent", {"oneOf": arms})
-
-    def _data(self, serializer: Any, usual: Schema | None) -> Schema:
-        component = serializer and self.resolve_serializer(serializer, "response")
-        if not component:
-            return usual or OBJECT
-        if usual is None:
-            return dict(component.ref)
-        # The library sends `done` and `error` too, without the fields that the view adds to them.
-        return {"allOf": [usual, record({}, component.schema.get("properties"))]}
-
-
-__all__ = ["StreamSchema"]

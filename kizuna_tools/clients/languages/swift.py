@@ -100,7 +100,7 @@ def write(field: Field) -> str:
 
 @register.simple_tag
 def wrapper(client: Client, record: Record, field: Field) -> str:
-    """A struct that holds itself has no size."""
+    """Return `@Indirect` for a field through which a struct holds itself, since it would have no size."""
     return "@Indirect " if record.name in client.held_inline(field.type) else ""
 
 

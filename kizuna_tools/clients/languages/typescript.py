@@ -80,7 +80,7 @@ def request(operation: Operation) -> str:
 
 @register.filter
 def outline(held: Type, client: Client) -> str:
-    """What the client holds a tool's input or output to, since its types are gone when it runs."""
+    """Describe a tool's input or output for a check at run time, when TypeScript's types are gone."""
     return json.dumps(_outline(held, client), separators=(",", ":"))
 
 

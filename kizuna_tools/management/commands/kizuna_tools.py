@@ -1,4 +1,4 @@
-"""`manage.py kizuna_tools client`."""
+"""`manage.py kizuna_tools`, with the subcommands list, show, call, sweep, erase and client."""
 
 import json
 import re
@@ -14,65 +14,41 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from kizuna_tools.api.views import definition_json, result_json
 from kizuna_tools.calls import retention
-from kizuna_tools.calls.retention import sweep
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.routes import did_you_mean, listing
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.clients.languages import LANGUAGES, STAMP, kotlin, render
-from kizuna_tools.clients.reading import describe, read_client
+from kizuna_tools.clients.reading import read_client
 from kizuna_tools.testing import CannotSignIn, headers_for, request_from
 from kizuna_tools.types import Answer, EntryPoint, Refusal, State
 
 
-def add_client_arguments(parser: CommandParser) -> None:
-    add = parser.add_argument
-    add("--lang", required=True, choices=LANGUAGES, type=str.lower)
-    add("--out", required=True, metavar="DIR", type=Path, help="Where the client's one file goes.")
-    add("--check", action="store_true", help="Write nothing, and fail if the file is stale.")
-    add("--package", default="kizuna", help="The Kotlin package. Default: kizuna.")
-    add("--api-version", help="For streams with DRF versioning. Default: DEFAULT_VERSION.")
+class Command(BaseCommand):
+    help = "List, show and call tools, sweep old calls, erase a person, and generate typed clients."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_subparsers(dest="subcommand", required=True).add_parser
+        add("list", help="List the tools.").add_argument("selectors", nargs="*", help="Groups or keys.")
+        add("show", help="Show what a model is told of a tool.").add_argument("tool", help="Its key or name.")
+        add_call_arguments(add("call", help="Call a tool through its view's own checks."))
+        add("sweep", help="End overdue calls, wipe what they left sealed, and prune old ones.")
+        add_erase_arguments(add("erase", help="Remove what a person said, sent and got."))
+        add_client_arguments(add("client", help="Generate a typed client."))
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        handlers = {
+            "list": list_tools,
+            "show": show_tool,
+            "call": call_tool,
+            "sweep": sweep_calls,
+            "erase": erase_person,
+            "client": write_client,
+        }
+        handlers[options["subcommand"]](options, self.stdout)
 
 
-def write_client(options: dict[str, Any], stdout: OutputWrapper) -> None:
-    if not re.fullmatch(r"[A-Za-z]\w*(\.[A-Za-z]\w*)*", options["package"], re.ASCII):
-        raise CommandError(f"--package takes a name such as com.example.tools, not “{options['package']}”.")
-    client = read_client(describe(options["api_version"]))
-    if not client.operations:
-        raise CommandError(
-            "There is nothing for a client to talk to. Route a ToolStreamView, an assistant or "
-            "kizuna_tools.urls. A stream with DRF versioning and no DEFAULT_VERSION needs --api-version."
-        )
-    name, text = render(client, options["lang"], package=kotlin.package(options["package"]))
-    file = Path(options["out"]).expanduser() / name
-    try:
-        outcome = _check(file, text) if options["check"] else _write(file, text)
-    except OSError as error:
-        raise CommandError(f"Cannot use {file}: {error.strerror}.") from None
-    if options["verbosity"]:
-        stdout.write(f"{file} {outcome}.")
-
-
-def _check(file: Path, text: str) -> str:
-    if (found := _text_of(file)) != text:
-        problem = "is missing" if found is None else "is stale"
-        raise CommandError(f"{file} {problem}. Run the same command without --check.")
-    return "is up to date"
-
-
-def _write(file: Path, text: str) -> str:
-    if (found := _text_of(file)) == text:
-        return "is up to date"
-    if found and STAMP not in found:
-        raise CommandError(f"{file} was not written by this command. Move it, or choose another --out.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(text, encoding="utf-8", newline="\n")
-    return "is written"
-
-
-def _text_of(file: Path) -> str | None:
-    """With its line ends as Python reads them, since Git may have changed those."""
-    return file.read_text(encoding="utf-8-sig", errors="replace") if file.exists() else None
+# list and show
 
 
 def tool_named(name: str) -> Tool:
@@ -115,6 +91,9 @@ def _approval(tool: Tool) -> str:
         return "no"
     when = "by rule" if callable(options.needs_approval) else "always"
     return f"{when}, from an approver" if options.approvers else when
+
+
+# call
 
 
 def add_call_arguments(parser: ArgumentParser) -> None:
@@ -182,6 +161,15 @@ def _header(text: str) -> tuple[str, str]:
     return name.strip().title(), value.strip()
 
 
+# sweep and erase
+
+
+def sweep_calls(options: dict[str, Any], stdout: OutputWrapper) -> None:
+    swept = retention.sweep()
+    if options["verbosity"]:
+        stdout.write(", ".join(f"{count} {what}" for what, count in vars(swept).items()))
+
+
 def add_erase_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--user", required=True, help="The username, also of an account that was deleted.")
     parser.add_argument("--yes", action="store_true", help="Erase. Without it, only say what would be.")
@@ -206,30 +194,54 @@ def erase_person(options: dict[str, Any], stdout: OutputWrapper) -> None:
         stdout.write(f"Still running: {running}. Erase again when they have ended, to remove what they got.")
 
 
-class Command(BaseCommand):
-    help = "List, show and call tools, sweep old calls, erase a person, and generate typed clients."
+# client
 
-    def add_arguments(self, parser: CommandParser) -> None:
-        add = parser.add_subparsers(dest="subcommand", required=True).add_parser
-        add("list", help="List the tools.").add_argument("selectors", nargs="*", help="Groups or keys.")
-        add("show", help="Show what a model is told of a tool.").add_argument("tool", help="Its key or name.")
-        add_call_arguments(add("call", help="Call a tool through its view's own checks."))
-        add("sweep", help="End overdue calls, wipe what they left sealed, and prune old ones.")
-        add_erase_arguments(add("erase", help="Remove what a person said, sent and got."))
-        add_client_arguments(add("client", help="Generate a typed client."))
 
-    def handle(self, *args: Any, **options: Any) -> None:
-        handlers = {
-            "list": list_tools,
-            "show": show_tool,
-            "call": call_tool,
-            "sweep": self._sweep,
-            "erase": erase_person,
-            "client": write_client,
-        }
-        handlers[options["subcommand"]](options, self.stdout)
+def add_client_arguments(parser: CommandParser) -> None:
+    add = parser.add_argument
+    add("--lang", required=True, choices=LANGUAGES, type=str.lower)
+    add("--out", required=True, metavar="DIR", type=Path, help="Where the client's one file goes.")
+    add("--check", action="store_true", help="Write nothing, and fail if the file is stale.")
+    add("--package", default="kizuna", help="The Kotlin package. Default: kizuna.")
+    add("--api-version", help="For streams with DRF versioning. Default: DEFAULT_VERSION.")
 
-    def _sweep(self, options: dict[str, Any], stdout: Any) -> None:
-        swept = sweep()
-        if options["verbosity"]:
-            stdout.write(", ".join(f"{count} {what}" for what, count in vars(swept).items()))
+
+def write_client(options: dict[str, Any], stdout: OutputWrapper) -> None:
+    if not re.fullmatch(r"[A-Za-z]\w*(\.[A-Za-z]\w*)*", options["package"], re.ASCII):
+        raise CommandError(f"--package takes a name such as com.example.tools, not “{options['package']}”.")
+    client = read_client(options["api_version"])
+    if not client.operations:
+        raise CommandError(
+            "There is nothing for a client to talk to. Route a ToolStreamView, an assistant or "
+            "kizuna_tools.urls. A stream with DRF versioning and no DEFAULT_VERSION needs --api-version."
+        )
+    name, text = render(client, options["lang"], package=kotlin.package(options["package"]))
+    file = Path(options["out"]).expanduser() / name
+    try:
+        outcome = _check(file, text) if options["check"] else _write(file, text)
+    except OSError as error:
+        raise CommandError(f"Cannot use {file}: {error.strerror}.") from None
+    if options["verbosity"]:
+        stdout.write(f"{file} {outcome}.")
+
+
+def _check(file: Path, text: str) -> str:
+    if (found := _text_of(file)) != text:
+        problem = "is missing" if found is None else "is stale"
+        raise CommandError(f"{file} {problem}. Run the same command without --check.")
+    return "is up to date"
+
+
+def _write(file: Path, text: str) -> str:
+    if (found := _text_of(file)) == text:
+        return "is up to date"
+    if found and STAMP not in found:
+        raise CommandError(f"{file} was not written by this command. Move it, or choose another --out.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text, encoding="utf-8", newline="\n")
+    return "is written"
+
+
+def _text_of(file: Path) -> str | None:
+    """Read a file with its line ends made uniform, since Git may have changed them."""
+    return file.read_text(encoding="utf-8-sig", errors="replace") if file.exists() else None
