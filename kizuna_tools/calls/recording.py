@@ -25,6 +25,7 @@ from kizuna_tools.dispatch.request import Route
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.events import Emit, progress_event
 from kizuna_tools.models import ToolCall, is_person
+from kizuna_tools.runtime import internals
 from kizuna_tools.types import (
     Cancellation,
     Progress,
@@ -251,7 +252,6 @@ class Monitor:
 def _locks_the_database(route: Route) -> bool:
     """Whether the view's transaction may hold SQLite's only write lock, and so keep every beat out."""
     connection = connections[store.database()]
-    is_atomic = connection.settings_dict["ATOMIC_REQUESTS"] and connection.alias not in getattr(
-        route.callback, "_non_atomic_requests", ()
-    )
+    has_opted_out = connection.alias in internals.non_atomic_databases(route.callback)
+    is_atomic = connection.settings_dict["ATOMIC_REQUESTS"] and not has_opted_out
     return connection.vendor == "sqlite" and is_atomic

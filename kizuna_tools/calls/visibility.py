@@ -32,6 +32,7 @@ from kizuna_tools.dispatch.watching import (
     watch_query,
     watched_object,
 )
+from kizuna_tools.runtime import internals
 
 # The attributes of a request, by what they tell of.
 _PERSON = frozenset(("user", "auth", "authenticators", "successful_authenticator", "resolver_match"))
@@ -130,7 +131,7 @@ class _Checker:
         plain.resolver_match = ResolverMatch(route.callback, (), {}, name, namespaces=list(namespaces))
         request: Any = Request(plain, authenticators=authenticators, parser_context={"view": view})
         view.request = request
-        request.user, request.auth, request._authenticator = self._identity(authenticators)
+        internals.set_authenticated(request, *self._identity(authenticators))
         return view
 
     def _identity(self, authenticators: list[Any]) -> tuple[Any, Any, Any]:

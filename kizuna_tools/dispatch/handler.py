@@ -32,7 +32,7 @@ from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.request import Caller, Parts, Route, not_found
 from kizuna_tools.dispatch.response import RawResponse, read_response
 from kizuna_tools.dispatch.tenants import current_tenant, tenant_of
-from kizuna_tools.runtime import tracing
+from kizuna_tools.runtime import internals, tracing
 from kizuna_tools.types import Refusal, Source, ToolContext, current_context
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class _Handler(BaseHandler):
         # `ATOMIC_REQUESTS` that would be its caller's, so such a view gets a savepoint to spoil instead.
         exposed = [
             alias
-            for alias in getattr(view, "_non_atomic_requests", ())
+            for alias in internals.non_atomic_databases(view)
             if connections.settings.get(alias, {}).get("ATOMIC_REQUESTS")
             and connections[alias].in_atomic_block
         ]
@@ -345,8 +345,7 @@ def probe(
         return async_to_sync(_awaited)(response) if isawaitable(response) else response
 
     # `wraps` keeps marks such as `csrf_exempt`, but this function is never a coroutine.
-    for mark in ("_is_coroutine", "_is_coroutine_marker", "_is_coroutine_mark"):
-        vars(callback).pop(mark, None)
+    internals.unmark_coroutine(callback)
     reply = send(route, _with_own_keys(route, parts), caller, context, callback=callback, prepare=prepare)
     if passed and reply.status < 400:
         return passed[0]
@@ -377,9 +376,9 @@ def rehearse(
 
 def _silent_refusal(error: Exception) -> Response:
     status = 403 if isinstance(error, PermissionDenied) else getattr(error, "status_code", 404)
-    response: Any = Response(status=status, headers={"Cache-Control": "no-store"})
-    response._has_been_logged = True
-    return response  # type: ignore[no-any-return]
+    response = Response(status=status, headers={"Cache-Control": "no-store"})
+    internals.skip_logging(response)
+    return response
 
 
 def _with_own_keys(route: Route, parts: Parts) -> Parts:

@@ -21,6 +21,7 @@ from rest_framework.settings import api_settings
 from rest_framework.views import APIView
 
 from kizuna_tools.conf import conf
+from kizuna_tools.runtime import internals
 from kizuna_tools.types import Refusal
 
 _ALTERNATIVES = re.compile(r"\(\?:([^()|]*)\|[^()]*\)")
@@ -264,7 +265,7 @@ class Caller:
             environ.update(CONTENT_TYPE=content_type, CONTENT_LENGTH=str(len(body)))
         request = WSGIRequest(environ)
         if self.same_site:
-            request._dont_enforce_csrf_checks = True  # type: ignore[attr-defined]
+            internals.skip_csrf_check(request)
         return request
 
     def to_json(self) -> dict[str, Any]:
@@ -303,7 +304,7 @@ def _accept(outer: str) -> str:
 
 
 def _proved_same_site(request: Any) -> bool:
-    if getattr(request, "_dont_enforce_csrf_checks", False):
+    if internals.skips_csrf_check(request):
         return True
     # Django marks a safe request as processed without checking anything.
     checked = request.method not in ("GET", "HEAD", "OPTIONS", "TRACE")

@@ -19,6 +19,7 @@ from rest_framework.response import Response
 
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.request import Caller
+from kizuna_tools.runtime import internals
 from kizuna_tools.types import ActionCard, Button, Source, ToolContext, current_context, problem
 
 
@@ -159,15 +160,12 @@ def read_response(response: Any, request: HttpRequest) -> RawResponse:
         logger.exception("Reading the response to %s %s failed.", request.method, request.resolver_match)
         return replace(server_error(), user=_authenticated(response))
     finally:
-        # `response.close()` would also send `request_finished`, which closes the caller's connection.
-        while response._resource_closers:
-            with suppress(Exception):
-                response._resource_closers.pop()()
+        internals.close_resources(response)
 
 
 def _read(response: Any) -> RawResponse:
     status, user = response.status_code, _authenticated(response)
-    headers = {key: value for key, (_name, value) in response.headers._store.items()}
+    headers = {name.lower(): value for name, value in response.items()}
     # Only an outage that a view reports on purpose keeps its body. Any other may hold exception text.
     if status == 500 or (status > 500 and not isinstance(response, Response)):
         return replace(server_error(status), user=user, headers=model_headers(headers))
@@ -202,7 +200,7 @@ def _compact(content: bytes) -> str | None:
 def _authenticated(response: Any) -> Any:
     """Whom DRF authenticated, without making it try if it has not."""
     request = getattr(response, "renderer_context", {}).get("request")
-    user = vars(request).get("_user") if request else None
+    user = internals.user_if_authenticated(request) if request else None
     return user if getattr(user, "is_authenticated", False) else None
 
 

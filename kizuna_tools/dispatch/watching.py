@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from django.http import HttpRequest, QueryDict
 
+from kizuna_tools.runtime import internals
+
 # Every request to a route has the same method, and the query is watched name by name.
 _ALIKE = frozenset(("method", "GET", "query_params", "encoding", "parser_context"))
 
@@ -50,7 +52,8 @@ class WatchedQueryDict(QueryDict):
     def of(cls, query: QueryDict, lookups: Lookups) -> Self:
         watched = cls(encoding=query.encoding)
         dict.update(watched, dict.items(query))
-        watched.lookups, watched._mutable = lookups, query._mutable
+        watched.lookups = lookups
+        internals.copy_mutability(query, watched)
         return watched
 
     def unwatched(self) -> QueryDict:
@@ -159,13 +162,7 @@ def watch_data(view: Any) -> None:
 
     def initialize(*args: Any, **kwargs: Any) -> Any:
         request = initialize_request(*args, **kwargs)
-        load = request._load_data_and_files
-
-        def load_and_watch() -> None:
-            load()
-            request._full_data = watched_data(request._full_data)
-
-        request._load_data_and_files = load_and_watch
+        internals.convert_data_when_parsed(request, watched_data)
         return request
 
     view.initialize_request = initialize

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext, _restore_context
@@ -136,6 +137,67 @@ def skip_logging(response: Any) -> None:
 def non_atomic_databases(view: Any) -> Any:
     """Return the aliases for which a view has opted out of `ATOMIC_REQUESTS`."""
     return getattr(view, "_non_atomic_requests", ())
+
+
+def was_served_from_cache(request: Any) -> bool:
+    """Return whether Django's page cache found nothing to store for a GET, because it answered it."""
+    return getattr(request, "_cache_update_cache", None) is False
+
+
+def copy_mutability(source: Any, target: Any) -> None:
+    """Make one `QueryDict` as mutable as another."""
+    target._mutable = source._mutable
+
+
+# Django REST framework
+
+
+def set_authenticated(request: Any, user: Any, auth: Any, authenticator: Any) -> None:
+    """Give a request the outcome of authentication, so that it runs no authenticator."""
+    request.user, request.auth, request._authenticator = user, auth, authenticator
+
+
+def set_anonymous(request: Any) -> None:
+    request._not_authenticated()
+
+
+def user_if_authenticated(request: Any) -> Any:
+    """Return `request.user` if authentication has run, and otherwise None without running it."""
+    return vars(request).get("_user")
+
+
+def set_data(request: Any, data: Any) -> None:
+    """Replace `request.data`, which has been parsed."""
+    request._full_data = data
+
+
+def convert_data_when_parsed(request: Any, convert: Callable[[Any], Any]) -> None:
+    """Have `request.data` go through `convert`, if the view ever reads it."""
+    load = request._load_data_and_files
+
+    def load_and_convert() -> None:
+        load()
+        request._full_data = convert(request._full_data)
+
+    request._load_data_and_files = load_and_convert
+
+
+def constructor_of(serializer: Any) -> Callable[..., Any]:
+    """Return a function that makes a serializer with the same arguments as this one."""
+    return partial(type(serializer), *serializer._args, **serializer._kwargs)
+
+
+def set_context(serializer: Any, context: Any) -> None:
+    serializer._context = context
+
+
+def declared_fields(serializer: Any) -> Any:
+    """Return the names of the fields that a serializer's class declares, without making one."""
+    return getattr(serializer, "_declared_fields", ())
+
+
+def disable_pagination(view: Any) -> None:
+    view._paginator = None
 
 
 # Daphne, Twisted and Channels

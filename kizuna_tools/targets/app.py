@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, fields, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -34,7 +34,7 @@ from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import send
 from kizuna_tools.dispatch.request import Parts, Route, not_found
 from kizuna_tools.dispatch.response import Invocation, RawResponse, Rich, Target
-from kizuna_tools.runtime import tracing
+from kizuna_tools.runtime import internals, tracing
 from kizuna_tools.targets.http import UrlTarget, fetch
 from kizuna_tools.targets.identity import CONTEXT_HEADER, Component, write_context, write_token
 from kizuna_tools.targets.templates import HttpTarget, Mask, RequestTemplate, pieces, plain
@@ -383,8 +383,7 @@ def route_for(
 ) -> Route:
     if isinstance(serializer, serializers.BaseSerializer):
         # Such as `inline_serializer` makes. Each request needs one of its own, made as DRF copies one.
-        made = vars(serializer)
-        serializer = staticmethod(partial(type(serializer), *made["_args"], **made["_kwargs"]))
+        serializer = staticmethod(internals.constructor_of(serializer))
     options = {
         "serializer_class": serializer,
         "permission_classes": [IsAuthenticated] if permission_classes is None else permission_classes,

@@ -19,6 +19,7 @@ from kizuna_tools.catalog.routes import default_version
 from kizuna_tools.dispatch.request import Route
 from kizuna_tools.dispatch.watching import Lookups, WatchedDict, watch_attributes, watch_query
 from kizuna_tools.extras import lazy_module
+from kizuna_tools.runtime import internals
 
 _generators = lazy_module("drf_spectacular.generators")
 
@@ -69,10 +70,10 @@ def offline_view(route: Route, outer: Any = None, params: Mapping[str, str] | No
     request = view.request = view.initialize_request(plain)
     request.authenticators = ()
     if user := getattr(outer, "user", None):
-        request.user, request.auth = user, getattr(outer, "auth", None)
-        request._authenticator = getattr(outer, "successful_authenticator", None)
+        authenticator = getattr(outer, "successful_authenticator", None)
+        internals.set_authenticated(request, user, getattr(outer, "auth", None), authenticator)
     else:
-        request._not_authenticated()
+        internals.set_anonymous(request)
     request.accepted_renderer = next(iter(view.get_renderers()), None)
     request.accepted_media_type = "application/json"
     _set_version(route, view, outer)
