@@ -19,7 +19,6 @@ from rest_framework import serializers
 from kizuna_tools import runtime
 from kizuna_tools.calls import output, permissions, preflight, recording, repeats, running, store, workers
 from kizuna_tools.calls.input import is_still_valid, prepare
-from kizuna_tools.calls.input.encoding import is_deeper
 from kizuna_tools.calls.previews import builder
 from kizuna_tools.calls.running import CannotRun, Plan, Requester
 from kizuna_tools.calls.secrets import restore
@@ -37,6 +36,7 @@ from kizuna_tools.types import (
     Refusal,
     Result,
     State,
+    is_deeper,
     problem,
 )
 

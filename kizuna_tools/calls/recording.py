@@ -111,7 +111,8 @@ def store_outcome(plan: Plan, record: ToolCall, reply: RawResponse) -> Result:
 
 def _outcome(plan: Plan, record: ToolCall, reply: RawResponse) -> tuple[Result, dict[str, Any]]:
     """Return the result, and the columns that store it."""
-    notes = {"editedInput": None if record.edited_input is None else plan.logged_input, "note": record.note}
+    edited = None if record.edited_input is None else plan.logged_input
+    notes: dict[str, Any] = {"editedInput": edited, "note": record.note}
     result = running.result_of(plan, reply, **{name: value for name, value in notes.items() if value})
     if result.state.is_settled:
         return result, _settled_columns(record, plan, result)

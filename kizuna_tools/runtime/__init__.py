@@ -32,6 +32,7 @@ from kizuna_tools.runtime.state import (
     like_a_request,
     outside_transaction,
     release_connections,
+    rolled_back,
     wrap_work,
 )
 
@@ -54,6 +55,7 @@ __all__ = [
     "own_thread",
     "release_connections",
     "release_request_thread",
+    "rolled_back",
     "setup",
     "shutdown_started",
     "spawn",

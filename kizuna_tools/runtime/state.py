@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar, cast
 
 from django.conf import settings
 from django.core import signals
-from django.db import DEFAULT_DB_ALIAS, connections, router
+from django.db import DEFAULT_DB_ALIAS, connections, router, transaction
 from django.db.models import Model
 from django.db.utils import load_backend
 
@@ -193,6 +193,14 @@ def clean_context() -> Context | None:
 
 def in_transaction() -> bool:
     return any(connection.in_atomic_block for connection in connections.all(initialized_only=True))
+
+
+@contextmanager
+def rolled_back() -> Iterator[None]:
+    """Undo whatever a block writes to the default database."""
+    with transaction.atomic():
+        yield
+        transaction.set_rollback(True)
 
 
 def outside_transaction() -> AbstractContextManager[None]:

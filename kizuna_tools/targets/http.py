@@ -23,7 +23,7 @@ from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.response import Invocation, RawResponse, model_headers, read_body
 from kizuna_tools.extras import lazy_module
 from kizuna_tools.targets.templates import HttpTarget, Mask, PreparedRequest, RequestTemplate
-from kizuna_tools.types import Refusal, problem
+from kizuna_tools.types import Refusal, is_deeper, problem
 
 if TYPE_CHECKING:
     import httpx2
@@ -206,20 +206,11 @@ def _request(base: str, prepared: PreparedRequest) -> "httpx2.Request":
 def _body(headers: Mapping[str, str], content: bytes, mask: Mask) -> Any:
     described = headers.get("Content-Type", "text/plain"), headers.get("Content-Disposition", "")
     body = read_body(content, *described)
-    if isinstance(body, dict | list) and _too_deep(body):
+    if is_deeper(body, MAX_DEPTH):  # it parsed, but may be too deep for whatever walks it next
         body = read_body(content, "text/plain")
     elif mask and isinstance(body, dict) and "base64" in body and body.get("size") == len(content):
         body = read_body(mask.in_bytes(content), *described)
     return mask(body)
-
-
-def _too_deep(body: Any) -> bool:
-    """JSON that parses may still be too deep for whatever walks it next."""
-    level = [body]
-    for _depth in range(MAX_DEPTH):
-        nests = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [item for nest in nests for item in nest if isinstance(item, dict | list)]
-    return bool(level)
 
 
 def _reply(status: int, body: Any, name: str, writes: bool) -> RawResponse:

@@ -69,9 +69,9 @@ async def websocket(name, input, headers):
     return told(events)
 
 
-@pytest.mark.parametrize("door", [python, async_python, tools_api, server_sent_events])
-def test_calls_match_http(door, person):
-    assert differences(door, person) == {}
+@pytest.mark.parametrize("entry_point", [python, async_python, tools_api, server_sent_events])
+def test_calls_match_http(entry_point, person):
+    assert differences(entry_point, person) == {}
 
 
 def test_calls_over_a_websocket_match_http(person):
@@ -94,7 +94,7 @@ def test_approved_calls_match_http(person):
     assert len(waited) > len(CASES) / 2
 
 
-def test_a_door_that_drops_the_query_or_the_write_is_caught(person):
+def test_an_entry_point_that_drops_the_query_or_the_write_is_caught(person):
     def careless(name, input, headers):
         if name == "products_destroy":
             return 204, None

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from rest_framework.test import APIClient
 
-from kizuna_tools import Refusal, testing
+from kizuna_tools import Refusal, testing, tool_context
 from tests.project.models import Note
 from tests.support.calls import answer, detail, history, stream
 from tests.support.forms import ADMIN, Visitor
@@ -210,3 +210,23 @@ def test_a_yes_that_has_to_wait_for_credentials_covers_no_later_change(alice, ma
         assert answer(alice, record_id).status_code == 403
         assert answer(manager, record_id, version=detail(manager, record_id)["version"]).status_code == 200
     assert not Note.objects.exists()
+
+
+REQUESTS = []
+
+
+def counting(get_response):
+    def count(request):
+        REQUESTS.append((request.method, tool_context(request).is_check))
+        return get_response(request)
+
+    return count
+
+
+def test_an_approved_update_checks_the_view_and_reads_the_object_once_at_each_end(alice, note, settings):
+    input = {"params": {"id": note.pk}, "body": {"text": "Tea"}}
+    testing.call_tool("notes.partial_update", input, user=alice)  # learns the schemas
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, f"{__name__}.counting"]
+    REQUESTS.clear()
+    assert testing.approve(testing.call_tool("notes.partial_update", input, user=alice)).status == 200
+    assert REQUESTS == [("PATCH", True), ("GET", True)] * 2 + [("PATCH", False)]

@@ -1,4 +1,4 @@
-"""The API that `tests.support.parity` calls, with every door beside it."""
+"""The API that `tests.support.parity` calls, with every entry point beside it."""
 
 from django.db import transaction
 from django.http import HttpResponse, JsonResponse

@@ -47,9 +47,11 @@ def compare(serve, settings):
         serve(path("me/", Me.as_view()), path("tools/", include("kizuna_tools.urls")))
         statuses = []
         for method in ("get", "post"):
-            direct, door = getattr(client, method)("/me/"), client.post(f"/tools/run/me_{method}/")
-            called = (door.json()["status"], door.json()["body"]) if door.status_code == 200 else None
-            assert (called or (door.status_code, door.json())) == (direct.status_code, direct.json())
+            direct, through = getattr(client, method)("/me/"), client.post(f"/tools/run/me_{method}/")
+            called = (
+                (through.json()["status"], through.json()["body"]) if through.status_code == 200 else None
+            )
+            assert (called or (through.status_code, through.json())) == (direct.status_code, direct.json())
             statuses.append(direct.status_code)
         return statuses
 

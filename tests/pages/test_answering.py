@@ -21,19 +21,19 @@ from tests.support.forms import ADMIN, Visitor
 
 
 @pytest.fixture(params=["page", "admin"])
-def door(request):
+def entry_point(request):
     return request.param
 
 
 @pytest.fixture
-def page(door):
-    return (f"{ADMIN}approval/{{}}/change/" if door == "admin" else "/tools/approvals/{}/").format
+def page(entry_point):
+    return (f"{ADMIN}approval/{{}}/change/" if entry_point == "admin" else "/tools/approvals/{}/").format
 
 
 @pytest.fixture
-def visit(door):
+def visit(entry_point):
     def sign_in(user):
-        get_user_model().objects.filter(pk=user.pk).update(is_staff=door == "admin")
+        get_user_model().objects.filter(pk=user.pk).update(is_staff=entry_point == "admin")
         return Visitor(user)
 
     return sign_in
@@ -44,7 +44,7 @@ def manager(person):
     return person("manager", permissions=["project.change_effect"])
 
 
-def test_a_yes_runs_the_call_once_and_a_second_is_told_so(alice, visit, page, door):
+def test_a_yes_runs_the_call_once_and_a_second_is_told_so(alice, visit, page, entry_point):
     url, browser = page(ask(alice)), visit(alice)
     assert "If you approve, it runs once, as you." in browser.get(url).text
     assert effects() == []
@@ -54,7 +54,7 @@ def test_a_yes_runs_the_call_once_and_a_second_is_told_so(alice, visit, page, do
     assert again.status_code == 409
     assert "You had already answered this call" in again.text
     assert effects() == ["job"]
-    assert ToolCall.objects.values_list("state", "answered_through").get() == ("done", door)
+    assert ToolCall.objects.values_list("state", "answered_through").get() == ("done", entry_point)
 
 
 def test_a_no_keeps_its_note(alice, visit, page):
@@ -247,7 +247,7 @@ def test_only_the_asker_reads_why_a_call_failed(alice, manager, visit, page):
     assert "You do not have permission" not in visit(manager).get(url).text
 
 
-def test_always_allow_is_given_listed_and_revoked(alice, visit, page, door):
+def test_always_allow_is_given_listed_and_revoked(alice, visit, page, entry_point):
     record_id = ask(alice)
     url, browser = page(record_id), visit(alice)
     assert "Always allow" not in browser.get(url).text

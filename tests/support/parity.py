@@ -1,11 +1,11 @@
 """Ordinary requests, sent by HTTP and as tool calls, which must give the same status, body and database.
 
-A door joins with one test, which needs `django_db(transaction=True)`:
+An entry point joins with one test, which needs `django_db(transaction=True)`:
 
-    def test_calls_through_my_door_match_http(person):
-        assert differences(my_door, person) == {}
+    def test_calls_through_my_entry_point_match_http(person):
+        assert differences(my_entry_point, person) == {}
 
-`my_door(name, input, headers)` makes one call with those request headers and returns `(status, body)`.
+`my_entry_point(name, input, headers)` makes one call with those request headers and returns `(status, body)`.
 The URLconf, `tests.catalog.parity_site`, has `/tools/`, `/mcp` and a stream at `/outcome/`.
 """
 
@@ -109,8 +109,8 @@ CASES = (
 )
 
 
-def differences(door, person, *, group="products"):
-    """The cases in which a door differs from HTTP. The tools of the group "gated" all need approval."""
+def differences(entry_point, person, *, group="products"):
+    """The cases in which an entry point differs from HTTP. All tools of the group "gated" need approval."""
     people = {"alice": person("alice"), "staff": person("staff", is_staff=True)}
     found = {}
     with override_settings(ROOT_URLCONF=SITE, MIDDLEWARE=[*settings.MIDDLEWARE, f"{SITE}.gate"]):
@@ -118,10 +118,12 @@ def differences(door, person, *, group="products"):
             headers = {"Authorization": f"Token {people[case.who].token}", **case.headers}
             direct = _outcome(people["alice"], case, _by_http, case, headers)
             assert direct["status"] == case.status, (case.about, direct)
-            called = _outcome(people["alice"], case, door, f"{group}_{case.action}", case.input, headers)
+            called = _outcome(
+                people["alice"], case, entry_point, f"{group}_{case.action}", case.input, headers
+            )
             if called != direct:
                 found[case.about] = {
-                    part: {"http": direct[part], "door": called[part]}
+                    part: {"http": direct[part], "entry_point": called[part]}
                     for part in direct
                     if called[part] != direct[part]
                 }

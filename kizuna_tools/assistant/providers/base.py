@@ -15,6 +15,8 @@ from dataclasses import astuple, dataclass, replace
 from enum import StrEnum
 from typing import Any, TypeVar
 
+from kizuna_tools.types import is_deeper
+
 Block = dict[str, Any]
 T = TypeVar("T")
 
@@ -303,7 +305,7 @@ def _parsed(call: Block) -> Block:
         input = json.loads(call["input"].strip() or "{}", parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError):
         input = None
-    if not isinstance(input, dict) or _is_deeper(input, _MAX_INPUT_DEPTH):
+    if not isinstance(input, dict) or is_deeper(input, _MAX_INPUT_DEPTH):
         raise ModelError("broken", f"The input of a call to {call['name']!r} could not be read as an object.")
     return {**call, "input": input}
 
@@ -313,13 +315,6 @@ def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(text)
     return number
-
-
-def _is_deeper(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_deeper(item, levels - 1) for item in items)
 
 
 def cause_in(body: Any) -> str | None:

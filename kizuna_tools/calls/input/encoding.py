@@ -32,7 +32,7 @@ from kizuna_tools.catalog.schemas.shapes import (
 )
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.request import Parts, not_found
-from kizuna_tools.types import Refusal
+from kizuna_tools.types import Refusal, is_deeper
 
 MAX_NAMED = 5
 ONE_VALUE = "The filter “{}” takes one value, not a list. Make one call for each."
@@ -168,17 +168,6 @@ def _from_text(text: str, types: frozenset[str], depth: int) -> Any:
             value = decoded(word, depth)
             return value if JSON_TYPES[type(value)] in types else text
     return text
-
-
-def is_deeper(value: Any, room: int) -> bool:
-    """Whether lists and objects are nested more than `room` levels deep. It does not recurse."""
-    level = [value]
-    for _ in range(room + 1):
-        level = [each for each in level if isinstance(each, dict | list | tuple)]
-        if not level:
-            return False
-        level = [inner for each in level for inner in (each.values() if isinstance(each, dict) else each)]
-    return True
 
 
 def _too_deep() -> Refusal:

@@ -10,7 +10,6 @@ from functools import partial, wraps
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction
-from django.db import transaction
 from django.http import QueryDict
 from rest_framework import serializers
 
@@ -25,6 +24,7 @@ from kizuna_tools.dispatch.handler import probe, send
 from kizuna_tools.dispatch.request import Caller, Parts
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.dispatch.watching import Lookups, watch_data, watch_meta, watch_query, watched_data
+from kizuna_tools.runtime import rolled_back
 from kizuna_tools.types import Refusal, Source, ToolContext
 
 MAX_UNDECLARED = 50
@@ -188,7 +188,7 @@ def _watch_validation(
 
     serializer, is_sure = None, tool.target is not None or routes.only_drf_follows(tool.route)
     try:
-        with transaction.atomic():
+        with rolled_back():
             serializer = _serializer(tool, takes, view, data)
             _look_up_fields(serializer, data)
             is_sure = tool.target is not None or routes.only_drf_follows(tool.route, serializer)
@@ -196,7 +196,6 @@ def _watch_validation(
             if serializer is not None and any(is_sure or name.is_misspelt for name in unread()):
                 has_run = tool.options.validate_first and serializer.is_valid()
                 is_sure &= has_run or not _has_own_validation(serializer)
-            transaction.set_rollback(True)
     except Exception:
         # The view will say so itself if it is a refusal. If not, the view may need what its handler sets up.
         is_sure = False

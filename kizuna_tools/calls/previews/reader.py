@@ -15,7 +15,7 @@ from asgiref.sync import async_to_sync
 from django.conf import settings
 from django.contrib.auth.base_user import AbstractBaseUser
 from django.core.exceptions import FieldDoesNotExist, ObjectDoesNotExist, PermissionDenied
-from django.db import connections, router, transaction
+from django.db import connections, router
 from django.db.models import DateTimeField, Manager, Model, QuerySet
 from django.http import Http404
 from django.utils import timezone, translation
@@ -32,6 +32,7 @@ from kizuna_tools.catalog.routes import template_of
 from kizuna_tools.dispatch.handler import probe, send
 from kizuna_tools.dispatch.request import Caller, Parts, Route
 from kizuna_tools.dispatch.response import read_response
+from kizuna_tools.runtime import rolled_back
 from kizuna_tools.types import EntryPoint, Refusal
 
 _WORD = re.compile(r"[^\W_]+")
@@ -535,13 +536,6 @@ _CACHED = object()
 
 def key_of(instance: Model) -> Key:
     return instance._meta.concrete_model, instance.pk
-
-
-@contextmanager
-def rolled_back() -> Iterator[None]:
-    with transaction.atomic():
-        yield
-        transaction.set_rollback(True)
 
 
 def _narrow(view: Any, keys: list[Any]) -> None:
