@@ -18,10 +18,12 @@ from rest_framework.authentication import SessionAuthentication
 
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.declarations import MARK, Exposure, Mark
+from kizuna_tools.catalog.names import did_you_mean, folded, listing, snake_case
 from kizuna_tools.catalog.registry import Candidate, Catalog, get_catalog, mark_of
-from kizuna_tools.catalog.routes import did_you_mean, folded, listing, snake_case, template_of, why_forbidden
+from kizuna_tools.catalog.routes import template_of
 from kizuna_tools.catalog.schemas import inspection
 from kizuna_tools.catalog.schemas.cache import quietly
+from kizuna_tools.catalog.schemas.parameters import why_forbidden
 from kizuna_tools.catalog.tools import MAX_DEFINITION_BYTES, Tool, definition_bytes
 from kizuna_tools.conf import Kind, Setting, Settings, conf
 from kizuna_tools.mcp.authentication import METADATA_PATH, takes_oauth

@@ -3,7 +3,8 @@ from collections import defaultdict
 from django.urls import get_resolver
 
 from kizuna_tools import expose
-from kizuna_tools.catalog.routes import routes_in, snake_case, template_of
+from kizuna_tools.catalog.names import snake_case
+from kizuna_tools.catalog.routes import routes_in, template_of
 
 paths = defaultdict(set)
 for route in routes_in(get_resolver().url_patterns):

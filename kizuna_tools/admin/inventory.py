@@ -30,7 +30,8 @@ from kizuna_tools.calls.lists import reachable
 from kizuna_tools.calls.secrets import Secrets
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.registry import get_catalog
-from kizuna_tools.catalog.schemas.inputs import Input, Output
+from kizuna_tools.catalog.schemas.inputs import Input
+from kizuna_tools.catalog.schemas.outputs import Output
 from kizuna_tools.catalog.tools import MAX_DEFINITION_BYTES, Tool, definition_bytes
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ANSWER_PERMISSION, STATES, Approval, ToolCall

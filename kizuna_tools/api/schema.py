@@ -18,8 +18,8 @@ from kizuna_tools.api.openapi import (
     register,
     shielded,
 )
+from kizuna_tools.catalog.names import snake_case
 from kizuna_tools.catalog.registry import get_catalog
-from kizuna_tools.catalog.routes import snake_case
 
 OPERATION_NAME = "x-kizuna-operation"
 """What a generated client calls an operation. One without it is left out of clients."""

@@ -26,7 +26,7 @@ from kizuna_tools.assistant.serializers import (
     MessageSerializer,
     NewConversationSerializer,
 )
-from kizuna_tools.catalog.routes import snake_case
+from kizuna_tools.catalog.names import snake_case
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.streams.openapi import StreamSchema
 

@@ -15,9 +15,9 @@ from django.utils.translation import gettext as _
 
 from kizuna_tools import extras
 from kizuna_tools.calls import output
+from kizuna_tools.calls.hiding import Hiding
 from kizuna_tools.calls.input import Arguments, hidden_in, prepare, send_to_view
 from kizuna_tools.calls.input.encoding import without_large_files
-from kizuna_tools.calls.output.hiding import Hiding
 from kizuna_tools.calls.secrets import SealBroken, Secrets, seal, unseal
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool

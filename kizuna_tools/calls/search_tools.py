@@ -8,7 +8,7 @@ from typing import Any
 
 from kizuna_tools.calls import running
 from kizuna_tools.calls.toolset import BoundToolset
-from kizuna_tools.catalog.routes import did_you_mean, listing
+from kizuna_tools.catalog.names import did_you_mean, listing
 from kizuna_tools.catalog.tools import Definition
 from kizuna_tools.types import Call, Presentation, Refusal, Result, State
 

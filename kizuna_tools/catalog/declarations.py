@@ -11,7 +11,7 @@ from rest_framework.permissions import SAFE_METHODS, IsAuthenticated
 from rest_framework.serializers import BaseSerializer, Serializer
 from rest_framework.views import APIView
 
-from kizuna_tools.catalog.routes import did_you_mean
+from kizuna_tools.catalog.names import did_you_mean
 from kizuna_tools.conf import duration
 from kizuna_tools.dispatch.response import Target
 

@@ -16,7 +16,8 @@ from django.utils.module_loading import autodiscover_modules
 
 from kizuna_tools.catalog import routes
 from kizuna_tools.catalog.declarations import MARK, Declared, Exposure, Given, Mark, Options, declarations
-from kizuna_tools.catalog.routes import is_chosen, routes_in, snake_case, template_of
+from kizuna_tools.catalog.names import snake_case
+from kizuna_tools.catalog.routes import is_chosen, routes_in, template_of
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.dispatch.request import Route
 from kizuna_tools.targets.app import route_for

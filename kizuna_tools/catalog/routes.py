@@ -1,28 +1,20 @@
-"""Which of DRF's actions a route serves, and whether DRF's own functions serve it."""
+"""List a URLconf's DRF routes, and tell which action each serves and whether DRF's own code serves it."""
 
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from difflib import SequenceMatcher, get_close_matches
-from hashlib import sha256
 from typing import Any
 
 from django.conf import settings
 from django.contrib.admindocs.views import simplify_regex
-from django.http import HttpRequest
-from django.http.request import HttpHeaders
 from django.urls import URLResolver
 from django.urls.resolvers import RoutePattern
 from django.utils import translation
-from django.utils.text import slugify
 from rest_framework import generics, mixins, serializers
 from rest_framework.settings import api_settings
 from rest_framework.views import APIView
 
-from kizuna_tools.conf import conf
-from kizuna_tools.dispatch.request import Route, credential_keys
-from kizuna_tools.dispatch.watching import WatchedDict
+from kizuna_tools.dispatch.request import Route
 
 _STANDARD = {
     "GET": ("list", "retrieve"),
@@ -44,14 +36,43 @@ _DRF_FUNCTIONS = frozenset(
     for _, member in inspect.getmembers(owner, inspect.isfunction)
 )
 
+_METHODS = ("get", "post", "put", "patch", "delete")
 
-def function_of(view: type, name: str) -> Any:
-    """The function that a developer wrote for an action, which `@api_view` hides in a closure."""
-    method = getattr(view, name, None)
-    inner = inspect.unwrap(method) if method else None
-    if inner and getattr(inner, "__qualname__", "") == "api_view.<locals>.decorator.<locals>.handler":
-        return inner.__closure__[0].cell_contents
-    return method
+
+def routes_in(
+    entries: Iterable[Any], patterns: tuple[Any, ...] = (), namespaces: tuple[str, ...] = ()
+) -> Iterator[Route]:
+    """A route for each method of each DRF view, in the order that Django tries them."""
+    entries = list(entries)
+    plain = {id(entry.callback) for entry in entries if not _has_format_suffix(entry)}
+    for entry in entries:
+        here = (*patterns, entry.pattern)
+        if isinstance(entry, URLResolver):
+            inner = (*namespaces, entry.namespace) if entry.namespace else namespaces
+            yield from routes_in(entry.url_patterns, here, inner)
+        elif not (_has_format_suffix(entry) and id(entry.callback) in plain):
+            name = ":".join((*namespaces, entry.name)) if entry.name else None
+            yield from _routes_of(entry.callback, here, name)
+
+
+def template_of(route: Route) -> str:
+    """The path with its parameters as `{pk}`, the same whatever language is active."""
+    with translation.override(settings.LANGUAGE_CODE):
+        path = "".join(map(_template, route.patterns))
+    return "/" + re.sub(r"<(?:[^>:]+:)?(\w+)>", r"{\1}", path)
+
+
+def is_chosen(route: Route, choice: str) -> bool:
+    """Whether the `route` option means this route: by its name, a namespace, or the start of its path."""
+    if choice.startswith("/"):
+        return template_of(route).startswith(choice)
+    return f":{choice.rstrip(':')}:" in f":{route.name or ''}:"
+
+
+def default_version(route: Route) -> tuple[str, Any] | None:
+    """The name of a versioned view's version parameter, and its value when none is given."""
+    scheme = route.initkwargs.get("versioning_class", route.view.versioning_class)
+    return (scheme.version_param, scheme.default_version) if scheme else None
 
 
 def standard_action(route: Route) -> str | None:
@@ -95,6 +116,15 @@ def has_own_initial(view: type[APIView]) -> bool:
     return not _are_drfs(view, ("initial",))
 
 
+def function_of(view: type, name: str) -> Any:
+    """The function that a developer wrote for an action, which `@api_view` hides in a closure."""
+    method = getattr(view, name, None)
+    inner = inspect.unwrap(method) if method else None
+    if inner and getattr(inner, "__qualname__", "") == "api_view.<locals>.decorator.<locals>.handler":
+        return inner.__closure__[0].cell_contents
+    return method
+
+
 def _are_drfs(owner: type, names: Iterable[str]) -> bool:
     # `extend_schema_view` and `method_decorator` wrap a method that is still DRF's.
     return all(inspect.unwrap(getattr(owner, name, object)) in _DRF_FUNCTIONS for name in names)
@@ -103,152 +133,6 @@ def _are_drfs(owner: type, names: Iterable[str]) -> bool:
 def _spellings(action: str) -> tuple[str, ...]:
     """An action's name, and the name of its async form."""
     return action, "partial_aupdate" if action == "partial_update" else f"a{action}"
-
-
-_TOKEN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
-_CREDENTIALS = re.compile(
-    r"HTTP_(X_)?(.*AUTHORIZATION|API_?KEY|AUTH_.*|ACCESS_TOKEN|REMOTE_USER|DPOP|SSL_.*)"
-)
-_ROUTING = re.compile(
-    r"HTTP_(X_)?(HOST|ORIGIN|REFERER|VIA|FORWARDED.*|REAL_IP|(TRUE_|CLUSTER_)?CLIENT_IP|CF_CONNECTING_IP"
-    r"|ORIGINAL_.*|REWRITE_URL|SCRIPT_NAME|SCHEME|(HTTP_)?METHOD(_OVERRIDE)?)"
-)
-_TRANSPORT = re.compile(
-    r"HTTP_(CONTENT_(TYPE|LENGTH|ENCODING|DISPOSITION)|TRANSFER_ENCODING|ACCEPT_ENCODING|CONNECTION|UPGRADE"
-    r"|SEC_.*|KIZUNA_.*)"
-)
-
-
-def why_forbidden(name: str) -> str | None:
-    """Why a model may never set a header, or None if it may."""
-    key = HttpHeaders.to_wsgi_name(name)
-    if not _TOKEN.fullmatch(name):
-        return "it is not a header's name"
-    if key in credential_keys() or _CREDENTIALS.fullmatch(key):
-        return "it carries credentials"
-    if _ROUTING.fullmatch(key) or key == (settings.SECURE_PROXY_SSL_HEADER or ("",))[0]:
-        return "it says where a request comes from or goes to"
-    if _TRANSPORT.fullmatch(key):
-        return "the library sets it"
-    return "it names the tenant" if key in _read_by_tenant() else None
-
-
-def _read_by_tenant() -> set[str]:
-    """The `META` keys that the `TENANT` function looks up. A call checks for those of middleware."""
-    if conf.TENANT is None:
-        return set()
-    request, meta, headers = HttpRequest(), WatchedDict(), WatchedDict()
-    vars(request).update(META=meta, headers=headers)
-    with suppress(Exception):
-        conf.TENANT(request)
-    return {*meta.lookups.names, *map(HttpHeaders.to_wsgi_name, headers.lookups.names)}
-
-
-MAX_CHARS = 64
-
-_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-_LEGAL_PROPERTY = re.compile(rf"[a-zA-Z0-9_.-]{{1,{MAX_CHARS}}}")
-
-
-def snake_case(text: str) -> str:
-    return re.sub(r"[\W_]+", "_", _HUMP.sub("_", text)).strip("_").lower()
-
-
-def name_for(key: str) -> str:
-    """A tool's name. It depends on the key alone, so adding a tool never renames another."""
-    name = snake_case(key)
-    return name if name.isascii() and 0 < len(name) <= MAX_CHARS else _marked(slugify(name), key)
-
-
-def aliases_for(names: Iterable[str]) -> dict[str, str]:
-    """A legal property key for each name. A name that is legal already is its own."""
-    names = list(names)
-    taken = {name for name in names if _LEGAL_PROPERTY.fullmatch(name)}
-    aliases = {name: name for name in taken}
-    for name in sorted(set(names) - taken):
-        alias = slugify(re.sub(r"\W+", "_", name))
-        if alias in taken or not _LEGAL_PROPERTY.fullmatch(alias):
-            alias = _marked(alias, name)
-        taken.add(alias)
-        aliases[name] = alias
-    return {name: aliases[name] for name in names}
-
-
-def digest(text: str, length: int = 8) -> str:
-    return sha256(text.encode()).hexdigest()[:length]
-
-
-def did_you_mean(wrong: str, known: Iterable[str]) -> str:
-    """A question that names the near matches and starts with a space, or nothing if there are none."""
-    folded = {name.lower(): name for name in known}
-    matches = get_close_matches(wrong[:200].lower(), folded, n=3)
-    return f" Did you mean {' or '.join(f'“{folded[match]}”' for match in matches)}?" if matches else ""
-
-
-def folded(name: str) -> str:
-    """The same for `isActive`, `is-active` and `is_active`."""
-    return re.sub(r"[\s_-]", "", name).lower()
-
-
-def is_near_miss(wrong: str, right: str) -> bool:
-    """Whether one name is a misspelling of another: a letter off, or two in a long name."""
-    wrong, right = folded(wrong[:200]), folded(right)
-    longer = max(len(wrong), len(right))
-    if wrong == right or longer < 4 or abs(len(wrong) - len(right)) > 1:
-        return wrong == right
-    same = sum(block.size for block in SequenceMatcher(None, wrong, right).get_matching_blocks())
-    return longer - same <= (1 if longer < 10 else 2)
-
-
-def listing(names: Iterable[str], limit: int = 20) -> str:
-    names = list(names)
-    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
-
-
-def _marked(stem: str, original: str) -> str:
-    """What is left of a name, kept apart from others that lost something else."""
-    mark = digest(original)
-    return f"{stem[: MAX_CHARS - len(mark) - 1]}_{mark}".lstrip("_")
-
-
-_METHODS = ("get", "post", "put", "patch", "delete")
-
-
-def routes_in(
-    entries: Iterable[Any], patterns: tuple[Any, ...] = (), namespaces: tuple[str, ...] = ()
-) -> Iterator[Route]:
-    """A route for each method of each DRF view, in the order that Django tries them."""
-    entries = list(entries)
-    plain = {id(entry.callback) for entry in entries if not _has_format_suffix(entry)}
-    for entry in entries:
-        here = (*patterns, entry.pattern)
-        if isinstance(entry, URLResolver):
-            inner = (*namespaces, entry.namespace) if entry.namespace else namespaces
-            yield from routes_in(entry.url_patterns, here, inner)
-        elif not (_has_format_suffix(entry) and id(entry.callback) in plain):
-            name = ":".join((*namespaces, entry.name)) if entry.name else None
-            yield from _routes_of(entry.callback, here, name)
-
-
-def template_of(route: Route) -> str:
-    """The path with its parameters as `{pk}`, the same whatever language is active."""
-    with translation.override(settings.LANGUAGE_CODE):
-        path = "".join(map(_template, route.patterns))
-    return "/" + re.sub(r"<(?:[^>:]+:)?(\w+)>", r"{\1}", path)
-
-
-def is_chosen(route: Route, choice: str) -> bool:
-    """Whether the `route` option means this route: by its name, a namespace, or the start of its path."""
-    if choice.startswith("/"):
-        return template_of(route).startswith(choice)
-    return f":{choice.rstrip(':')}:" in f":{route.name or ''}:"
-
-
-def default_version(route: Route) -> tuple[str, Any] | None:
-    """The name of a versioned view's version parameter, and its value when none is given."""
-    scheme = route.initkwargs.get("versioning_class", route.view.versioning_class)
-    return (scheme.version_param, scheme.default_version) if scheme else None
 
 
 def _template(pattern: Any) -> str:

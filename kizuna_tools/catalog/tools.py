@@ -17,10 +17,12 @@ from rest_framework.serializers import BaseSerializer
 
 from kizuna_tools.catalog import routes
 from kizuna_tools.catalog.declarations import Declared, Options
-from kizuna_tools.catalog.routes import digest, name_for, snake_case, template_of
+from kizuna_tools.catalog.names import digest, name_for, snake_case
+from kizuna_tools.catalog.routes import template_of
 from kizuna_tools.catalog.schemas import inspection
 from kizuna_tools.catalog.schemas.cache import Audience, Scope, Variants, quietly
-from kizuna_tools.catalog.schemas.inputs import Input, Output, read_input, read_output
+from kizuna_tools.catalog.schemas.inputs import Input, read_input
+from kizuna_tools.catalog.schemas.outputs import Output, read_output
 from kizuna_tools.dispatch.request import Route
 from kizuna_tools.dispatch.response import Target
 

@@ -12,7 +12,7 @@ from typing import ClassVar
 
 from django.utils.functional import cached_property
 
-from kizuna_tools.catalog.routes import snake_case
+from kizuna_tools.catalog.names import snake_case
 
 _SIGNS = {"-": "minus ", "+": "plus "}
 # The types that the templates declare or use. A project's type by one of these names would hide them.

@@ -26,7 +26,7 @@ from kizuna_tools.api.openapi import (
 )
 from kizuna_tools.api.schema import BaseAPISchema
 from kizuna_tools.calls.secrets import HIDDEN, Secrets
-from kizuna_tools.catalog.routes import name_for
+from kizuna_tools.catalog.names import name_for
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.types import EntryPoint, State
 

@@ -14,10 +14,10 @@ from django.http import QueryDict
 from rest_framework import serializers
 
 from kizuna_tools.calls.input import encoding
-from kizuna_tools.calls.input.encoding import Path
 from kizuna_tools.catalog import routes
-from kizuna_tools.catalog.routes import is_near_miss
-from kizuna_tools.catalog.schemas.inputs import Body, Input, Parameters
+from kizuna_tools.catalog.names import Path, dotted, is_near_miss
+from kizuna_tools.catalog.schemas.inputs import Body, Input
+from kizuna_tools.catalog.schemas.parameters import Parameters
 from kizuna_tools.catalog.schemas.shapes import Shape
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.dispatch.handler import probe, send
@@ -43,7 +43,7 @@ class Name:
     kind: str = "field"
 
     def __str__(self) -> str:
-        return encoding.dotted((*self.path, self.key))
+        return dotted((*self.path, self.key))
 
     @property
     def lookups(self) -> Lookups:
@@ -120,7 +120,7 @@ def unknown_names(takes: Input, parts: Parts, body: Any) -> list[Name]:
 def read_only_names(takes: Input, body: Any) -> tuple[str, ...]:
     objects = _objects(body, takes.body.shape, ("body",)) if takes.body and takes.body.described else ()
     found = (
-        encoding.dotted((*path, key))
+        dotted((*path, key))
         for path, value, shape in objects
         for key in value
         if (field := shape.fields.get(shape.names.get(key, key))) and field.flag("readOnly")

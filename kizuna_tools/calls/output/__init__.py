@@ -9,7 +9,7 @@ from typing import Any
 
 from rest_framework.utils.encoders import JSONEncoder
 
-from kizuna_tools.calls.output.hiding import Hiding
+from kizuna_tools.calls.hiding import Hiding
 from kizuna_tools.calls.output.narrowing import FieldSelection
 from kizuna_tools.calls.output.shortening import Cut, shortened, within
 from kizuna_tools.catalog.declarations import Options

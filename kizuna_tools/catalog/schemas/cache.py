@@ -28,7 +28,8 @@ from drf_spectacular.drainage import GENERATOR_STATS
 
 from kizuna_tools.catalog import routes
 from kizuna_tools.catalog.declarations import Declared
-from kizuna_tools.catalog.routes import default_version, digest
+from kizuna_tools.catalog.names import digest
+from kizuna_tools.catalog.routes import default_version
 from kizuna_tools.catalog.schemas import inspection
 from kizuna_tools.catalog.schemas.views import (
     WatchedView,

@@ -33,7 +33,8 @@ from rest_framework.schemas.inspectors import ViewInspector
 
 from kizuna_tools.catalog import routes
 from kizuna_tools.catalog.declarations import Declared
-from kizuna_tools.catalog.routes import digest, template_of
+from kizuna_tools.catalog.names import digest
+from kizuna_tools.catalog.routes import template_of
 from kizuna_tools.catalog.schemas import shapes
 from kizuna_tools.catalog.schemas.views import WatchedView, describes_itself, documented_copy, offline_view
 from kizuna_tools.dispatch.request import Route

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db.models import Model
 
-from kizuna_tools.catalog.routes import snake_case
+from kizuna_tools.catalog.names import snake_case
 from kizuna_tools.catalog.tools import Tool
 
 _MAX_CHOICES = 12

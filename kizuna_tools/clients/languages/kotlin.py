@@ -2,7 +2,7 @@ import json
 
 from django.template import Library
 
-from kizuna_tools.catalog.routes import snake_case
+from kizuna_tools.catalog.names import snake_case
 from kizuna_tools.clients.languages import block_comment
 from kizuna_tools.clients.model import (
     RESERVED_TYPES,

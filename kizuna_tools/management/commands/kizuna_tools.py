@@ -15,8 +15,8 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from kizuna_tools.api.views import definition_json, result_json
 from kizuna_tools.calls import retention
 from kizuna_tools.calls.toolset import Toolset
+from kizuna_tools.catalog.names import did_you_mean, listing
 from kizuna_tools.catalog.registry import get_catalog
-from kizuna_tools.catalog.routes import did_you_mean, listing
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.clients.languages import LANGUAGES, STAMP, kotlin, render
 from kizuna_tools.clients.reading import read_client

@@ -12,7 +12,7 @@ from django.urls import get_resolver
 from kizuna_tools import Toolset
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.schemas.cache import Audience
-from kizuna_tools.catalog.schemas.inputs import public_name
+from kizuna_tools.catalog.schemas.parameters import public_name
 from kizuna_tools.checks import check_schemas, definition_bytes
 from tests.support.schemas import faults_in
 

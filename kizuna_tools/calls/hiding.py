@@ -1,4 +1,4 @@
-"""Refuse input that would give a hidden field's values away, overwrite a secret, or keep text off a card.
+"""Keep hidden fields from the model: take them out of results, and refuse input that would get at them.
 
 A view's declarations show most filters on hidden fields beforehand. One that is written as code shows
 only in the view's SQL, so that is watched.
@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
+from statistics import mode
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, unquote, urlencode
 from uuid import uuid4
@@ -20,14 +21,31 @@ from uuid import uuid4
 from django.core.exceptions import PermissionDenied
 from django.db import connections
 
-from kizuna_tools.calls.input import encoding
-from kizuna_tools.calls.secrets import HIDDEN, SealBroken, seal, unseal
-from kizuna_tools.catalog.hidden import HiddenFields, looks_secret
-from kizuna_tools.catalog.schemas.filters import HiddenFilters
+from kizuna_tools.calls.secrets import HIDDEN, MAX_DEPTH, TOO_DEEP, SealBroken, Secrets, seal, unseal
+from kizuna_tools.catalog.hidden import HiddenFields, HiddenFilters, Path, is_sentence, looks_secret, plain
+from kizuna_tools.catalog.names import Path as InputPath
+from kizuna_tools.catalog.names import dotted
 from kizuna_tools.catalog.schemas.shapes import Shape
 from kizuna_tools.dispatch.request import Parts
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.types import Refusal
+
+_WITHHELD = "[withheld: this text may hold fields that are hidden from the model]"
+# A value of this form is no ordinary word, so wherever else it turns up, as in a link, it is the same secret.
+_MIN_TOKEN = 16
+_TOKEN = re.compile(rf"[A-Za-z0-9_.+/=$-]{{{_MIN_TOKEN},}}")
+_CONTAINERS = (dict, list, tuple)
+
+# Where text uses a name for a field: as a key in JSON, YAML or a form, and in XML or an HTML table.
+_LABEL = re.compile(
+    r"""(?:^[ \t-]{0,80}(?:export )?|["'{&])([\w.-]{1,80})["']?[ \t]?[:=]"""
+    r"""|<([\w:.-]{1,80})[ >]| ([\w:.-]{1,80})=["']"""
+    r"""|<field name="(\w{1,80})"|<th\b[^<>]{0,200}>([^<]{1,80})""",
+    re.MULTILINE,
+)
+_CELL_BREAK = re.compile(r"[,;\t|]")
+_HEADER_LINES = 10
+_HEADER_WORDS = 3
 
 _COLUMN = r"""(?:["`]\w+["`]|\w+)\.["`]\w+["`]"""
 _ONLY_FETCHED = re.compile(
@@ -44,12 +62,118 @@ _CURSOR = re.compile(r'(?<=[="])(?:bz0|cj0x|cD[01])[\w+/=%]+')
 T = TypeVar("T")
 
 
-class Use(NamedTuple):
-    """One place where a SELECT compares, orders by or computes with a hidden column."""
+class Hiding:
+    """Removes the fields in `hide`, and writes `[hidden]` for secrets, also where their values recur."""
 
-    field: str
-    operator: str
-    values: tuple[str, ...]
+    def __init__(self, fields: HiddenFields, input: Any = None) -> None:
+        self.fields = fields
+        self._input = Secrets(fields.redact, input, reveal=fields.reveal)
+        self._tokens: dict[str, set[str]] = {}
+        """Those that were taken out, by how they begin."""
+
+    def changes(self, value: Any) -> bool:
+        """Whether anything may have to be taken out. It copies nothing, since most results hide nothing."""
+        if self._input.has_values:
+            return True
+        names: set[Any] = set()
+        pending: list[Any] = [value] if isinstance(value, _CONTAINERS) else []
+        while pending:
+            if isinstance(items := pending.pop(), dict):
+                names.update(items)
+                items = items.values()
+            pending += [item for item in items if isinstance(item, _CONTAINERS)]
+        return any(self.fields.may_cover(str(name)) for name in names)
+
+    def remove(self, value: Any, *, keep_messages: bool = False) -> Any:
+        """`keep_messages` spares what a validation error says about a hidden field."""
+        if isinstance(value, str):
+            return _WITHHELD if self.withholds(value) else self.scrub(value)
+        if self.changes(value):
+            value = self._without(value, (), 0, keep_messages)
+        return self.scrub(value)
+
+    def withholds(self, text: str) -> bool:
+        """Whether text may hold a hidden field. CSV or XML cannot be taken apart here, so it goes whole."""
+        if self.fields.is_declared and ("\0" in text or "\ufffd" in text):
+            return True  # It is not in the encoding that it was read in, so its names cannot be checked.
+        text, names = text.replace("\0", ""), self.fields.removed_names
+        if names and not names.isdisjoint(map(plain, set(re.findall(r"[\w-]+", text)))):
+            return True
+        return any(plain(name) in names or self.fields.masks((name,)) for name in set(_labels(text)))
+
+    def scrub(self, value: Any, depth: int = 0) -> Any:
+        """Replace the input's secrets, and the tokens that `remove` took out, wherever they are."""
+        if not (self._tokens or self._input.has_values):
+            return value
+        if isinstance(value, str):
+            return self._input.scrub(self._without_tokens(value))
+        if not isinstance(value, _CONTAINERS):
+            return value
+        if depth > MAX_DEPTH:
+            return TOO_DEEP
+        if isinstance(value, dict):
+            # An input's secret may be an ordinary word, which must not rename a field.
+            return {self._without_tokens(str(k)): self.scrub(v, depth + 1) for k, v in value.items()}
+        return [self.scrub(item, depth + 1) for item in value]
+
+    def _without_tokens(self, text: str) -> str:
+        return _TOKEN.sub(self._scrubbed, text) if self._tokens else text
+
+    def _scrubbed(self, found: re.Match[str]) -> str:
+        """A token may be part of a longer word, as in `ticket-TOKEN.pdf`."""
+        word = found[0]
+        starts = (word[at : at + _MIN_TOKEN] for at in range(len(word)))
+        tokens = {token for start in starts for token in self._tokens.get(start, ())}
+        for token in sorted(tokens, key=len, reverse=True):
+            word = word.replace(token, HIDDEN)
+        return word
+
+    def _without(self, value: Any, path: Path, depth: int, keep_messages: bool) -> Any:
+        if not isinstance(value, _CONTAINERS):
+            return value
+        if depth > MAX_DEPTH:
+            return TOO_DEEP
+        if not isinstance(value, dict):
+            return [self._without(item, path, depth + 1, keep_messages) for item in value]
+        kept = {}
+        for name, item in value.items():
+            here = (*path, str(name))
+            is_hidden = self.fields.may_cover(here[-1]) and self.fields.covers(here, item)
+            if not is_hidden or (keep_messages and self._is_about(here, item)):
+                kept[name] = self._without(item, here, depth + 1, keep_messages)
+                continue
+            if isinstance(item, str) and _TOKEN.fullmatch(item):
+                self._tokens.setdefault(item[:_MIN_TOKEN], set()).add(item)
+            if not self.fields.removes(here):
+                kept[name] = HIDDEN
+        return kept
+
+    def _is_about(self, path: Path, value: Any) -> bool:
+        """Say whether a hidden field of a validation error holds messages about it, and not its value."""
+        return _is_messages(value) or (is_sentence(value) and not self.fields.names(path[-1]))
+
+
+def _labels(text: str) -> Iterator[str]:
+    """The names that text gives to fields or columns. A sentence about passwords has none."""
+    for found in _LABEL.finditer(text):
+        yield found[found.lastindex or 0]
+    rows = [_CELL_BREAK.split(line) for line in text.split("\n", _HEADER_LINES)[:_HEADER_LINES]]
+    # A title may come before the header, which is the first row that is as wide as most.
+    width = mode([len(row) for row in rows if len(row) > 1] or [1])
+    header = next(index for index, row in enumerate(rows) if len(row) >= width)
+    words = _HEADER_WORDS if width > 1 else 1
+    yield from (cell for cell in rows[header] if len(cell) <= 80 and 0 < len(cell.split()) <= words)
+    # In a table of two columns, each row may be a name and its value.
+    yield from (row[0] for row in rows if len(row) == 2 and len(row[0]) <= 80 and len(row[0].split()) == 1)
+
+
+def _is_messages(value: Any, depth: int = 0) -> bool:
+    """Whether it has the form of DRF's errors: lists of messages, which nested fields put in objects."""
+    if isinstance(value, dict) and depth < MAX_DEPTH:
+        is_detail = depth > 0 and value.keys() == {"message", "code"}
+        return is_detail or all(_is_messages(item, depth + 1) for item in value.values())
+    is_list = isinstance(value, list) and depth < MAX_DEPTH
+    return is_list and all(isinstance(item, str) or _is_messages(item, depth + 1) for item in value)
 
 
 def check_query(query: str, hidden: HiddenFilters) -> None:
@@ -67,7 +191,7 @@ def check_copied_marks(body: Any, hidden: HiddenFields, *, is_update: bool) -> N
         if is_update or any(isinstance(key, str) and hidden.may_cover(key) for key in path):
             raise Refusal(
                 400,
-                f"{encoding.dotted(path)} has “{HIDDEN}”, which would overwrite a secret that you cannot "
+                f"{dotted(path)} has “{HIDDEN}”, which would overwrite a secret that you cannot "
                 "read. Leave the field out, with a partial update if need be.",
             )
 
@@ -89,7 +213,7 @@ def check_chosen_keys(body: Any, shape: Shape, hidden: HiddenFields) -> None:
             if secret and not any(map(hidden.names, chosen)):
                 raise Refusal(
                     400,
-                    f"{encoding.dotted(('body', *path))} would be hidden from the person who approves, since "
+                    f"{dotted(('body', *path))} would be hidden from the person who approves, since "
                     f"“{secret[:200]}” is named like a secret. This tool takes such a key only if it is in "
                     "`redact`. Leave it out.",
                 )
@@ -167,6 +291,14 @@ def send_guarded(
     return reply
 
 
+class Use(NamedTuple):
+    """One place where a SELECT compares, orders by or computes with a hidden column."""
+
+    field: str
+    operator: str
+    values: tuple[str, ...]
+
+
 @contextmanager
 def _watching(hidden: HiddenFilters, check: Callable[[Counter[Use]], Any]) -> Iterator[None]:
     """Pass the uses of hidden columns in each statement to `check`, before the statement runs."""
@@ -223,7 +355,7 @@ def _seal_cursors(value: Any) -> Any:
     return json.loads(text)
 
 
-def _leaves(value: Any, path: encoding.Path) -> Iterator[tuple[encoding.Path, Any]]:
+def _leaves(value: Any, path: InputPath) -> Iterator[tuple[InputPath, Any]]:
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _leaves(item, (*path, key))
