@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from kizuna_tools.catalog.declarations import declare, expose, tool
     from kizuna_tools.dispatch.response import ActionRequired, ToolResponse
     from kizuna_tools.events import Event, read_tool_calls
-    from kizuna_tools.targets.app import AppTarget, ClientTarget
-    from kizuna_tools.targets.http import UrlTarget
+    from kizuna_tools.targets.app import AppTarget
+    from kizuna_tools.targets.client import ClientTarget
+    from kizuna_tools.targets.url import UrlTarget
     from kizuna_tools.types import Button, Refusal, Result, State, ToolContext, tool_context
 
 _HOMES = {
@@ -20,7 +21,7 @@ _HOMES = {
     "AppTarget": "targets.app",
     "BoundToolset": "calls.toolset",
     "Button": "types",
-    "ClientTarget": "targets.app",
+    "ClientTarget": "targets.client",
     "Event": "events",
     "Refusal": "types",
     "Result": "types",
@@ -28,7 +29,7 @@ _HOMES = {
     "ToolContext": "types",
     "ToolResponse": "dispatch.response",
     "Toolset": "calls.toolset",
-    "UrlTarget": "targets.http",
+    "UrlTarget": "targets.url",
     "declare": "catalog.declarations",
     "expose": "catalog.declarations",
     "read_tool_calls": "events",

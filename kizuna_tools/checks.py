@@ -27,7 +27,7 @@ from kizuna_tools.catalog.schemas.parameters import why_forbidden
 from kizuna_tools.catalog.tools import MAX_DEFINITION_BYTES, Tool, definition_bytes
 from kizuna_tools.conf import Kind, Setting, Settings, conf
 from kizuna_tools.mcp.authentication import METADATA_PATH, takes_oauth
-from kizuna_tools.targets.templates import Reference, check_references, references_in, spelled
+from kizuna_tools.targets.references import Reference, check_references, references_in, spelled
 from kizuna_tools.types import EntryPoint
 
 Messages = Iterator[checks.CheckMessage]

@@ -22,7 +22,7 @@ __all__ = ["Identity", "IdentityAuthentication", "InvalidIdentity", "component_k
 
 
 def component_key(name: str) -> str:
-    """In the project that makes the calls: the key to give to the service of this name."""
+    """Return the key to give to the service of this name. Call it in the project that makes the calls."""
     return Component.named(name).key
 
 

@@ -37,8 +37,9 @@ from kizuna_tools.conf import conf
 from kizuna_tools.models import ANSWER_PERMISSION, STATES, Approval, ToolCall
 from kizuna_tools.pages.context import Moment, Outcome, Row, as_json, for_lists, moment
 from kizuna_tools.pages.forms import MAX_FIELDS, InputForm, JSONInput, blank_fields, parse_json
-from kizuna_tools.targets.app import AppTarget, ClientTarget
-from kizuna_tools.targets.http import UrlTarget
+from kizuna_tools.targets.app import AppTarget
+from kizuna_tools.targets.client import ClientTarget
+from kizuna_tools.targets.url import UrlTarget
 from kizuna_tools.types import EntryPoint, Result, State
 
 RECENT = timedelta(days=7)

@@ -27,11 +27,11 @@ from kizuna_tools.calls.previews.inspection import observe_anyone
 from kizuna_tools.calls.running import CannotRun, Plan
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
-from kizuna_tools.dispatch.handler import ProbeResult, forgiving, probe
+from kizuna_tools.dispatch.probe import ProbeResult, forgiving, probe
 from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.models import HistoryEntry, ToolCall, identity_of
-from kizuna_tools.targets.app import validated_input
+from kizuna_tools.targets.declared import validated_input
 from kizuna_tools.types import HistoryEvent, Preview, Reason, Refusal, State, message_in
 
 logger = logging.getLogger("kizuna_tools")

@@ -22,13 +22,12 @@ from kizuna_tools.calls.secrets import SealBroken, Secrets, seal, unseal
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
-from kizuna_tools.dispatch.handler import keep_tenant, probe
+from kizuna_tools.dispatch.handler import keep_tenant
+from kizuna_tools.dispatch.probe import probe
 from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.dispatch.response import (
-    Invocation,
     RawResponse,
     Rich,
-    Target,
     ToolResponse,
     is_web_url,
     no_thread,
@@ -36,7 +35,9 @@ from kizuna_tools.dispatch.response import (
 )
 from kizuna_tools.models import APPROVERS_BY_RULE, MAX_THREAD_ID_CHARS, ToolCall, is_person
 from kizuna_tools.runtime import tracing
-from kizuna_tools.targets.app import dump_card, load_card, validated_input
+from kizuna_tools.targets.base import Invocation, Target
+from kizuna_tools.targets.declared import validated_input
+from kizuna_tools.targets.storage import dump_card, load_card
 from kizuna_tools.types import (
     ActionCard,
     Button,

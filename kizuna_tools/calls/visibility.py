@@ -23,7 +23,7 @@ from rest_framework.views import APIView
 from kizuna_tools.catalog.routes import has_own_initial
 from kizuna_tools.catalog.schemas.cache import Audience
 from kizuna_tools.catalog.tools import Tool
-from kizuna_tools.dispatch.handler import rehearse
+from kizuna_tools.dispatch.probe import rehearse
 from kizuna_tools.dispatch.watching import (
     ABSENT,
     Lookups,

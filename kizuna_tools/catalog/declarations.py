@@ -13,7 +13,7 @@ from rest_framework.views import APIView
 
 from kizuna_tools.catalog.names import did_you_mean
 from kizuna_tools.conf import duration
-from kizuna_tools.dispatch.response import Target
+from kizuna_tools.targets.base import Target
 
 Given = Mapping[str, Any]
 """The options of one `tool`, `expose` or `declare` call, as they were written."""

@@ -20,7 +20,7 @@ from kizuna_tools.catalog.names import snake_case
 from kizuna_tools.catalog.routes import is_chosen, routes_in, template_of
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.dispatch.request import Route
-from kizuna_tools.targets.app import route_for
+from kizuna_tools.targets.declared import route_for
 
 
 @dataclass(frozen=True)

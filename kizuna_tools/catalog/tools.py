@@ -24,7 +24,7 @@ from kizuna_tools.catalog.schemas.cache import Audience, Scope, Variants, quietl
 from kizuna_tools.catalog.schemas.inputs import Input, read_input
 from kizuna_tools.catalog.schemas.outputs import Output, read_output
 from kizuna_tools.dispatch.request import Route
-from kizuna_tools.dispatch.response import Target
+from kizuna_tools.targets.base import Target
 
 _PARAGRAPH = "\n\n"
 _DESCRIPTIONS = {

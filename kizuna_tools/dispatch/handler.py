@@ -1,19 +1,18 @@
-"""Put a request through a view's checks and stop short of its handler."""
+"""Send a request through the project's middleware to a view, within this process.
 
-import logging
-from collections.abc import Callable, Iterator, Mapping
+Work that has no view of its own can run inside the middleware too, to find the caller's tenant.
+"""
+
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import cache, partial, wraps
-from inspect import isawaitable
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, TypeVar
-from uuid import uuid4
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.apps import apps
 from django.contrib.auth import get_user_model
-from django.core.exceptions import PermissionDenied
 from django.core.handlers.base import BaseHandler
 from django.core.signals import setting_changed
 from django.db import DEFAULT_DB_ALIAS, connections, router, transaction
@@ -22,18 +21,14 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.http.request import HttpHeaders
 from django.urls import ResolverMatch, set_script_prefix, set_urlconf
 from django.utils import translation
-from rest_framework.exceptions import APIException
-from rest_framework.request import Request
-from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from kizuna_tools import runtime
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.request import Caller, Parts, Route, not_found
 from kizuna_tools.dispatch.response import RawResponse, read_response
-from kizuna_tools.dispatch.tenants import current_tenant, tenant_of
+from kizuna_tools.dispatch.tenants import current_tenant
 from kizuna_tools.runtime import internals, tracing
-from kizuna_tools.types import Refusal, Source, ToolContext, current_context
+from kizuna_tools.types import Refusal, ToolContext, current_context
 
 T = TypeVar("T")
 Accepts = Callable[[Callable[..., Any]], bool]
@@ -51,75 +46,6 @@ class _Destination:
     missed: bool = False
     work: Prepare | None = None
     """Runs inside the middleware, in place of any view."""
-
-
-class _Handler(BaseHandler):
-    def _get_response(self, request: Any) -> Any:
-        if (work := request._kizuna_destination.work) is None:
-            return super()._get_response(request)  # type: ignore[misc]
-        if hasattr(request, "urlconf"):
-            set_urlconf(request.urlconf)
-        work(request)
-        return HttpResponse(status=204, headers={"Cache-Control": "no-store"})
-
-    def resolve_request(self, request: HttpRequest) -> ResolverMatch:
-        # The destination is checked here and not beforehand, since middleware may choose the URLconf.
-        destination: _Destination = request._kizuna_destination  # type: ignore[attr-defined]
-        if destination.unrouted and destination.callback:
-            request.resolver_match = ResolverMatch(destination.callback, (), {})
-            return request.resolver_match
-        destination.missed = True
-        match = super().resolve_request(request)
-        if not destination.accepts(match.func):
-            raise Http404
-        destination.missed = False
-        return (
-            match
-            if destination.callback is None
-            else ResolverMatch(destination.callback, match.args, match.kwargs)
-        )
-
-    def make_view_atomic(self, view: Any) -> Any:
-        # On a 4xx, DRF marks whatever transaction is open for rollback. For a view that has opted out of
-        # `ATOMIC_REQUESTS` that would be its caller's, so such a view gets a savepoint to spoil instead.
-        exposed = [
-            alias
-            for alias in internals.non_atomic_databases(view)
-            if connections.settings.get(alias, {}).get("ATOMIC_REQUESTS")
-            and connections[alias].in_atomic_block
-        ]
-        view = super().make_view_atomic(view)
-        for alias in exposed:
-            view = transaction.atomic(alias)(async_to_sync(view) if iscoroutinefunction(view) else view)
-        return view
-
-
-@cache
-def _handler() -> _Handler:
-    handler = _Handler()
-    handler.load_middleware()
-    return handler
-
-
-@receiver(setting_changed)
-def _forget_handler(**kwargs: Any) -> None:
-    # Middleware reads its settings when it is made.
-    _handler.cache_clear()
-
-
-def get_response(request: Any) -> HttpResponseBase:
-    """Django's response to a request from a server, through the sync middleware chain."""
-    request._kizuna_destination = _Destination(lambda view: True)
-    return _handler().get_response(request)
-
-
-def respond(request: HttpRequest, *, only: Accepts = lambda view: True) -> HttpResponseBase:
-    """Django's response to a request of our making. Raises `Refusal` unless `only` accepts its view."""
-    destination = _Destination(only)
-    response = _isolated(partial(_respond, request, destination))
-    if destination.missed:
-        raise Refusal(404, f"Nothing of this kind is served at {request.path[:200]}")
-    return response
 
 
 def send(
@@ -142,69 +68,23 @@ def send(
     return _isolated(partial(_send, route, destination, parts, caller, context, prepare))
 
 
-def _within_middleware(caller: Caller, work: Callable[[HttpRequest], T]) -> T:
-    """Call `work` inside the project's middleware, on a GET from this caller that reaches no view.
-
-    Raises `Refusal` if the middleware turns the caller away.
-    """
-    outcome: Future[T] = Future()
-
-    def serve(request: HttpRequest) -> None:
-        try:
-            keep_tenant(request)
-            with runtime.outside_transaction():
-                outcome.set_result(work(request))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    # The query names the request in logs, and keeps a cached copy of the page from answering it.
-    request = caller.request("GET", caller.path, "kizuna-tools=middleware")
-    destination = _Destination(lambda view: False, work=serve)
-    response = runtime.on_request_thread(tracing.in_current_trace(partial(_respond, request, destination)))
-    if not outcome.done():
-        raise Refusal(403, f"The site’s middleware answered {response.status_code} for {request.path[:200]}")
-    return outcome.result()
+def respond(request: HttpRequest, *, only: Accepts = lambda view: True) -> HttpResponseBase:
+    """Answer a request that the library made. Raise `Refusal` unless `only` accepts its view."""
+    destination = _Destination(only)
+    response = _isolated(partial(_respond, request, destination))
+    if destination.missed:
+        raise Refusal(404, f"Nothing of this kind is served at {request.path[:200]}")
+    return response
 
 
-def state_of(caller: Caller) -> runtime.RequestState:
-    """What the middleware sets up for a caller, such as the tenant, for work that has no request."""
-    return _within_middleware(caller, lambda request: runtime.RequestState())
-
-
-def keep_tenant(request: Any) -> None:
-    """Have work that this request hands to other threads run in its tenant, wherever the project keeps it.
-
-    `RequestState` carries context variables and a connection's schema, but it cannot carry a thread-local.
-    So the other thread asks `TENANT` and the database routers again. If they answer differently there, the
-    work runs inside the middleware, which sets the thread-local once more.
-    """
-    if conf.TENANT or router.routers:
-        runtime.wrap_work(partial(_tenant_wrapper, request))
-
-
-def _tenant_wrapper(request: Any) -> Callable[[Callable[[], Any], bool], Any]:
-    questions = [partial(router.db_for_write, apps.get_model("kizuna_tools.ToolCall"))]
-    questions += [partial(router.db_for_write, get_user_model()), partial(current_tenant, request)]
-    answers = list(map(_answer, questions))
-
-    def in_tenant(work: Callable[[], T], quick: bool) -> T:
-        # The library's own queries need only the right database.
-        asked = questions[:-1] if quick else questions
-        if list(map(_answer, asked)) == answers[: len(asked)]:
-            return work()
-        return _within_middleware(Caller.of(request), lambda request: work())
-
-    return in_tenant
-
-
-def _answer(question: Callable[[], str]) -> str | None:
-    try:
-        return question()
-    except Exception:  # as from a thread-local that is not set
-        return None
+def get_response(request: Any) -> HttpResponseBase:
+    """Answer a request that came from a server, through the sync middleware chain."""
+    request._kizuna_destination = _Destination(lambda view: True)
+    return _handler().get_response(request)
 
 
 def _isolated(serve: Callable[[], T]) -> T:
+    """Call `serve` so that the context variables which middleware sets do not outlast it."""
     # Middleware's variables stay behind, and the current span is in one of them.
     serve, context = tracing.in_current_trace(serve), runtime.clean_context()
     return runtime.isolated(serve) if context is None else context.run(serve)
@@ -267,165 +147,119 @@ def _respond(request: Any, destination: _Destination) -> HttpResponseBase:
     return _handler().get_response(request)
 
 
-logger = logging.getLogger("kizuna_tools")
+class _Handler(BaseHandler):
+    """Django's handler, which lets each request reach only its `_Destination`."""
 
-Inspect = Callable[[Any, Request], Any]
+    def _get_response(self, request: Any) -> Any:
+        if (work := request._kizuna_destination.work) is None:
+            return super()._get_response(request)  # type: ignore[misc]
+        if hasattr(request, "urlconf"):
+            set_urlconf(request.urlconf)
+        work(request)
+        return HttpResponse(status=204, headers={"Cache-Control": "no-store"})
+
+    def resolve_request(self, request: HttpRequest) -> ResolverMatch:
+        # The destination is checked here and not beforehand, since middleware may choose the URLconf.
+        destination: _Destination = request._kizuna_destination  # type: ignore[attr-defined]
+        if destination.unrouted and destination.callback:
+            request.resolver_match = ResolverMatch(destination.callback, (), {})
+            return request.resolver_match
+        destination.missed = True
+        match = super().resolve_request(request)
+        if not destination.accepts(match.func):
+            raise Http404
+        destination.missed = False
+        return (
+            match
+            if destination.callback is None
+            else ResolverMatch(destination.callback, match.args, match.kwargs)
+        )
+
+    def make_view_atomic(self, view: Any) -> Any:
+        # On a 4xx, DRF marks whatever transaction is open for rollback. For a view that has opted out of
+        # `ATOMIC_REQUESTS` that would be its caller's, so such a view gets a savepoint to spoil instead.
+        exposed = [
+            alias
+            for alias in internals.non_atomic_databases(view)
+            if connections.settings.get(alias, {}).get("ATOMIC_REQUESTS")
+            and connections[alias].in_atomic_block
+        ]
+        view = super().make_view_atomic(view)
+        for alias in exposed:
+            view = transaction.atomic(alias)(async_to_sync(view) if iscoroutinefunction(view) else view)
+        return view
 
 
-@dataclass(frozen=True)
-class ProbeResult:
-    refusal: RawResponse | None
-    """What the request would be answered with, if the checks turn it away."""
-    user: Any
-    """Whom the view authenticated, or None."""
-    seen: Any = None
-    """What `inspect` returned."""
-    tenant: str | None = None
-    """The tenant that the view's own request is in."""
+@cache
+def _handler() -> _Handler:
+    handler = _Handler()
+    handler.load_middleware()
+    return handler
 
 
-class _Passed(Exception):
-    """Leaves `dispatch` before it reaches the handler."""
+@receiver(setting_changed)
+def _forget_handler(**kwargs: Any) -> None:
+    # Middleware reads its settings when it is made.
+    _handler.cache_clear()
 
 
-def probe(
-    route: Route,
-    parts: Parts,
-    caller: Caller,
-    context: ToolContext | None,
-    *,
-    inspect: Inspect | None = None,
-    permissions: bool = True,
-    throttles: bool = False,
-    silent: bool = False,
-    prepare: Callable[[HttpRequest], None] | None = None,
-    before_view: Callable[[Any, HttpRequest], None] | None = None,
-) -> ProbeResult:
-    """Run the middleware and the view's authentication and permissions, then `inspect(view, request)`.
+def state_of(caller: Caller) -> runtime.RequestState:
+    """Return what the middleware sets up for a caller, such as the tenant, for work that has no request."""
+    return _within_middleware(caller, lambda request: runtime.RequestState())
 
-    The checks that are left out are switched off on one instance of the view. Its class is untouched.
-    `prepare(request)` runs before the middleware, and `before_view(view, request)` after it.
-    With `silent`, a refusal has only its status, and is neither logged nor given to the exception handler.
+
+def keep_tenant(request: Any) -> None:
+    """Have work that this request hands to other threads run in its tenant, wherever the project keeps it.
+
+    `RequestState` carries context variables and a connection's schema, but it cannot carry a thread-local.
+    So the other thread asks `TENANT` and the database routers again. If they answer differently there, the
+    work runs inside the middleware, which sets the thread-local once more.
     """
-    passed: list[ProbeResult] = []
-
-    @wraps(route.callback)
-    def callback(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        view = route.instantiate()
-        if silent:
-            view.handle_exception = _silent_refusal
-            view.finalize_response = partial(APIView.finalize_response, view)
-        if before_view:
-            before_view(view, request)
-        initial, handle_exception = view.initial, view.handle_exception
-
-        def check(request: Request, *args: Any, **kwargs: Any) -> None:
-            initial(request, *args, **kwargs)
-            user = request.user if getattr(request.user, "is_authenticated", False) else None
-            tenant = _tenant(request)
-            passed.append(ProbeResult(None, user, _look(inspect, view, request), tenant))
-            raise _Passed
-
-        def finish(error: Exception) -> Any:
-            if not isinstance(error, _Passed):
-                return handle_exception(error)
-            # A project's own `finalize_response` would wrap or log this as if the handler had run.
-            view.finalize_response = partial(APIView.finalize_response, view)
-            return Response(status=204, headers={"Cache-Control": "no-store"})
-
-        view.initial, view.handle_exception = check, finish
-        # In case a `dispatch` of the project's own goes to the handler without calling `initial`.
-        setattr(view, route.method.lower(), _unreachable(getattr(view, route.method.lower())))
-        if not throttles:
-            view.check_throttles = _skip
-        if not permissions:
-            view.check_permissions = _skip
-        view.setup(request, *args, **kwargs)
-        response = view.dispatch(request, *args, **kwargs)
-        return async_to_sync(_awaited)(response) if isawaitable(response) else response
-
-    # `wraps` keeps marks such as `csrf_exempt`, but this function is never a coroutine.
-    internals.unmark_coroutine(callback)
-    reply = send(route, _with_own_keys(route, parts), caller, context, callback=callback, prepare=prepare)
-    if passed and reply.status < 400:
-        return passed[0]
-    return ProbeResult(replace(reply, rich=None, card=None), reply.user)
+    if conf.TENANT or router.routers:
+        runtime.wrap_work(partial(_tenant_wrapper, request))
 
 
-def rehearse(
-    route: Route,
-    params: Mapping[str, str],
-    headers: Mapping[str, str],
-    caller: Caller,
-    *,
-    inspect: Inspect | None = None,
-    before_view: Callable[[Any, HttpRequest], None],
-) -> ProbeResult:
-    """Probe a route silently and with no call behind it, to learn about its view."""
-    if (placeholders := route.placeholders(params)) is None:
-        return ProbeResult(RawResponse(404), None)
-    parts = Parts({**params, **placeholders}, headers=headers)
-    context = ToolContext(Source.API, "", is_check=True)
-    # It reaches no handler, so a list of tools needs no CSRF token.
-    caller = replace(caller, same_site=True)
+def _tenant_wrapper(request: Any) -> Callable[[Callable[[], Any], bool], Any]:
+    questions = [partial(router.db_for_write, apps.get_model("kizuna_tools.ToolCall"))]
+    questions += [partial(router.db_for_write, get_user_model()), partial(current_tenant, request)]
+    answers = list(map(_answer, questions))
+
+    def in_tenant(work: Callable[[], T], quick: bool) -> T:
+        # The library's own queries need only the right database.
+        asked = questions[:-1] if quick else questions
+        if list(map(_answer, asked)) == answers[: len(asked)]:
+            return work()
+        return _within_middleware(Caller.of(request), lambda request: work())
+
+    return in_tenant
+
+
+def _answer(question: Callable[[], str]) -> str | None:
     try:
-        return probe(route, parts, caller, context, inspect=inspect, silent=True, before_view=before_view)
-    except Refusal as refusal:
-        return ProbeResult(RawResponse(refusal.status), None)
+        return question()
+    except Exception:  # as from a thread-local that is not set
+        return None
 
 
-def _silent_refusal(error: Exception) -> Response:
-    status = 403 if isinstance(error, PermissionDenied) else getattr(error, "status_code", 404)
-    response = Response(status=status, headers={"Cache-Control": "no-store"})
-    internals.skip_logging(response)
-    return response
+def _within_middleware(caller: Caller, work: Callable[[HttpRequest], T]) -> T:
+    """Call `work` inside the project's middleware, on a GET from this caller that reaches no view.
 
+    Raises `Refusal` if the middleware turns the caller away.
+    """
+    outcome: Future[T] = Future()
 
-def _with_own_keys(route: Route, parts: Parts) -> Parts:
-    """A view may demand an idempotency key, and must not take the real call for a repeat of its check."""
-    if route.is_safe:
-        return parts
-    names = ("Idempotency-Key", *(name for name in parts.headers if "idempoten" in name.lower()))
-    return replace(parts, headers={**parts.headers, **dict.fromkeys(names, str(uuid4()))})
+    def serve(request: HttpRequest) -> None:
+        try:
+            keep_tenant(request)
+            with runtime.outside_transaction():
+                outcome.set_result(work(request))
+        except Exception as error:
+            outcome.set_exception(error)
 
-
-@contextmanager
-def forgiving(view: Any) -> Iterator[None]:
-    """Let a refusal through, and nothing else. The view may rely on something that its handler sets up."""
-    try:
-        yield
-    except (APIException, Http404, PermissionDenied):
-        raise
-    except Exception as error:
-        logger.warning("%s could not be checked in advance: %s", type(view).__name__, type(error).__name__)
-
-
-def _look(inspect: Inspect | None, view: Any, request: Request) -> Any:
-    with forgiving(view):
-        return inspect(view, request) if inspect else None
-    return None
-
-
-def _tenant(request: Request) -> str | None:
-    # The function is written for the library's routes, and may not know the view's.
-    with suppress(Exception):
-        return tenant_of(request)
-    return None
-
-
-def _unreachable(handler: Callable[..., Any]) -> Callable[..., Any]:
-    def refuse(*args: Any, **kwargs: Any) -> None:
-        raise RuntimeError("A view whose dispatch() does not call initial() cannot be checked in advance.")
-
-    async def arefuse(*args: Any, **kwargs: Any) -> None:
-        refuse()
-
-    return wraps(handler)(arefuse if iscoroutinefunction(handler) else refuse)
-
-
-def _skip(request: Request) -> None:
-    pass
-
-
-async def _awaited(response: Any) -> Any:
-    return await response
+    # The query names the request in logs, and keeps a cached copy of the page from answering it.
+    request = caller.request("GET", caller.path, "kizuna-tools=middleware")
+    destination = _Destination(lambda view: False, work=serve)
+    response = runtime.on_request_thread(tracing.in_current_trace(partial(_respond, request, destination)))
+    if not outcome.done():
+        raise Refusal(403, f"The site’s middleware answered {response.status_code} for {request.path[:200]}")
+    return outcome.result()

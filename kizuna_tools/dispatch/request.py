@@ -1,4 +1,4 @@
-"""Where a view is routed, and the path that reaches it with given values."""
+"""What a request to a view is made from: its `Route`, the `Parts` of the input, and the `Caller`."""
 
 import re
 from base64 import b64decode, b64encode
@@ -24,48 +24,31 @@ from kizuna_tools.conf import conf
 from kizuna_tools.runtime import internals
 from kizuna_tools.types import Refusal
 
+DEVICE_HEADER = "Kizuna-Device"
+MAX_DEVICE_CHARS = 200
+
 _ALTERNATIVES = re.compile(r"\(\?:([^()|]*)\|[^()]*\)")
 _PLACEHOLDERS = ("0", "00000000-0000-0000-0000-000000000000", "x", "0000", "2000-01-01")
+_DEVICE_KEY = HttpHeaders.to_wsgi_name(DEVICE_HEADER)
+_KEPT = ("HTTP_", "REMOTE_", "SERVER_", "SSL_", "HTTPS")
 
-
-@dataclass(frozen=True)
-class Parts:
-    """A call's input, encoded for HTTP."""
-
-    params: Mapping[str, str] = field(default_factory=dict)
-    """Path values, by the names that the URL pattern gives them (`pk`; `_0` for an unnamed group)."""
-    query: str = ""
-    body: bytes = b""
-    content_type: str = ""
-    disposition: str = ""
-    """The `Content-Disposition` header, for a body that is one file."""
-    headers: Mapping[str, str] = field(default_factory=dict)
-    """The request headers that the input sets, by their HTTP names (`If-Match`)."""
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "params": dict(self.params),
-            "query": self.query,
-            "body": b64encode(self.body).decode(),
-            "content_type": self.content_type,
-            "disposition": self.disposition,
-            "headers": dict(self.headers),
-        }
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(
-            params=data["params"],
-            query=data["query"],
-            body=b64decode(data["body"]),
-            content_type=data["content_type"],
-            disposition=data["disposition"],
-            headers=data["headers"],
-        )
+# These describe the outer body, negotiate the outer response, or belong to the outer connection.
+_DROPPED = frozenset(
+    HttpHeaders.to_wsgi_name(name)
+    for name in (
+        *("Accept", "Accept-Charset", "Accept-Encoding", "Prefer", "Range", "TE", "Last-Event-ID"),
+        *("Digest", "Expect", "Idempotency-Key", "X-Idempotency-Key", "Repr-Digest", "Trailer"),
+        *("Connection", "Keep-Alive", "Transfer-Encoding", "Upgrade"),
+        *("X-HTTP-Method", "X-HTTP-Method-Override", "X-Method-Override"),
+    )
+)
+_DROPPED_FAMILIES = ("HTTP_CONTENT_", "HTTP_IF_", "HTTP_SEC_WEBSOCKET_", "HTTP_MCP_")
 
 
 @dataclass(frozen=True, eq=False)
 class Route:
+    """One HTTP method of one view, and where the URLconf has it."""
+
     callback: Callable[..., Any]
     """The view function in the URLconf, with any decorators around it."""
     view: type[APIView]
@@ -105,9 +88,10 @@ class Route:
         return "pk" if "pk" in self.parameters else None
 
     def placeholders(self, known: Mapping[str, str]) -> dict[str, str] | None:
-        """Values that name no object, for the parameters that are not known.
+        """Make up values that name no object, for the path parameters that are not known.
 
-        None unless they lie within what is known, since middleware may take the first for the tenant.
+        Return None unless those come after the known ones, since middleware may read the tenant from the
+        first.
         """
         names = [name for name, required in self.parameters.items() if required]
         missing = [name for name in names if name not in known]
@@ -122,15 +106,16 @@ class Route:
 
     @property
     def is_reversible(self) -> bool:
+        """Whether a path can be written out from the route's patterns."""
         regexes = (pattern.regex for pattern in self.patterns if "|" in str(pattern))
         return all(_forms(regex.pattern) != [("", [])] or regex.search("") for regex in regexes)
 
     def path(self, params: Mapping[str, str]) -> str:
-        """The path, not percent-encoded, in the active language."""
+        """Write out the path with these values, in the active language and not percent-encoded."""
         return "/" + "".join(_fill(pattern.regex, params) for pattern in self.patterns)
 
     def instantiate(self) -> Any:
-        """A view instance, set up as `as_view` sets one up."""
+        """Make an instance of the view, set up as `as_view` would."""
         view: Any = self.view(**self.initkwargs)
         if self.actions:
             view.action_map = dict(self.actions)
@@ -146,7 +131,7 @@ def not_found(params: Mapping[str, str]) -> Refusal:
 
 @lru_cache(maxsize=20_000)
 def _forms(regex: str) -> list[tuple[str, list[str]]]:
-    """The ways to write a pattern out, those that take the most values first."""
+    """List the ways to write a pattern out, those that take the most values first."""
     # Django cannot write out `(?:a|b)`. Any one of its alternatives leads to the view.
     return sorted(normalize(_ALTERNATIVES.sub(r"(?:\1)", regex)), key=lambda form: -len(form[1]))
 
@@ -167,45 +152,48 @@ def _group(match: re.Match[str], name: str) -> str | None:
     return match[name] if name in match.re.groupindex else match[int(name[1:]) + 1]
 
 
-DEVICE_HEADER = "Kizuna-Device"
-MAX_DEVICE_CHARS = 200
+@dataclass(frozen=True)
+class Parts:
+    """A call's input, encoded for HTTP."""
 
-_DEVICE_KEY = HttpHeaders.to_wsgi_name(DEVICE_HEADER)
-_KEPT = ("HTTP_", "REMOTE_", "SERVER_", "SSL_", "HTTPS")
+    params: Mapping[str, str] = field(default_factory=dict)
+    """Path values, by the names that the URL pattern gives them (`pk`; `_0` for an unnamed group)."""
+    query: str = ""
+    body: bytes = b""
+    content_type: str = ""
+    disposition: str = ""
+    """The `Content-Disposition` header, for a body that is one file."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """The request headers that the input sets, by their HTTP names (`If-Match`)."""
 
-# These describe the outer body, negotiate the outer response, or belong to the outer connection.
-_DROPPED = frozenset(
-    HttpHeaders.to_wsgi_name(name)
-    for name in (
-        *("Accept", "Accept-Charset", "Accept-Encoding", "Prefer", "Range", "TE", "Last-Event-ID"),
-        *("Digest", "Expect", "Idempotency-Key", "X-Idempotency-Key", "Repr-Digest", "Trailer"),
-        *("Connection", "Keep-Alive", "Transfer-Encoding", "Upgrade"),
-        *("X-HTTP-Method", "X-HTTP-Method-Override", "X-Method-Override"),
-    )
-)
-_DROPPED_FAMILIES = ("HTTP_CONTENT_", "HTTP_IF_", "HTTP_SEC_WEBSOCKET_", "HTTP_MCP_")
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "params": dict(self.params),
+            "query": self.query,
+            "body": b64encode(self.body).decode(),
+            "content_type": self.content_type,
+            "disposition": self.disposition,
+            "headers": dict(self.headers),
+        }
 
-
-def credential_keys() -> set[str]:
-    """The `META` keys that say who the caller is."""
-    names = ("Authorization", "Cookie", *conf.CREDENTIAL_HEADERS)
-    return {settings.CSRF_HEADER_NAME, *map(HttpHeaders.to_wsgi_name, names)}
-
-
-def stripped_prefix(request: Any) -> str:
-    """What middleware took off the front of `path_info`, and did not move to the script prefix."""
-    script = (request.META.get("SCRIPT_NAME") or "").rstrip("/")
-    for whole in (request.path, request.META.get("PATH_INFO", "")):
-        if whole.endswith(request.path_info):
-            prefix = whole.removesuffix(request.path_info).removeprefix(script).rstrip("/")
-            if prefix:
-                return str(prefix)
-    return ""
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(
+            params=data["params"],
+            query=data["query"],
+            body=b64decode(data["body"]),
+            content_type=data["content_type"],
+            disposition=data["disposition"],
+            headers=data["headers"],
+        )
 
 
 @dataclass(frozen=True)
 class Caller:
-    """Holds credentials: store it only sealed, and never log it."""
+    """What is kept of a person's request, so that more requests can be made as them.
+
+    It holds their credentials, so store it only sealed, and never log it.
+    """
 
     meta: Mapping[str, str] = field(repr=False)
     scheme: str = "http"
@@ -250,7 +238,7 @@ class Caller:
     def request(
         self, method: str, path: str, query: str = "", body: bytes = b"", content_type: str = ""
     ) -> WSGIRequest:
-        """A new request from this caller. `path` is not percent-encoded and has no script prefix."""
+        """Build a new request from this caller. `path` is not percent-encoded and has no script prefix."""
         environ = {
             **self.meta,
             "REQUEST_METHOD": method,
@@ -269,7 +257,7 @@ class Caller:
         return request
 
     def to_json(self) -> dict[str, Any]:
-        """The stored format. Keys may be added, with a default in `from_json`, and never renamed."""
+        """Return the stored format. Keys may be added, with a default in `from_json`, and never renamed."""
         return {
             "meta": dict(self.meta),
             "scheme": self.scheme,
@@ -291,6 +279,23 @@ class Caller:
             same_site=data["same_site"],
             prefix=data["prefix"],
         )
+
+
+def credential_keys() -> set[str]:
+    """Return the `META` keys that say who the caller is."""
+    names = ("Authorization", "Cookie", *conf.CREDENTIAL_HEADERS)
+    return {settings.CSRF_HEADER_NAME, *map(HttpHeaders.to_wsgi_name, names)}
+
+
+def stripped_prefix(request: Any) -> str:
+    """Return what middleware took off the front of `path_info` and did not move to the script prefix."""
+    script = (request.META.get("SCRIPT_NAME") or "").rstrip("/")
+    for whole in (request.path, request.META.get("PATH_INFO", "")):
+        if whole.endswith(request.path_info):
+            prefix = whole.removesuffix(request.path_info).removeprefix(script).rstrip("/")
+            if prefix:
+                return str(prefix)
+    return ""
 
 
 def _accept(outer: str) -> str:

@@ -1,10 +1,9 @@
-"""Read a view's response as a reply that JSON can carry."""
+"""Read a view's response as data that JSON can carry. The two responses that only tools use are here too."""
 
 import json
 import logging
 import math
 import time
-from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import AsyncIterable, Iterable, Mapping
 from contextlib import suppress
@@ -18,14 +17,23 @@ from django.utils.http import parse_header_parameters
 from rest_framework.response import Response
 
 from kizuna_tools.conf import conf
-from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.runtime import internals
-from kizuna_tools.types import ActionCard, Button, Source, ToolContext, current_context, problem
+from kizuna_tools.types import ActionCard, Button, Source, current_context, problem
+
+logger = logging.getLogger("kizuna_tools")
+
+_TEXT_ENDINGS = (
+    *("json", "jsonl", "json-seq", "xml", "yaml", "toml", "csv"),
+    *("javascript", "urlencoded", "sql", "graphql", "rfc822"),
+)
+# White space, escapes, what is not JSON, and the marks of another encoding.
+_NOT_COMPACT = (b"\n", b"\r", b'": ', b"\\u", b"NaN", b"Infinity", b"\0", b"\xef\xbb\xbf")
+_MODEL_HEADERS = {name.lower(): name for name in ("Link", "Location", "ETag", "Retry-After")}
 
 
 @dataclass(frozen=True)
 class Rich:
-    """A result's three channels: for the model, for the tool's card, and for an iframe."""
+    """A rich result: content for the model, Markdown for the person, and a page to embed."""
 
     content: Any
     markdown: str | None = None
@@ -34,6 +42,8 @@ class Rich:
 
 @dataclass(frozen=True)
 class RawResponse:
+    """What a view or a target answered, before anything in it is hidden or shortened."""
+
     status: int
     body: Any = None
     rich: Rich | None = None
@@ -52,44 +62,11 @@ class RawResponse:
     """A body, and the compact JSON that it was parsed from. It does not hold for any other body."""
 
 
-@dataclass(frozen=True)
-class Invocation:
-    """A call that has passed its checks."""
-
-    input: Any
-    caller: Caller
-    user: Any
-    context: ToolContext
-    idempotency_key: str | None = None
-
-
-class Target(ABC):
-    """Where a declared tool or a card's button is carried out."""
-
-    method: str
-    """The HTTP method that says whether running it may change something."""
-
-    @property
-    def needs_thread(self) -> bool:
-        """Whether it can only run while a person is watching a stream."""
-        return False
-
-    @property
-    def references(self) -> list[tuple[str, ...]]:
-        """What its request reads, such as `("input", "folder")` and `("env", "KEY")`."""
-        return []
-
-    def problems(self) -> list[str]:
-        """Mistakes that show only once the settings and the URLconf have loaded, for a system check."""
-        return []
-
-    @abstractmethod
-    def run(self, invocation: Invocation) -> RawResponse:
-        """Report a failure as a `RawResponse`, or raise `Refusal` if nothing was sent."""
-
-
 class ToolResponse(Response):
-    """A result with three channels. An HTTP caller gets them as a JSON object."""
+    """A response with content for the model, and Markdown or a page for the person.
+
+    An HTTP caller gets all three as a JSON object.
+    """
 
     def __init__(
         self, content: Any, markdown: str | None = None, embed_url: str | None = None, **kwargs: Any
@@ -100,7 +77,7 @@ class ToolResponse(Response):
 
 
 class ActionRequired(Response):
-    """Pause the thread and show a card. Outside a thread nobody could press it, so it is a 409."""
+    """Pause the conversation and show a card. Anywhere else nobody could press a button, so it is a 409."""
 
     def __init__(
         self,
@@ -118,6 +95,7 @@ class ActionRequired(Response):
 
 
 def no_thread(card: ActionCard) -> dict[str, Any]:
+    """Return the body of the 409 for a card that was raised outside a conversation."""
     return problem(409, f"“{card.title}” needs the person to choose on a card, which only a chat can show.")
 
 
@@ -130,29 +108,20 @@ def is_web_url(url: Any) -> bool:
     return bool(parts and parts.scheme in ("http", "https") and parts.hostname)
 
 
-logger = logging.getLogger("kizuna_tools")
-
-_TEXT_ENDINGS = (
-    *("json", "jsonl", "json-seq", "xml", "yaml", "toml", "csv"),
-    *("javascript", "urlencoded", "sql", "graphql", "rfc822"),
-)
-# White space, escapes, what is not JSON, and the marks of another encoding.
-_NOT_COMPACT = (b"\n", b"\r", b'": ', b"\\u", b"NaN", b"Infinity", b"\0", b"\xef\xbb\xbf")
-_MODEL_HEADERS = {name.lower(): name for name in ("Link", "Location", "ETag", "Retry-After")}
-
-
 def server_error(status: int = 500) -> RawResponse:
+    """Return a response that says that the server failed, and nothing of why."""
     return RawResponse(
         status, {**problem(500, "The server failed. The error is in its log."), "status": status}
     )
 
 
 def model_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """Those of a response's headers, which are looked up in lower case, that the model reads."""
+    """Pick the headers that the model reads, from a mapping that takes lower-case names."""
     return {name: headers[key] for key, name in _MODEL_HEADERS.items() if key in headers}
 
 
 def read_response(response: Any, request: HttpRequest) -> RawResponse:
+    """Read a response to its end and close it. A failure while reading becomes a 500."""
     try:
         return _read(response)
     except Exception:
@@ -188,7 +157,7 @@ def _read(response: Any) -> RawResponse:
 
 
 def _compact(content: bytes) -> str | None:
-    """JSON that a model can read as it stands, so that its body need not be encoded again."""
+    """Return the content as text if a model can read it as it stands, which saves encoding it again."""
     if len(content) > conf.MAX_CONTENT_CHARS or any(map(content.__contains__, _NOT_COMPACT)):
         return None
     try:
@@ -198,14 +167,14 @@ def _compact(content: bytes) -> str | None:
 
 
 def _authenticated(response: Any) -> Any:
-    """Whom DRF authenticated, without making it try if it has not."""
+    """Return the user whom DRF authenticated, without making it try if it has not."""
     request = getattr(response, "renderer_context", {}).get("request")
     user = internals.user_if_authenticated(request) if request else None
     return user if getattr(user, "is_authenticated", False) else None
 
 
 def read_body(content: bytes, content_type: str, disposition: str = "") -> Any:
-    """JSON as data, text as a string, anything else as a file in base64, and nothing as None."""
+    """Parse JSON as data, text as a string, anything else as a file in base64, and nothing as None."""
     if not content:
         return None
     media_type, parameters = parse_header_parameters(content_type)
@@ -249,13 +218,15 @@ _parse_json = json.JSONDecoder(parse_constant=str, parse_float=_finite).decode
 
 
 class _Buffer:
+    """Collects a streamed body until it is too large or has taken too long."""
+
     def __init__(self) -> None:
         self.content = bytearray()
         self._deadline = time.monotonic() + conf.TARGET_TIMEOUT.total_seconds()
         self._limit = conf.MAX_OUTPUT_BYTES
 
     def add(self, chunk: bytes) -> bool:
-        """False when reading has to stop."""
+        """Keep a chunk, and return whether reading may go on."""
         self.content += chunk
         return len(self.content) <= self._limit and time.monotonic() < self._deadline
 
@@ -274,6 +245,7 @@ class _Buffer:
 
 
 def _drain(response: Any) -> tuple[bytes, bool]:
+    """Read a streaming response, and return its content and whether that is all of it."""
     buffer = _Buffer()
     fill = async_to_sync(buffer.afill) if response.is_async else buffer.fill
     whole = fill(response.streaming_content)

@@ -26,7 +26,7 @@ _HASHED = "sha256:"
 
 
 def tenant_of(request: Any) -> str | None:
-    """What a row's `tenant` column holds: None without the `TENANT` setting, and "" outside any tenant."""
+    """Return the value for a row's `tenant` column: None without `TENANT`, and "" outside any tenant."""
     if conf.TENANT is None:
         return None
     # The function may read what middleware has set up, which is gone by the time that a stream asks.
@@ -36,13 +36,13 @@ def tenant_of(request: Any) -> str | None:
 
 
 def current_tenant(request: Any) -> str:
-    """What the `TENANT` function says now, on this thread."""
+    """Ask the `TENANT` function now, on this thread."""
     tenant = name_tenant(request) if (name_tenant := conf.TENANT) else None
     return "" if tenant is None else str(tenant)
 
 
 def own_rows(request: Any) -> Q:
-    """Which of their own rows a person sees: this tenant's, and those from before `TENANT` was set."""
+    """Select which of their own rows a person sees: this tenant's, and those from before `TENANT` was set."""
     tenant = tenant_of(request)
     return Q() if tenant is None else Q(tenant=tenant) | Q(tenant__isnull=True)
 
@@ -118,7 +118,7 @@ def _prefix_parameters(resolver: URLResolver) -> frozenset[str]:
 
 
 def _storable(name: str) -> str:
-    """A name may come straight from a header. One that a column cannot hold is stored as its digest."""
+    """Return a name that a column can hold, or else its digest. It may come straight from a header."""
     if len(name) <= MAX_NAME_CHARS and name.isprintable() and not name.startswith(_HASHED):
         return name
     return _HASHED + sha256(name.encode(errors="surrogatepass")).hexdigest()

@@ -34,7 +34,7 @@ class Lookups:
 
 
 def _whole(name: str) -> Any:
-    """A method that reads every entry. A property, since `dict(query)` only checks that `keys` exists."""
+    """Wrap a method that reads every entry. It is a property, since `dict(query)` only looks `keys` up."""
 
     def get(self: Any) -> Any:
         self.lookups.whole = True
@@ -44,7 +44,10 @@ def _whole(name: str) -> Any:
 
 
 class WatchedQueryDict(QueryDict):
-    """It has no `__iter__` of its own, which would make `dict(query)` lose its lists."""
+    """A `QueryDict` that notes which names are read from it.
+
+    It has no `__iter__` of its own, which would make `dict(query)` lose its lists.
+    """
 
     lookups: Lookups
 
@@ -99,6 +102,8 @@ class WatchedQueryDict(QueryDict):
 
 
 class WatchedDict(dict[Any, Any]):
+    """A `dict` that notes which keys are read from it."""
+
     def __init__(self, data: Any = (), lookups: Lookups | None = None) -> None:
         super().__init__(data)
         self.lookups = lookups or Lookups()
@@ -146,7 +151,7 @@ class WatchedDict(dict[Any, Any]):
 
 
 def watched_data(data: Any) -> Any:
-    """A copy of a parsed body, in which each object notes its own look-ups."""
+    """Copy a parsed body, so that each object in it notes its own look-ups."""
     if isinstance(data, WatchedDict | WatchedQueryDict):
         return data
     if isinstance(data, QueryDict):
@@ -169,7 +174,7 @@ def watch_data(view: Any) -> None:
 
 
 def watch_meta(request: Any) -> Lookups:
-    """What is read from `request.META` from now on, except to build a link, as a paginator does."""
+    """Note what is read from `request.META` from now on, except to build a link, as a paginator does."""
     plain, lookups = copy(request), Lookups()
     request.META = WatchedDict(request.META, lookups)
     request.build_absolute_uri = plain.build_absolute_uri
@@ -177,7 +182,7 @@ def watch_meta(request: Any) -> Lookups:
 
 
 def watch_query(request: HttpRequest, lookups: Lookups) -> None:
-    """Call it again after middleware, which may have replaced the query."""
+    """Note what is read from `request.GET`. Call it again after middleware, which may replace the query."""
     if isinstance(request.GET, QueryDict):
         request.GET = WatchedQueryDict.of(request.GET, lookups)  # type: ignore[assignment]
 
@@ -189,7 +194,7 @@ def watch_attributes(request: Any, note: Callable[[str], Any]) -> None:
 
 
 def watched_object(target: Any, seen: dict[str, Any]) -> Any:
-    """A proxy that puts each attribute that is read in `seen`, with its value or `ABSENT`."""
+    """Return a proxy that puts each attribute that is read in `seen`, with its value or `ABSENT`."""
 
     class ProxyType(type):
         def __getattribute__(cls, name: str) -> Any:

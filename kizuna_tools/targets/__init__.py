@@ -1,1 +1,1 @@
-"""How one call is carried out: by a view, a URL, a service or a browser."""
+"""What carries out a declared tool or a button: an outside URL, the project's own apps, or a browser."""

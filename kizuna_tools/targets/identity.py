@@ -1,4 +1,4 @@
-"""The project's own services, as `KIZUNA_TOOLS["COMPONENTS"]` lists them."""
+"""The project's own services, as `COMPONENTS` lists them, and the tokens that tell one who is calling."""
 
 import json
 import time
@@ -30,6 +30,76 @@ LIFETIME_SECONDS = 60
 LEEWAY_SECONDS = 10
 
 
+@dataclass(frozen=True)
+class Component:
+    """One of the project's services."""
+
+    name: str
+    url: str
+    key: str = field(repr=False)
+    """Signs this service's identity tokens, and no other's."""
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        """Read a service from the settings, or raise `ImproperlyConfigured`."""
+        if name not in conf.COMPONENTS:
+            near = "".join(
+                f" Did you mean “{match}”?" for match in get_close_matches(name, conf.COMPONENTS, 1)
+            )
+            raise ImproperlyConfigured(f'KIZUNA_TOOLS["COMPONENTS"] has no component “{name}”.{near}')
+        entry = conf.COMPONENTS[name]
+        given = entry if isinstance(entry, Mapping) else {"URL": entry}
+        options = {str(option).upper(): value for option, value in given.items()}
+        url, key = str(options.pop("URL", "")), options.pop("KEY", _derived_key(name))
+        if options:
+            raise ImproperlyConfigured(f"The component “{name}” takes URL and KEY, not {', '.join(options)}.")
+        if not is_base_url(url):
+            raise ImproperlyConfigured(
+                f"The component “{name}” needs an http or https URL with no credentials, query or fragment."
+            )
+        if not isinstance(key, str) or len(key) < MIN_KEY_CHARS or key == settings.SECRET_KEY:
+            raise ImproperlyConfigured(
+                f"The KEY of the component “{name}” has to be a string of at least {MIN_KEY_CHARS} "
+                "characters, and cannot be SECRET_KEY."
+            )
+        return cls(name, url.rstrip("/"), key)
+
+
+def _derived_key(name: str) -> str:
+    """Derive a key from `SECRET_KEY`, so that its service learns nothing of that or of another's key."""
+    return salted_hmac("kizuna_tools.component", name, algorithm="sha256").hexdigest()
+
+
+def write_context(context: ToolContext) -> str:
+    """Write the header that tells a service where a call comes from."""
+    approver = context.approved_by
+    data = {
+        "source": context.source,
+        "threadId": None if context.thread_id is None else str(context.thread_id),
+        "callId": context.call_id,
+        "device": context.device,
+        "approvedBy": None if approver is None else str(approver.pk),
+    }
+    return json.dumps(data, separators=(",", ":"))
+
+
+def write_token(user: Any, context_header: str, *, component: str, key: str) -> str:
+    """Sign a short-lived token that tells one service who is calling."""
+    now = int(time.time())
+    claims = {
+        "iss": conf.INSTALLATION,
+        "aud": component,
+        "sub": str(user.pk),
+        "preferred_username": str(user.get_username()),
+        "iat": now,
+        "exp": now + LIFETIME_SECONDS,
+        "jti": uuid4().hex,
+        # The context says who approved the call, so the signature has to cover it.
+        "ctx": _digest(context_header),
+    }
+    return jwt.encode(claims, key, ALGORITHM)
+
+
 class InvalidIdentity(Exception):
     """The request does not prove that it is a tool call for this service."""
 
@@ -56,38 +126,10 @@ class Identity:
         return self.username
 
 
-def write_context(context: ToolContext) -> str:
-    approver = context.approved_by
-    data = {
-        "source": context.source,
-        "threadId": None if context.thread_id is None else str(context.thread_id),
-        "callId": context.call_id,
-        "device": context.device,
-        "approvedBy": None if approver is None else str(approver.pk),
-    }
-    return json.dumps(data, separators=(",", ":"))
-
-
-def write_token(user: Any, context_header: str, *, component: str, key: str) -> str:
-    now = int(time.time())
-    claims = {
-        "iss": conf.INSTALLATION,
-        "aud": component,
-        "sub": str(user.pk),
-        "preferred_username": str(user.get_username()),
-        "iat": now,
-        "exp": now + LIFETIME_SECONDS,
-        "jti": uuid4().hex,
-        # The context says who approved the call, so the signature has to cover it.
-        "ctx": _digest(context_header),
-    }
-    return jwt.encode(claims, key, ALGORITHM)
-
-
 def verify_identity(
     headers: Mapping[str, str], *, component: str, key: str, installation: str | None = None
 ) -> Identity:
-    """Who made a request with these headers. Raises `InvalidIdentity`, whose text names the cause."""
+    """Return who made a request with these headers, or raise `InvalidIdentity`, which names the cause."""
     # An unset environment variable must not become a key that anyone could sign with.
     if len(key) < MIN_KEY_CHARS:
         raise ImproperlyConfigured(f"A service's key has at least {MIN_KEY_CHARS} characters.")
@@ -122,40 +164,3 @@ def _read_context(header: str) -> ToolContext:
 
 def _digest(text: str) -> str:
     return sha256(text.encode(errors="replace")).hexdigest()
-
-
-@dataclass(frozen=True)
-class Component:
-    name: str
-    url: str
-    key: str = field(repr=False)
-    """Signs this service's identity tokens, and no other's."""
-
-    @classmethod
-    def named(cls, name: str) -> Self:
-        if name not in conf.COMPONENTS:
-            near = "".join(
-                f" Did you mean “{match}”?" for match in get_close_matches(name, conf.COMPONENTS, 1)
-            )
-            raise ImproperlyConfigured(f'KIZUNA_TOOLS["COMPONENTS"] has no component “{name}”.{near}')
-        entry = conf.COMPONENTS[name]
-        given = entry if isinstance(entry, Mapping) else {"URL": entry}
-        options = {str(option).upper(): value for option, value in given.items()}
-        url, key = str(options.pop("URL", "")), options.pop("KEY", _derived_key(name))
-        if options:
-            raise ImproperlyConfigured(f"The component “{name}” takes URL and KEY, not {', '.join(options)}.")
-        if not is_base_url(url):
-            raise ImproperlyConfigured(
-                f"The component “{name}” needs an http or https URL with no credentials, query or fragment."
-            )
-        if not isinstance(key, str) or len(key) < MIN_KEY_CHARS or key == settings.SECRET_KEY:
-            raise ImproperlyConfigured(
-                f"The KEY of the component “{name}” has to be a string of at least {MIN_KEY_CHARS} "
-                "characters, and cannot be SECRET_KEY."
-            )
-        return cls(name, url.rstrip("/"), key)
-
-
-def _derived_key(name: str) -> str:
-    """One way from SECRET_KEY, so a service that holds it learns nothing of that or of another's key."""
-    return salted_hmac("kizuna_tools.component", name, algorithm="sha256").hexdigest()

@@ -1,171 +1,48 @@
-"""What URL and app targets share."""
+"""Turn a URL or app target's template into one request, and hide the secrets that it used in the reply."""
 
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from html import escape
 from typing import Any, Self
 from urllib.parse import quote, quote_plus, unquote, urlencode
 
-from django.utils.functional import Promise
 from django.utils.http import parse_header_parameters
-from django.utils.text import Truncator, get_text_list
 from django.utils.translation import gettext as _
 from rest_framework.permissions import SAFE_METHODS
 from rest_framework.utils.encoders import JSONEncoder
 
 from kizuna_tools.conf import conf
-from kizuna_tools.dispatch.response import Target
+from kizuna_tools.targets.base import Target
+from kizuna_tools.targets.references import (
+    Reference,
+    Resolver,
+    as_text,
+    check_references,
+    pieces,
+    references_in,
+    spelled,
+)
 from kizuna_tools.types import Refusal
 
-Reference = tuple[str, ...]
-
-GAP = "…"
-MAX_SPOKEN_CHARS = 300
-MAX_SPOKEN_DEPTH = 4
-
-_TOKEN = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
-_UNCLOSED = re.compile(r"(?<!\$)\$\{(?![^{}]*\})")
-_MISSING = object()
-
-
-def pieces(template: str) -> list[str | Reference]:
-    """A template's literal text and its references, in order, with `$${` read as `${`."""
-    found: list[str | Reference] = []
-    end = 0
-    for match in _TOKEN.finditer(template):
-        reference = None if match[1] is None else tuple(name.strip() for name in match[1].split("."))
-        found += [template[end : match.start()], reference or "${"]
-        end = match.end()
-    return [piece for piece in (*found, template[end:]) if piece]
-
-
-def references_in(value: Any) -> list[Reference]:
-    """Every reference in a string, or among the values of nested lists and mappings."""
-    return [piece for text in _strings(value) for piece in pieces(text) if isinstance(piece, tuple)]
-
-
-def spelled(reference: Reference) -> str:
-    return "${" + ".".join(reference) + "}"
-
-
-def check_references(value: Any) -> None:
-    """Raise `ValueError` for something that looks like a reference and could never resolve."""
-    hint = "Write ${input}, ${input.a.b} or ${env.NAME}, or $${…} for the text itself."
-    if any(map(_UNCLOSED.search, _strings(value))):
-        raise ValueError(f"A reference has no closing brace. {hint}")
-    for reference in references_in(value):
-        if not all(reference) or not (
-            reference[0] == "input" or (reference[0], len(reference)) == ("env", 2)
-        ):
-            raise ValueError(f"{spelled(reference)} is not a reference. {hint}")
-
-
-def as_text(value: Any) -> str:
-    """A string as it is, and anything else as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-
-
-@dataclass
-class Resolver:
-    """Fills in templates for one call. Values are never read again for references."""
-
-    input: Any
-    secrets: list[Any] = field(default_factory=list, repr=False)
-    """The `${env…}` values that were read."""
-
-    def value(self, template: Any) -> Any:
-        """A string that is exactly one reference keeps the type of its value."""
-        if isinstance(template, Mapping):
-            return {name: self.value(item) for name, item in template.items()}
-        if isinstance(template, list):
-            return [self.value(item) for item in template]
-        if not isinstance(template, str):
-            return template
-        match pieces(template):
-            case [tuple() as reference]:
-                return self.look_up(reference)
-        return self.text(template)
-
-    def text(self, template: str, escape: Callable[[str], str] = str) -> str:
-        return "".join(
-            piece if isinstance(piece, str) else escape(as_text(self.look_up(piece)))
-            for piece in pieces(template)
-        )
-
-    def look_up(self, reference: Reference) -> Any:
-        if reference[0] == "env":
-            return self._secret(reference[1])
-        value = _follow(self.input, reference[1:])
-        if value is _MISSING:
-            detail = _("The input has no “%(name)s”, which this tool needs. Nothing was sent.")
-            raise Refusal(400, detail % {"name": ".".join(reference[1:])})
-        return value
-
-    def _secret(self, name: str) -> Any:
-        value = conf.ENV.get(name)
-        if value is None:
-            detail = _("This tool is not set up: the server has no value for %(name)s. Nothing was sent.")
-            raise Refusal(500, detail % {"name": spelled(("env", name))})
-        self.secrets.append(value if isinstance(value, int | float | list | dict) else str(value))
-        return self.secrets[-1]
-
-
-def sentence(template: str, input: Any) -> str:
-    """A sentence for a person. It reads only the input, and shows a gap for whatever is not there."""
-
-    def read(reference: Reference) -> str:
-        value = _follow(input, reference[1:]) if reference[0] == "input" else _MISSING
-        text = GAP if value is _MISSING else _spoken(value)
-        return Truncator(text).chars(MAX_SPOKEN_CHARS) if len(text) > MAX_SPOKEN_CHARS else text
-
-    return "".join(piece if isinstance(piece, str) else read(piece) for piece in pieces(str(template)))
-
-
-def _spoken(value: Any, depth: int = 0) -> str:
-    if isinstance(value, bool):
-        return _("yes") if value else _("no")
-    if value is None or value in ([], {}):
-        return _("nothing")
-    if not isinstance(value, Mapping | list):
-        return str(value)
-    if depth == MAX_SPOKEN_DEPTH:
-        return GAP
-    if isinstance(value, list):
-        text = str(get_text_list([_spoken(item, depth + 1) for item in value], _("and")))
-    else:
-        text = ", ".join(f"{name}: {_spoken(item, depth + 1)}" for name, item in value.items())
-    return f"({text})" if depth else text
-
-
-def _follow(value: Any, names: Reference) -> Any:
-    for name in names:
-        if isinstance(value, Mapping):
-            value = value.get(name, _MISSING)
-        elif isinstance(value, list) and re.fullmatch(r"[0-9]{1,9}", name) and int(name) < len(value):
-            value = value[int(name)]
-        else:
-            return _MISSING
-    return value
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str | Promise):
-        yield str(value)
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _strings(item)
-
-
+METHODS = (*SAFE_METHODS, "POST", "PUT", "PATCH", "DELETE")
+FORM = "application/x-www-form-urlencoded"
 HIDDEN = "[hidden]"
 
 # A value this short turns up inside other words by chance, so it is hidden only where it stands alone.
-SHORT = 3
+_SHORT_SECRET_CHARS = 3
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]")
+_FRAMING = ("content-length", "transfer-encoding", "connection", "upgrade")
+_URL_SYNTAX = "/?%:@!$&'()*+,;="
 
 
 class Mask:
+    """Hides secrets in a reply, however the far end has escaped them."""
+
     def __init__(self, secrets: Iterable[Any]) -> None:
         # The longest first, so that one secret inside another cannot leave the rest showing.
         texts = sorted(set(filter(None, _texts(list(secrets)))), key=len, reverse=True)
@@ -175,7 +52,7 @@ class Mask:
         return self._pattern is not None
 
     def __call__(self, value: Any) -> Any:
-        """JSON data with each secret hidden, in keys and numbers too."""
+        """Return JSON data with each secret hidden, in keys and numbers too."""
         if self._pattern is None or value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
@@ -200,11 +77,11 @@ def _texts(value: Any) -> Iterator[str]:
 
 def _pattern(text: str) -> str:
     pattern = "".join(map(_spellings, text))
-    return rf"(?<![^\W_]){pattern}(?![^\W_])" if len(text) <= SHORT else pattern
+    return rf"(?<![^\W_]){pattern}(?![^\W_])" if len(text) <= _SHORT_SECRET_CHARS else pattern
 
 
 def _spellings(character: str) -> str:
-    """Encoders differ in which characters they escape, so each character may be written in any way."""
+    """Return a pattern for every way to write a character, since encoders differ in what they escape."""
     if character.isascii() and character.isalnum():
         return character
     raw = character.encode(errors="replace")
@@ -221,23 +98,12 @@ def _spellings(character: str) -> str:
     return "(?i:" + "|".join(map(re.escape, sorted(forms, key=len, reverse=True))) + ")"
 
 
-METHODS = (*SAFE_METHODS, "POST", "PUT", "PATCH", "DELETE")
-FORM = "application/x-www-form-urlencoded"
-
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]")
-_FRAMING = ("content-length", "transfer-encoding", "connection", "upgrade")
-_URL_SYNTAX = "/?%:@!$&'()*+,;="
-
-
-def plain(value: Any) -> Any:
-    """A copy as JSON data, with dates, UUIDs and lazy text written as DRF writes them."""
-    return json.loads(json.dumps(value, cls=JSONEncoder, allow_nan=False))
-
-
 @dataclass(frozen=True)
 class PreparedRequest:
-    """Holds resolved secrets: never store or log it. `path` and `query` are percent-encoded."""
+    """A request that is ready to send, with its `path` and `query` percent-encoded.
+
+    It holds secrets, so never store or log it.
+    """
 
     method: str
     path: str = field(repr=False)
@@ -252,7 +118,7 @@ class PreparedRequest:
         return Mask(self.secrets)
 
     def with_key(self, idempotency_key: str | None) -> Self:
-        """A write carries its call's key, unless the target sets one."""
+        """Add the call's idempotency key to a write, unless the target sets one."""
         if idempotency_key is None or self.method in SAFE_METHODS:
             return self
         return replace(self, headers={"idempotency-key": idempotency_key.encode(), **self.headers})
@@ -260,7 +126,7 @@ class PreparedRequest:
 
 @dataclass(frozen=True)
 class RequestTemplate:
-    """What URL and app targets have in common: everything after the origin. A mistake is a `ValueError`."""
+    """All of a target's request that comes after the origin. Making a wrong one raises `ValueError`."""
 
     address: str
     """The path, and any query that is written after it."""
@@ -312,6 +178,7 @@ class RequestTemplate:
             )
 
     def forbid(self, *names: str) -> None:
+        """Raise `ValueError` if the template sets one of these headers."""
         # WSGI servers may read an underscore as a hyphen.
         written = {name.lower().replace("_", "-"): name for name in self.headers}
         for name in names:
@@ -348,7 +215,7 @@ class RequestTemplate:
         return [f'{spelled(found)} has no value in KIZUNA_TOOLS["ENV"].' for found in dict.fromkeys(unset)]
 
     def fill(self, input: Any, *, slashes: bool) -> PreparedRequest:
-        """`slashes` lets a path value hold a slash, which is sent as `%2F`."""
+        """Fill in the references. `slashes` lets a path value hold a slash, which is sent as `%2F`."""
         resolver = Resolver({} if input is None else input)
         try:
             path = "/".join(_segment(part, resolver, slashes) for part in self.path.split("/"))
@@ -370,6 +237,33 @@ class RequestTemplate:
         # A value that is the whole body is the document itself. Inside markup, a value is text.
         inside_markup = self._media_type.endswith(("xml", "html")) and len(pieces(self.body)) > 1
         return resolver.text(self.body, escape if inside_markup else str)
+
+
+class HttpTarget(Target):
+    """A target that makes a request. Subclasses are frozen dataclasses with these fields."""
+
+    query: Any
+    headers: Any
+    body: Any
+
+    def __post_init__(self) -> None:
+        method = str(self.method or ("GET" if self.body is None else "POST")).upper()
+        # Copies, so that what was checked here is what is sent later.
+        query, headers, body = plain([self.query or {}, self.headers or {}, self.body])
+        vars(self).update(method=method, query=query, headers=headers, body=body)
+
+    @property
+    @abstractmethod
+    def request_template(self) -> RequestTemplate: ...
+
+    @property
+    def references(self) -> list[tuple[str, ...]]:
+        return self.request_template.references
+
+
+def plain(value: Any) -> Any:
+    """Copy a value as JSON data, with dates, UUIDs and lazy text written as DRF writes them."""
+    return json.loads(json.dumps(value, cls=JSONEncoder, allow_nan=False))
 
 
 def _climbs(path: str) -> bool:
@@ -403,7 +297,7 @@ def _segment(template: str, resolver: Resolver, slashes: bool) -> str:
 
 
 def _pairs(values: Any) -> str:
-    """A list repeats its name, and null is left out."""
+    """Encode values as a query or a form. A list repeats its name, and null is left out."""
     if not isinstance(values, Mapping):
         raise Refusal(400, _("The input has to be an object. Nothing was sent."))
     pairs = [
@@ -422,25 +316,3 @@ def _headers(values: Mapping[str, Any]) -> dict[str, bytes]:
             detail = _("The value for the %(name)s header has a line break or a control character.")
             raise Refusal(400, detail % {"name": name})
     return {name.lower(): text.encode() for name, text in texts.items()}
-
-
-class HttpTarget(Target):
-    """A target that makes a request. Subclasses are frozen dataclasses with these fields."""
-
-    query: Any
-    headers: Any
-    body: Any
-
-    def __post_init__(self) -> None:
-        method = str(self.method or ("GET" if self.body is None else "POST")).upper()
-        # Copies, so that what was checked here is what is sent later.
-        query, headers, body = plain([self.query or {}, self.headers or {}, self.body])
-        vars(self).update(method=method, query=query, headers=headers, body=body)
-
-    @property
-    @abstractmethod
-    def request_template(self) -> RequestTemplate: ...
-
-    @property
-    def references(self) -> list[tuple[str, ...]]:
-        return self.request_template.references

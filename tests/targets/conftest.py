@@ -6,7 +6,8 @@ from django.test import RequestFactory
 
 from kizuna_tools import Refusal, ToolContext
 from kizuna_tools.dispatch.request import Caller
-from kizuna_tools.dispatch.response import Invocation, RawResponse
+from kizuna_tools.dispatch.response import RawResponse
+from kizuna_tools.targets.base import Invocation
 from kizuna_tools.types import Source
 from tests.targets.far_end import FarEnd
 

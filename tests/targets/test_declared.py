@@ -8,9 +8,9 @@ from rest_framework import serializers
 from rest_framework.authentication import SessionAuthentication
 from rest_framework.permissions import AllowAny, IsAdminUser
 
-from kizuna_tools.dispatch.handler import probe
+from kizuna_tools.dispatch.probe import probe
 from kizuna_tools.dispatch.request import Caller, Parts
-from kizuna_tools.targets.app import route_for, validated_input
+from kizuna_tools.targets.declared import route_for, validated_input
 from tests.project.models import Note
 
 

@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kizuna_tools import UrlTarget
-from kizuna_tools.targets.templates import references_in, sentence
+from kizuna_tools.targets.references import references_in, sentence
 from tests.targets.conftest import SECRET, run
 from tests.targets.far_end import FarEnd
 

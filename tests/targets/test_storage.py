@@ -6,7 +6,7 @@ import pytest
 from django.utils.translation import gettext_lazy
 
 from kizuna_tools import AppTarget, Button, ClientTarget, UrlTarget
-from kizuna_tools.targets.app import dump_card, load_card
+from kizuna_tools.targets.storage import dump_card, load_card
 from kizuna_tools.types import ActionCard
 
 CARD = ActionCard(

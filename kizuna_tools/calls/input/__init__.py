@@ -19,7 +19,8 @@ from kizuna_tools.catalog.schemas.inputs import Input
 from kizuna_tools.catalog.schemas.parameters import Parameters, public_name
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
-from kizuna_tools.dispatch.handler import probe, send
+from kizuna_tools.dispatch.handler import send
+from kizuna_tools.dispatch.probe import probe
 from kizuna_tools.dispatch.request import Caller, Parts
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.dispatch.tenants import tenant_of

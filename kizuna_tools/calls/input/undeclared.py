@@ -20,7 +20,8 @@ from kizuna_tools.catalog.schemas.inputs import Body, Input
 from kizuna_tools.catalog.schemas.parameters import Parameters
 from kizuna_tools.catalog.schemas.shapes import Shape
 from kizuna_tools.catalog.tools import Tool
-from kizuna_tools.dispatch.handler import probe, send
+from kizuna_tools.dispatch.handler import send
+from kizuna_tools.dispatch.probe import probe
 from kizuna_tools.dispatch.request import Caller, Parts
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.dispatch.watching import Lookups, watch_data, watch_meta, watch_query, watched_data

@@ -56,7 +56,7 @@ from kizuna_tools.catalog.routes import bulk_action
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.models import ToolCall, account_of
-from kizuna_tools.targets.templates import sentence
+from kizuna_tools.targets.references import sentence
 from kizuna_tools.types import Call, Change, EntryPoint, Preview, Refusal
 
 MAX_DETAILS = 30

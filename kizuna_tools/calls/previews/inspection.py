@@ -41,7 +41,7 @@ from kizuna_tools.calls.previews.reader import (
 from kizuna_tools.calls.running import Plan
 from kizuna_tools.calls.secrets import holds_hidden
 from kizuna_tools.catalog.routes import bulk_action
-from kizuna_tools.dispatch.handler import probe
+from kizuna_tools.dispatch.probe import probe
 from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.runtime import rolled_back
 from kizuna_tools.types import Change, Refusal

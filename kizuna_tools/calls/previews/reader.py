@@ -29,7 +29,8 @@ from kizuna_tools.calls.running import Plan
 from kizuna_tools.calls.secrets import Secrets, holds_hidden
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.routes import template_of
-from kizuna_tools.dispatch.handler import probe, send
+from kizuna_tools.dispatch.handler import send
+from kizuna_tools.dispatch.probe import probe
 from kizuna_tools.dispatch.request import Caller, Parts, Route
 from kizuna_tools.dispatch.response import read_response
 from kizuna_tools.runtime import rolled_back

@@ -39,7 +39,7 @@ from kizuna_tools.catalog.schemas.views import (
     without_writes,
 )
 from kizuna_tools.conf import conf
-from kizuna_tools.dispatch.handler import rehearse
+from kizuna_tools.dispatch.probe import rehearse
 from kizuna_tools.dispatch.request import Caller, Route
 from kizuna_tools.dispatch.tenants import tenant_of
 from kizuna_tools.dispatch.watching import Lookups, watch_query
