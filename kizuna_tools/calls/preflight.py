@@ -23,7 +23,7 @@ from rest_framework.request import Request
 
 from kizuna_tools.calls import store
 from kizuna_tools.calls.previews import builder
-from kizuna_tools.calls.previews.inspection import observe_anyone
+from kizuna_tools.calls.previews.inspection import observe, observe_anyone
 from kizuna_tools.calls.running import CannotRun, Plan
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
@@ -91,7 +91,7 @@ def _inspect(plan: Plan, view: Any, request: Request) -> Any:
         if tool.options.validate_first and not tool.route.is_safe:
             with _undone_if_valid():
                 _validate(tool, view, request, instance)
-    return builder.observe(plan, view, request)
+    return observe(plan, view, request)
 
 
 def _object(tool: Tool, view: Any) -> Any:

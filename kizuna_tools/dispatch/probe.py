@@ -100,8 +100,7 @@ def probe(
         if not permissions:
             view.check_permissions = _skip
         view.setup(request, *args, **kwargs)
-        response = view.dispatch(request, *args, **kwargs)
-        return async_to_sync(_awaited)(response) if isawaitable(response) else response
+        return resolved(view.dispatch(request, *args, **kwargs))
 
     # `wraps` keeps marks such as `csrf_exempt`, but this function is never a coroutine.
     internals.unmark_coroutine(callback)
@@ -186,5 +185,10 @@ def _skip(request: Request) -> None:
     pass
 
 
-async def _awaited(response: Any) -> Any:
-    return await response
+def resolved(response: Any) -> Any:
+    """Return what a view returned, after waiting for it if the view is async."""
+
+    async def wait() -> Any:
+        return await response
+
+    return async_to_sync(wait)() if isawaitable(response) else response

@@ -1,4 +1,4 @@
-"""Labels and values as a person would say them, in the active language and time zone."""
+"""Write labels and values as a person would say them, in the active language and time zone."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -16,16 +16,8 @@ from rest_framework import serializers
 from rest_framework.fields import Field
 
 _NAME_KEYS = (
-    "display",
-    "display_name",
-    "full_name",
-    "name",
-    "title",
-    "label",
-    "subject",
-    "username",
-    "text",
-    "slug",
+    *("display", "display_name", "full_name", "name", "title"),
+    *("label", "subject", "username", "text", "slug"),
 )
 _CURRENCY_CODE = re.compile(r"[A-Z]{3}")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d")
@@ -40,18 +32,19 @@ def label_of(name: Any, field: Field | None = None) -> str:
 
 
 def joined(*labels: str) -> str:
+    """Join the steps of a nested label."""
     return " › ".join(filter(None, labels))
 
 
 def listed(texts: Iterable[str]) -> str:
-    """With semicolons if a comma would not show where one ends."""
+    """Join texts with commas, or with semicolons if a comma would not show where one ends."""
     texts = list(texts)
     return ("; " if any(", " in text for text in texts) else ", ").join(texts)
 
 
 def name_in(data: Any) -> str:
-    """What an object's representation calls it, or "" if it has no usual key for that."""
-    found = (data.get(key) for key in _NAME_KEYS) if isinstance(data, Mapping) else ()
+    """Return what an object's data calls it, or "" if it has no usual key for that."""
+    found = (data[key] for key in _NAME_KEYS if key in data) if isinstance(data, Mapping) else ()
     names = (" / ".join(each.values()) if is_translated(each) else each for each in found)
     return next((name for name in names if name and isinstance(name, str)), "")
 
@@ -69,15 +62,14 @@ def is_moment(value: Any) -> bool:
     return isinstance(value, datetime) or (isinstance(value, str) and bool(_MOMENT.match(value)))
 
 
-def currency_of(name: str, sources: Iterable[Mapping[str, Any]]) -> str:
-    """Return the currency that django-money's `<name>_currency` gives, in the first source that has it."""
-    keys = (f"{name}_currency", f"{name}Currency")
-    codes = (str(source.get(key)) for source in sources for key in keys)
-    return next(filter(_CURRENCY_CODE.fullmatch, codes), "")
+def currency_of(name: Any, data: Any) -> str:
+    """Return the currency that `data` gives for a field as `<name>_currency`, as django-money has it."""
+    keys = (f"{name}_currency", f"{name}Currency") if isinstance(data, Mapping) else ()
+    return next(filter(_CURRENCY_CODE.fullmatch, (str(data.get(key)) for key in keys)), "")
 
 
 def text_of(value: Any, field: Field | None = None, currency: str = "") -> str:
-    """A value that its field would refuse is shown as it was written."""
+    """Write a value for a person. One that its field would refuse is shown as it was written."""
     if value is None or value in ("", [], {}):
         return _("(empty)")
     if isinstance(value, list | tuple | set):
@@ -145,7 +137,9 @@ def _number(value: Any, field: Field | None, currency: str) -> str:
     whole, _point, fraction = f"{number:f}".partition(".")
     usual = getattr(field, "decimal_places", None) or 0
     # Zeros are added or left off, and no other digit: rounding would show what was not asked for.
-    places = max(len(fraction.rstrip("0")), min(usual, 2) if field else len(fraction) * bool(currency))
+    places = max(len(fraction.rstrip("0")), min(usual, 2))
+    if field is None and currency:
+        places = len(fraction)
     if isinstance(field, serializers.IntegerField) and not places:
         return whole
     return formats.number_format(number, places)
