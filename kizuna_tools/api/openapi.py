@@ -1,4 +1,7 @@
-"""What drf-spectacular says about the library's views, and about the project's views that are tools."""
+"""The parts from which the library's views describe themselves to drf-spectacular, and the hook `mark_tools`.
+
+Schemas are written in OpenAPI 3.1, and `in_dialect` turns them into 3.0 for a project that uses that.
+"""
 
 import posixpath
 import re
@@ -8,69 +11,49 @@ from itertools import chain, count
 from typing import Any
 
 from drf_spectacular.settings import spectacular_settings
-from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiExample, OpenApiResponse
 
-from kizuna_tools.calls.approvals import AnswerSerializer
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.routes import default_version
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.extras import lazy_module
-from kizuna_tools.types import HistoryEvent, State
-
-TOOL = "x-kizuna-tool"
-
-
-def mark_tools(result: dict[str, Any], generator: Any, **kwargs: Any) -> dict[str, Any]:
-    """For `POSTPROCESSING_HOOKS`: give each operation that is a tool an `x-kizuna-tool`."""
-    items = {_outline(path): item for path, item in result.get("paths", {}).items()}
-    trimmed = _trimmed_prefix(generator)
-    for tool in get_catalog().tools:
-        if tool.path is None:
-            continue
-        path = re.sub(trimmed, "", _versioned(tool, tool.path, generator), flags=re.IGNORECASE)
-        item = items.get(_outline(spectacular_settings.SCHEMA_PATH_PREFIX_INSERT + path), {})
-        if operation := item.get(tool.route.method.lower()):
-            operation.setdefault(TOOL, {"key": tool.key, "name": tool.name})
-    return result
-
-
-def _outline(path: str) -> str:
-    """Without the parameters' names, which several settings change."""
-    return re.sub(r"\{[^}]*\}", "{}", path).removeprefix("/")
-
-
-def _versioned(tool: Tool, path: str, generator: Any) -> str:
-    name, default = default_version(tool.route) or (None, None)
-    return path.replace(f"{{{name}}}", str(generator.api_version or default)) if name else path
-
-
-def _trimmed_prefix(generator: Any) -> str:
-    if not spectacular_settings.SCHEMA_PATH_PREFIX_TRIM:
-        return "^"
-    if (prefix := spectacular_settings.SCHEMA_PATH_PREFIX) is not None:
-        return f"^{prefix.removeprefix('^')}"
-    if len({callback.cls for *_, callback in generator.endpoints}) < 2:
-        return "^/"
-    return f"^{re.escape(posixpath.commonpath([path for path, *_ in generator.endpoints]))}"
-
-
-__all__ = ["mark_tools"]
-
 
 _plumbing = lazy_module("drf_spectacular.plumbing")
 
+TOOL = "x-kizuna-tool"
+RUN_TOOL = "run_tool"
+PAGE_LINK = "A URL, whose `cursor` parameter asks for that page."
+
 Schema = dict[str, Any]
+Register = Callable[[str, Schema], Schema]
 
 TEXT: Schema = {"type": "string"}
 INTEGER: Schema = {"type": "integer"}
 BOOLEAN: Schema = {"type": "boolean"}
 OBJECT: Schema = {"type": "object", "additionalProperties": {}}
+MOMENT = {"type": "string", "format": "date-time"}
 
 _BRANCHES = ("allOf", "anyOf", "oneOf")
 
 
+@dataclass(frozen=True)
+class Endpoint:
+    """The description of one operation. `name` is what a generated client calls it."""
+
+    name: str
+    responses: Callable[[Register], dict[Any, Any]]
+    request: Any = None
+    query: dict[str, Schema] = field(default_factory=dict)
+    description: str = ""
+    """If given, it replaces the view's docstring."""
+    examples: Sequence[OpenApiExample] = ()
+
+
+# Writing a schema
+
+
 def record(required: Schema, optional: Schema | None = None, **keywords: Any) -> Schema:
+    """Describe an object by its required and its optional properties."""
     properties = {**required, **(optional or {})}
     demanded = {"required": list(required)} if required else {}
     return {"type": "object", **keywords, "properties": properties, **demanded}
@@ -91,7 +74,49 @@ def nullable(schema: Schema) -> Schema:
 
 
 def noted(schema: Schema, description: str) -> Schema:
+    """Give a schema a description."""
     return {**({"allOf": [schema]} if "$ref" in schema else schema), "description": description}
+
+
+# Schemas that several views share
+
+
+PROGRESS = {"message": TEXT, "fraction": noted(nullable({"type": "number"}), "From 0 to 1, if it is known.")}
+RICH = {"markdown": TEXT, "embedUrl": noted(TEXT, "For a sandboxed iframe. It wins over `markdown`.")}
+
+
+def card(register: Register) -> Schema:
+    button = register("KizunaToolButton", record({"id": TEXT, "label": TEXT, "variant": TEXT}))
+    assignee = noted(nullable(TEXT), "The one device whose presses count.")
+    fields = {"id": TEXT, "title": TEXT, "description": TEXT, "assignee": assignee, "buttons": array(button)}
+    return register("KizunaToolCard", record(fields, description="A question with buttons."))
+
+
+def preview(register: Register) -> Schema:
+    old = noted(nullable(TEXT), "What the field holds now. Set only for an update.")
+    change = register("KizunaToolChange", record({"label": TEXT, "value": TEXT, "old": old}))
+    fields = {"subject": noted(TEXT, "The object that the call acts on."), "fields": array(change)}
+    labels = {"type": "object", "additionalProperties": TEXT}
+    optional = {
+        "details": noted(array(change), "What a delete takes with it."),
+        "labels": noted(labels, "The labels of the input’s fields, by dotted path, for an editor."),
+    }
+    schema = record(fields, optional, description="What a call will do, in plain words.")
+    return register("KizunaToolPreview", schema)
+
+
+def page(item: Schema) -> Schema:
+    link = noted(nullable(TEXT), PAGE_LINK)
+    return record({"next": link, "previous": link, "results": array(item)})
+
+
+def problem(register: Register, status: int, description: str) -> dict[Any, Any]:
+    fields = {"type": TEXT, "title": TEXT, "status": INTEGER, "detail": TEXT}
+    schema = register("KizunaProblem", record(fields, description="RFC 9457 Problem Details."))
+    return {(status, "application/problem+json"): OpenApiResponse(schema, description)}
+
+
+# Adding a schema to the document
 
 
 def register(registry: Any, name: str, schema: Schema) -> Schema:
@@ -109,7 +134,7 @@ def register(registry: Any, name: str, schema: Schema) -> Schema:
 
 
 def in_dialect(schema: Any) -> Any:
-    """Always a copy, since a tool's schemas are shared and post-processing hooks edit in place."""
+    """Copy a schema into the project's version of OpenAPI. Hooks edit the copy, and not a tool's own."""
     if not isinstance(schema, dict):
         return schema
     copy: Schema = {key: list(value) if isinstance(value, list) else value for key, value in schema.items()}
@@ -118,26 +143,6 @@ def in_dialect(schema: Any) -> Any:
     if "properties" in copy:
         copy["properties"] = {name: in_dialect(each) for name, each in copy["properties"].items()}
     return _for_3_0(copy) if spectacular_settings.OAS_VERSION.startswith("3.0") else copy
-
-
-def shielded(schema: Schema) -> Schema:
-    """Keep a component's choices from drf-spectacular's enum hook.
-
-    The hook names enums after their fields across the whole document, so a `state` of ours would
-    rename the project's own `StateEnum`. It does not look inside a field's `allOf`.
-    """
-    schema = schema | {key: [shielded(each) for each in schema[key]] for key in _BRANCHES if key in schema}
-    if "properties" in schema:
-        schema["properties"] = {name: _wrapped(each) for name, each in schema["properties"].items()}
-    return schema
-
-
-def _wrapped(field: Schema) -> Schema:
-    if "enum" not in field and "enum" not in field.get("items", ()):
-        return field
-    outer: Schema = {key: field[key] for key in ("description", "readOnly", "writeOnly") if key in field}
-    inner = {key: value for key, value in field.items() if key not in outer}
-    return {"allOf": [inner], **outer, **({"nullable": True} if field.get("nullable") else {})}
 
 
 def _for_3_0(schema: Schema) -> Schema:
@@ -163,161 +168,58 @@ def _for_3_0(schema: Schema) -> Schema:
     return {"allOf": [schema, {"anyOf": either}]} if "anyOf" in schema else {**schema, "anyOf": either}
 
 
-Register = Callable[[str, Schema], Schema]
+def shielded(schema: Schema) -> Schema:
+    """Keep a component's choices from drf-spectacular's enum hook.
 
-RUN_TOOL = "run_tool"
-
-PROGRESS = {"message": TEXT, "fraction": noted(nullable({"type": "number"}), "From 0 to 1, if it is known.")}
-RICH = {"markdown": TEXT, "embedUrl": noted(TEXT, "For a sandboxed iframe. It wins over `markdown`.")}
-
-_STATE = choice(*(state.value for state in State))
-MOMENT = {"type": "string", "format": "date-time"}
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    name: str
-    responses: Callable[[Register], dict[Any, Any]]
-    request: Any = None
-    query: dict[str, Schema] = field(default_factory=dict)
-    description: str = ""
-    """In place of the view's docstring."""
-    examples: Sequence[OpenApiExample] = ()
+    The hook names enums after their fields across the whole document, so a `state` of ours would
+    rename the project's own `StateEnum`. It does not look inside a field's `allOf`.
+    """
+    schema = schema | {key: [shielded(each) for each in schema[key]] for key in _BRANCHES if key in schema}
+    if "properties" in schema:
+        schema["properties"] = {name: _wrapped(each) for name, each in schema["properties"].items()}
+    return schema
 
 
-def card(register: Register) -> Schema:
-    button = register("KizunaToolButton", record({"id": TEXT, "label": TEXT, "variant": TEXT}))
-    assignee = noted(nullable(TEXT), "The one device whose presses count.")
-    fields = {"id": TEXT, "title": TEXT, "description": TEXT, "assignee": assignee, "buttons": array(button)}
-    return register("KizunaToolCard", record(fields, description="A question with buttons."))
+def _wrapped(field: Schema) -> Schema:
+    if "enum" not in field and "enum" not in field.get("items", ()):
+        return field
+    outer: Schema = {key: field[key] for key in ("description", "readOnly", "writeOnly") if key in field}
+    inner = {key: value for key, value in field.items() if key not in outer}
+    return {"allOf": [inner], **outer, **({"nullable": True} if field.get("nullable") else {})}
 
 
-def preview(register: Register) -> Schema:
-    old = noted(nullable(TEXT), "What the field holds now. Set only for an update.")
-    change = register("KizunaToolChange", record({"label": TEXT, "value": TEXT, "old": old}))
-    fields = {"subject": noted(TEXT, "The object that the call acts on."), "fields": array(change)}
-    labels = {"type": "object", "additionalProperties": TEXT}
-    optional = {
-        "details": noted(array(change), "What a delete takes with it."),
-        "labels": noted(labels, "The labels of the input’s fields, by dotted path, for an editor."),
-    }
-    schema = record(fields, optional, description="What a call will do, in plain words.")
-    return register("KizunaToolPreview", schema)
+# Marking the project's operations
 
 
-def page(item: Schema) -> Schema:
-    link = noted(nullable(TEXT), "A URL, whose `cursor` parameter asks for that page.")
-    return record({"next": link, "previous": link, "results": array(item)})
+def mark_tools(result: dict[str, Any], generator: Any, **kwargs: Any) -> dict[str, Any]:
+    """For `POSTPROCESSING_HOOKS`: give each operation that is a tool an `x-kizuna-tool`."""
+    items = {_outline(path): item for path, item in result.get("paths", {}).items()}
+    trimmed = _trimmed_prefix(generator)
+    for tool in get_catalog().tools:
+        if tool.path is None:
+            continue
+        path = re.sub(trimmed, "", _versioned(tool, tool.path, generator), flags=re.IGNORECASE)
+        item = items.get(_outline(spectacular_settings.SCHEMA_PATH_PREFIX_INSERT + path), {})
+        if operation := item.get(tool.route.method.lower()):
+            operation.setdefault(TOOL, {"key": tool.key, "name": tool.name})
+    return result
 
 
-def problem(register: Register, status: int, description: str) -> dict[Any, Any]:
-    fields = {"type": TEXT, "title": TEXT, "status": INTEGER, "detail": TEXT}
-    schema = register("KizunaProblem", record(fields, description="RFC 9457 Problem Details."))
-    return {(status, "application/problem+json"): OpenApiResponse(schema, description)}
+def _outline(path: str) -> str:
+    """Leave out of a path the names of its parameters, which several settings change."""
+    return re.sub(r"\{[^}]*\}", "{}", path).removeprefix("/")
 
 
-def _tools(register: Register) -> dict[Any, Any]:
-    words = dict.fromkeys(("name", "key", "title", "description"), TEXT)
-    tool = record({**words, "inputSchema": OBJECT, "outputSchema": nullable(OBJECT)})
-    tools = array(register("KizunaToolDefinition", tool))
-    return {200: register("KizunaToolList", record({"tools": tools}))}
+def _versioned(tool: Tool, path: str, generator: Any) -> str:
+    name, default = default_version(tool.route) or (None, None)
+    return path.replace(f"{{{name}}}", str(generator.api_version or default)) if name else path
 
 
-def _run(register: Register) -> dict[Any, Any]:
-    return {**_outcomes(register), **problem(register, 404, "There is no such tool.")}
-
-
-def _calls(register: Register) -> dict[Any, Any]:
-    return {200: register("KizunaCallPage", page(_call(register)))}
-
-
-def _one(register: Register) -> dict[Any, Any]:
-    return {200: _call(register), **problem(register, 404, "There is no such call.")}
-
-
-def _answer(register: Register) -> dict[Any, Any]:
-    return {
-        **_outcomes(register),
-        **problem(register, 403, "This person may not give this answer."),
-        **problem(register, 404, "There is no such call."),
-        409: OpenApiResponse(_call(register), "It has changed, is already answered, or has expired."),
-    }
-
-
-def _outcomes(register: Register) -> dict[Any, Any]:
-    return {
-        200: OpenApiResponse(_call(register), "The call is settled."),
-        202: OpenApiResponse(_call(register), "The call waits or runs."),
-    }
-
-
-def _history_entry(register: Register) -> Schema:
-    fields = {
-        "event": noted(TEXT, f"One of: {', '.join(HistoryEvent.values)}. More may be added."),
-        "by": noted(nullable(TEXT), "A username."),
-        "at": MOMENT,
-        "through": nullable(TEXT),
-        "note": TEXT,
-        "reason": noted(nullable(TEXT), "A code, which `message` puts in words."),
-        "message": TEXT,
-        "status": nullable(INTEGER),
-    }
-    return register("KizunaHistoryEntry", record(fields, description="One step in the life of a call."))
-
-
-def _call(register: Register) -> Schema:
-    always = {
-        "id": TEXT,
-        "name": noted(TEXT, "The tool’s key."),
-        "state": _STATE,
-        "status": nullable(INTEGER),
-        "body": noted({}, "What an HTTP caller would get."),
-        "recordId": nullable(TEXT),
-    }
-    sometimes = {
-        **RICH,
-        "title": TEXT,
-        "input": {},
-        "confirm": TEXT,
-        "preview": nullable(preview(register)),
-        "needsApprover": BOOLEAN,
-        "version": noted(nullable(TEXT), "Send it with a yes."),
-        "allowAlways": noted(BOOLEAN, "Whether a yes may carry `always`."),
-        "always": noted(BOOLEAN, "Whether its `always` still holds."),
-        "cancellable": noted(BOOLEAN, "Whether it takes the answer `cancel`."),
-        "withdrawn": BOOLEAN,
-        "requestedBy": noted(nullable(TEXT), "A username."),
-        "history": array(_history_entry(register)),
-        "card": nullable(card(register)),
-        "progress": nullable(record(PROGRESS)),
-        "message": TEXT,
-        "createdAt": MOMENT,
-        "expiresAt": nullable(MOMENT),
-        "detail": noted(TEXT, "Why an answer was not taken."),
-    }
-    return register("KizunaCallStatus", record(always, sometimes, description="Where a call stands."))
-
-
-def _example(name: str, value: Any, description: str) -> OpenApiExample:
-    return OpenApiExample(name, value, description=description, request_only=True)
-
-
-TOOL_LIST = Endpoint("list_tools", _tools)
-RUN = Endpoint(
-    RUN_TOOL,
-    _run,
-    OpenApiTypes.OBJECT,
-    examples=[_example("No input", {}, "Any other input follows the tool’s `inputSchema`.")],
-)
-CALL_LIST = Endpoint("list_calls", _calls, query={"state": array(_STATE), "cursor": TEXT})
-CALL = Endpoint("get_call", _one)
-ANSWER = Endpoint(
-    "answer_call",
-    _answer,
-    AnswerSerializer,
-    examples=[
-        _example("Approve", {"approved": True}, "Add the call’s `version`, to approve only what was shown."),
-        _example("Decline", {"approved": False, "note": "Not now."}, "The model reads the note."),
-        _example("Cancel", {"cancel": True}, "Closes a card, or stops a background call."),
-    ],
-)
+def _trimmed_prefix(generator: Any) -> str:
+    if not spectacular_settings.SCHEMA_PATH_PREFIX_TRIM:
+        return "^"
+    if (prefix := spectacular_settings.SCHEMA_PATH_PREFIX) is not None:
+        return f"^{prefix.removeprefix('^')}"
+    if len({callback.cls for *_, callback in generator.endpoints}) < 2:
+        return "^/"
+    return f"^{re.escape(posixpath.commonpath([path for path, *_ in generator.endpoints]))}"

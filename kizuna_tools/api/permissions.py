@@ -1,3 +1,5 @@
+"""The permission class that asks a token for the write scope."""
+
 from typing import Any
 
 from rest_framework.permissions import SAFE_METHODS, BasePermission

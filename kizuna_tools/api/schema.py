@@ -12,12 +12,8 @@ from drf_spectacular.utils import OpenApiParameter
 from rest_framework.schemas.inspectors import DefaultSchema
 from rest_framework.views import APIView
 
-from kizuna_tools.api.openapi import (
-    Endpoint,
-    Schema,
-    register,
-    shielded,
-)
+from kizuna_tools.api.openapi import Endpoint, Schema, in_dialect, noted, nullable, register, shielded
+from kizuna_tools.api.serializers import DescribedField
 from kizuna_tools.catalog.names import snake_case
 from kizuna_tools.catalog.registry import get_catalog
 
@@ -32,7 +28,7 @@ class BaseAPISchema(AutoSchema):
     _guessed = False
 
     def __get__(self, view: Any, owner: Any) -> Any:
-        """Any other generator, such as DRF's own, gets the inspector that the project chose for it."""
+        """Serve drf-spectacular only. Another generator gets the inspector that the project chose for it."""
         if view is None or getattr(view, "swagger_fake_view", False):
             return super().__get__(view, owner)
         return DefaultSchema().__get__(view, owner)
@@ -48,7 +44,7 @@ class BaseAPISchema(AutoSchema):
         return getattr(self.view, "openapi_endpoint", None)
 
     def get_client_name(self) -> str:
-        """From the URL's name, which unlike an operation id does not depend on the other endpoints."""
+        """Name an operation after its URL's name, which does not depend on other endpoints as an id does."""
         if endpoint := self.get_endpoint():
             return endpoint.name
         routes = [
@@ -71,7 +67,7 @@ class BaseAPISchema(AutoSchema):
         return (endpoint and endpoint.description) or self._own_description()
 
     def _own_description(self) -> str:
-        """A project's view would otherwise inherit what its base class says to whoever subclasses it."""
+        """Find the view's own docstring, and not what our base class says to whoever subclasses it."""
         handler = getattr(self.view, self.method.lower())
         views = [base for base in type(self.view).__mro__ if self.get_endpoint() or not _is_ours(base)]
         views = [view for view in views if issubclass(view, APIView) and view is not APIView]
@@ -103,6 +99,14 @@ class BaseAPISchema(AutoSchema):
     def _has_serializer(self) -> bool:
         names = ("get_serializer", "get_serializer_class", "serializer_class")
         return any(getattr(self.view, name, None) for name in names)
+
+    def _map_serializer_field(self, field: Any, direction: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(field, DescribedField):
+            return super()._map_serializer_field(field, direction, *args, **kwargs)
+        schema = field.describe(partial(register, self.registry))
+        if field.allow_null:
+            schema = nullable(schema)
+        return in_dialect(noted(schema, str(field.help_text)) if field.help_text else schema)
 
     # The library's serializers must not take the names of a project's components or enums.
 

@@ -1,4 +1,4 @@
-"""Pages of the calls that a person may see, newest first."""
+"""The Tools API: list tools, call one, list calls a page at a time, read one, and answer it."""
 
 from dataclasses import dataclass
 from operator import attrgetter
@@ -7,17 +7,28 @@ from typing import Any, Self
 from django.core import signing
 from django.db.models import Q, QuerySet
 from django.utils import timezone
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiExample, OpenApiResponse
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from kizuna_tools.api import openapi
 from kizuna_tools.api.base import BaseAPIView
+from kizuna_tools.api.openapi import RUN_TOOL, TEXT, Endpoint, Register, array, problem
+from kizuna_tools.api.serializers import (
+    STATE,
+    CallPageSerializer,
+    CallStatusSerializer,
+    ToolListSerializer,
+    definition_json,
+    detail_json,
+    record_json,
+    result_json,
+)
 from kizuna_tools.calls import approvals, lists, permissions, store
 from kizuna_tools.calls.approvals import AnswerSerializer, answer_from
 from kizuna_tools.calls.running import Requester
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
-from kizuna_tools.catalog.tools import Definition
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall, in_states
 from kizuna_tools.types import OPEN_STATES, EntryPoint, Refusal, Result, State
@@ -26,10 +37,144 @@ PAGE_SIZE = 50
 
 _SALT = "kizuna_tools.cursor"
 
+_OUTCOMES = {
+    200: OpenApiResponse(CallStatusSerializer, "The call is settled."),
+    202: OpenApiResponse(CallStatusSerializer, "The call waits or runs."),
+}
+
+
+def _no_such_call(register: Register) -> dict[Any, Any]:
+    return problem(register, 404, "There is no such call.")
+
+
+def _example(name: str, value: Any, description: str) -> OpenApiExample:
+    return OpenApiExample(name, value, description=description, request_only=True)
+
+
+class ToolListView(BaseAPIView):
+    """The tools on offer, with their schemas."""
+
+    openapi_endpoint = Endpoint("list_tools", lambda register: {200: ToolListSerializer})
+
+    def get(self, request: Request, **kwargs: Any) -> Response:
+        return Response(
+            {"tools": [definition_json(definition) for definition in _bound(request).definitions]}
+        )
+
+
+class RunView(BaseAPIView):
+    """Call a tool, with its input as the body."""
+
+    openapi_endpoint = Endpoint(
+        RUN_TOOL,
+        lambda register: {**_OUTCOMES, **problem(register, 404, "There is no such tool.")},
+        OpenApiTypes.OBJECT,
+        examples=[_example("No input", {}, "Any other input follows the tool’s `inputSchema`.")],
+    )
+    needs_write_scope = False
+
+    def post(self, request: Request, name: str, **kwargs: Any) -> Response:
+        tools = _bound(request)
+        tool = tools.find(name)
+        result = tools.call({"name": name, "input": request.data if request.stream else {}})
+        return Response(result_json(result, tool.key), _status(result))
+
+
+class CallListView(BaseAPIView):
+    """The person's calls and those that they may answer, newest first. `?state=` narrows them."""
+
+    openapi_endpoint = Endpoint(
+        "list_calls",
+        lambda register: {200: CallPageSerializer},
+        query={"state": array(STATE), "cursor": TEXT},
+    )
+
+    def get(self, request: Request, **kwargs: Any) -> Response:
+        rows = ToolCall.objects.all()
+        if wanted := request.query_params.getlist("state"):
+            if not set(wanted) <= set(State):
+                raise Refusal(400, f"“state” is one of: {', '.join(State)}.")
+            rows = rows.filter(in_states(*wanted))
+        if only_open := bool(wanted) and set(wanted) <= set(OPEN_STATES):
+            # Overdue calls would fill the page and then drop out of it. As a subquery, which has no order
+            # to serve, this takes the index of deadlines.
+            rows = ToolCall.objects.filter(pk__in=rows.filter(expires_at__gt=timezone.now()).values("pk"))
+        page = Page.of(request, rows, are_few=only_open)
+        current = [
+            row for row in map(store.apply_deadline, page.records) if not wanted or row.state in wanted
+        ]
+        results = [record_json(permissions.result_for(request, row), row) for row in current]
+        return Response({"next": page.next, "previous": page.previous, "results": results})
+
+
+class CallView(BaseAPIView):
+    """Where one call stands, with its history."""
+
+    openapi_endpoint = Endpoint(
+        "get_call", lambda register: {200: CallStatusSerializer, **_no_such_call(register)}
+    )
+
+    def get(self, request: Request, record_id: str, **kwargs: Any) -> Response:
+        record = permissions.find(request, record_id)
+        return Response(detail_json(approvals.review(record, Requester(request, EntryPoint.API)), record))
+
+
+class AnswerView(BaseAPIView):
+    """Answer a waiting call. After a yes, the response holds its outcome."""
+
+    openapi_endpoint = Endpoint(
+        "answer_call",
+        lambda register: {
+            **_OUTCOMES,
+            **problem(register, 403, "This person may not give this answer."),
+            **_no_such_call(register),
+            409: OpenApiResponse(
+                CallStatusSerializer, "It has changed, is already answered, or has expired."
+            ),
+        },
+        AnswerSerializer,
+        examples=[
+            _example(
+                "Approve", {"approved": True}, "Add the call’s `version`, to approve only what was shown."
+            ),
+            _example("Decline", {"approved": False, "note": "Not now."}, "The model reads the note."),
+            _example("Cancel", {"cancel": True}, "Closes a card, or stops a background call."),
+        ],
+    )
+
+    def post(self, request: Request, record_id: str, **kwargs: Any) -> Response:
+        record = permissions.find(request, record_id)
+        serializer = AnswerSerializer(data=request.data)
+        serializer.is_valid(raise_exception=True)
+        said = answer_from(serializer.validated_data)
+        if said.is_silent:
+            raise Refusal(400, "An answer needs “approved”, “button”, “output” or “cancel”.")
+        try:
+            result = approvals.answer(record, said, Requester(request, EntryPoint.API))
+        except approvals.Conflict as conflict:
+            return Response(detail_json(conflict.result, record, detail=conflict.detail), 409)
+        return Response(detail_json(result, record), _status(result))
+
+
+def api_toolset() -> Toolset:
+    chosen = conf.API_TOOLSET
+    return chosen if isinstance(chosen, Toolset) else Toolset(*chosen)
+
+
+def _bound(request: Request) -> BoundToolset:
+    return api_toolset().bind(request, entry_point=EntryPoint.API)
+
+
+def _status(result: Result) -> int:
+    return 200 if result.state.is_settled else 202
+
+
+# Pages of calls
+
 
 @dataclass(frozen=True)
 class Page:
-    """It is short, although more follow, if `approvers` functions have used up their budget."""
+    """One page of calls, newest first. It is short if `approvers` functions used up their budget."""
 
     records: list[ToolCall]
     next: str | None
@@ -37,7 +182,10 @@ class Page:
 
     @classmethod
     def of(cls, request: Request, rows: QuerySet, *, are_few: bool = False) -> Self:
-        """`are_few` says that `rows` are sooner read through than the person's own calls are."""
+        """Read the page that the request's cursor names.
+
+        `are_few` says that `rows` are quicker to read through than the person's own calls are.
+        """
         start, backwards = _read_cursor(request)
         rows = rows.order_by(*(("created_at", "pk") if backwards else ("-created_at", "-pk")))
         selection = lists.visible(request, rows.filter(_from(start, backwards)) if start else rows)
@@ -63,7 +211,7 @@ def _place(record: ToolCall) -> dict[str, Any]:
 
 
 def _from(place: dict[str, Any], backwards: bool) -> Q:
-    """The rows from this place on."""
+    """Select the rows from this place on."""
     beyond = "gt" if backwards else "lt"
     tied = {f"pk__{beyond}e" if place["inclusive"] else f"pk__{beyond}": place["id"]}
     at = place["at"]
@@ -83,167 +231,3 @@ def _read_cursor(request: Request) -> tuple[dict[str, Any] | None, bool]:
     except signing.BadSignature:
         raise Refusal(400, "This “cursor” is not one from a “next” or “previous” link.") from None
     return place, backwards
-
-
-def api_toolset() -> Toolset:
-    chosen = conf.API_TOOLSET
-    return chosen if isinstance(chosen, Toolset) else Toolset(*chosen)
-
-
-def _bound(request: Request) -> BoundToolset:
-    return api_toolset().bind(request, entry_point=EntryPoint.API)
-
-
-def _status(result: Result) -> int:
-    return 200 if result.state.is_settled else 202
-
-
-class ToolListView(BaseAPIView):
-    """The tools on offer, with their schemas."""
-
-    openapi_endpoint = openapi.TOOL_LIST
-
-    def get(self, request: Request, **kwargs: Any) -> Response:
-        return Response(
-            {"tools": [definition_json(definition) for definition in _bound(request).definitions]}
-        )
-
-
-class RunView(BaseAPIView):
-    """Call a tool, with its input as the body."""
-
-    openapi_endpoint = openapi.RUN
-    needs_write_scope = False
-
-    def post(self, request: Request, name: str, **kwargs: Any) -> Response:
-        tools = _bound(request)
-        tool = tools.find(name)
-        result = tools.call({"name": name, "input": request.data if request.stream else {}})
-        return Response(result_json(result, tool.key), _status(result))
-
-
-class CallListView(BaseAPIView):
-    """The person's calls and those that they may answer, newest first. `?state=` narrows them."""
-
-    openapi_endpoint = openapi.CALL_LIST
-
-    def get(self, request: Request, **kwargs: Any) -> Response:
-        rows = ToolCall.objects.all()
-        if wanted := request.query_params.getlist("state"):
-            if not set(wanted) <= set(State):
-                raise Refusal(400, f"“state” is one of: {', '.join(State)}.")
-            rows = rows.filter(in_states(*wanted))
-        if only_open := bool(wanted) and set(wanted) <= set(OPEN_STATES):
-            # Overdue calls would fill the page and then drop out of it. As a subquery, which has no order
-            # to serve, this takes the index of deadlines.
-            rows = ToolCall.objects.filter(pk__in=rows.filter(expires_at__gt=timezone.now()).values("pk"))
-        page = Page.of(request, rows, are_few=only_open)
-        current = [
-            row for row in map(store.apply_deadline, page.records) if not wanted or row.state in wanted
-        ]
-        results = [_record_json(permissions.result_for(request, row), row) for row in current]
-        return Response({"next": page.next, "previous": page.previous, "results": results})
-
-
-class CallView(BaseAPIView):
-    """Where one call stands, with its history."""
-
-    openapi_endpoint = openapi.CALL
-
-    def get(self, request: Request, record_id: str, **kwargs: Any) -> Response:
-        record = permissions.find(request, record_id)
-        return Response(_detail_json(approvals.review(record, Requester(request, EntryPoint.API)), record))
-
-
-class AnswerView(BaseAPIView):
-    """Answer a waiting call. After a yes, the response holds its outcome."""
-
-    openapi_endpoint = openapi.ANSWER
-
-    def post(self, request: Request, record_id: str, **kwargs: Any) -> Response:
-        record = permissions.find(request, record_id)
-        serializer = AnswerSerializer(data=request.data)
-        serializer.is_valid(raise_exception=True)
-        said = answer_from(serializer.validated_data)
-        if said.is_silent:
-            raise Refusal(400, "An answer needs “approved”, “button”, “output” or “cancel”.")
-        try:
-            result = approvals.answer(record, said, Requester(request, EntryPoint.API))
-        except approvals.Conflict as conflict:
-            return Response({**_detail_json(conflict.result, record), "detail": conflict.detail}, 409)
-        return Response(_detail_json(result, record), _status(result))
-
-
-def definition_json(definition: Definition) -> dict[str, Any]:
-    return {
-        "name": definition.name,
-        "key": definition.key,
-        "title": definition.title,
-        "description": definition.description,
-        "inputSchema": definition.input_schema,
-        "outputSchema": definition.output_schema,
-    }
-
-
-def result_json(result: Result, key: str) -> dict[str, Any]:
-    rich = {"markdown": result.markdown, "embedUrl": result.embed_url}
-    return {
-        "id": result.call.id,
-        "name": key,
-        "state": result.state.value,
-        "status": result.status,
-        "body": result.body,
-        "recordId": result.record_id,
-        **{name: value for name, value in rich.items() if value is not None},
-        **({} if result.state.is_settled else _request_json(result)),
-    }
-
-
-def _record_json(result: Result, record: ToolCall) -> dict[str, Any]:
-    return {
-        **result_json(result, record.key),
-        **_request_json(result),
-        "message": result.shown.message,
-        "requestedBy": record.requested_by,
-        "withdrawn": result.shown.withdrawn,
-        "always": result.shown.always,
-        "createdAt": record.created_at,
-        "expiresAt": record.expires_at,
-    }
-
-
-def _detail_json(result: Result, record: ToolCall) -> dict[str, Any]:
-    return {**_record_json(result, record), "history": _history_json(record)}
-
-
-def _history_json(record: ToolCall) -> list[dict[str, Any]]:
-    return [
-        {
-            "event": entry.event,
-            "by": entry.by,
-            "at": entry.at,
-            "through": entry.through or None,
-            "note": entry.note,
-            "reason": entry.reason_code or None,
-            "message": entry.reason_text,
-            "status": entry.status,
-        }
-        for entry in record.history.select_related("user")
-    ]
-
-
-def _request_json(result: Result) -> dict[str, Any]:
-    """What a person needs in order to answer."""
-    shown = result.shown
-    return {
-        "title": shown.title,
-        "input": shown.input,
-        "confirm": shown.confirm,
-        "preview": shown.preview and shown.preview.to_json(),
-        "needsApprover": shown.needs_approver,
-        "version": shown.version,
-        "allowAlways": shown.offers_always,
-        "cancellable": shown.cancellable,
-        "card": result.card and result.card.to_json(),
-        "progress": shown.progress and vars(shown.progress),
-    }

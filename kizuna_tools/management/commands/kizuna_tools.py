@@ -12,7 +12,7 @@ from django.contrib.auth import get_user_model
 from django.core.exceptions import ObjectDoesNotExist
 from django.core.management.base import BaseCommand, CommandError, CommandParser, OutputWrapper
 
-from kizuna_tools.api.views import definition_json, result_json
+from kizuna_tools.api.serializers import definition_json, result_json
 from kizuna_tools.calls import retention
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.names import did_you_mean, listing
