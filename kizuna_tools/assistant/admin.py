@@ -15,6 +15,7 @@ from django.http import HttpRequest
 from django.template.defaultfilters import floatformat
 from django.utils.translation import gettext_lazy as _
 
+from kizuna_tools.admin.options import ReadOnlyAdmin
 from kizuna_tools.assistant import actions
 from kizuna_tools.assistant.models import TOKEN_FIELDS, Conversation, DailyUsage
 from kizuna_tools.conf import conf
@@ -98,7 +99,7 @@ def _own_price(model: str) -> dict[str, Decimal] | None:
     return {f"{name}_mtok": Decimal(str(price)) for name, price in prices.items()}
 
 
-class ReadOnlyAdmin(admin.ModelAdmin):
+class BaseUsageAdmin(ReadOnlyAdmin):
     """The rows of the request's tenant, each of one person, with a summary of those that the list selects."""
 
     list_select_related = ("owner",)
@@ -117,12 +118,6 @@ class ReadOnlyAdmin(admin.ModelAdmin):
 
     def get_search_fields(self, request: HttpRequest) -> list[str]:
         return [f"owner__{get_user_model().USERNAME_FIELD}", "external_id"]
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         response: Any = super().changelist_view(request, extra_context)
@@ -143,7 +138,7 @@ class Bar:
     height: str
 
 
-class DailyUsageAdmin(ReadOnlyAdmin):
+class DailyUsageAdmin(BaseUsageAdmin):
     list_display = ("day", "person", "assistant", "model", "cost", "requests", *TOKEN_FIELDS)
     list_display_links = None
     list_filter = ("day", "assistant", "provider", "model")
@@ -153,9 +148,6 @@ class DailyUsageAdmin(ReadOnlyAdmin):
     @admin.display(description=_("estimated cost"))
     def cost(self, row: DailyUsage) -> str | None:
         return _dollars(cost_of(vars(row)))
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
 
     def summarize(self, rows: QuerySet) -> dict[str, Any]:
         if not (report := Report.of(rows)).by_day:
@@ -197,7 +189,7 @@ admin.site.register(DailyUsage, DailyUsageAdmin)
 
 
 @admin.register(Conversation)
-class ConversationAdmin(ReadOnlyAdmin):
+class ConversationAdmin(BaseUsageAdmin):
     """Who used which assistant, and at what cost. What was said, the title included, is its owner's alone."""
 
     list_display = ("person", "assistant", "state", "updated_at", *TOKEN_FIELDS)
@@ -207,6 +199,9 @@ class ConversationAdmin(ReadOnlyAdmin):
         (None, {"fields": ("id", "person", "assistant", "state", "created_at", "updated_at")}),
         (_("Usage"), {"fields": TOKEN_FIELDS}),
     ]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return admin.ModelAdmin.has_delete_permission(self, request, obj)
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         # Admin takes a filter on any column from the URL, which would let staff read one a guess at a time.

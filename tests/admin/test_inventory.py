@@ -15,6 +15,7 @@ from kizuna_tools import expose, tool
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.checks import definition_bytes
 from kizuna_tools.models import ToolCall
+from tests.admin.crowd import crowd
 from tests.project import urls
 from tests.project.models import Note
 from tests.support.calls import ask, effects
@@ -163,3 +164,19 @@ def test_a_form_that_is_sent_twice_makes_one_call(admin, key):
     assert effects() == ["refund"] * (key == "jobs.plain")
     admin.submit(page(key), **fields | {"submission": submission()})
     assert ToolCall.objects.count() == 2
+
+
+@pytest.mark.parametrize(("calls", "counted"), [(10, 5), (1200, 600)])
+def test_recent_use_is_counted_in_a_short_history_and_in_a_long_one(alice, boss, admin, calls, counted):
+    crowd(1, calls, alice, boss)
+    profiles = admin.get(f"{ADMIN}toolinventory/", {"group": "jobs"}).context["profiles"]
+    usage = {each.tool.key: each.usage for each in profiles}
+    assert (usage["jobs.refund"].count, usage["jobs.gated"].count, usage["jobs.gated"].last) == (
+        counted,
+        0,
+        None,
+    )
+    assert (
+        usage["jobs.refund"].last.at
+        == ToolCall.objects.filter(key="jobs.refund").latest("created_at").created_at
+    )
