@@ -119,8 +119,8 @@ class Result:
     """The person pressed Cancel on a card, so the model should not be asked to go on."""
     _user: Any = field(default=None, repr=False, compare=False)
     """Whom the view authenticated, if it has just run."""
-    _is_json: bool = field(default=False, repr=False, compare=False)
-    """Whether `content` is known to be JSON. A rich result's is whatever its developer wrote."""
+    _source: tuple[Any, str] | None = field(default=None, repr=False, compare=False)
+    """The view's body and the JSON that it was parsed from, so that nobody has to parse that again."""
 
     @cached_property
     def shown(self) -> Presentation:

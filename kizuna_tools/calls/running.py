@@ -323,7 +323,7 @@ def result_of(plan: Plan, reply: RawResponse, *, with_content: bool = True, **no
         card=reply.card,
         handler=reply.handler,
         _user=reply.user,
-        _is_json=not (rich or is_waiting),
+        _source=reply.source,
     )
 
 

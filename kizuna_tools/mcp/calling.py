@@ -246,6 +246,9 @@ def _structured(result: Result, text: str, page: str | None) -> dict[str, Any]:
     if status is None:
         body = {"state": result.state.value, "detail": text, "recordId": result.record_id}
         return {"status": None, "body": body | ({"approvalUrl": page} if page else {})}
+    start = f'{{"status":{status},"body":'
+    if result._source and text == f"{start}{result._source[1]}}}" and protocol.is_shallow(text):
+        return {"status": status, "body": result._source[0]}  # the usual case, with nothing hidden or cut
     data = protocol.parse_for_client(text)
     match data:
         case {"status": result.status, "body": _}:
@@ -254,7 +257,7 @@ def _structured(result: Result, text: str, page: str | None) -> dict[str, Any]:
             return {**data, "body": None}
         case {"content": content, **beside} if beside and beside.keys() <= _BESIDE_CONTENT:
             return {"status": status, "body": {"content": content}, **beside}
-        case None if text.startswith(f'{{"status":{status},"body":'):
+        case None if text.startswith(start):
             return {"status": status, "body": text}  # too deep for a client to parse
     return {"status": status, "body": {"content": data if isinstance(data, dict | list) else text}}
 

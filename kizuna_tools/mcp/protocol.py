@@ -289,6 +289,11 @@ def encode(data: Any) -> bytes:
         return _dump(data).encode(errors="replace")
 
 
+def is_shallow(text: str) -> bool:
+    """Return whether JSON has too few brackets to be deeper than a client can parse."""
+    return text.count("{") + text.count("[") < _SAFE_DEPTH
+
+
 def parse_for_client(text: str) -> Any:
     """Parse JSON that is to go inside a result. Return None if the official client could not read it there.
 
@@ -297,7 +302,7 @@ def parse_for_client(text: str) -> Any:
     encoded = text.encode(errors="replace")
     try:
         data = pydantic_core.from_json(encoded, allow_inf_nan=False)
-        if encoded.count(b"{") + encoded.count(b"[") >= _SAFE_DEPTH:
+        if not is_shallow(text):
             pydantic_core.from_json(b"[[[[%b]]]]" % encoded)
     except ValueError:
         return None
