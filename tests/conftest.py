@@ -1,9 +1,12 @@
 import gc
 import os
+from unittest.mock import patch
+from weakref import WeakSet
 
 import pytest
 from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Permission
+from django.test import client as test_client
 from django.utils import timezone, translation
 from hypothesis import HealthCheck, settings
 from rest_framework.authtoken.models import Token
@@ -39,6 +42,26 @@ def _default_language():
     yield
     translation.deactivate()
     timezone.deactivate()
+
+
+@pytest.fixture(autouse=True)
+def _close_streams():
+    """Close the streams that a test has read only in part.
+
+    Otherwise the garbage collector does, on any thread and in the middle of anything. Django's test client
+    then sends `request_finished`, whose receivers set context variables, and that can crash Python 3.11.
+    """
+    streams, wrap = WeakSet(), test_client.closing_iterator_wrapper
+
+    def remember(*args):
+        stream = wrap(*args)
+        streams.add(stream)
+        return stream
+
+    with patch.object(test_client, "closing_iterator_wrapper", remember):
+        yield
+    for stream in list(streams):
+        stream.close()
 
 
 @pytest.fixture(scope="module")
