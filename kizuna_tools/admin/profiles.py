@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -15,12 +14,12 @@ from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 from rest_framework import permissions
 from rest_framework.authentication import SessionAuthentication
-from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from kizuna_tools.calls.lists import FEW_CALLS
 from kizuna_tools.catalog.schemas.inputs import Input
 from kizuna_tools.catalog.schemas.outputs import Output
+from kizuna_tools.catalog.schemas.views import view_for
 from kizuna_tools.catalog.tools import MAX_DEFINITION_BYTES, Tool, definition_bytes
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ANSWER_PERMISSION
@@ -182,11 +181,8 @@ class Profile:
 
     def _ask(self, question: Callable[[Any], Any]) -> list[Any] | None:
         """Ask the view, as it is set up for this action and this person, without running anything."""
-        route, plain = self.tool.route, copy(self.request)
-        plain.method = route.method
         try:
-            view = route.instantiate()
-            view.args, view.kwargs, view.action, view.request = (), {}, route.action, Request(plain)
+            view = view_for(self.tool.route, self.request, {})
             view.request.user, view.request.auth = self.request.user, None
             return list(question(view))
         except Exception:

@@ -72,7 +72,7 @@ class Hiding:
         """Those that were taken out, by how they begin."""
 
     def changes(self, value: Any) -> bool:
-        """Whether anything may have to be taken out. It copies nothing, since most results hide nothing."""
+        """Say whether anything may have to be taken out. This is quick, and most results hide nothing."""
         if self._input.has_values:
             return True
         names: set[Any] = set()
@@ -85,7 +85,7 @@ class Hiding:
         return any(self.fields.may_cover(str(name)) for name in names)
 
     def remove(self, value: Any, *, keep_messages: bool = False) -> Any:
-        """`keep_messages` spares what a validation error says about a hidden field."""
+        """Return a value without hidden fields. `keep_messages` keeps what an error says about them."""
         if isinstance(value, str):
             return _WITHHELD if self.withholds(value) else self.scrub(value)
         if self.changes(value):
@@ -93,7 +93,7 @@ class Hiding:
         return self.scrub(value)
 
     def withholds(self, text: str) -> bool:
-        """Whether text may hold a hidden field. CSV or XML cannot be taken apart here, so it goes whole."""
+        """Say whether text may hold a hidden field. CSV or XML is not parsed, so it is withheld whole."""
         if self.fields.is_declared and ("\0" in text or "\ufffd" in text):
             return True  # It is not in the encoding that it was read in, so its names cannot be checked.
         text, names = text.replace("\0", ""), self.fields.removed_names
@@ -120,7 +120,7 @@ class Hiding:
         return _TOKEN.sub(self._scrubbed, text) if self._tokens else text
 
     def _scrubbed(self, found: re.Match[str]) -> str:
-        """A token may be part of a longer word, as in `ticket-TOKEN.pdf`."""
+        """Hide the tokens in a word. One may be part of a longer word, as in `ticket-TOKEN.pdf`."""
         word = found[0]
         starts = (word[at : at + _MIN_TOKEN] for at in range(len(word)))
         tokens = {token for start in starts for token in self._tokens.get(start, ())}
@@ -154,7 +154,7 @@ class Hiding:
 
 
 def _labels(text: str) -> Iterator[str]:
-    """The names that text gives to fields or columns. A sentence about passwords has none."""
+    """Yield the names that text gives to fields or columns. A sentence about passwords has none."""
     for found in _LABEL.finditer(text):
         yield found[found.lastindex or 0]
     rows = [_CELL_BREAK.split(line) for line in text.split("\n", _HEADER_LINES)[:_HEADER_LINES]]
@@ -168,7 +168,7 @@ def _labels(text: str) -> Iterator[str]:
 
 
 def _is_messages(value: Any, depth: int = 0) -> bool:
-    """Whether it has the form of DRF's errors: lists of messages, which nested fields put in objects."""
+    """Say whether a value has the form of DRF's errors: lists of messages, perhaps within objects."""
     if isinstance(value, dict) and depth < MAX_DEPTH:
         is_detail = depth > 0 and value.keys() == {"message", "code"}
         return is_detail or all(_is_messages(item, depth + 1) for item in value.values())
@@ -277,14 +277,14 @@ def send_guarded(
             return send(parts), refused
 
     reply, refused = attempt(hidden.usual_uses)
-    if refused and is_filtered:
+    if refused and not any(map(tests_path, refused)):
         usual: Counter[Use] = Counter()
         with _watching(hidden, usual.__ior__):
             # No cache has a response for a new query.
             send_unfiltered(replace(parts, query=f"_={uuid4().hex}&{trusted}", body=b""))
         if not trusted:
-            known = hidden.usual_uses if len(hidden.usual_uses) < _MAX_USUAL_USES else Counter()
-            hidden.usual_uses = known | Counter({use: n for use, n in usual.items() if not tests_path(use)})
+            known: Counter[Use] = hidden.usual_uses if len(hidden.usual_uses) < _MAX_USUAL_USES else Counter()
+            hidden.usual_uses = known | Counter([use for use in usual.elements() if not tests_path(use)])
         reply, refused = attempt(usual)
     if refused:
         raise _refusal("This input", refused[0].field)

@@ -103,16 +103,15 @@ def _object(tool: Tool, view: Any) -> Any:
 
 
 def _validate(tool: Tool, view: Any, request: Request, instance: Any) -> None:
-    is_partial = tool.route.method == "PATCH"
     if tool.target is not None:
         validated_input(view, request)
     elif tool.is_standard:
         if tool.standard_action != "destroy":
-            found = [instance] if tool.standard_action in _UPDATES else []
-            view.get_serializer(*found, data=request.data, partial=is_partial).is_valid(raise_exception=True)
-    elif (declared := tool.request_serializer(view)) is not None:
-        declared.partial = is_partial
-        if errors := _plain_errors(declared, request.data):
+            instance = instance if tool.standard_action in _UPDATES else None
+            tool.view_serializer(view, instance, request.data).is_valid(raise_exception=True)
+    elif (declared := tool.declared_serializer(view)) is not None:
+        errors = _plain_errors(declared, request.data)
+        if errors:
             raise ValidationError(errors)
 
 

@@ -1,4 +1,4 @@
-"""Keep secrets out of what is stored and shown."""
+"""Keep secrets out of what is stored and shown: hide them, restore them after an edit, and encrypt them."""
 
 import json
 import re
@@ -16,6 +16,11 @@ from kizuna_tools.catalog.hidden import is_blank_or_flag, is_sentence, last_name
 from kizuna_tools.extras import lazy_module
 from kizuna_tools.types import Refusal
 
+if TYPE_CHECKING:
+    from cryptography import fernet
+else:
+    fernet = lazy_module("cryptography.fernet")
+
 HIDDEN = "[hidden]"
 MAX_DEPTH = 100
 """What lies deeper in a result is not searched for secrets, so `TOO_DEEP` takes its place."""
@@ -26,7 +31,7 @@ _MIN_SCRUBBED_CHARS = 4
 
 
 class Secrets:
-    """Which fields of one call are secret, and the values that its inputs gave them."""
+    """Hides the secret fields of one call from people, and the values that its inputs gave them."""
 
     def __init__(self, names: Iterable[str] | None, *inputs: Any, reveal: Iterable[str] = ()) -> None:
         # A dotted name such as `body.card.pin` hides that field wherever it is.
@@ -44,13 +49,13 @@ class Secrets:
         return self._pattern is not None
 
     def hide_input(self, value: Any) -> Any:
-        """By name only. Hiding by value would let a model hide from the person what they are approving."""
+        """Hide secrets by name only. Hiding by value would let a model hide what a person approves."""
         if isinstance(value, Mapping):
             return {k: _masked(v) if self.covers(k, v) else self.hide_input(v) for k, v in value.items()}
         return [self.hide_input(item) for item in value] if isinstance(value, list | tuple) else value
 
     def hide_unparsed(self, value: Any) -> Any:
-        """For input that was refused, where an object may still be JSON text."""
+        """Hide secrets in input that was refused, where an object may still be JSON text."""
         if isinstance(value, Mapping):
             return {k: HIDDEN if self.covers(k, v) else self.hide_unparsed(v) for k, v in value.items()}
         if isinstance(value, list | tuple):
@@ -59,7 +64,7 @@ class Secrets:
         return HIDDEN if any(self.covers(name, value) for name in names) else value
 
     def hide_output(self, value: Any, *, is_error: bool = False) -> Any:
-        """By name and by value. A secret number becomes None, so the output still fits its schema's types.
+        """Hide secrets by name and by value. A secret number becomes None, to fit the schema.
 
         In an error, a list or a sentence under a secret's name says what was wrong with it, and is kept.
         """
@@ -79,7 +84,7 @@ class Secrets:
         return hide(value, False, 0)
 
     def name_of(self, instance: Any) -> str:
-        """An object's name, which may well be its secret: DRF's token is named by its `key`."""
+        """Return an object's name without its secrets. DRF's token, for one, is named by its `key`."""
         name, kind = str(instance), type(instance).__name__
         for field, value in getattr(instance, "__dict__", {}).items():
             is_secret = self.covers(field, value) or (field == "key" and self.covers(kind, value))
@@ -88,7 +93,7 @@ class Secrets:
         return name
 
     def scrub(self, value: Any) -> Any:
-        """Text with the input's secrets taken out."""
+        """Take the input's secrets out of text."""
         return self._pattern.sub(HIDDEN, value) if isinstance(value, str) and self._pattern else value
 
     @cached_property
@@ -108,14 +113,14 @@ class Secrets:
 
 
 def _masked(value: Any) -> Any:
-    """Keeps the shape, so that a person can see what a secret object holds, and edit around it."""
+    """Hide every value but keep the keys, so that a person can see what an object holds and edit it."""
     if isinstance(value, Mapping):
         return {name: _masked(item) for name, item in value.items()}
     return [_masked(item) for item in value] if isinstance(value, list | tuple) else HIDDEN
 
 
 def restore(edited: Any, original: Any) -> Any:
-    """An edit of a redacted input, with the real values back wherever the person left them hidden.
+    """Put the real values back into an edited input, wherever the person left them hidden.
 
     Raises `Refusal` if it is not certain which value a `[hidden]` stands for.
     """
@@ -131,7 +136,7 @@ def restore(edited: Any, original: Any) -> Any:
 
 
 def _originals(edited: list[Any], original: list[Any]) -> list[Any]:
-    """For each item of an edited list, the item that it was, or None if that cannot be told."""
+    """Match each item of an edited list with the item that it was, or with None if that is uncertain."""
     if len(edited) == len(original) and sum(not same for same in map(_is_same, edited, original)) <= 1:
         return original  # At most one item was changed, and none was moved.
     found = []
@@ -144,7 +149,7 @@ def _originals(edited: list[Any], original: list[Any]) -> list[Any]:
 
 
 def _is_same(edited: Any, original: Any) -> bool:
-    """Whether two values are equal in all that is not hidden."""
+    """Say whether two values are equal in all that is not hidden."""
     if isinstance(edited, Mapping) and isinstance(original, Mapping):
         return edited.keys() == original.keys() and all(_is_same(edited[k], original[k]) for k in edited)
     if isinstance(edited, list) and isinstance(original, list):
@@ -158,22 +163,17 @@ def holds_hidden(value: Any) -> bool:
     return bool(value == HIDDEN)
 
 
-if TYPE_CHECKING:
-    from cryptography import fernet
-else:
-    fernet = lazy_module("cryptography.fernet")
-
-
 class SealBroken(Exception):
     """The text was altered, was sealed for another purpose, or its key is gone."""
 
 
 def seal(data: Any, *, purpose: str = "") -> str:
-    """`purpose` has to be repeated to open it, so that sealed text cannot be moved between rows."""
+    """Encrypt data as text. It opens only with the same `purpose`, so it cannot be moved between rows."""
     return _keys(purpose).encrypt(json.dumps(data, cls=JSONEncoder).encode()).decode()
 
 
 def unseal(text: str, *, purpose: str = "") -> Any:
+    """Decrypt what `seal` wrote. Raise `SealBroken` if that fails."""
     try:
         return json.loads(_keys(purpose).decrypt(text))
     except fernet.InvalidToken:
@@ -181,7 +181,7 @@ def unseal(text: str, *, purpose: str = "") -> Any:
 
 
 def digests(text: str, *, purpose: str) -> list[bytes]:
-    """A keyed hash of the text under each of the project's keys, the current one first."""
+    """Hash text under each of the project's keys, the current one first."""
     return [
         salted_hmac(f"kizuna_tools.{purpose}", text, secret=secret, algorithm="sha256").digest()
         for secret in (settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)

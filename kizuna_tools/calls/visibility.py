@@ -9,19 +9,18 @@ within a real request.
 
 from collections import defaultdict
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
-from django.http import Http404, QueryDict
-from django.urls import ResolverMatch
+from django.http import Http404
 from rest_framework import exceptions
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from kizuna_tools.catalog.routes import has_own_initial
 from kizuna_tools.catalog.schemas.cache import Audience
+from kizuna_tools.catalog.schemas.views import unsent_copy, view_for
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.dispatch.probe import rehearse
 from kizuna_tools.dispatch.watching import (
@@ -121,17 +120,8 @@ class _Checker:
         return verdict.hides
 
     def _view(self, tool: Tool, audience: Audience) -> Any:
-        route, view = tool.route, tool.route.instantiate()
-        view.args, view.kwargs = (), {name: audience.params.get(name, "0") for name in route.parameters}
-        view.format_kwarg, view.headers = None, {}
-        if route.actions:
-            view.action = route.action
-        plain, authenticators = self._plain(route.method), view.get_authenticators()
-        *namespaces, name = (route.name or "").split(":")
-        plain.resolver_match = ResolverMatch(route.callback, (), {}, name, namespaces=list(namespaces))
-        request: Any = Request(plain, authenticators=authenticators, parser_context={"view": view})
-        view.request = request
-        internals.set_authenticated(request, *self._identity(authenticators))
+        view = view_for(tool.route, self.outer, audience.params)
+        internals.set_authenticated(view.request, *self._identity(view.request.authenticators))
         return view
 
     def _identity(self, authenticators: list[Any]) -> tuple[Any, Any, Any]:
@@ -141,18 +131,12 @@ class _Checker:
             source = self.outer
             if type(getattr(source, "successful_authenticator", None)) not in kinds:
                 # As a GET, since listing needs no CSRF token.
-                own = Request(self._plain("GET"), authenticators=authenticators)
+                own = Request(unsent_copy(source, "GET"), authenticators=authenticators)
                 signed_in = getattr(getattr(source, "user", None), "is_authenticated", False)
                 source = own if own.successful_authenticator or not signed_in else source
             found = (getattr(source, name, None) for name in ("auth", "successful_authenticator"))
             self.identities[kinds] = (source.user, next(found), next(found))
         return self.identities[kinds]
-
-    def _plain(self, method: str) -> Any:
-        plain = copy(getattr(self.outer, "_request", self.outer))
-        plain.method, plain.GET = method, QueryDict()
-        plain.META = {**plain.META, "CONTENT_LENGTH": "0"}
-        return plain
 
 
 def _check_within_request(tool: Tool, audience: Audience) -> _Verdict | None:

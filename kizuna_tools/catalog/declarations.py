@@ -1,4 +1,4 @@
-"""Everything that `tool`, `expose` and `declare` have said, before it is matched with the URLconf."""
+"""`tool`, `expose` and `declare`, their options, and the record of what they have declared."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -27,6 +27,13 @@ Duration = timedelta | float | None
 Function = Callable[..., Any] | None
 ApprovalRule = bool | Callable[[Any, Any], bool] | None
 Approvers = str | Callable[[Any, Any], bool] | None
+
+_LISTS = ("redact", "query", "hide", "reveal", "headers")
+
+MARK = "_kizuna_tool"
+"""The attribute that `@tool` sets on a function. `functools.wraps` carries it through decorators."""
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class CommonKeywords(TypedDict, total=False):
@@ -87,182 +94,6 @@ class ViewKeywords(CommonKeywords, total=False):
     """The filters to describe to the model."""
     route: Name
     """For a view that is routed twice: a URL name, a namespace, or the start of a path."""
-
-
-@dataclass(frozen=True)
-class Options:
-    """One tool's options, once all its declarations are combined. `ViewKeywords` says what each means."""
-
-    key: str | None = None
-    group: str | None = None
-    title: Any = None
-    description: Any = None
-    needs_approval: bool | Callable[[Any, Any], bool] = False
-    confirm: Any = None
-    approvers: str | Callable[[Any, Any], bool] | None = None
-    expires_in: timedelta | None = None
-    preview: Callable[..., Any] | None = None
-    allow_always: bool = False
-    background: bool = False
-    present: Callable[..., Any] | None = None
-    redact: tuple[str, ...] | None = None
-    hide: tuple[str, ...] = ()
-    reveal: tuple[str, ...] = ()
-    headers: tuple[str, ...] = ()
-    query: tuple[str, ...] | None = None
-    route: str | None = None
-    allow_unknown: bool = False
-    validate_first: bool = True
-    read_only_hint: bool | None = None
-    destructive_hint: bool | None = None
-    idempotent_hint: bool | None = None
-    open_world_hint: bool | None = None
-
-    @classmethod
-    def merge(cls, *layers: Given, method: str) -> Self:
-        """Combine one tool's declarations, given from the most general to the most specific."""
-        merged = {name: value for layer in layers for name, value in layer.items()}
-        merged.pop("approve_writes", None)
-        options = cls(**merged)
-        return replace(options, needs_approval=_approval_rule(layers, writes=options.writes(method)))
-
-    def writes(self, method: str) -> bool:
-        """Say whether a request with this method changes anything. Only a POST can be called a read."""
-        if self.read_only_hint is False or self.destructive_hint:
-            return True
-        return method not in SAFE_METHODS and not (method == "POST" and self.read_only_hint)
-
-
-def _approval_rule(layers: Sequence[Given], *, writes: bool) -> bool | Callable[[Any, Any], bool]:
-    """A write waits unless a declaration says otherwise, and a later declaration overrules an earlier one."""
-    rule: bool | Callable[[Any, Any], bool] = writes
-    for layer in layers:
-        if writes and layer.get("approve_writes"):
-            rule = True
-        elif "needs_approval" in layer:
-            rule = layer["needs_approval"]
-        elif callable(rule):
-            continue
-        elif "approvers" in layer:
-            rule = True
-        elif writes and "approve_writes" in layer:
-            rule = False
-    return rule
-
-
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str | Promise)
-
-
-def _is_name(value: Any) -> bool:
-    return isinstance(value, str) and bool(value.strip())
-
-
-def _is_flag(value: Any) -> bool:
-    return isinstance(value, bool)
-
-
-def _is_function(value: Any) -> bool:
-    # A coroutine is always true, so an async rule would say yes to everything.
-    return callable(value) and not iscoroutinefunction(value)
-
-
-def _is_names(value: Any) -> bool:
-    return _is_name(value) or (
-        isinstance(value, list | tuple | set | frozenset) and all(map(_is_name, value))
-    )
-
-
-def _is_duration(value: Any) -> bool:
-    return (
-        isinstance(value, timedelta | int | float) and not _is_flag(value) and duration(value) > timedelta()
-    )
-
-
-_LISTS = ("redact", "query", "hide", "reveal", "headers")
-_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    **dict.fromkeys(("key", "group", "route"), (_is_name, "a string")),
-    **dict.fromkeys(("title", "description", "confirm"), (_is_text, "a string")),
-    **dict.fromkeys(_LISTS, (_is_names, "a list of names")),
-    **dict.fromkeys(
-        (
-            *("approve_writes", "allow_always", "background", "allow_unknown", "validate_first"),
-            *("read_only_hint", "destructive_hint", "idempotent_hint", "open_world_hint"),
-        ),
-        (_is_flag, "True or False"),
-    ),
-    "needs_approval": (
-        lambda value: _is_flag(value) or _is_function(value),
-        "True, False or a sync function of (request, input)",
-    ),
-    "approvers": (
-        lambda value: _is_name(value) or _is_function(value),
-        "a permission's name or a sync function of (request, record)",
-    ),
-    "expires_in": (_is_duration, "a positive timedelta or number of seconds"),
-    **dict.fromkeys(("present", "preview"), (_is_function, "a sync function")),
-}
-
-
-def checked(options: Given, caller: str) -> dict[str, Any]:
-    """Options in their one stored form. Raises `TypeError` for a wrong name or value."""
-    for name, value in options.items():
-        if name not in _RULES:
-            raise TypeError(f"{caller}() has no option “{name}”.{did_you_mean(name, _RULES)}")
-        fits, wanted = _RULES[name]
-        if value is not None and not fits(value):
-            raise TypeError(f"{caller}(): “{name}” must be {wanted}, not {value!r}.")
-    given = {name: value for name, value in options.items() if value is not None}
-    if "expires_in" in given:
-        given["expires_in"] = duration(given["expires_in"])
-    for name in given.keys() & _LISTS:
-        given[name] = (given[name],) if isinstance(given[name], str) else tuple(given[name])
-    return given
-
-
-MARK = "_kizuna_tool"
-"""The attribute that `@tool` sets on a function. `functools.wraps` carries it through decorators."""
-
-
-@dataclass(frozen=True, eq=False)
-class Mark:
-    function: Callable[..., Any]
-    options: Given
-
-
-@dataclass(frozen=True)
-class Exposure:
-    view: type[APIView]
-    actions: Mapping[str, Given]
-    """The actions that were named, each with its own options. None named means all."""
-    options: Given
-
-
-@dataclass(frozen=True)
-class Declared:
-    key: str
-    target: Target
-    input: Any
-    output: Any
-    permission_classes: Sequence[Any]
-    authentication_classes: Sequence[Any] | None
-    options: Given
-
-
-@dataclass
-class Declarations:
-    """Replaced whole on each change, so that a catalog can tell by identity that it is out of date."""
-
-    entries: tuple[Mark | Exposure | Declared, ...] = field(default=())
-
-    def add(self, entry: Mark | Exposure | Declared) -> None:
-        self.entries = (*self.entries, entry)
-
-
-declarations = Declarations()
-
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Action(Protocol):
@@ -398,3 +229,177 @@ def _view_of(view: Any) -> type[APIView]:
             "mark a single method with @tool."
         )
     return view
+
+
+@dataclass(frozen=True)
+class Options:
+    """One tool's options, once all its declarations are combined. `ViewKeywords` says what each means."""
+
+    key: str | None = None
+    group: str | None = None
+    title: Any = None
+    description: Any = None
+    needs_approval: bool | Callable[[Any, Any], bool] = False
+    confirm: Any = None
+    approvers: str | Callable[[Any, Any], bool] | None = None
+    expires_in: timedelta | None = None
+    preview: Callable[..., Any] | None = None
+    allow_always: bool = False
+    background: bool = False
+    present: Callable[..., Any] | None = None
+    redact: tuple[str, ...] | None = None
+    hide: tuple[str, ...] = ()
+    reveal: tuple[str, ...] = ()
+    headers: tuple[str, ...] = ()
+    query: tuple[str, ...] | None = None
+    route: str | None = None
+    allow_unknown: bool = False
+    validate_first: bool = True
+    read_only_hint: bool | None = None
+    destructive_hint: bool | None = None
+    idempotent_hint: bool | None = None
+    open_world_hint: bool | None = None
+
+    @classmethod
+    def merge(cls, *layers: Given, method: str) -> Self:
+        """Combine one tool's declarations, given from the most general to the most specific."""
+        merged = {name: value for layer in layers for name, value in layer.items()}
+        merged.pop("approve_writes", None)
+        options = cls(**merged)
+        return replace(options, needs_approval=_approval_rule(layers, writes=options.writes(method)))
+
+    def writes(self, method: str) -> bool:
+        """Say whether a request with this method changes anything. Only a POST can be called a read."""
+        if self.read_only_hint is False or self.destructive_hint:
+            return True
+        return method not in SAFE_METHODS and not (method == "POST" and self.read_only_hint)
+
+
+def _approval_rule(layers: Sequence[Given], *, writes: bool) -> bool | Callable[[Any, Any], bool]:
+    """Work out when a call waits. A write does by default, and a later declaration has the last word."""
+    rule: bool | Callable[[Any, Any], bool] = writes
+    for layer in layers:
+        if writes and layer.get("approve_writes"):
+            rule = True
+        elif "needs_approval" in layer:
+            rule = layer["needs_approval"]
+        elif callable(rule):
+            continue
+        elif "approvers" in layer:
+            rule = True
+        elif writes and "approve_writes" in layer:
+            rule = False
+    return rule
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """What `@tool` said about a function."""
+
+    function: Callable[..., Any]
+    options: Given
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """What `expose` said about a view."""
+
+    view: type[APIView]
+    actions: Mapping[str, Given]
+    """The actions that were named, each with its own options. None named means all."""
+    options: Given
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What `declare` said about a tool that has no view."""
+
+    key: str
+    target: Target
+    input: Any
+    output: Any
+    permission_classes: Sequence[Any]
+    authentication_classes: Sequence[Any] | None
+    options: Given
+
+
+@dataclass
+class Declarations:
+    """All declarations so far. Each change replaces `entries`, so a catalog can tell that it is stale."""
+
+    entries: tuple[Mark | Exposure | Declared, ...] = field(default=())
+
+    def add(self, entry: Mark | Exposure | Declared) -> None:
+        self.entries = (*self.entries, entry)
+
+
+declarations = Declarations()
+
+
+def checked(options: Given, caller: str) -> dict[str, Any]:
+    """Return the options in their stored form. Raise `TypeError` for a wrong name or value."""
+    for name, value in options.items():
+        if name not in _RULES:
+            raise TypeError(f"{caller}() has no option “{name}”.{did_you_mean(name, _RULES)}")
+        fits, wanted = _RULES[name]
+        if value is not None and not fits(value):
+            raise TypeError(f"{caller}(): “{name}” must be {wanted}, not {value!r}.")
+    given = {name: value for name, value in options.items() if value is not None}
+    if "expires_in" in given:
+        given["expires_in"] = duration(given["expires_in"])
+    for name in given.keys() & _LISTS:
+        given[name] = (given[name],) if isinstance(given[name], str) else tuple(given[name])
+    return given
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str | Promise)
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and bool(value.strip())
+
+
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, bool)
+
+
+def _is_function(value: Any) -> bool:
+    # A coroutine is always true, so an async rule would say yes to everything.
+    return callable(value) and not iscoroutinefunction(value)
+
+
+def _is_names(value: Any) -> bool:
+    return _is_name(value) or (
+        isinstance(value, list | tuple | set | frozenset) and all(map(_is_name, value))
+    )
+
+
+def _is_duration(value: Any) -> bool:
+    return (
+        isinstance(value, timedelta | int | float) and not _is_flag(value) and duration(value) > timedelta()
+    )
+
+
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    **dict.fromkeys(("key", "group", "route"), (_is_name, "a string")),
+    **dict.fromkeys(("title", "description", "confirm"), (_is_text, "a string")),
+    **dict.fromkeys(_LISTS, (_is_names, "a list of names")),
+    **dict.fromkeys(
+        (
+            *("approve_writes", "allow_always", "background", "allow_unknown", "validate_first"),
+            *("read_only_hint", "destructive_hint", "idempotent_hint", "open_world_hint"),
+        ),
+        (_is_flag, "True or False"),
+    ),
+    "needs_approval": (
+        lambda value: _is_flag(value) or _is_function(value),
+        "True, False or a sync function of (request, input)",
+    ),
+    "approvers": (
+        lambda value: _is_name(value) or _is_function(value),
+        "a permission's name or a sync function of (request, record)",
+    ),
+    "expires_in": (_is_duration, "a positive timedelta or number of seconds"),
+    **dict.fromkeys(("present", "preview"), (_is_function, "a sync function")),
+}

@@ -80,16 +80,16 @@ class HiddenFields:
         return name == "key" or self.names(name) or bool(_secret_words(name))
 
 
-def hidden_fields(options: Options) -> HiddenFields:
-    """Return the fields that a tool's options hide. Tools with the same options share one object."""
-    return _shared(options.hide, options.redact or (), options.reveal)
+def hidden_fields(options: Options, hide: Iterable[str] = (), redact: Iterable[str] = ()) -> HiddenFields:
+    """Return the fields that a tool's options hide, and any more. Equal arguments give the same object."""
+    return _shared((*options.hide, *hide), (*(options.redact or ()), *redact), options.reveal)
 
 
 _shared = cache(HiddenFields)
 
 
 class HiddenFilters:
-    """What one view's query may not use, as far as its declarations and the names themselves show."""
+    """What leads to a hidden field in one view: renamed fields, filters, orderings and cursors."""
 
     def __init__(
         self,
@@ -101,8 +101,8 @@ class HiddenFilters:
     ) -> None:
         self.named = hidden_fields(options)
         """The fields that are hidden by their own names."""
-        self.fields = self.named
-        """The same, with the serializer's fields that give their values under other names."""
+        self.renamed: dict[str, list[str]] = {"hide": [], "redact": []}
+        """The serializer's fields that give a hidden or a secret value under another name."""
         self.cursor: str | None = None
         """The parameter of a cursor that holds a value of a hidden field."""
         self._model = model
@@ -125,7 +125,7 @@ class HiddenFilters:
             self._read_paginator(view)
 
     def behind_name(self, name: str) -> str | None:
-        """The hidden field that a query parameter filters or searches by, if any."""
+        """Return the hidden field that a query parameter filters or searches by, if any."""
         if name in self._filters:
             return self._first(self._filters[name])
         is_only_a_name = len(_steps(name)) == 1 and not self._fields_on((name,))
@@ -133,7 +133,7 @@ class HiddenFilters:
         return None if is_only_a_name and not self.named.removes((name,)) else self._first([name])
 
     def behind_value(self, name: str, value: str) -> str | None:
-        """The hidden field that a parameter's value orders by, or names in an expression."""
+        """Return the hidden field that a parameter's value orders by or names, if any."""
         is_expression = value.lstrip().startswith(("{", "[")) and name not in self._filters
         if not (is_expression or name in self._orderings or _ORDERS.search(name)):
             return None
@@ -152,6 +152,7 @@ class HiddenFilters:
         return found
 
     def _first(self, lookups: Iterable[str]) -> str | None:
+        """Return the first hidden field that any of these lookups goes through."""
         for steps in map(_steps, lookups):
             fields = self._fields_on(steps)
             for index, step in enumerate(steps):
@@ -163,7 +164,7 @@ class HiddenFilters:
         return None
 
     def _fields_on(self, steps: Path) -> list[Any]:
-        """The model fields that a lookup goes through, for as long as its steps name fields."""
+        """Return the model fields that a lookup goes through, as far as its steps name fields."""
         model: Any = self._model
         fields = []
         with suppress(FieldDoesNotExist):
@@ -179,6 +180,7 @@ class HiddenFilters:
             self._sources.setdefault(fields[-1], name)
 
     def _read_serializer(self, serializer: Any, path: Path, source: Path) -> None:
+        """Note the columns behind hidden fields, and the fields that rename hidden columns."""
         fields: Any = {}
         with suppress(Exception):
             fields = getattr(serializer, "child", serializer).fields
@@ -190,12 +192,10 @@ class HiddenFilters:
                 if field.source_attrs:
                     self._note_source(origin, name)
             elif field.source_attrs and self.named.removes(origin):
-                self.fields = HiddenFields(
-                    (*self.fields.hide, ".".join(here)), self.fields.redact, self.fields.reveal
-                )
+                self.renamed["hide"].append(".".join(here))
             elif len(columns) == len(origin) > 0 and self._is_secret(column, here):
                 self._note_source(origin, origin[-1])
-                self.fields = HiddenFields(self.fields.hide, (*self.fields.redact, name), self.fields.reveal)
+                self.renamed["redact"].append(name)
             elif len(here) < _MAX_NESTING:
                 self._read_serializer(field, here, origin)
 
@@ -283,7 +283,7 @@ def _steps(lookup: str) -> Path:
 
 
 def _parameters_of(name: str, filter: Any) -> Iterator[str]:
-    """A range filter has a parameter for each end, such as `pay_min`."""
+    """Yield a filter's parameters. A range filter has one for each end, such as `pay_min`."""
     yield name
     widget = filter.extra.get("widget") or filter.field_class.widget
     yield from (f"{name}_{suffix}" for suffix in getattr(widget, "suffixes", ()) if suffix)
@@ -291,7 +291,7 @@ def _parameters_of(name: str, filter: Any) -> Iterator[str]:
 
 @cache
 def _named_fields(hidden: HiddenFields) -> dict[Any, str]:
-    """The fields of every model that are hidden by their name alone."""
+    """Return the fields of every model that are hidden by their name alone."""
     fields = (field for model in apps.get_models() for field in model._meta.concrete_fields)
     return {field: field.name for field in fields if hidden.covers((field.name,), _sample(field))}
 

@@ -21,13 +21,13 @@ def snake_case(text: str) -> str:
 
 
 def name_for(key: str) -> str:
-    """A tool's name. It depends on the key alone, so adding a tool never renames another."""
+    """Return a tool's name. It depends on the key alone, so adding a tool never renames another."""
     name = snake_case(key)
     return name if name.isascii() and 0 < len(name) <= MAX_CHARS else _marked(slugify(name), key)
 
 
 def aliases_for(names: Iterable[str]) -> dict[str, str]:
-    """A legal property key for each name. A name that is legal already is its own."""
+    """Give each name a property key that every vendor accepts. A legal name is its own key."""
     names = list(names)
     taken = {name for name in names if _LEGAL_PROPERTY.fullmatch(name)}
     aliases = {name: name for name in taken}
@@ -45,19 +45,19 @@ def digest(text: str, length: int = 8) -> str:
 
 
 def did_you_mean(wrong: str, known: Iterable[str]) -> str:
-    """A question that names the near matches and starts with a space, or nothing if there are none."""
+    """Return a question that names the near matches and starts with a space, or "" if there are none."""
     folded = {name.lower(): name for name in known}
     matches = get_close_matches(wrong[:200].lower(), folded, n=3)
     return f" Did you mean {' or '.join(f'“{folded[match]}”' for match in matches)}?" if matches else ""
 
 
 def folded(name: str) -> str:
-    """The same for `isActive`, `is-active` and `is_active`."""
+    """Return a name in a spelling that is the same for `isActive`, `is-active` and `is_active`."""
     return re.sub(r"[\s_-]", "", name).lower()
 
 
 def is_near_miss(wrong: str, right: str) -> bool:
-    """Whether one name is a misspelling of another: a letter off, or two in a long name."""
+    """Say whether one name is a misspelling of another: a letter off, or two in a long name."""
     wrong, right = folded(wrong[:200]), folded(right)
     longer = max(len(wrong), len(right))
     if wrong == right or longer < 4 or abs(len(wrong) - len(right)) > 1:
@@ -67,16 +67,18 @@ def is_near_miss(wrong: str, right: str) -> bool:
 
 
 def listing(names: Iterable[str], limit: int = 20) -> str:
+    """Join names with commas, and count those past the limit."""
     names = list(names)
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
 
 
 def _marked(stem: str, original: str) -> str:
-    """What is left of a name, kept apart from others that lost something else."""
+    """Add a digest of the original to a shortened name, so that two shortened names still differ."""
     mark = digest(original)
     return f"{stem[: MAX_CHARS - len(mark) - 1]}_{mark}".lstrip("_")
 
 
 def dotted(path: Path) -> str:
+    """Write a path as a model would, as in `body.lines[0].note`."""
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step[:200]}" for step in path).lstrip(".")

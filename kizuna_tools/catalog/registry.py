@@ -1,4 +1,4 @@
-"""Match the declarations with the routes."""
+"""Build a URLconf's catalog of tools, by matching the declarations with its routes, and keep it."""
 
 import logging
 from collections import defaultdict
@@ -22,10 +22,62 @@ from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.dispatch.request import Route
 from kizuna_tools.targets.declared import route_for
 
+logger = logging.getLogger("kizuna_tools")
+
+MAX_URLCONFS = 128
+
+_lock = RLock()
+
+
+class Catalog:
+    """The tools of one URLconf."""
+
+    def __init__(self, resolver: URLResolver, entries: Sequence[Mark | Exposure | Declared]) -> None:
+        self.resolver, self.entries = resolver, entries
+        self.routes = tuple(routes_in(resolver.url_patterns))
+        exposures = [entry for entry in entries if isinstance(entry, Exposure)]
+        self.candidates = tuple(candidates_in(self.routes, exposures))
+        declared = [declared_tool(entry) for entry in entries if isinstance(entry, Declared)]
+
+        # Equal keys have equal names, so this finds both kinds of clash.
+        by_name: dict[str, list[Tool]] = defaultdict(list)
+        for tool in (*view_tools(self.candidates, resolver.urlconf_name), *declared):
+            by_name[tool.name].append(tool)
+        self.clashes = {name: tuple(tools) for name, tools in by_name.items() if len(tools) > 1}
+        """Tools that share a name. None of them is offered, since either could be the wrong one."""
+        alone = (tools[0] for tools in by_name.values() if len(tools) == 1)
+        self.tools = tuple(sorted(alone, key=lambda tool: tool.key))
+        self._index = {label: tool for tool in self.tools for label in (tool.name, tool.key)}
+
+    def find(self, key_or_name: str) -> Tool | None:
+        return self._index.get(key_or_name)
+
+
+_catalogs: dict[Any, Catalog] = {}
+
+
+def get_catalog(urlconf: Any = None) -> Catalog:
+    """Return the tools of a URLconf: by default that of the current request, or else `ROOT_URLCONF`."""
+    resolver = get_resolver(urlconf or get_urlconf() or settings.ROOT_URLCONF)
+    if catalog := _current(resolver):
+        return catalog
+    # These imports add declarations. They run outside the lock, since Python has a lock of its own for them.
+    resolver.url_patterns  # noqa: B018
+    _autodiscover()
+    with _lock:
+        if catalog := _current(resolver):
+            return catalog
+        _catalogs[_key(resolver)] = catalog = Catalog(resolver, declarations.entries)
+        if len(_catalogs) > MAX_URLCONFS:
+            del _catalogs[next(iter(_catalogs))]
+    for name in catalog.clashes:
+        logger.error("Several tools are named %s, so none is offered. Run `manage.py check`.", name)
+    return catalog
+
 
 @dataclass(frozen=True)
 class Candidate:
-    """A route that a declaration asks for, whether or not its `route` option then rules it out."""
+    """A route that a declaration asks for. Its `route` option may still rule it out."""
 
     route: Route
     options: Options
@@ -56,6 +108,7 @@ def candidates_in(routes: Iterable[Route], exposures: Iterable[Exposure]) -> Ite
 
 
 def view_tools(candidates: Iterable[Candidate], urlconf: Any) -> Iterator[Tool]:
+    """Make a tool of each candidate that is chosen, once for each address."""
     by_key: dict[str, list[Candidate]] = defaultdict(list)
     for candidate in candidates:
         if candidate.is_chosen:
@@ -88,7 +141,7 @@ def _group_of(key: str, options: Options, default: str) -> str:
 
 
 def _layers(route: Route, exposures: Sequence[Exposure]) -> list[tuple[Given, ...]]:
-    """For each tool that a route is to be, the options that apply to it, the most general first."""
+    """Return the options of each tool that a route is to be, with the most general first."""
     marked = mark_of(route.view, route.action)
     asking = [each for each in exposures if not each.actions or route.action in each.actions]
     if not asking and not marked:
@@ -101,7 +154,7 @@ def _layers(route: Route, exposures: Sequence[Exposure]) -> list[tuple[Given, ..
 
 
 def _shared(exposure: Exposure, route: Route) -> Given:
-    """A whole viewset's `query` is about its list."""
+    """Return a viewset's options for one route. Its `query` option applies only to its list."""
     if "query" in exposure.options and routes.standard_action(route) != "list":
         has_list = hasattr(route.view, "list") or not route.is_safe
         return {name: value for name, value in exposure.options.items() if name != "query" or not has_list}
@@ -120,57 +173,8 @@ def _distinct(found: list[Candidate]) -> list[Candidate]:
     return [each for twins in kept.values() for each in twins]
 
 
-logger = logging.getLogger("kizuna_tools")
-
-
-class Catalog:
-    def __init__(self, resolver: URLResolver, entries: Sequence[Mark | Exposure | Declared]) -> None:
-        self.resolver, self.entries = resolver, entries
-        self.routes = tuple(routes_in(resolver.url_patterns))
-        exposures = [entry for entry in entries if isinstance(entry, Exposure)]
-        self.candidates = tuple(candidates_in(self.routes, exposures))
-        declared = [declared_tool(entry) for entry in entries if isinstance(entry, Declared)]
-
-        # Equal keys have equal names, so this finds both kinds of clash.
-        by_name: dict[str, list[Tool]] = defaultdict(list)
-        for tool in (*view_tools(self.candidates, resolver.urlconf_name), *declared):
-            by_name[tool.name].append(tool)
-        self.clashes = {name: tuple(tools) for name, tools in by_name.items() if len(tools) > 1}
-        """Tools that share a name. None of them is offered, since either could be the wrong one."""
-        alone = (tools[0] for tools in by_name.values() if len(tools) == 1)
-        self.tools = tuple(sorted(alone, key=lambda tool: tool.key))
-        self._index = {label: tool for tool in self.tools for label in (tool.name, tool.key)}
-
-    def find(self, key_or_name: str) -> Tool | None:
-        return self._index.get(key_or_name)
-
-
-MAX_URLCONFS = 128
-
-_lock = RLock()
-_catalogs: dict[Any, Catalog] = {}
-
-
-def get_catalog(urlconf: Any = None) -> Catalog:
-    """The tools of a URLconf: by default that of the request being served, or else `ROOT_URLCONF`."""
-    resolver = get_resolver(urlconf or get_urlconf() or settings.ROOT_URLCONF)
-    if catalog := _current(resolver):
-        return catalog
-    # These imports add declarations. They run outside the lock, since Python has a lock of its own for them.
-    resolver.url_patterns  # noqa: B018
-    _autodiscover()
-    with _lock:
-        if catalog := _current(resolver):
-            return catalog
-        _catalogs[_key(resolver)] = catalog = Catalog(resolver, declarations.entries)
-        if len(_catalogs) > MAX_URLCONFS:
-            del _catalogs[next(iter(_catalogs))]
-    for name in catalog.clashes:
-        logger.error("Several tools are named %s, so none is offered. Run `manage.py check`.", name)
-    return catalog
-
-
 def _current(resolver: URLResolver) -> Catalog | None:
+    """Return the kept catalog, unless the declarations or the routes have changed since it was built."""
     key = _key(resolver)
     catalog = _catalogs.get(key)
     if catalog is None or catalog.entries is not declarations.entries:
@@ -186,7 +190,10 @@ def _key(resolver: URLResolver) -> Any:
 
 
 def _outline(resolver: URLResolver) -> list[Any]:
-    """Equal for URLconfs with the same routes. Middleware may make one for each request, to add a prefix."""
+    """Return a value that is equal for URLconfs with the same routes.
+
+    Middleware may make a URLconf for each request, to add a prefix.
+    """
     return [
         (str(entry.pattern), entry.namespace, list(entry.url_patterns))
         if isinstance(entry, URLResolver)

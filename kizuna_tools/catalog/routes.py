@@ -7,6 +7,7 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib.admindocs.views import simplify_regex
+from django.db.models import Model
 from django.urls import URLResolver
 from django.urls.resolvers import RoutePattern
 from django.utils import translation
@@ -42,7 +43,7 @@ _METHODS = ("get", "post", "put", "patch", "delete")
 def routes_in(
     entries: Iterable[Any], patterns: tuple[Any, ...] = (), namespaces: tuple[str, ...] = ()
 ) -> Iterator[Route]:
-    """A route for each method of each DRF view, in the order that Django tries them."""
+    """Yield a route for each method of each DRF view, in the order that Django tries them."""
     entries = list(entries)
     plain = {id(entry.callback) for entry in entries if not _has_format_suffix(entry)}
     for entry in entries:
@@ -56,27 +57,27 @@ def routes_in(
 
 
 def template_of(route: Route) -> str:
-    """The path with its parameters as `{pk}`, the same whatever language is active."""
+    """Return a route's path with parameters as `{pk}`, the same whatever language is active."""
     with translation.override(settings.LANGUAGE_CODE):
         path = "".join(map(_template, route.patterns))
     return "/" + re.sub(r"<(?:[^>:]+:)?(\w+)>", r"{\1}", path)
 
 
 def is_chosen(route: Route, choice: str) -> bool:
-    """Whether the `route` option means this route: by its name, a namespace, or the start of its path."""
+    """Say whether the `route` option means this route: by name, namespace, or the start of its path."""
     if choice.startswith("/"):
         return template_of(route).startswith(choice)
     return f":{choice.rstrip(':')}:" in f":{route.name or ''}:"
 
 
 def default_version(route: Route) -> tuple[str, Any] | None:
-    """The name of a versioned view's version parameter, and its value when none is given."""
-    scheme = route.initkwargs.get("versioning_class", route.view.versioning_class)
+    """Return the name of a versioned view's version parameter, and its default value."""
+    scheme = view_setting(route, "versioning_class")
     return (scheme.version_param, scheme.default_version) if scheme else None
 
 
 def standard_action(route: Route) -> str | None:
-    """Which of DRF's six actions a route serves, whether or not the view overrides it."""
+    """Say which of DRF's six actions a route serves, whether or not the view overrides it."""
     candidates = _STANDARD[route.method]
     if route.actions:
         return next((name for name in candidates if route.action in _spellings(name)), None)
@@ -87,13 +88,13 @@ def standard_action(route: Route) -> str | None:
 
 
 def bulk_action(route: Route) -> str | None:
-    """The standard action that one such as `bulk_update` is named after."""
+    """Return the standard action that an action such as `bulk_update` is named after."""
     name = route.action.removeprefix("bulk_")
     return name if name != route.action and name in _HOOKS else None
 
 
 def is_standard(route: Route) -> bool:
-    """Whether the route's handler is DRF's own."""
+    """Say whether the route's handler is DRF's own."""
     action = standard_action(route)
     # A generic view's `patch` calls `partial_update`, which calls `update`.
     steps = (route.action, action or "", *(["update"] if route.method == "PATCH" else []))
@@ -101,7 +102,7 @@ def is_standard(route: Route) -> bool:
 
 
 def only_drf_follows(route: Route, serializer: Any = None) -> bool:
-    """Whether none of the project's code runs after validation, so that what it did not read is ignored."""
+    """Say whether only DRF's code runs after validation, so that a field it did not read is ignored."""
     if not is_standard(route):
         return False
     hooks = (*_HOOKS.get(standard_action(route) or "", ()), "finalize_response")
@@ -116,8 +117,20 @@ def has_own_initial(view: type[APIView]) -> bool:
     return not _are_drfs(view, ("initial",))
 
 
+def view_setting(route: Route, name: str) -> Any:
+    """Return a view's attribute, as `as_view` or `@action` may have overridden it for this route."""
+    return route.initkwargs.get(name, getattr(route.view, name, None))
+
+
+def declared_model(route: Route) -> Any:
+    """Return the model of the view's `queryset` or `serializer_class`, without running any of its code."""
+    meta = getattr(view_setting(route, "serializer_class"), "Meta", None)
+    model = getattr(view_setting(route, "queryset"), "model", None) or getattr(meta, "model", None)
+    return model if isinstance(model, type) and issubclass(model, Model) else None
+
+
 def function_of(view: type, name: str) -> Any:
-    """The function that a developer wrote for an action, which `@api_view` hides in a closure."""
+    """Return the function that a developer wrote for an action, which `@api_view` hides in a closure."""
     method = getattr(view, name, None)
     inner = inspect.unwrap(method) if method else None
     if inner and getattr(inner, "__qualname__", "") == "api_view.<locals>.decorator.<locals>.handler":
@@ -131,7 +144,7 @@ def _are_drfs(owner: type, names: Iterable[str]) -> bool:
 
 
 def _spellings(action: str) -> tuple[str, ...]:
-    """An action's name, and the name of its async form."""
+    """Return an action's name, and the name of its async form."""
     return action, "partial_aupdate" if action == "partial_update" else f"a{action}"
 
 

@@ -1,4 +1,4 @@
-"""One tool: a route, its options, and what is worked out from them on first use."""
+"""One tool: its route and options, and the title, description and schemas that follow from them."""
 
 import inspect
 import json
@@ -13,6 +13,7 @@ from django.utils.text import capfirst
 from django.utils.translation import get_language
 from django.utils.translation import gettext as _
 from drf_spectacular.settings import spectacular_settings
+from rest_framework.fields import empty
 from rest_framework.serializers import BaseSerializer
 
 from kizuna_tools.catalog import routes
@@ -35,80 +36,6 @@ _DESCRIPTIONS = {
     "partial_update": "Change one {one}. Send only the fields that change.",
     "destroy": "Delete one {one}.",
 }
-
-
-def title_for(key: str, group: str, route: Route, action: str | None) -> str:
-    stem, _dot, last = key.rpartition(".")
-    if action and (last == route.action or not route.actions):
-        titles = {
-            "list": _("List %(many)s"),
-            "retrieve": _("Get %(one)s"),
-            "create": _("Create %(one)s"),
-            "update": _("Replace %(one)s"),
-            "partial_update": _("Update %(one)s"),
-            "destroy": _("Delete %(one)s"),
-        }
-        return titles[action] % _nouns(group, route)
-    if bulk := routes.bulk_action(route):
-        titles = {
-            "create": _("Create several %(many)s"),
-            "update": _("Replace several %(many)s"),
-            "partial_update": _("Update several %(many)s"),
-            "destroy": _("Delete several %(many)s"),
-        }
-        return titles[bulk] % _nouns(group, route)
-    return capfirst(_words(stem if stem and last == route.method.lower() else last))
-
-
-def description_for(title: str, group: str, route: Route, action: str | None) -> str:
-    """Read by a model, so not translated."""
-    view, nouns = route.view, _nouns(group, route)
-    if own := _action_docstring(route, action):
-        return own
-    about = _docstring(view)
-    if about and not route.actions and not action:
-        return about
-    if action:
-        does = _DESCRIPTIONS[action].format(**nouns)
-    else:
-        does = (
-            f"{title} ({nouns['many']})." if route.actions and not routes.bulk_action(route) else f"{title}."
-        )
-    # A viewset's docstring is about all of its actions, so it only adds to what this one does.
-    return f"{does} {about.partition(_PARAGRAPH)[0]}".strip() if route.actions else f"{does} {about}".strip()
-
-
-def _action_docstring(route: Route, action: str | None) -> str:
-    """A base class documents a standard action for every view under it, so that says nothing of this one."""
-    if action is None:
-        found = (routes.function_of(base, route.action) for base in route.view.__mro__)
-        return next(filter(None, map(_docstring, filter(None, found))), "")
-    function = vars(route.view).get(route.action)
-    inherited = [getattr(base, route.action, None) for base in route.view.__mro__[1:]]
-    # A decorator on the class puts a wrapped copy of the base's method there.
-    is_own = function and inspect.unwrap(function) not in map(inspect.unwrap, filter(None, inherited))
-    return _docstring(function) if is_own else ""
-
-
-def _docstring(subject: Any) -> str:
-    # The setting is new in drf-spectacular 0.30.
-    text = "" if getattr(spectacular_settings, "DISABLE_DOCSTRING_DESCRIPTIONS", False) else subject.__doc__
-    return inspect.cleandoc(text or "")
-
-
-def _nouns(group: str, route: Route) -> dict[str, Any]:
-    def setting(name: str) -> Any:
-        return route.initkwargs.get(name, getattr(route.view, name, None))
-
-    meta = getattr(setting("serializer_class"), "Meta", None)
-    if model := getattr(setting("queryset"), "model", None) or getattr(meta, "model", None):
-        return {"one": model._meta.verbose_name, "many": model._meta.verbose_name_plural}
-    return dict.fromkeys(("one", "many"), _words(group))
-
-
-def _words(name: str) -> str:
-    return snake_case(name).removesuffix("_view_set").removesuffix("_view").replace("_", " ")
-
 
 MAX_DEFINITION_BYTES = 12_000
 
@@ -136,6 +63,8 @@ class Definition:
 
 @dataclass(frozen=True, eq=False)
 class Tool:
+    """A route or a declaration that a model can call. Its schemas are built on first use."""
+
     key: str
     group: str
     options: Options
@@ -227,11 +156,11 @@ class Tool:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when the same input would go somewhere else."""
+        """A digest that changes when the same input would go somewhere else."""
         return _FINGERPRINT + digest(json.dumps([self.route.method, self.path, repr(self.target)]), 16)
 
     def input(self, request: Any = None) -> Input:
-        """What the tool takes from the sender of a request, or from an `Audience`."""
+        """Return what the tool takes from the sender of a request, or from an `Audience`."""
         return self.inputs.get(self._audience(request))
 
     def output(self, request: Any = None) -> Output:
@@ -244,18 +173,25 @@ class Tool:
         return Definition(self.name, self.key, self.title, self.description, *schemas)
 
     def scope(self, audience: Audience) -> Scope:
-        """Who else gets the same definition."""
+        """Say who else gets the same definition as this audience."""
         has_output = not self.declared or self.declared.output is not None
         return min(self.inputs.scope(audience), self.outputs.scope(audience) if has_output else Scope.SITE)
 
     def params_in(self, request: Any) -> dict[str, str]:
-        """The values that a request's own path has for this tool's, such as its page's tenant."""
+        """Return the values that a request's own path has for this tool's path, such as a tenant."""
         kwargs = getattr(getattr(request, "resolver_match", None), "kwargs", {})
         names = self.route.parameters.keys() - {self.route.lookup}
         return {name: str(kwargs[name]) for name in names if name in kwargs}
 
-    def request_serializer(self, view: Any) -> Any:
-        """The serializer that `@extend_schema(request=…)` names, made for a view's request, or None."""
+    def view_serializer(self, view: Any, instance: Any = None, data: Any = empty) -> Any:
+        """Make the view's own serializer, as DRF's handler would for this object and this body."""
+        options = {} if data is empty else {"data": data, "partial": self.route.method == "PATCH"}
+        if isinstance(data, list) and not self.is_standard:
+            options["many"] = True
+        return view.get_serializer(*([] if instance is None else [instance]), **options)
+
+    def declared_serializer(self, view: Any, instance: Any = None, data: Any = empty) -> Any:
+        """Make the serializer that `@extend_schema(request=…)` names, or return None if it names none."""
         with quietly():
             described = inspection.declared_request(self.route, view)[1]
         if isinstance(described, dict):
@@ -263,7 +199,12 @@ class Tool:
         described = (
             described if isinstance(described, BaseSerializer) else getattr(described, "request", None)
         )
-        return described if isinstance(described, BaseSerializer) else None
+        if not isinstance(described, BaseSerializer):
+            return None
+        described.instance, described.partial = instance, self.route.method == "PATCH"
+        if data is not empty:
+            described.initial_data = data
+        return described
 
     @cached_property
     def inputs(self) -> Variants[Input]:
@@ -293,7 +234,76 @@ class Tool:
 
 
 def definition_bytes(tool: Tool | Definition) -> int:
-    """What a model reads of a tool on every turn."""
+    """Count the bytes that a model reads of a tool on every turn."""
     return len(
         json.dumps([tool.description, tool.input_schema], separators=(",", ":"), ensure_ascii=False).encode()
     )
+
+
+def title_for(key: str, group: str, route: Route, action: str | None) -> str:
+    stem, _dot, last = key.rpartition(".")
+    if action and (last == route.action or not route.actions):
+        titles = {
+            "list": _("List %(many)s"),
+            "retrieve": _("Get %(one)s"),
+            "create": _("Create %(one)s"),
+            "update": _("Replace %(one)s"),
+            "partial_update": _("Update %(one)s"),
+            "destroy": _("Delete %(one)s"),
+        }
+        return titles[action] % _nouns(group, route)
+    if bulk := routes.bulk_action(route):
+        titles = {
+            "create": _("Create several %(many)s"),
+            "update": _("Replace several %(many)s"),
+            "partial_update": _("Update several %(many)s"),
+            "destroy": _("Delete several %(many)s"),
+        }
+        return titles[bulk] % _nouns(group, route)
+    return capfirst(_words(stem if stem and last == route.method.lower() else last))
+
+
+def description_for(title: str, group: str, route: Route, action: str | None) -> str:
+    """Describe a tool that has no `description`. A model reads this, so it is not translated."""
+    view, nouns = route.view, _nouns(group, route)
+    if own := _action_docstring(route, action):
+        return own
+    about = _docstring(view)
+    if about and not route.actions and not action:
+        return about
+    if action:
+        does = _DESCRIPTIONS[action].format(**nouns)
+    else:
+        does = (
+            f"{title} ({nouns['many']})." if route.actions and not routes.bulk_action(route) else f"{title}."
+        )
+    # A viewset's docstring is about all of its actions, so it only adds to what this one does.
+    return f"{does} {about.partition(_PARAGRAPH)[0]}".strip() if route.actions else f"{does} {about}".strip()
+
+
+def _action_docstring(route: Route, action: str | None) -> str:
+    """Return an action's own docstring. One that a base class gives says nothing of this view."""
+    if action is None:
+        found = (routes.function_of(base, route.action) for base in route.view.__mro__)
+        return next(filter(None, map(_docstring, filter(None, found))), "")
+    function = vars(route.view).get(route.action)
+    inherited = [getattr(base, route.action, None) for base in route.view.__mro__[1:]]
+    # A decorator on the class puts a wrapped copy of the base's method there.
+    is_own = function and inspect.unwrap(function) not in map(inspect.unwrap, filter(None, inherited))
+    return _docstring(function) if is_own else ""
+
+
+def _docstring(subject: Any) -> str:
+    # The setting is new in drf-spectacular 0.30.
+    text = "" if getattr(spectacular_settings, "DISABLE_DOCSTRING_DESCRIPTIONS", False) else subject.__doc__
+    return inspect.cleandoc(text or "")
+
+
+def _nouns(group: str, route: Route) -> dict[str, Any]:
+    if model := routes.declared_model(route):
+        return {"one": model._meta.verbose_name, "many": model._meta.verbose_name_plural}
+    return dict.fromkeys(("one", "many"), _words(group))
+
+
+def _words(name: str) -> str:
+    return snake_case(name).removesuffix("_view_set").removesuffix("_view").replace("_", " ")

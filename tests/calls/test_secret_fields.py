@@ -10,7 +10,7 @@ from rest_framework.authtoken.models import Token
 from rest_framework.response import Response
 
 from kizuna_tools import expose
-from kizuna_tools.testing import call_tool
+from kizuna_tools.testing import approve, call_tool
 from tests.catalog.conftest import serve  # noqa: F401
 from tests.catalog.views import routed
 from tests.support.declared import declarations  # noqa: F401
@@ -126,3 +126,12 @@ def test_a_key_that_the_model_chose_cannot_keep_text_off_the_card(call, body, op
     result = call({"serializer_class": Settings}, "create", {"body": body}, needs_approval=True, **options)
     assert result.state == state
     assert ("is named like a secret" in result.content) is (state == "failed")
+
+
+def test_a_renamed_secret_is_hidden_after_an_approval(call, alice):
+    User.objects.update(password="swordfish")
+    view = serving(User, code="password", site="last_name")
+    asked = call(
+        view, "partial_update", {"params": {"id": alice.pk}, "body": {"site": "a"}}, needs_approval=True
+    )
+    assert json.loads(approve(asked).content)["body"] == {"code": "[hidden]", "site": "a"}

@@ -1,4 +1,4 @@
-"""From input as a model sends it to the parts of a request.
+"""Turn input, as a model sends it, into the parts of a request, and send it.
 
 The view judges values. Only what it would get wrong without a word is refused here.
 """
@@ -33,6 +33,8 @@ _NOTHING: tuple[Any, ...] = (None, "", {}, [], "{}")
 
 @dataclass(frozen=True)
 class Arguments:
+    """A call's input, cleaned and encoded, with what its checks found."""
+
     input: dict[str, Any]
     """In the model's own shape and aliases. Preparing it again gives the same."""
     parts: Parts
@@ -46,6 +48,8 @@ class Arguments:
     """Whether the view was watched for the names above. It was not if it refused the check."""
     is_watched: bool = False
     """Whether it is a read with filters that the view has yet to be seen to look up."""
+    renamed: Mapping[str, list[str]] = field(default_factory=dict)
+    """The serializer's other names for hidden fields, as in `HiddenFilters`."""
     filters: Parameters | None = field(default=None, repr=False, compare=False)
     """The filters that were known then. They are not stored."""
 
@@ -56,6 +60,7 @@ class Arguments:
             "undeclared": list(self.undeclared),
             "read_only": list(self.read_only),
             "pinned": dict(self.pinned),
+            "renamed": dict(self.renamed),
             "is_checked": self.is_checked,
             "is_watched": self.is_watched,
         }
@@ -67,6 +72,7 @@ class Arguments:
             parts=Parts.from_json(data["parts"]),
             undeclared=tuple(data["undeclared"]),
             read_only=tuple(data["read_only"]),
+            renamed=data.get("renamed", {}),
             pinned=data["pinned"],
             is_checked=data["is_checked"],
             is_watched=data["is_watched"],
@@ -82,16 +88,17 @@ def prepare(
     caller: Caller | None = None,
     is_new: bool = False,
 ) -> Arguments:
-    """Raises `Refusal`, with a message that tells the model what to change.
+    """Check and encode a call's input. Raise `Refusal` with a message that tells the model what to change.
 
-    `caller` is whose call it is, if not that of the sender of `request`. `is_new` is false for
-    input that a person has already seen on a card, or edited.
+    `caller` is whose call it is, if not that of the sender of `request`. `is_new` is false for input that a
+    person has already seen on a card, or edited.
     """
     arguments, takes, audience = _encoded(tool, input, Audience(request, sender=caller), pinned or {})
     parts, body = arguments.parts, arguments.input.get("body") if takes.has_parts else arguments.input
     if parts.headers:
         _refuse_other_tenant(tool, parts, audience.caller, request)
-    arguments = replace(arguments, filters=takes.query)
+    renamed = takes.query.hidden.renamed if takes.query.hidden else {}
+    arguments = replace(arguments, renamed=renamed, filters=takes.query)
     if not (body or parts.query):
         return arguments
     if parts.query and takes.query.hidden:
@@ -119,12 +126,12 @@ def prepare(
 
 
 def encode(tool: Tool, input: Any, request: Any) -> Arguments:
-    """As `prepare`, but without trying the view, for input that is not going to be sent."""
+    """Encode input that is not going to be sent, without trying the view."""
     return _encoded(tool, input, Audience(request), {})[0]
 
 
 def is_still_valid(tool: Tool, stored: Arguments, request: Any, caller: Caller) -> bool:
-    """Whether a call that has waited would be taken now, with nothing ignored that was to be read."""
+    """Say whether a call that has waited would still be accepted, with no more of it ignored."""
     try:
         now = prepare(tool, stored.input, request, pinned=stored.pinned, caller=caller)
     except Refusal:
@@ -137,9 +144,11 @@ def is_still_valid(tool: Tool, stored: Arguments, request: Any, caller: Caller) 
 def send_to_view(tool: Tool, arguments: Arguments, caller: Caller, context: ToolContext) -> RawResponse:
     """Make the call. Raises `Refusal` for a read whose filter is ignored, or uses a hidden field."""
     parts, make = arguments.parts, partial(_send, tool, arguments, caller, context)
+    if tool.writes:
+        return make(parts)
     filters = (arguments.filters or tool.input().query).hidden
     path = parts.params.keys() - {tool.route.lookup} if tool.is_standard else parts.params
-    if filters and not tool.writes and (parts.query or parts.body or path or filters.cursor):
+    if filters and (parts.query or parts.body or path or filters.cursor):
         return hiding.read_guarded(
             parts, filters, make, lambda other: send(tool.route, other, caller, context)
         )
@@ -148,8 +157,7 @@ def send_to_view(tool: Tool, arguments: Arguments, caller: Caller, context: Tool
 
 def hidden_in(tool: Tool, arguments: Arguments) -> HiddenFields:
     """Return the fields that are hidden in a call, under the names that its serializer gives them too."""
-    filters = (arguments.filters or tool.input().query).hidden
-    return filters.fields if filters else hidden_fields(tool.options)
+    return hidden_fields(tool.options, **arguments.renamed)
 
 
 def _send(
@@ -172,7 +180,7 @@ def _find_object(tool: Tool, caller: Caller, parts: Parts) -> None:
 
 
 def pinned_for(tool: Tool, values: Mapping[str, Any]) -> dict[str, str]:
-    """The values that are in a tool's path, as text and by the URL pattern's names."""
+    """Pick the values that belong in a tool's path, as text and by the URL pattern's names."""
     if not values:
         return {}
     names = tool.route.parameters
@@ -208,7 +216,7 @@ def _encoded(
 
 
 def _fields(value: Any) -> list[str]:
-    """The paths that narrow the result."""
+    """Read the input's `fields` as a list of paths."""
     if value in _NOTHING:
         return []
     if isinstance(value, str):
@@ -226,7 +234,7 @@ def _fields(value: Any) -> list[str]:
 
 
 def _refuse_other_tenant(tool: Tool, parts: Parts, caller: Caller, request: Any) -> None:
-    """Only a request through the middleware shows whether a header chooses the tenant."""
+    """Refuse headers that choose another tenant, which only a request through the middleware shows."""
     if conf.TENANT is None or parts.headers.keys() <= {"If-Match"}:
         return
     context = ToolContext(Source.API, "", is_check=True)
@@ -239,6 +247,7 @@ def _refuse_other_tenant(tool: Tool, parts: Parts, caller: Caller, request: Any)
 
 
 def _refuse_strays(given: dict[str, Any], takes: Input) -> None:
+    """Refuse a key that is no part of the input, and say where it may belong."""
     for key, value in given.items():
         if key in ("params", "query", "fields") or (key in ("body", "headers") and value in _NOTHING):
             continue

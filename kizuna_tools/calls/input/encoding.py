@@ -59,7 +59,7 @@ Field = tuple[str, str | Upload]
 def path(
     given: dict[str, Any], takes: Parameters, pinned: Mapping[str, str]
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """The cleaned values by alias, and their text by the URL pattern's names."""
+    """Return the path's cleaned values by alias, and their text by the URL pattern's names."""
     given = _by_alias(given, takes, "params")
     if strays := [key for key in given if key not in takes.by_alias]:
         free = (alias for alias, each in takes.by_alias.items() if each.name not in pinned)
@@ -86,7 +86,7 @@ def path(
 
 
 def query(given: dict[str, Any], takes: Parameters) -> tuple[dict[str, Any], str]:
-    """The cleaned filters by alias, and the query string."""
+    """Return the cleaned filters by alias, and the query string."""
     cleaned: dict[str, Any] = {}
     pairs: list[tuple[str, str]] = []
     for key, value in _by_alias(given, takes, "query").items():
@@ -101,6 +101,7 @@ def query(given: dict[str, Any], takes: Parameters) -> tuple[dict[str, Any], str
 
 
 def headers(given: dict[str, Any], takes: Parameters) -> dict[str, str]:
+    """Return the headers as text, by their HTTP names."""
     found = _by_alias({key.lower(): value for key, value in given.items()}, takes, "headers")
     if strays := [key for key in found if key not in takes.by_alias]:
         raise unknown("header", ("headers",), strays, takes.by_alias)
@@ -114,7 +115,7 @@ def headers(given: dict[str, Any], takes: Parameters) -> dict[str, str]:
 
 
 def clean_body(value: Any, body: Body, path: Path) -> Any:
-    """Each field under its one key and in its own type, so that an approval rule sees what the view will."""
+    """Give each field one key and its own type, so that an approval rule sees what the view will."""
     wants_text = body.writer or (body.certain and ("string" in body.shape.types or body.shape.is_file))
     if isinstance(value, str) and not wants_text:
         value = _body_from_text(value, body)
@@ -122,6 +123,7 @@ def clean_body(value: Any, body: Body, path: Path) -> Any:
 
 
 def encode_body(value: Any, body: Body, parts: Parts) -> Parts:
+    """Add the body to a request's parts, in a format that the view reads."""
     if body.is_raw and not (body.writer and isinstance(value, dict | list)):
         return parts if value is None else _raw(value, body, parts)
     if value is None:
@@ -238,7 +240,7 @@ def _clean(value: Any, shape: Shape, path: Path, body: Body) -> Any:
 
 
 def _for_view(value: Any, shape: Shape, path: Path, body: Body, uploads: list[Upload]) -> Any:
-    """The value with real names in place of aliases, and with its files read."""
+    """Replace aliases by real names, and read the files into `uploads`."""
     # Where nothing is declared, only a view that reads no JSON can be taken to mean a file.
     guessed = not body.certain and not body.json_type and len(path) > 1 and is_upload(value)
     if (shape.is_file or guessed) and MULTIPART in body.media_types and value not in (None, ""):
@@ -260,7 +262,7 @@ def _for_view(value: Any, shape: Shape, path: Path, body: Body, uploads: list[Up
 
 
 def _fields(name: str, value: Any, shape: Shape, dot: str = ".") -> Iterator[Field]:
-    """DRF's notation for HTML forms: `address.city`, `lines[0]sku`, and a repeated name for a plain list."""
+    """Yield a form's fields as DRF names them: `address.city`, `lines[0]sku`, or one name for a list."""
     if shape.flat.get(JSON):
         yield name, to_json(value).decode()
     elif isinstance(value, dict):
@@ -316,7 +318,7 @@ def _raw(value: Any, body: Body, parts: Parts) -> Parts:
 
 
 def _quoted(name: str) -> str:
-    """As a browser writes a field's name, so that it cannot end the header."""
+    """Escape a field's name as a browser does, so that it cannot end the header."""
     return name.replace("\r", "%0D").replace("\n", "%0A").replace('"', "%22")
 
 
@@ -334,7 +336,7 @@ def without_large_files(value: Any) -> Any:
 
 
 def is_upload(value: Any) -> bool:
-    """Whether a value is unmistakably a file, for a body that has no schema to say so."""
+    """Say whether a value is unmistakably a file, for a body that has no schema to say so."""
     if not isinstance(value, dict):
         return False
     return (
@@ -385,6 +387,7 @@ def _malformed(path: Path, fault: str = "is not a file") -> Refusal:
 
 
 def unknown(kind: str, path: Path, keys: Sequence[str], known: Iterable[str]) -> Refusal:
+    """Make the refusal for unknown keys, which names the near matches and the known ones."""
     known = list(known)
     where = f" in {dotted(path)}" if path else ""
     found = [f"Unknown {kind} “{key[:200]}”{where}.{did_you_mean(key, known)}" for key in keys[:MAX_NAMED]]
@@ -409,7 +412,10 @@ def to_json(value: Any) -> bytes:
 
 
 def bounded(value: Any, depth: int = 0) -> Any:
-    """A copy of a value that lies `depth` levels down in the input, made of JSON's own types."""
+    """Copy a value into JSON's own types, or refuse it if it is too large or too deep.
+
+    `depth` is how many levels down in the input it lies.
+    """
     try:
         data = to_json(value)
     except RecursionError:
@@ -429,7 +435,7 @@ def bounded(value: Any, depth: int = 0) -> Any:
 
 
 def decoded(text: str, depth: int) -> Any:
-    """The value in JSON text. Raises `ValueError` if it is not JSON."""
+    """Parse JSON text within the bounds of an input. Raise `ValueError` if it is not JSON."""
     try:
         return bounded(json.loads(text), depth)
     except RecursionError:
@@ -437,7 +443,7 @@ def decoded(text: str, depth: int) -> Any:
 
 
 def as_object(value: Any, label: str) -> dict[str, Any]:
-    """An object, given as one, as JSON text, or as any kind of nothing."""
+    """Read an object that is given as one, as JSON text, or as any empty value."""
     if isinstance(value, str) and value.strip():
         try:
             value = decoded(value, 1)
@@ -457,7 +463,7 @@ def not_json(label: str, error: ValueError) -> Refusal:
 
 
 def converted(value: Any, shape: Shape, depth: int, *, exact: bool = False) -> Any:
-    """The value in a type that the shape allows, or as it came if there is none, for the view to judge.
+    """Convert a value to a type that the shape allows. If there is none, leave it for the view to judge.
 
     `exact` is for a value that the project's own code reads, to which "007" or "yes" may mean something else.
     """
@@ -476,7 +482,7 @@ def converted(value: Any, shape: Shape, depth: int, *, exact: bool = False) -> A
 
 
 def as_text(value: Any) -> str:
-    """A number, a boolean or a string as it is written in a URL or a form."""
+    """Write a number, a boolean or a string as in a URL or a form."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

@@ -1,4 +1,4 @@
-"""Names that a tool's schema lacks. The view is watched to see whether it reads them.
+"""Watch a view to see whether it reads the names that a call sends and its tool's schema lacks.
 
 A read runs, and its reply is withheld if a filter went unread. A write is first taken as far as validation.
 """
@@ -84,7 +84,7 @@ def send_watched(
 
 
 def check_write(tool: Tool, takes: Input, parts: Parts, body: Any, caller: Caller) -> tuple[str, ...] | None:
-    """The names that go to a write undeclared. Raises `Refusal` for one that would be ignored.
+    """Return the undeclared names that a write sends. Raise `Refusal` for one that would be ignored.
 
     None if the view turns the request away, or cannot be watched.
     """
@@ -106,19 +106,20 @@ def check_write(tool: Tool, takes: Input, parts: Parts, body: Any, caller: Calle
 
 
 def check_unwatched(takes: Input, parts: Parts, body: Any) -> tuple[str, ...]:
-    """As `check_write`, by spelling alone."""
+    """Judge undeclared names by their spelling alone, for a view that cannot be watched."""
     names = unknown_names(takes, parts, body)
     _refuse([name for name in names if name.is_misspelt])
     return _listed(names)
 
 
 def unknown_names(takes: Input, parts: Parts, body: Any) -> list[Name]:
-    """What a call has to be watched for."""
+    """List the filters and fields of a call that its schema lacks."""
     filters = _unknown_filters(QueryDict(parts.query), takes.query) if parts.query else []
     return [*filters, *_unknown_fields(takes, body)]
 
 
 def read_only_names(takes: Input, body: Any) -> tuple[str, ...]:
+    """List the fields of a body that DRF will ignore because they are read-only."""
     objects = _objects(body, takes.body.shape, ("body",)) if takes.body and takes.body.described else ()
     found = (
         dotted((*path, key))
@@ -130,7 +131,9 @@ def read_only_names(takes: Input, body: Any) -> tuple[str, ...]:
 
 
 class _QueryWatcher:
-    """Counts a look-up by name wherever it is made, but reading the whole query only in the view.
+    """Notes which names are read from a request's query.
+
+    A look-up by name counts anywhere, but reading the whole query counts only in the view.
 
     Middleware that logs or rewrites the query would otherwise vouch for every name.
     """
@@ -180,7 +183,7 @@ class _QueryWatcher:
 def _watch_validation(
     tool: Tool, takes: Input, sent: Any, watcher: _QueryWatcher, view: Any, request: Any
 ) -> tuple[list[Name], list[Name]]:
-    """The names to refuse, and those to send as undeclared."""
+    """Take a write as far as validation. Return the names to refuse, and those to send anyway."""
     data = request._full_data = watched_data(request.data)
     names = _unknown_filters(watcher.query or QueryDict(), takes.query) + _as_parsed(takes, sent, data)
 
@@ -221,13 +224,9 @@ def _serializer(tool: Tool, takes: Input, view: Any, data: Any) -> Any:
     instance = view.get_object() if action != "create" and action and hasattr(view, "get_object") else None
     if not (takes.body and takes.body.described and takes.body.offered):
         return None
-    if not tool.is_standard and (declared := tool.request_serializer(view)):
-        declared.initial_data, declared.instance = data, instance if updates else None
-        declared.partial = tool.route.method == "PATCH"
-        return declared
-    options = {"many": True} if isinstance(data, list) and not tool.is_standard else {}
-    found = [instance] if updates else []
-    return view.get_serializer(*found, data=data, partial=tool.route.method == "PATCH", **options)
+    instance = instance if updates else None
+    declared = None if tool.is_standard else tool.declared_serializer(view, instance, data)
+    return tool.view_serializer(view, instance, data) if declared is None else declared
 
 
 def _look_up_fields(field: Any, data: Any) -> None:
@@ -243,7 +242,7 @@ def _look_up_fields(field: Any, data: Any) -> None:
 
 
 def _has_own_validation(serializer: Any) -> bool:
-    """Whether code of the project's own, which a failed validation does not reach, may read the data."""
+    """Say whether the project's own validators, which a failed field skips, may read the data."""
     own = type(serializer)
     return own.validate is not serializers.Serializer.validate or any(
         name.startswith("validate_") and not hasattr(serializers.ModelSerializer, name) for name in dir(own)
@@ -258,7 +257,7 @@ def _lookups(name: Name, data: Any, watcher: _QueryWatcher) -> Lookups:
 
 
 def _as_parsed(takes: Input, sent: Any, data: Any) -> list[Name]:
-    """The unknown fields as the view's parser gives them, which may be under other names than were sent."""
+    """List the unknown fields as the view's parser gives them, which may have renamed them."""
     if not isinstance(data, QueryDict):
         return _unknown_fields(takes, data, parsed=True)
     nested = [name for name in _unknown_fields(takes, sent) if len(name.path) > 1]
@@ -295,7 +294,7 @@ def _writable(shape: Shape, body: Body) -> dict[str, str]:
 
 
 def _objects(value: Any, shape: Shape, path: Path, *, root: bool = True) -> Iterator[tuple[Path, Any, Shape]]:
-    """Each object in a body that has fields to be compared with."""
+    """Yield each object of a body, with its path and its shape."""
     if not shape.flat or shape.is_file:
         return
     if isinstance(value, list):

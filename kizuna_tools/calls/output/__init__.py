@@ -1,4 +1,4 @@
-"""What the model reads of a result: valid JSON under a cap, saying what was cut and how to get the rest."""
+"""Write what the model reads of a result: JSON under a cap, which says what was cut and how to get it."""
 
 import json
 import re
@@ -7,11 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rest_framework.utils.encoders import JSONEncoder
-
 from kizuna_tools.calls.hiding import Hiding
 from kizuna_tools.calls.output.narrowing import FieldSelection
-from kizuna_tools.calls.output.shortening import Cut, shortened, within
+from kizuna_tools.calls.output.shortening import Cut, dump, shortened, within
 from kizuna_tools.catalog.declarations import Options
 from kizuna_tools.catalog.hidden import hidden_fields
 from kizuna_tools.catalog.tools import Tool
@@ -52,8 +50,6 @@ _PICTURES = {
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 _NEXT_LINK = re.compile(r"""<[^>]*>[^<]*?rel=["']?[^<"']*\bnext\b[^<]*""", re.IGNORECASE)
 
-_dump = JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-
 
 @dataclass(frozen=True)
 class File:
@@ -76,7 +72,7 @@ def of_body(
     hiding: Hiding | None = None,
     **extras: Any,
 ) -> str:
-    """`fields` are the paths that the model asked for, and `extras` go beside the body."""
+    """Write a response for the model, narrowed to `fields` and with `extras` beside the body."""
     hiding = hiding or Hiding(hidden_fields(tool.options if tool else Options()))
     if _is_file(body):
         body, fields = _described(body, hiding if tool else None), ()
@@ -89,7 +85,7 @@ def of_body(
 
 
 def of_source(tool: Tool, hiding: Hiding, status: int, body: Any, text: str) -> str | None:
-    """What `of_body` would give, around the JSON that the view wrote. None if any of that has to change."""
+    """Write what `of_body` would around the view's own JSON, or return None if any of that has to change."""
     if tool.options.present or _is_file(body) or hiding.changes(body):
         return None
     written = f'{{"status":{status},"body":{text}}}'
@@ -99,18 +95,18 @@ def of_source(tool: Tool, hiding: Hiding, status: int, body: Any, text: str) -> 
 def of_rich(
     tool: Tool, content: Any, fields: Sequence[str] = (), hiding: Hiding | None = None, **extras: Any
 ) -> str:
-    """A rich result's own content, as it stands if it fits and there is nothing to add or to hide."""
+    """Write a rich result's content for the model, as it stands if it fits and needs no change."""
     hiding = hiding or Hiding(hidden_fields(tool.options))
     if isinstance(content, str):
         # Its developer wrote this text for the model, so it is not withheld for the names in it.
         content = hiding.scrub(content)
     else:
-        content = hiding.remove(json.loads(_dump(content), parse_constant=str))
+        content = hiding.remove(json.loads(dump(content), parse_constant=str))
     return _written({"content": content, **_beside(extras, hiding)}, "content", tool, fields)
 
 
 def file_in(result: Result) -> File | None:
-    """The file that a call returned, if the model may have it."""
+    """Return the file that a call returned, if the model may have it."""
     if not _is_file(result.body):
         return None
     try:
@@ -126,12 +122,12 @@ def file_in(result: Result) -> File | None:
 
 
 def picture_type(data: bytes) -> str | None:
-    """By its first bytes, since a provider refuses a picture that is not what it is said to be."""
+    """Tell a picture's type by its first bytes, since a provider refuses one that is mislabelled."""
     return next((name for name, signature in _PICTURES.items() if signature.match(data)), None)
 
 
 def _written(message: dict[str, Any], key: str, tool: Tool | None, fields: Sequence[str]) -> str:
-    """`key` names the part of the message that is the result itself."""
+    """Narrow a message, cut it to the cap and write it. `key` names the part that is the result."""
     selection = None
     if fields:
         selection = _selection(message[key], tool, fields)
@@ -147,7 +143,7 @@ def _written(message: dict[str, Any], key: str, tool: Tool | None, fields: Seque
 
 
 def _beside(extras: dict[str, Any], hiding: Hiding) -> dict[str, Any]:
-    """What goes beside a result, once the result has shown which values are hidden."""
+    """Hide secrets in what goes beside a result. Call it after the result has shown which values they are."""
     return {
         name: hiding.remove(each) if name == "editedInput" else hiding.scrub(each)
         for name, each in extras.items()
@@ -159,6 +155,7 @@ def _selection(value: Any, tool: Tool | None, fields: Sequence[str]) -> FieldSel
 
 
 def _cut(message: dict[str, Any], key: str, tool: Tool | None, selection: FieldSelection) -> str:
+    """Shorten a message until it fits together with the note of what was cut."""
     cap = budget = conf.MAX_CONTENT_CHARS
     while budget > 0:
         fitted, cuts = shortened(message, budget)
@@ -167,16 +164,16 @@ def _cut(message: dict[str, Any], key: str, tool: Tool | None, selection: FieldS
         more = [f"and {len(cuts) - _MAX_CUTS_NAMED} more"] if len(cuts) > _MAX_CUTS_NAMED else []
         named = [*map(str, cuts[:_MAX_CUTS_NAMED]), *more]
         advice = _advice(tool, [cut for cut in cuts if cut.path[0] == key], selection)
-        text = _dump({**fitted, "truncated": {"cut": named, **advice}})
+        text = dump({**fitted, "truncated": {"cut": named, **advice}})
         if len(text) <= cap:
             return text
         budget -= max(min(len(text) - cap, budget // 2), budget // 20, 1)
     status = {"status": message["status"]} if "status" in message else {}
-    return _dump({**status, "truncated": {"cut": ["everything"]}})
+    return dump({**status, "truncated": {"cut": ["everything"]}})
 
 
 def _without_links(message: dict[str, Any], key: str, selection: FieldSelection) -> dict[str, Any]:
-    """Following a link to the next page would skip the rows that were left out of this one."""
+    """Drop the links to the next page, which would skip the rows that were left out of this one."""
     message = {**message, key: selection.without_links(message[key])}
     if link := message.get("headers", {}).get("Link"):
         headers = {**message["headers"], "Link": _NEXT_LINK.sub("", link).strip(", ")}
@@ -185,6 +182,7 @@ def _without_links(message: dict[str, Any], key: str, selection: FieldSelection)
 
 
 def _advice(tool: Tool | None, cuts: list[Cut], selection: FieldSelection) -> dict[str, Any]:
+    """Tell the model how to get what was cut."""
     if tool and not tool.hints["readOnlyHint"]:
         return {"hint": "The call itself finished, so do not repeat it. Use a read to see more."}
     if tool is None or tool.declared:
@@ -206,7 +204,7 @@ def _is_file(body: Any) -> bool:
 
 
 def _described(file: Mapping[str, Any], hiding: Hiding | None) -> dict[str, Any]:
-    """A file's description. Without `hiding` to check it by, the file itself is not offered."""
+    """Describe a file. The file itself is offered only if `hiding` is given and finds nothing to hide."""
     data, offered = file["base64"], False
     if hiding and len(data) <= MAX_FILE_CHARS and not len(data) % 4 and _BASE64.fullmatch(data):
         start = b64decode(data[:_CHECKED_FILE_CHARS])

@@ -59,7 +59,7 @@ class _Node:
 
 
 class FieldSelection:
-    """Some paths, applied to one body."""
+    """Applies the paths of `fields` to one body."""
 
     def __init__(self, paths: Iterable[str], body: Any, *, is_list: bool) -> None:
         self._body = body
@@ -71,7 +71,7 @@ class FieldSelection:
             self._add(steps)
 
     def apply(self) -> tuple[Any, dict[str, Any]]:
-        """The narrowed body, and what the model has to be told about its paths."""
+        """Return the narrowed body, and notes for the model about paths that were not found."""
         if not self._steps:
             return self._body, {}
         rows = _at(self._body, self.rows)
@@ -96,7 +96,7 @@ class FieldSelection:
         return isinstance(rows, list) and isinstance(stop, int) and stop < len(rows)
 
     def without_links(self, page: Any) -> Any:
-        """A page without whatever in it points at the next one."""
+        """Return a page without whatever in it points at the next one."""
 
         def strip(value: Any, keys: Keys) -> Any:
             if keys == self.rows or not isinstance(value, dict) or len(keys) > 3:
@@ -107,7 +107,7 @@ class FieldSelection:
         return strip(page, ())
 
     def rest(self, where: Sequence[str | int], shown: int) -> list[str] | None:
-        """The paths that give what follows the first `shown` items or characters at a place in the body."""
+        """Return the paths for what follows the first `shown` items or characters at a place."""
         if tuple(where[: len(self.rows)]) != self.rows:
             return None
         node, path, names = self._root, "", []
@@ -131,7 +131,7 @@ class FieldSelection:
         return [f"{path}[{start + shown}:{stop or ''}]".lstrip("."), *inner]
 
     def _parse(self, path: str) -> list[tuple[str, slice | None]]:
-        """A step for the root, and one for each name. The rows of a page are its root."""
+        """Split a path into a step for the root and one for each name. A page's root is its rows."""
         steps: list[tuple[str, slice | None]] = []
         for text in path.strip().split(".", MAX_STEPS):
             step: Any = _STEP.fullmatch(text)
@@ -178,6 +178,7 @@ def _has(value: Any, name: str) -> bool:
 
 
 def _rows_in(body: Any, is_list: bool, depth: int = 0) -> Keys:
+    """Return the keys that lead to a page's rows, or nothing if the body is not a page."""
     if not isinstance(body, dict) or "id" in body or depth > 1:
         return ()
     lists = [key for key, value in body.items() if isinstance(value, list)]
@@ -204,7 +205,7 @@ def _replaced(value: Any, keys: Keys, new: Any) -> Any:
 
 
 def _names_in(value: Any) -> list[str]:
-    """The paths that a value has, the shorter first."""
+    """List the paths that a value has, the shorter first."""
 
     def fields(of: Any) -> Iterator[tuple[str, Any]]:
         for each in of[:5] if isinstance(of, list) else [of]:

@@ -12,13 +12,15 @@ _SMALL = 60
 _ROWS_AT_ONCE = 100
 _CONTAINERS = (dict, list)
 
-_dump = JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+dump = JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 Path = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
 class Cut:
+    """One place where a value was shortened."""
+
     path: Path
     shown: int = 0
     total: int = 0
@@ -33,9 +35,9 @@ class Cut:
 
 
 def within(value: Any, limit: int) -> str | None:
-    """A value as JSON, or None if that is longer than `limit`. A long list is not encoded to find out."""
+    """Write a value as JSON, or return None if that exceeds `limit`. A long list is not encoded whole."""
     try:
-        text = None if _plainly_exceeds(value, limit, depth=3) else _dump(value)
+        text = None if _plainly_exceeds(value, limit, depth=3) else dump(value)
     except RecursionError:
         return None
     return text if text is not None and len(text) <= limit else None
@@ -51,14 +53,14 @@ def _plainly_exceeds(value: Any, limit: int, depth: int) -> bool:
                 return True
     elif isinstance(value, list) and len(value) > _ROWS_AT_ONCE:
         for start in range(0, len(value), _ROWS_AT_ONCE):
-            limit -= len(_dump(value[start : start + _ROWS_AT_ONCE])) - 1
+            limit -= len(dump(value[start : start + _ROWS_AT_ONCE])) - 1
             if limit < 0:
                 return True
     return isinstance(value, str) and len(value) > limit
 
 
 def shortened(fields: dict[str, Any], budget: int) -> tuple[dict[str, Any], list[Cut]]:
-    """An object with all of its own keys in about `budget` characters, and the cuts, outermost first."""
+    """Fit an object into about `budget` characters, keeping its keys. Return it with the cuts made."""
     cuts: list[Cut] = []
     return _fit_object(fields, budget, (), cuts), sorted(cuts, key=lambda cut: len(cut.path))
 
@@ -69,7 +71,7 @@ def _fit(value: Any, budget: int, path: Path, cuts: list[Cut]) -> Any:
     if isinstance(value, str):
         kept = max(budget - 3, 0)
         # An escaped character takes more room than one.
-        while kept and (size := len(_dump(value[:kept])) + 1) > budget:
+        while kept and (size := len(dump(value[:kept])) + 1) > budget:
             kept = kept * budget // size
         cuts.append(Cut(path, kept, len(value), "characters"))
         return value[:kept] + "…"
@@ -82,13 +84,13 @@ def _fit(value: Any, budget: int, path: Path, cuts: list[Cut]) -> Any:
 
 
 def _fit_list(items: list[Any], budget: int, path: Path, cuts: list[Cut]) -> list[Any]:
-    """Whole items from the start. One that would crowd out the rest is itself cut."""
+    """Keep whole items from the start. One that would crowd out the rest is itself cut."""
     kept: list[Any] = []
     share = budget // min(len(items), 4)
     for index, item in enumerate(items):
         inner: list[Cut] = []
         item = _fit(item, share - 2, (*path, index), inner)
-        budget -= len(_dump(item)) + 1
+        budget -= len(dump(item)) + 1
         if budget < 0:
             cuts.append(Cut(path, index, len(items), "items"))
             break
@@ -98,14 +100,14 @@ def _fit_list(items: list[Any], budget: int, path: Path, cuts: list[Cut]) -> lis
 
 
 def _fit_object(fields: dict[str, Any], budget: int, path: Path, cuts: list[Cut]) -> dict[str, Any]:
-    """Small fields stay whole, and the large ones share what is left."""
+    """Keep small fields whole, and let the large ones share what is left."""
     sizes = {name: len(within({name: value}, budget) or "") or budget + 1 for name, value in fields.items()}
     kept = {}
     for index, name in enumerate(sorted(sizes, key=sizes.__getitem__)):
         inner: list[Cut] = []
         share = max(budget // (len(fields) - index), min(budget, 4 * _SMALL))
         value = _fit(fields[name], share - len(name) - 6, (*path, name), inner)
-        budget -= len(_dump({name: value})) - 1
+        budget -= len(dump({name: value})) - 1
         if budget < 0 and path:
             cuts.append(Cut(path, index, len(fields), "fields"))
             break

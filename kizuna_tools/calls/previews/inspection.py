@@ -171,7 +171,8 @@ def observe(plan: Plan, view: Any, request: Any) -> Inspection:
     instance = instance if isinstance(instance, Model) else None
     model = None if tool.declared else model_of(tool.route)
     declared = _attempt(partial(_declared_serializer, plan, view))
-    serializer = declared or _attempt(partial(_views_serializer, view, None if tool.declared else instance))
+    changed = None if tool.declared else instance
+    serializer = declared or _attempt(lambda: _with_fields(tool.view_serializer(view, changed)))
     action = tool.standard_action or bulk_action(tool.route)
     # An extra action need not read its body with the serializer that it inherits from its viewset.
     inherited = tool.route.actions and getattr(tool.route.view, "serializer_class", None)
@@ -219,16 +220,12 @@ def _finds_object(plan: Plan, view: Any) -> bool:
 
 def _declared_serializer(plan: Plan, view: Any) -> Any:
     """The serializer that `@extend_schema` names, made again with the reader's request, or None."""
-    declared = None if plan.tool.declared else plan.tool.request_serializer(view)
+    declared = None if plan.tool.declared else plan.tool.declared_serializer(view)
     if declared is None:
         return None
     each = getattr(declared, "child", declared)
     context = {"request": view.request, "view": view}
     return _with_fields(type(each)(*each._args, **each._kwargs, context=context))
-
-
-def _views_serializer(view: Any, instance: Model | None) -> Any:
-    return _with_fields(view.get_serializer(*([instance] if instance else [])))
 
 
 def _with_fields(serializer: Any) -> Any:

@@ -20,11 +20,12 @@ from rest_framework.exceptions import APIException, NotFound
 from rest_framework.views import APIView
 from rest_framework.viewsets import ViewSet
 
+from kizuna_tools.calls.input import hidden_in
 from kizuna_tools.calls.previews.objects import VisibleObject, model_field
 from kizuna_tools.calls.running import Plan
 from kizuna_tools.calls.secrets import Secrets
 from kizuna_tools.catalog.registry import get_catalog
-from kizuna_tools.catalog.routes import template_of
+from kizuna_tools.catalog.routes import template_of, view_setting
 from kizuna_tools.dispatch.handler import send
 from kizuna_tools.dispatch.probe import probe, resolved
 from kizuna_tools.dispatch.request import Caller, Parts, Route
@@ -53,11 +54,9 @@ class Reader:
     def __init__(self, plan: Plan, caller: Caller) -> None:
         self._catalog = get_catalog(plan.tool.urlconf)
         self.addresses = _addresses_in(self._catalog.routes)
-        options = plan.tool.options
+        hidden = hidden_in(plan.tool, plan.arguments)
         # An MCP client is sent the card in a result, where nothing that is kept from the model may be.
-        self.secrets = Secrets(
-            [*(options.redact or ()), *(options.hide if plan.entry_point is EntryPoint.MCP else ())]
-        )
+        self.secrets = Secrets([*hidden.redact, *(hidden.hide if plan.entry_point is EntryPoint.MCP else ())])
         self._plan, self._caller = plan, caller
         self._context = replace(plan.context(), is_check=True)
         self._found: dict[Any, VisibleObject | None] = {}
@@ -265,7 +264,7 @@ def _address_of(instance: Model, route: Route, known: Mapping[str, str]) -> Addr
     params = {}
     for name, required in route.parameters.items():
         if name == route.lookup and not _is_list(route):
-            value = _follow(instance, (_setting(route, "lookup_field") or "pk").split("__"))
+            value = _follow(instance, (view_setting(route, "lookup_field") or "pk").split("__"))
         else:
             value = known.get(name) or _parent_value(instance, name)
         if value is not None:
@@ -300,7 +299,7 @@ def _is_detail(route: Route) -> bool:
 
 
 def model_of(route: Route) -> type[Model] | None:
-    model = getattr(_setting(route, "queryset"), "model", None)
+    model = getattr(view_setting(route, "queryset"), "model", None)
     if model is None:
         # A view may need a request to choose its serializer.
         with suppress(Exception):
@@ -308,10 +307,6 @@ def model_of(route: Route) -> type[Model] | None:
             view.action = route.action
             model = view.get_serializer_class().Meta.model
     return model if isinstance(model, type) and issubclass(model, Model) else None
-
-
-def _setting(route: Route, name: str) -> Any:
-    return route.initkwargs.get(name, getattr(route.view, name, None))
 
 
 def _shape(template: str) -> str:

@@ -73,7 +73,7 @@ def quietly() -> Iterator[None]:
 
 
 class Scope(IntEnum):
-    """For whom what was made from a schema may be used again."""
+    """Says how widely something that was made from a schema may be used again."""
 
     REQUEST = 0
     PERSON = 1
@@ -83,7 +83,7 @@ class Scope(IntEnum):
 
 @dataclass(frozen=True)
 class Audience:
-    """Whom a schema is for."""
+    """The caller whom a schema is for, with what is known of the path and the headers."""
 
     request: Any
     params: Mapping[str, str] = field(default_factory=dict)
@@ -93,7 +93,7 @@ class Audience:
     """Whose request the view gets, if not the sender of `request`."""
 
     def at(self, params: Mapping[str, str]) -> Audience:
-        """The same people, where these values of the path are known."""
+        """Return the same caller, with these values of the path known."""
         if params == self.params:
             return self
         other = replace(self, params=params)
@@ -111,13 +111,13 @@ class Audience:
 
     @cached_property
     def site(self) -> tuple[Any, ...]:
-        """Nothing that was built for one of these is used for another."""
+        """The host and the tenant. A schema is never shared between two of these."""
         meta, tenant = self.request.META, conf.TENANT and tenant_of(self.request)
         return meta.get("HTTP_HOST"), meta.get("HTTP_X_FORWARDED_HOST"), tenant
 
     @property
     def person(self) -> str:
-        """The same for requests that have the same user and headers."""
+        """A digest that is the same for requests with the same user and headers."""
         meta = sorted(item for item in self.caller.meta.items() if not _PER_REQUEST.search(item[0]))
         user = getattr(self.request, "user", None)
         rank = [getattr(user, name, None) for name in ("pk", "is_staff", "is_superuser")]
@@ -126,6 +126,8 @@ class Audience:
 
 @dataclass(frozen=True, kw_only=True)
 class Described:
+    """The base of `Input` and `Output`: how a description was made, which decides who may share it."""
+
     error: Exception | None = None
     """Why it is not whole."""
     reads: frozenset[str] = frozenset()
@@ -149,6 +151,8 @@ T = TypeVar("T")
 
 
 class Variants(Generic[D]):
+    """Builds and keeps a tool's input or output description, in each form that it takes for callers."""
+
     def __init__(
         self, route: Route, declared: Declared | None, side: Side, build: Callable[[Inspector | None], D]
     ) -> None:
@@ -160,7 +164,7 @@ class Variants(Generic[D]):
         self._logged: dict[tuple[str, str], None] = {}
 
     def general(self, audience: Audience | None) -> D:
-        """The schema for nobody in particular."""
+        """Return the description for nobody in particular."""
         site = audience and audience.site
         if found := self._general.get(site):
             return found
@@ -180,7 +184,10 @@ class Variants(Generic[D]):
         return Scope.SITE
 
     def get(self, audience: Audience | None, *, for_call: bool = False) -> D:
-        """With `for_call`, filters that the view reads by itself may be missing: the call will show them."""
+        """Return the description for a caller, and log once if it is incomplete.
+
+        With `for_call`, filters that the view reads by itself may be missing, since the call will show them.
+        """
         found = self._best(audience, for_call)
         fault = "" if audience else " outside a request", repr(found.error)
         if found.error and fault not in self._logged:
@@ -190,6 +197,7 @@ class Variants(Generic[D]):
         return found
 
     def _best(self, audience: Audience | None, for_call: bool) -> D:
+        """Describe the view in the cheapest way that gives it all that it reads."""
         general = self.general(audience)
         if audience is None:
             return general
@@ -207,6 +215,7 @@ class Variants(Generic[D]):
         return self._remembered(audience) or general
 
     def _remembered(self, audience: Audience) -> D | None:
+        """Describe the view within a real request, and keep that for `REQUEST_SECONDS`."""
         params = [audience.params.get(name) for name in self._route.parameters]
         key = audience.site, audience.person, digest(repr(params), 32)
         until, found = self._by_request.get(key, (0, None))
@@ -225,7 +234,7 @@ class Variants(Generic[D]):
         return _rehearsed(self._route, audience, describe)
 
     def _after_permissions(self, audience: Audience) -> D | None:
-        """The best that can be done where the path is not known, or the view turns the caller away."""
+        """Describe the view offline, for when the path is unknown or the caller is turned away."""
         return None if audience.sender else self._offline(audience.site, audience, with_permissions=True)
 
     def _offline(self, site: Any, audience: Audience | None, *, with_permissions: bool = False) -> D:
@@ -269,7 +278,7 @@ class Variants(Generic[D]):
         )
 
     def _depends_on_initial(self, audience: Audience) -> bool:
-        """Whether the view's own `initial` was seen to set something on the view, or to read the query."""
+        """Say whether the view's own `initial` sets something on the view, or reads the query."""
         route = self._route
         if not routes.has_own_initial(route.view):
             return False
@@ -289,7 +298,7 @@ def _differs(before: WatchedView, view: Any, query: Lookups) -> bool:
 
 
 def _rehearsed(route: Route, audience: Audience, look: Callable[[Any, Lookups], T]) -> T | None:
-    """What `look` makes of the view in a real request, or None if that does not get past `initial`."""
+    """Call `look` on the view in a real request. Return None if that does not get past `initial`."""
     query = Lookups()
     seen: T | None = rehearse(
         route,
@@ -303,6 +312,7 @@ def _rehearsed(route: Route, audience: Audience, look: Callable[[Any, Lookups], 
 
 
 def _keep(cache: dict[Any, Any], key: Any, value: Any) -> None:
+    """Store a value, and drop the oldest if the cache is full."""
     with _lock:
         cache.pop(key, None)
         cache[key] = value

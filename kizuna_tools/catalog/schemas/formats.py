@@ -17,7 +17,7 @@ Renames = Mapping[str, str]
 
 
 def parsed_names(parser: Any, names: Iterable[str]) -> Renames | None:
-    """The name that the view gets for each of these keys. None if the parser wants more than plain fields."""
+    """Return the name that the view gets for each key, or None if the parser wants a whole document."""
     sample = _sample(names)
     if type(parser).parse is JSONParser.parse:
         return {name: name for name in sample}
@@ -32,7 +32,7 @@ def parsed_names(parser: Any, names: Iterable[str]) -> Renames | None:
 
 
 def rendered_names(view: Any, names: Iterable[str]) -> Renames | None:
-    """The key that a client gets for each of these fields. None if the renderer reshapes the data."""
+    """Return the key that a client gets for each field, or None if the renderer reshapes the data."""
     sample = _sample(names)
     renderers = [each for each in view.get_renderers() if "json" in each.media_type]
     renderers.sort(key=lambda each: each.media_type != JSONRenderer.media_type)
@@ -46,7 +46,7 @@ def rendered_names(view: Any, names: Iterable[str]) -> Renames | None:
 
 
 def writer_for(parsers: Iterable[Any], view: Any) -> Any:
-    """One of the view's renderers whose output one of its parsers reads back unchanged, or None."""
+    """Find a renderer of the view whose output one of its parsers reads back unchanged."""
     sample = {"name": "value", "rows": [{"name": "value"}]}
     for parser, renderer in product(parsers, view.get_renderers()):
         if parser.media_type == renderer.media_type:

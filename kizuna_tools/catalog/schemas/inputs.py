@@ -43,6 +43,8 @@ _FIELDS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Input(Described):
+    """All that a tool takes, with the JSON Schema that a model is given for it."""
+
     params: Parameters = _NO_PARAMETERS
     query: Parameters = _NO_PARAMETERS
     headers: Parameters = _NO_PARAMETERS
@@ -52,7 +54,7 @@ class Input(Described):
     """False for a declared tool, whose input is its body."""
 
     def schema_without(self, pinned: frozenset[str]) -> dict[str, Any]:
-        """The schema, less the path parameters that the URL pattern knows by these names."""
+        """Return the schema without these path parameters, named as in the URL pattern."""
         free = {alias: each for alias, each in self.params.by_alias.items() if each.name not in pinned}
         if len(free) == len(self.params.by_alias):
             return self.schema
@@ -61,6 +63,8 @@ class Input(Described):
 
 @dataclass(frozen=True)
 class Body:
+    """A tool's body: its shape, how certain that is, and the formats in which the view reads it."""
+
     shape: Shape
     media_types: tuple[str, ...]
     json_type: str | None
@@ -92,7 +96,7 @@ class Body:
         return not self.json_type and not {FORM, MULTIPART}.intersection(self.media_types)
 
     def parsed_name(self, key: str) -> str:
-        """The name that the view gets for a key."""
+        """Return the name that the view gets for a key."""
         names = self.renaming_parser and formats.parsed_names(self.renaming_parser, [key])
         return names.get(key, key) if names else key
 
@@ -144,7 +148,7 @@ class Body:
 
 
 def read_input(route: Route, options: Options, inspector: Inspector | None) -> Input:
-    """Never raises: what cannot be described takes anything, and the view is the judge."""
+    """Describe a route's input. If that fails, the tool takes anything, and the view judges it."""
     build = _view_input if route.patterns else _declared_input
     nothing = inspection.Operation({}, Document(), ())
     if inspector is None:
@@ -186,7 +190,7 @@ def _declared_input(
 
 
 def body_of(route: Route, options: Options, inspector: Inspector | None, operation: Operation) -> Body | None:
-    """With no inspector, as when the view cannot even be set up, the body is open."""
+    """Describe a route's body. With no inspector, as when the view fails to start, it takes anything."""
     if route.is_safe:
         return None
     document = operation.document
@@ -237,6 +241,7 @@ def _writable_names(shape: Shape) -> list[str]:
 
 
 def _for_parser(body: Body, parser: Any, view: Any) -> Body:
+    """Adapt a body to a parser that renames its fields, or takes them out of a larger document."""
     if type(parser).parse is JSONParser.parse:
         return body
     names = list(field_names(body.shape))

@@ -1,4 +1,4 @@
-"""Ask drf-spectacular about one side of one operation."""
+"""Ask drf-spectacular to describe the request or the response of one route."""
 
 import inspect
 from collections.abc import Mapping
@@ -44,79 +44,20 @@ _DRF_MODULES = {
     each.__module__ for each in (serializers.Field, serializers.RelatedField, serializers.Serializer)
 }
 
-
-def signature(field: Any, depth: int = 4) -> tuple[Any, ...]:
-    """All that a serializer's schema is made from, at a fraction of the cost of making it."""
-    if isinstance(field, dict):
-        return tuple((str(key), signature(each, depth)) for key, each in field.items())
-    if isinstance(field, OpenApiRequest | OpenApiResponse):
-        return signature(getattr(field, "request", None) or getattr(field, "response", None), depth)
-    if not isinstance(field, serializers.Field):
-        return ()
-    names = ("max_length", "min_length", "min_value", "max_value", "decimal_places", "help_text", "label")
-    own = [getattr(field, name, None) for name in names]
-    own += [field.field_name, field.read_only, field.write_only, field.required, field.allow_null]
-    own += [None if callable(field.default) else field.default]
-    if not isinstance(field, serializers.RelatedField | serializers.ManyRelatedField):
-        own.append(getattr(field, "choices", None))
-    is_proxy = isinstance(field, serializers.Serializer) and OpenApiSerializerExtension.get_match(field)
-    inner: Any = ()
-    if depth and isinstance(field, serializers.Serializer):
-        with suppress(Exception if is_proxy else ()):  # type: ignore[arg-type]
-            inner = field.fields.values()
-    elif depth and hasattr(field, "child"):
-        inner = [field.child]
-    return type(field).__qualname__, str(own), *(signature(each, depth - 1) for each in inner)
-
-
-def also_read(fields: Mapping[str, Any]) -> list[str]:
-    """The names that fields look up besides their own, as an amount of money looks up its currency."""
-    data = WatchedDict()
-    for field in fields.values():
-        if not field.read_only and type(field).get_value.__module__ not in _DRF_MODULES:
-            with suppress(Exception):
-                field.get_value(data)
-    names = (name for name in data.lookups.names if isinstance(name, str))
-    return [name for name in names if name not in fields or fields[name].read_only]
-
-
-def is_guessed_text(field: Any, schema: Mapping[str, Any]) -> bool:
-    """drf-spectacular says "string" of a field that it does not know, which may as well hold an object."""
-    base = next((each for each in type(field).__mro__ if each.__module__ in _DRF_MODULES), None)
-    return (
-        base in (serializers.Field, serializers.RelatedField)
-        and schema.get("type") == "string"
-        and not schema.keys() & {"format", "enum", "pattern"}
-        and not (get_override(field, "field") or OpenApiSerializerFieldExtension.get_match(field))
-    )
-
-
-def reads_in_own_way(field: Any) -> bool:
-    return getattr(inspect.getmodule(type(field).to_internal_value), "__name__", "") not in _DRF_MODULES
-
-
-def may_be_skipped(field: Any) -> bool:
-    """DRF leaves a read-only field out when its source is missing: a null relation, or an annotation."""
-    if not field.read_only or field.allow_null or field.default is not serializers.empty:
-        return False
-    model = getattr(getattr(field.parent, "Meta", None), "model", None)
-    return len(field.source_attrs) > 1 or bool(
-        model and any(not hasattr(model, name) for name in field.source_attrs)
-    )
-
-
 Side = Literal["request", "response"]
 
 
 @dataclass(frozen=True)
 class Operation:
+    """A route's OpenAPI operation, with its components and the names of its paging parameters."""
+
     openapi: dict[str, Any]
     document: shapes.Document
     paging: tuple[str, ...]
 
 
 class Inspector(AutoSchema):
-    """Goes in front of the project's own `AutoSchema`, for what a tool needs and a document does not.
+    """Extends the project's own `AutoSchema` with what a tool needs and a document does not.
 
     drf-spectacular passes over a serializer or a filter that fails. Here the first failure is kept in
     `error`, and as much as can be told without the part that failed is still described.
@@ -145,7 +86,7 @@ class Inspector(AutoSchema):
         return Operation(openapi, document, tuple(parameter["name"] for parameter in paging))
 
     def signature(self) -> Any:
-        """Equal for two callers whose serializers would give the same schema."""
+        """Return a value that is equal for two callers whose serializers give the same schema."""
         try:
             serializer = self.serializer
             # Either way its fields are made, which may look up names in the query.
@@ -340,7 +281,7 @@ class Inspector(AutoSchema):
         return self._with_context(getattr(view, "serializer_class", None))
 
     def _with_context(self, described: Any) -> Any:
-        """A serializer of this request's own. drf-spectacular makes them with no context, and shares them."""
+        """Make a serializer for this request. drf-spectacular's own are shared and lack a context."""
         if isinstance(described, dict) and not described.keys() & {"type", "oneOf", "anyOf", "$ref"}:
             return {key: self._with_context(each) for key, each in described.items()}
         if isinstance(described, OpenApiRequest | OpenApiResponse):
@@ -463,7 +404,7 @@ class Inspector(AutoSchema):
         return schema
 
     def _map_response_type_hint(self, method: Any) -> Any:
-        """With no hint drf-spectacular says "string", which is as often wrong as right."""
+        """Give no type to a method without a hint, where drf-spectacular guesses "string"."""
         with suppress(Exception):
             if not get_override(method, "field") and "return" not in get_type_hints(method):
                 return {"description": get_doc(method)}
@@ -476,7 +417,7 @@ class Inspector(AutoSchema):
 
 
 def inspector_for(route: Route, declared: Declared | None, side: Side, watched: WatchedView) -> Inspector:
-    """Use it within `variants.quietly`."""
+    """Make an inspector for one side of a route. Use it within `cache.quietly`."""
     own = watched.view.schema
     inspector = _inspector_class(own if isinstance(own, type) else own.__class__)()
     if isinstance(own, AutoSchema):
@@ -487,7 +428,7 @@ def inspector_for(route: Route, declared: Declared | None, side: Side, watched: 
 
 
 def is_annotated(route: Route) -> bool:
-    """Whether `@extend_schema`, or a replacement for the view, may say something about the route."""
+    """Say whether `@extend_schema`, or a replacement for the view, may describe the route."""
     annotations = getattr(getattr(route.view, route.action), "kwargs", {})
     schemas = (annotations.get("schema"), route.initkwargs.get("schema"), route.view.schema)
     return any(_annotations(get_class(schema)) for schema in schemas) or bool(
@@ -496,7 +437,7 @@ def is_annotated(route: Route) -> bool:
 
 
 def declared_request(route: Route, view: Any = None) -> tuple[bool, Any]:
-    """Whether `@extend_schema` says what the route's body is, and what it says. Builds no schema."""
+    """Return whether `@extend_schema` names the route's body, and what it names. No schema is built."""
     if not is_annotated(route):
         return False, None
     watched = WatchedView(documented_copy(route, view)) if view else offline_view(route)
@@ -506,7 +447,7 @@ def declared_request(route: Route, view: Any = None) -> tuple[bool, Any]:
 
 
 def declared_description(route: Route) -> str:
-    """The summary and description that `@extend_schema` gives the route. Docstrings do not count."""
+    """Return the summary and description that `@extend_schema` gives. Docstrings do not count."""
     if not is_annotated(route):
         return ""
     inspector = inspector_for(route, None, "request", offline_view(route))
@@ -522,7 +463,7 @@ def docstring_of(serializer: Any) -> str:
 
 
 def _annotations(schema: type) -> list[type]:
-    """The classes that `@extend_schema` has added to a schema class."""
+    """List the classes that `@extend_schema` has added to a schema class."""
     return [base for base in schema.__mro__ if base.__module__ == "drf_spectacular.utils"]
 
 
@@ -536,3 +477,63 @@ def _inspector_class(own: type) -> type[Inspector]:
         bases = [*annotations, AutoSchema, *(b for b in own.__mro__ if b not in annotations and annotations)]
     # A project's class may need arguments to be made, so its instance's attributes are copied over.
     return type("ToolSchema", (Inspector, *bases), {"__init__": ViewInspector.__init__})
+
+
+def signature(field: Any, depth: int = 4) -> tuple[Any, ...]:
+    """Summarise all that a serializer's schema is made from, far more cheaply than making the schema."""
+    if isinstance(field, dict):
+        return tuple((str(key), signature(each, depth)) for key, each in field.items())
+    if isinstance(field, OpenApiRequest | OpenApiResponse):
+        return signature(getattr(field, "request", None) or getattr(field, "response", None), depth)
+    if not isinstance(field, serializers.Field):
+        return ()
+    names = ("max_length", "min_length", "min_value", "max_value", "decimal_places", "help_text", "label")
+    own = [getattr(field, name, None) for name in names]
+    own += [field.field_name, field.read_only, field.write_only, field.required, field.allow_null]
+    own += [None if callable(field.default) else field.default]
+    if not isinstance(field, serializers.RelatedField | serializers.ManyRelatedField):
+        own.append(getattr(field, "choices", None))
+    is_proxy = isinstance(field, serializers.Serializer) and OpenApiSerializerExtension.get_match(field)
+    inner: Any = ()
+    if depth and isinstance(field, serializers.Serializer):
+        with suppress(Exception if is_proxy else ()):  # type: ignore[arg-type]
+            inner = field.fields.values()
+    elif depth and hasattr(field, "child"):
+        inner = [field.child]
+    return type(field).__qualname__, str(own), *(signature(each, depth - 1) for each in inner)
+
+
+def also_read(fields: Mapping[str, Any]) -> list[str]:
+    """List the names that fields look up besides their own, as an amount looks up its currency."""
+    data = WatchedDict()
+    for field in fields.values():
+        if not field.read_only and type(field).get_value.__module__ not in _DRF_MODULES:
+            with suppress(Exception):
+                field.get_value(data)
+    names = (name for name in data.lookups.names if isinstance(name, str))
+    return [name for name in names if name not in fields or fields[name].read_only]
+
+
+def is_guessed_text(field: Any, schema: Mapping[str, Any]) -> bool:
+    """Say whether drf-spectacular wrote "string" only because it does not know the field."""
+    base = next((each for each in type(field).__mro__ if each.__module__ in _DRF_MODULES), None)
+    return (
+        base in (serializers.Field, serializers.RelatedField)
+        and schema.get("type") == "string"
+        and not schema.keys() & {"format", "enum", "pattern"}
+        and not (get_override(field, "field") or OpenApiSerializerFieldExtension.get_match(field))
+    )
+
+
+def reads_in_own_way(field: Any) -> bool:
+    return getattr(inspect.getmodule(type(field).to_internal_value), "__name__", "") not in _DRF_MODULES
+
+
+def may_be_skipped(field: Any) -> bool:
+    """Say whether DRF may leave a read-only field out, as for a null relation or an annotation."""
+    if not field.read_only or field.allow_null or field.default is not serializers.empty:
+        return False
+    model = getattr(getattr(field.parent, "Meta", None), "model", None)
+    return len(field.source_attrs) > 1 or bool(
+        model and any(not hasattr(model, name) for name in field.source_attrs)
+    )

@@ -18,6 +18,8 @@ _NOTHING = {"type": "null"}
 
 @dataclass(frozen=True, kw_only=True)
 class Output(Described):
+    """The JSON Schema of a tool's result, if it is known."""
+
     schema: dict[str, Any] | None = None
 
 

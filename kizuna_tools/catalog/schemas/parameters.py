@@ -57,6 +57,8 @@ _TRANSPORT = re.compile(
 
 @dataclass(frozen=True)
 class Parameter:
+    """One path parameter, filter or header."""
+
     name: str
     """As the view knows it."""
     shape: Shape
@@ -73,6 +75,8 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Parameters:
+    """The parameters of one part of the input, by the aliases that a model uses."""
+
     by_alias: Mapping[str, Parameter]
     aliases: Mapping[str, str]
     """The alias for each other name that a parameter goes by."""
@@ -84,7 +88,7 @@ class Parameters:
     """For a query, what it may not use."""
 
     def for_narrowing(self) -> list[str]:
-        """The offered aliases, those first that are most likely to make a result smaller."""
+        """List the offered aliases, starting with those most likely to make a result smaller."""
         offered = [alias for alias, each in self.by_alias.items() if each.offered]
         return sorted(offered, key=lambda alias: (self.by_alias[alias].name not in self.paging, _rank(alias)))
 
@@ -104,7 +108,7 @@ class Parameters:
 
 
 def path_parameters(route: Route, described: Iterable[Any], document: Document) -> Parameters:
-    """The URL pattern says which there are. drf-spectacular only adds their types."""
+    """Describe the URL pattern's parameters. drf-spectacular only adds their types."""
     raws = {each["name"]: _raw(each) for each in described if each.get("in") == "path"}
     version, default = default_version(route) or (None, None)
     found = {}
@@ -126,10 +130,11 @@ def path_parameters(route: Route, described: Iterable[Any], document: Document) 
 def query_parameters(
     route: Route, options: Options, inspector: Inspector | None, operation: Operation
 ) -> Parameters:
+    """Describe the filters that a view declares or was seen to read, less those on hidden fields."""
     described = operation.openapi.get("parameters", ())
     found = {each["name"]: each for each in described if each.get("in") == "query"}
     observed = _observed(inspector, found) if inspector else {}
-    scheme = route.initkwargs.get("versioning_class", route.view.versioning_class)
+    scheme = routes.view_setting(route, "versioning_class")
     if scheme and issubclass(scheme, QueryParameterVersioning):
         observed.pop(scheme.version_param, None)
         found.setdefault(scheme.version_param, {"schema": _TEXT})
@@ -178,6 +183,7 @@ def query_parameters(
 
 
 def header_parameters(options: Options, described: Iterable[Any], document: Document) -> Parameters:
+    """Describe the headers that the model may set."""
     raws = {each["name"].lower(): each for each in described if each.get("in") == "header"}
     names = {name.lower(): name for name in (*(["If-Match"] if "if-match" in raws else []), *options.headers)}
     by_alias = {}
@@ -189,7 +195,7 @@ def header_parameters(options: Options, described: Iterable[Any], document: Docu
 
 
 def why_forbidden(name: str) -> str | None:
-    """Why a model may never set a header, or None if it may."""
+    """Say why a model may never set a header, or return None if it may."""
     key = HttpHeaders.to_wsgi_name(name)
     if not _TOKEN.fullmatch(name):
         return "it is not a header's name"
@@ -203,6 +209,7 @@ def why_forbidden(name: str) -> str | None:
 
 
 def public_name(name: str, others: Iterable[str]) -> str:
+    """Return a path parameter's name as drf-spectacular gives it, such as `id` for `pk`."""
     public = name
     if name == "pk" and api_settings.SCHEMA_COERCE_PATH_PK:
         public = "id"
@@ -212,7 +219,7 @@ def public_name(name: str, others: Iterable[str]) -> str:
 
 
 def _observed(inspector: Inspector, described: Mapping[str, Any]) -> dict[str, Any]:
-    """The names that the view looked up, less those that its schema describes or excludes."""
+    """Describe the names that the view looked up, less those that its schema describes or excludes."""
     excluded = set()
     with suppress(Exception):
         overrides = inspector.get_override_parameters()
@@ -225,6 +232,7 @@ def _observed(inspector: Inspector, described: Mapping[str, Any]) -> dict[str, A
 
 
 def _offered(found: Mapping[str, Any], aliases: Mapping[str, str], options: Options, paging: Any) -> set[str]:
+    """Choose the filters that the schema lists, up to `MAX_FILTERS`."""
     sure = {name for name, each in found.items() if not each.get(PERHAPS)}
     always = {name for name in sure if name in paging or found[name].get("required")}
     if options.query is not None:
@@ -239,7 +247,7 @@ def _offered(found: Mapping[str, Any], aliases: Mapping[str, str], options: Opti
 def _with_choices(
     raw: dict[str, Any], name: str, inspector: Inspector, *, is_observed: bool
 ) -> dict[str, Any]:
-    """A text filter with the choices that its form field or its model field has."""
+    """Add to a text filter's schema the choices of its form field or its model field."""
     values = raw.get("items", raw)
     if values.get("type") != "string" or values.keys() & {"enum", "format"}:
         return raw
@@ -266,7 +274,7 @@ def _with_choices(
 
 
 def _without_hidden_choices(raw: dict[str, Any], name: str, hidden: HiddenFilters) -> dict[str, Any]:
-    """An ordering's schema without the terms that order by a hidden field."""
+    """Take the terms that order by a hidden field out of an ordering's schema."""
     values = raw.get("items", raw)
     terms = [term for term in values.get("enum", ()) if hidden.behind_value(name, str(term))]
     if not terms:
@@ -278,7 +286,7 @@ def _without_hidden_choices(raw: dict[str, Any], name: str, hidden: HiddenFilter
 
 
 def _more_filters(names: list[str], everything: Iterable[str]) -> str:
-    """A short account of the filters that the schema leaves out."""
+    """Describe briefly the filters that the schema leaves out."""
     known = set(everything)
     plain = [name for name in names if name.rpartition("__")[0] not in known]
     suffixes = sorted({"__" + name.rpartition("__")[2] for name in names if name not in plain})
@@ -292,7 +300,7 @@ def _format() -> str | None:
 
 
 def _rank(name: str) -> tuple[bool, bool, int, int, str]:
-    """Search and ordering come first, then plain fields before look-ups on them."""
+    """Sort search and ordering first, then plain fields, then look-ups on them."""
     general = (api_settings.SEARCH_PARAM, api_settings.ORDERING_PARAM, "q", "id", "name", "status")
     return name not in general, "__" in name, name.count("_"), len(name), name
 
@@ -303,7 +311,7 @@ def _raw(parameter: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read_by_tenant() -> set[str]:
-    """The `META` keys that the `TENANT` function looks up. A call checks for those of middleware."""
+    """Find the `META` keys that the `TENANT` function looks up. A call checks those of middleware."""
     if conf.TENANT is None:
         return set()
     request, meta, headers = HttpRequest(), WatchedDict(), WatchedDict()

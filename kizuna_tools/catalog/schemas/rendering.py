@@ -35,7 +35,7 @@ class _TooLarge(Exception):
 
 @dataclass
 class Renderer:
-    """Writes input, or with `output` the result of a call, which is held to types and not to limits."""
+    """Writes the schema of an input or, with `output`, of a result, which has types but no limits."""
 
     output: bool = False
     strict: bool = True
@@ -50,7 +50,7 @@ class Renderer:
     _has_references: bool = field(default=False, init=False)
 
     def render(self, shape: Shape) -> dict[str, Any]:
-        """As many levels as fit. What lies deeper is left open."""
+        """Write as many levels of a shape as fit. What lies deeper takes anything."""
         depth = MAX_DEPTH
         while True:
             self._left = MAX_NODES if depth > 1 else -1
@@ -180,7 +180,7 @@ class _Encoder(JSONEncoder):
 
 
 def joined(*notes: str | None) -> str:
-    """One description from several. A field's label has no full stop of its own."""
+    """Join several notes into one description, with a full stop between them."""
     *first, last = [note for note in notes if note] or [""]
     return " ".join([*(f"{note}." if note[-1].isalnum() else note for note in first), last])
 
@@ -190,7 +190,7 @@ def _one_or_list(types: Any) -> Any:
 
 
 def _description(flat: dict[str, Any], *, brief: bool) -> str:
-    """The help text, less the labels of choices that only repeat their values."""
+    """Return the help text, less the labels of choices that only repeat their values."""
     text = str(flat.get("description") or "")
     choices = _CHOICE_LINE.findall(text)
     labels = [
@@ -218,7 +218,7 @@ def _name_branch(discriminator: Mapping[str, Any], branch: Shape, schema: dict[s
 
 
 def _reference(shape: Shape) -> dict[str, Any] | None:
-    """A related object that may be given by its id, or by fields that a serializer of its own looks up."""
+    """Write a short schema for a related object that may be given by its id, if the shape is one."""
     objects = [leaf for leaf in shape.leaves if "object" in leaf.own_types]
     by_id = any(leaf.own_types[:1] == ("integer",) for leaf in shape.leaves)
     if not (by_id and objects and all(leaf.is_custom for leaf in objects)):
@@ -230,7 +230,7 @@ def _reference(shape: Shape) -> dict[str, Any] | None:
 
 
 def _without_repeats(schema: dict[str, Any], place: str, first: dict[str, str]) -> dict[str, Any]:
-    """Vendors do not all take `$ref`, so a block that comes again is open, and says where it was given."""
+    """Replace a repeated block by a note of where it was given, since not all vendors take `$ref`."""
     block = json.dumps({key: schema[key] for key in ("properties", "required", "enum") if key in schema})
     if len(block) >= MIN_REPEATED_BYTES and block in first:
         note = f"Same as {first[block] or 'the single object'}."
@@ -265,7 +265,7 @@ def _bounds(flat: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_portable(pattern: Any) -> bool:
-    """Whether a pattern means the same outside Python. A vendor refuses one that it cannot read."""
+    """Say whether a pattern means the same outside Python. A vendor refuses one that it cannot read."""
     if not isinstance(pattern, str) or re.search(r"\(\?[^:]|\\[AZzUN1-9wWb]", pattern):
         return False
     # JavaScript's Unicode mode refuses an escape that is not needed, such as `\-` or `\@`.

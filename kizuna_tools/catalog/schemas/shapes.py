@@ -47,13 +47,13 @@ class Document:
         self._shapes: dict[tuple[int, ...], Shape] = {}
 
     def shape(self, *raws: Any) -> "Shape":
-        """The shape of a schema, or of any one of several."""
+        """Return the shape of a schema, or of a value that fits any one of several."""
         raws = tuple({id(raw): raw if isinstance(raw, Mapping) else ANYTHING for raw in raws}.values())
         key = tuple(map(id, raws))
         return self._shapes.setdefault(key, Shape(raws[0] if len(raws) == 1 else {"anyOf": raws}, self))
 
     def flatten(self, raw: Raw, seen: tuple[str, ...] = ()) -> dict[str, Any]:
-        """A schema with `$ref` and `allOf` merged in. Its `$ref` is then only a name."""
+        """Merge `$ref` and `allOf` into a schema. Its `$ref` is then only a name."""
         parts = [self.flatten(part, seen) for part in raw.get("allOf", ())]
         name = raw.get("$ref", "").rpartition("/")[2]
         if name and name not in seen:
@@ -70,7 +70,7 @@ class Document:
 
 
 class Shape:
-    """A union answers for all of its branches at once, since only the view knows which one is meant."""
+    """What a schema allows. A union allows what any branch does, since only the view knows which is meant."""
 
     def __init__(self, raw: Raw, document: Document) -> None:
         self.raw, self.document = raw, document
@@ -117,7 +117,7 @@ class Shape:
         return frozenset(types | {"null"} if self.flat.get("nullable") else types)
 
     def flag(self, name: str) -> bool:
-        """Whether a keyword such as `readOnly` is true of the schema, or of all of its branches."""
+        """Say whether a keyword such as `readOnly` is true of the schema, or of all of its branches."""
         return bool(self.flat.get(name) or (self.branches and all(b.flat.get(name) for b in self.branches)))
 
     @cached_property
@@ -180,7 +180,7 @@ def _all(verdicts: Iterable[bool]) -> bool:
 
 
 def field_names(shape: Shape) -> Iterator[str]:
-    """The names of the fields at every depth."""
+    """Yield the names of a shape's fields, at every depth."""
     shapes = [shape]
     for each in shapes:
         yield from each.fields

@@ -1,4 +1,4 @@
-"""A route's view, set up to be described: for nobody, for a caller, or within the caller's real request."""
+"""Set a view up without sending it a request, so that it can be described or asked about its rules."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +13,7 @@ from django.http import HttpRequest, QueryDict
 from django.urls import ResolverMatch
 from rest_framework.exceptions import APIException
 from rest_framework.filters import BaseFilterBackend
+from rest_framework.request import Request
 
 from kizuna_tools.catalog import routes
 from kizuna_tools.catalog.routes import default_version
@@ -28,13 +29,15 @@ _DESCRIBES_NOTHING = BaseFilterBackend.get_schema_operation_parameters
 
 @dataclass
 class WatchedView:
+    """A view whose request notes what is read from it."""
+
     view: Any
     query: Lookups = field(default_factory=Lookups)
     reads: set[str] = field(default_factory=set)
     """What has been read that may differ between callers, such as `user`, `headers` or `kwargs`."""
 
     def take_reads(self) -> frozenset[str]:
-        """What has been read since this was last called."""
+        """Return what has been read since this was last called."""
         kwargs = getattr(self.view.kwargs, "lookups", Lookups())
         reads = frozenset((*self.reads, *(["kwargs"] if kwargs.names else [])))
         self.reads.clear()
@@ -43,7 +46,7 @@ class WatchedView:
 
 
 class _Flag:
-    """Is true, and notes that it was asked."""
+    """A true value that notes when it is tested."""
 
     def __init__(self, note: Callable[[str], None]) -> None:
         self.note = note
@@ -53,20 +56,44 @@ class _Flag:
         return True
 
 
+def view_for(route: Route, outer: Any, params: Mapping[str, str]) -> Any:
+    """Make a route's view with a copy of `outer`, to ask it about its rules. Nobody is signed in yet."""
+    view = route.instantiate()
+    plain = _set_up(view, route, outer, params)
+    view.request = Request(plain, authenticators=view.get_authenticators(), parser_context={"view": view})
+    return view
+
+
+def unsent_copy(outer: Any, method: str) -> Any:
+    """Copy a Django or DRF request as a Django request with this method, and with no query or body."""
+    plain = copy(getattr(outer, "_request", outer))
+    plain.method, plain.GET = method, QueryDict()
+    plain.META = {**plain.META, "REQUEST_METHOD": method, "CONTENT_LENGTH": "0"}
+    return plain
+
+
+def _set_up(view: Any, route: Route, outer: Any, params: Mapping[str, str]) -> Any:
+    """Give a view what routing would, with "0" for each unknown value of the path. Return its request."""
+    view.args, view.kwargs = (), {name: params.get(name, "0") for name in route.parameters}
+    view.format_kwarg, view.headers = None, {}
+    if route.actions:
+        view.action = route.action
+    plain = view.request = unsent_copy(outer, route.method)
+    *namespaces, name = (route.name or "").split(":")
+    plain.resolver_match = ResolverMatch(
+        route.callback, (), view.kwargs, name or None, namespaces=list(namespaces)
+    )
+    return plain
+
+
 def offline_view(route: Route, outer: Any = None, params: Mapping[str, str] | None = None) -> WatchedView:
-    """The view with a request that is never sent: an anonymous one, or a copy of `outer`."""
+    """Make a view to describe, with a watched request: an anonymous one, or a copy of `outer`."""
     watched = WatchedView(documented_view(route))
-    view, known = watched.view, params or {}
-    view.kwargs = WatchedDict({name: known.get(name, "0") for name in route.parameters})
-    plain = copy(getattr(outer, "_request", outer)) if outer else _anonymous_request()
-    plain.method, plain.GET = route.method, QueryDict()
-    plain.META = {**plain.META, "REQUEST_METHOD": route.method, "CONTENT_LENGTH": "0"}
-    namespaces: list[Any] = (route.name or "").split(":")[:-1]
-    url_name = (route.name or "").rpartition(":")[2] or None
-    plain.resolver_match = ResolverMatch(route.callback, (), view.kwargs, url_name, namespaces=namespaces)
+    view = watched.view
+    plain = _set_up(view, route, outer or _anonymous_request(), params or {})
+    view.kwargs = plain.resolver_match.kwargs = WatchedDict(view.kwargs)
     watch_query(plain, watched.query)
 
-    view.request, view.headers = plain, {}
     request = view.request = view.initialize_request(plain)
     request.authenticators = ()
     if user := getattr(outer, "user", None):
@@ -86,7 +113,7 @@ def offline_view(route: Route, outer: Any = None, params: Mapping[str, str] | No
 
 
 def documented_view(route: Route) -> Any:
-    """An instance of the view, or of its replacement, with the schema class of its `@extend_schema`."""
+    """Make the view, or its replacement, with the schema class of its `@extend_schema`."""
     # drf-spectacular swaps `cls` on the callback for a moment, which no other thread must see.
     callback = SimpleNamespace(cls=route.view, initkwargs=route.initkwargs)
     if route.actions:
@@ -99,7 +126,7 @@ def documented_view(route: Route) -> Any:
 
 
 def documented_copy(route: Route, real: Any) -> Any:
-    """`documented_view`, in the state of a view that is serving a request."""
+    """Make a `documented_view` in the state of a view that is serving a request."""
     view = documented_view(route)
     vars(view).update({**vars(real), "swagger_fake_view": False})
     return view
@@ -132,13 +159,14 @@ def look_up_filters(route: Route, view: Any) -> Exception | None:
 
 
 def describes_itself(backend: Any) -> bool:
+    """Say whether a filter backend tells drf-spectacular about its parameters."""
     describe = getattr(backend, "get_schema_operation_parameters", None)
     return hasattr(backend, "get_filterset_class") or describe not in (None, _DESCRIBES_NOTHING)
 
 
 @contextmanager
 def without_writes() -> Iterator[None]:
-    """Nobody has asked for anything yet, so code that is only being watched may change nothing."""
+    """Make any INSERT, UPDATE or DELETE fail, for code that runs only to be observed."""
 
     def only_read(execute: Any, sql: Any, *args: Any) -> Any:
         if str(sql).lstrip()[:6].upper() in ("INSERT", "UPDATE", "DELETE"):

@@ -43,7 +43,7 @@ _MARKED = re.compile("<[^>]*>")
 
 @dataclass(frozen=True)
 class Summary:
-    """Enough to choose a tool by. Its definition says how to call it."""
+    """Enough about a tool to choose it. Its definition says how to call it."""
 
     name: str
     key: str
@@ -61,7 +61,7 @@ class Summary:
 def search(
     tools: Sequence[Tool], text: str, limit: int = 10, keep: Callable[[list[Tool]], list[Tool]] = list
 ) -> list[Summary]:
-    """Those of the tools that best match some words, best first.
+    """Return the tools that best match some words, best first.
 
     `keep` filters them a few at a time, so that people share an index and only the best are judged.
     """
@@ -79,7 +79,7 @@ def _summary(tool: Tool) -> Summary:
 
 
 class _Index:
-    """A table for each part of a document. Tools that have the same text there share its row."""
+    """A full-text table for each part of a `SearchDocument`. Tools with the same text there share a row."""
 
     def __init__(self, tools: tuple[Tool, ...]) -> None:
         self._tools = tools
@@ -107,7 +107,7 @@ class _Index:
             )
 
     def rank(self, text: str) -> Iterator[Tool]:
-        """Every tool that matches, best first."""
+        """Yield every tool that matches, best first."""
         request = read_request(text)
         joined = tuple(word for word in request.joined if word in self._vocabulary)
         guessed = self._guessed(request.nouns)
@@ -134,7 +134,7 @@ class _Index:
         return tuple(guess for word in words for guess in self._vocabulary.in_place_of(word))
 
     def _matches(self, part: str, words: tuple[str, ...]) -> dict[int, float]:
-        """The score of each tool that matches in one part."""
+        """Score each tool that matches in one part."""
         terms = dict.fromkeys([*words, *(f"{a} {b}" for a, b in pairwise(words))])
         if not terms:
             return {}
@@ -153,7 +153,7 @@ def _best_first(scores: dict[int, float]) -> list[int]:
 
 
 def _share(marked: str) -> float:
-    """A name counts for less if only some of its words were asked for: `device` is not `device type`."""
+    """Lower a name's score if only some of its words were asked for: `device` is not `device type`."""
     missed = len(_MARKED.sub("", marked).split())
     return 1 - 0.6 * missed / len(marked.split()) if missed else 1
 
@@ -164,7 +164,7 @@ def _index(tools: tuple[Tool, ...], language: str | None) -> _Index:
 
 
 def _fit(request: SearchQuery, kind: str, is_for_many: bool, writes: bool) -> float:
-    """How well a kind of tool answers a kind of request, from 0 to 1."""
+    """Rate from 0 to 1 how well a kind of tool answers a kind of search."""
     if kind == "other":
         fit = 0.5 if writes and request.kinds == {"read"} else 1.0
     else:

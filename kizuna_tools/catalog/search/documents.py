@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from django.db.models import Model
-
 from kizuna_tools.catalog.names import snake_case
+from kizuna_tools.catalog.routes import declared_model, view_setting
 from kizuna_tools.catalog.tools import Tool
 
 _MAX_CHOICES = 12
@@ -21,7 +20,7 @@ _CODE_WORDS = {"view", "set", "viewset", "api"}
 
 @dataclass(frozen=True)
 class SearchDocument:
-    """A tool's words, by how much a match says."""
+    """The words by which a tool is found, with those that count most first."""
 
     subjects: tuple[str, ...]
     """The names of what it acts on."""
@@ -47,7 +46,7 @@ def words_in(text: Any) -> list[str]:
 
 def document_for(tool: Tool) -> SearchDocument:
     view, options = tool.route.view, tool.options
-    model, serializer = _model_and_serializer(tool)
+    model, serializer = declared_model(tool.route), view_setting(tool.route, "serializer_class")
     group = [word for word in words_in(tool.group) if word not in _CODE_WORDS]
     segments = [each for each in (tool.path or "").split("/") if each and "{" not in each]
     last, is_own = tool.key.rpartition(".")[2], kind_of(tool)[0] == "other"
@@ -74,7 +73,10 @@ def document_for(tool: Tool) -> SearchDocument:
 
 
 def kind_of(tool: Tool) -> tuple[str, bool]:
-    """`list`, `get`, `create`, `update`, `replace`, `delete` or `other`; and whether it is in bulk."""
+    """Return a tool's kind, and whether it acts on many objects.
+
+    The kind is `list`, `get`, `create`, `update`, `replace`, `delete` or `other`.
+    """
     if tool.declared:
         return "other", False
     route = tool.route
@@ -93,19 +95,8 @@ def _joined(*lists: list[str]) -> str:
 
 
 def _other_spellings(words: list[str]) -> list[str]:
-    """`web hook` is also written `webhook`, and `virtual machine` `VM`."""
+    """Spell a name as one word and as initials: `webhook` for `web hook`, `VM` for `virtual machine`."""
     return ["".join(words), "".join(word[0] for word in words)] if len(words) > 1 else []
-
-
-def _model_and_serializer(tool: Tool) -> tuple[Any, Any]:
-    def setting(name: str) -> Any:
-        return tool.route.initkwargs.get(name, getattr(tool.route.view, name, None))
-
-    serializer = setting("serializer_class")
-    model = getattr(setting("queryset"), "model", None) or getattr(
-        getattr(serializer, "Meta", None), "model", None
-    )
-    return model if isinstance(model, type) and issubclass(model, Model) else None, serializer
 
 
 def _own_doc(handler: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""What a request in plain English asks for: its words that name things, and the kind of action."""
+"""Read a search in plain English for the things and the kind of action that it names, with synonyms."""
 
 import re
 from collections import defaultdict
@@ -58,6 +58,8 @@ _ONE = re.compile(r"\b(details?|retrieve|about|by id|one|single)\b|\s#?\d+\W*$",
 
 @dataclass(frozen=True)
 class SearchQuery:
+    """What a search asks for."""
+
     words: tuple[str, ...]
     """Without its filler."""
     nouns: tuple[str, ...]
@@ -174,7 +176,7 @@ class Vocabulary:
         return _singular(word) in self._by_initial.get(word[0], ())
 
     def in_place_of(self, word: str) -> list[str]:
-        """Those that may be meant by a word that is not one of them."""
+        """Return the known words that may be meant by an unknown one."""
         if word in self:
             return []
         if synonyms := [each for each in _SYNONYMS.get(_singular(word), ()) if each in self]:
