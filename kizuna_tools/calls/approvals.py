@@ -321,7 +321,8 @@ class _Answering:
         digests = plan.preview.digests if plan.preview else (self.record.version,)
         if not preflight.covers(version, digests, self._approvers_card):
             if plan.preview:
-                preflight.refresh(self.record, builder.after_refused_yes(plan, plan.preview))
+                card = builder.after_refused_yes(plan, plan.preview, self._approvers_card)
+                preflight.refresh(self.record, card)
             raise _TooLate
 
     def _approved(self, plan: Plan) -> tuple[Plan, dict[str, Any]]:

@@ -278,10 +278,13 @@ def question_columns(preview: Preview) -> dict[str, Any]:
 
 def refresh(record: ToolCall, card: Preview) -> None:
     """Store the asker's card as it is now. What anybody's yes covers stays as it was."""
-    if record.version in card.digests:
+    if record.version not in card.digests:
+        columns, history = {**question_columns(card), "seen_versions": _seen_versions(record)}, [_changed()]
+    elif card.tally and card.tally != record.preview.get("tally"):
+        columns, history = {"preview": {**record.preview, "tally": card.tally}}, []
+    else:
         return
-    columns = {**question_columns(card), "seen_versions": _seen_versions(record)}
-    if not store.amend(record, _as_read(record), _changed(), **columns):
+    if not store.amend(record, _as_read(record), *history, **columns):
         store.reload(record)
 
 

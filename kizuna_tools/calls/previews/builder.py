@@ -49,7 +49,7 @@ from kizuna_tools.calls.secrets import HIDDEN, holds_hidden
 from kizuna_tools.catalog.routes import bulk_action
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.dispatch.request import Caller
-from kizuna_tools.models import ToolCall, account_of
+from kizuna_tools.models import ToolCall, account_of, identity_of
 from kizuna_tools.targets.references import sentence
 from kizuna_tools.types import Call, Change, EntryPoint, Preview, Refusal
 
@@ -92,7 +92,8 @@ def for_reader(request: Any, record: ToolCall, *, is_gone: bool = False) -> Prev
     except Refusal:
         return from_input(record)
     inspection = inspect(plan, caller) or replace(uninspected(plan), custom=custom_lines(plan, request))
-    card = _card(plan, caller, inspection, _tally_of(record), is_waiting=record.waiting)
+    approver = str(identity_of(request.user))
+    card = _card(plan, caller, inspection, _tally_of(record), approver, record.waiting)
     if is_gone:
         return as_gone(card)
     if record.waiting and _amount_read(card) < _amount_read(Preview.from_json(record.preview)):
@@ -105,13 +106,14 @@ def from_input(record: ToolCall) -> Preview:
     return _plain(tool_of(record), record.title, record.input_as_run)
 
 
-def after_refused_yes(plan: Plan, card: Preview) -> Preview:
+def after_refused_yes(plan: Plan, card: Preview, approvers: Preview | None = None) -> Preview:
     """Count the places that have changed since the last refused yes, and return the card to ask with.
 
     A value that differs every time would never let a yes through, so the card stops showing it.
+    `card` is the asker's. An approver's own card may show other values, which are counted apart.
     """
     tally = dict(card.tally)
-    for key, text in card.facts.items():
+    for key, text in {**card.facts, **(approvers.facts if approvers else {})}.items():
         digest = secrets.digests(text, purpose="preview")[0].hex()[:16]
         before, count = tally.get(key, ("", 0))
         tally[key] = (digest, count if digest == before else count + 1)
@@ -167,7 +169,12 @@ def _past_plan(request: Any, record: ToolCall, caller: Caller) -> Plan:
 
 
 def _card(
-    plan: Plan, caller: Caller, inspection: Inspection | None, tally: Tally, *, is_waiting: bool = True
+    plan: Plan,
+    caller: Caller,
+    inspection: Inspection | None,
+    tally: Tally,
+    approver: str = "",
+    is_waiting: bool = True,
 ) -> Preview:
     inspection = inspection or uninspected(plan)
     if not is_waiting:
@@ -175,7 +182,7 @@ def _card(
         inspection = replace(inspection, custom=None)
     try:
         with timezone.override(inspection.zone or timezone.get_current_timezone()):
-            card = _Builder(plan, inspection, caller, tally, is_waiting)
+            card = _Builder(plan, inspection, caller, tally, approver, is_waiting)
             lines, details = _bounded(card.lines()), tuple(card.details())
     except Exception:
         # The person can still read what was asked, and a fault here must not stop them from answering.
@@ -351,9 +358,16 @@ class _Builder:
     """Writes one reader's card, and gathers what it shows from the database."""
 
     def __init__(
-        self, plan: Plan, inspection: Inspection, caller: Caller, tally: Tally, is_waiting: bool
+        self,
+        plan: Plan,
+        inspection: Inspection,
+        caller: Caller,
+        tally: Tally,
+        approver: str,
+        is_waiting: bool,
     ) -> None:
         self._plan, self._inspection, self._tally, self._is_waiting = plan, inspection, tally, is_waiting
+        self._approver = approver  # who reads the card, or "" for the asker
         self._reader = Reader(plan, caller)
         self.objects = _Objects(plan, inspection, self._reader, is_waiting)
         self.covered: list[str] = []
@@ -400,7 +414,7 @@ class _Builder:
 
     def _fact(self, place: Any, describe: Callable[..., str], *args: Any) -> str:
         """Return the text for one place on the card, or say that it keeps changing and leave it uncovered."""
-        key = sha256(repr(place).encode()).hexdigest()[:16]
+        key = sha256(repr((self._approver, place)).encode()).hexdigest()[:16]
         if key in self._tally and self._tally[key][1] >= _MAX_REFUSALS:
             return _keeps_changing()
         start = len(self.covered)

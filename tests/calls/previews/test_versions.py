@@ -147,6 +147,17 @@ def test_a_value_that_keeps_changing_leaves_the_card_so_that_a_yes_can_run(
     assert yes_after(change, reader, call).json()["state"] == "done"
 
 
+def test_a_value_that_only_the_approver_reads_may_keep_changing_too(site, tea, alice, person):
+    deputy = person("deputy", permissions=["kizuna_tools.answer_toolcall"])
+
+    def get_serializer_class(self):
+        return serializer(Product, "title stock" if self.request.user.pk == deputy.pk else "title")
+
+    site({"products": products(get_serializer_class=get_serializer_class)})
+    call = ask(alice, "destroy", tea)
+    assert [yes_after(restock, deputy, call).status_code for _ in range(4)] == [409, 409, 409, 200]
+
+
 def test_the_rest_of_a_card_stays_covered_beside_a_value_that_keeps_changing(site, tea, alice):
     site({"products": products()})
     call = ask(alice, "destroy", tea)
