@@ -35,6 +35,7 @@ _WITHHELD = "[withheld: this text may hold fields that are hidden from the model
 _MIN_TOKEN = 16
 _TOKEN = re.compile(rf"[A-Za-z0-9_.+/=$-]{{{_MIN_TOKEN},}}")
 _CONTAINERS = (dict, list, tuple)
+_SCALARS = frozenset((str, int, float, bool, type(None)))
 
 # Where text uses a name for a field: as a key in JSON, YAML or a form, and in XML or an HTML table.
 _LABEL = re.compile(
@@ -78,11 +79,13 @@ class Hiding:
         names: set[Any] = set()
         pending: list[Any] = [value] if isinstance(value, _CONTAINERS) else []
         while pending:
-            if isinstance(items := pending.pop(), dict):
+            items = pending.pop()
+            if isinstance(items, dict):
                 names.update(items)
                 items = items.values()
-            pending += [item for item in items if isinstance(item, _CONTAINERS)]
-        return any(self.fields.may_cover(str(name)) for name in names)
+            if not _SCALARS.issuperset(map(type, items)):
+                pending += [item for item in items if isinstance(item, _CONTAINERS)]
+        return any(map(self.fields.may_cover, map(str, names)))
 
     def remove(self, value: Any, *, keep_messages: bool = False) -> Any:
         """Return a value without hidden fields. `keep_messages` keeps what an error says about them."""

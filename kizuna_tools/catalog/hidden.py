@@ -55,6 +55,8 @@ class HiddenFields:
         self.removed_names = last_names(hide)
         self.is_declared = bool(hide or self._redacted_names - last_names(reveal))
         """Whether any are named for this tool, so that its results are known to hold some."""
+        # It is asked about every name in every result.
+        self.may_cover = lru_cache(maxsize=1024)(self._may_cover)
 
     def removes(self, path: Path) -> bool:
         """Say whether `hide` names the field, so that it is left out of what the model reads."""
@@ -75,7 +77,7 @@ class HiddenFields:
         """Say whether `hide` or `redact` has this name, at the end of any path."""
         return plain(name) in self.removed_names or plain(name) in self._redacted_names
 
-    def may_cover(self, name: str) -> bool:
+    def _may_cover(self, name: str) -> bool:
         """Say whether a field of this name is hidden at some path, with some value."""
         return name == "key" or self.names(name) or bool(_secret_words(name))
 
