@@ -25,7 +25,7 @@ from kizuna_tools.dispatch.probe import probe
 from kizuna_tools.dispatch.request import Caller, Parts
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.dispatch.watching import Lookups, watch_data, watch_meta, watch_query, watched_data
-from kizuna_tools.runtime import rolled_back
+from kizuna_tools.runtime import internals, rolled_back
 from kizuna_tools.types import Refusal, Source, ToolContext
 
 MAX_UNDECLARED = 50
@@ -161,7 +161,7 @@ class _QueryWatcher:
         # Django's page cache has answered if it says that there is nothing to store.
         # On a handler it says so on DRF's request, which falls back on Django's.
         request = (getattr(response, "renderer_context", None) or {}).get("request", request)
-        is_cached = getattr(request, "_cache_update_cache", None) is False
+        is_cached = internals.was_served_from_cache(request)
         self.may_have_read_any = self.lookups.whole or "QUERY_STRING" in self._meta or is_cached
 
     def around(self, view: Any) -> Any:
@@ -184,7 +184,8 @@ def _watch_validation(
     tool: Tool, takes: Input, sent: Any, watcher: _QueryWatcher, view: Any, request: Any
 ) -> tuple[list[Name], list[Name]]:
     """Take a write as far as validation. Return the names to refuse, and those to send anyway."""
-    data = request._full_data = watched_data(request.data)
+    data = watched_data(request.data)
+    internals.set_data(request, data)
     names = _unknown_filters(watcher.query or QueryDict(), takes.query) + _as_parsed(takes, sent, data)
 
     def unread() -> list[Name]:

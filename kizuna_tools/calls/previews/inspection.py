@@ -41,7 +41,7 @@ from kizuna_tools.calls.secrets import holds_hidden
 from kizuna_tools.catalog.routes import bulk_action
 from kizuna_tools.dispatch.probe import probe
 from kizuna_tools.dispatch.request import Caller
-from kizuna_tools.runtime import rolled_back
+from kizuna_tools.runtime import internals, rolled_back
 from kizuna_tools.types import Change, Refusal
 
 logger = logging.getLogger("kizuna_tools")
@@ -225,7 +225,7 @@ def _declared_serializer(plan: Plan, view: Any) -> Any:
         return None
     each = getattr(declared, "child", declared)
     context = {"request": view.request, "view": view}
-    return _with_fields(type(each)(*each._args, **each._kwargs, context=context))
+    return _with_fields(internals.constructor_of(each)(context=context))
 
 
 def _with_fields(serializer: Any) -> Any:

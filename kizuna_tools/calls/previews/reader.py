@@ -30,7 +30,7 @@ from kizuna_tools.dispatch.handler import send
 from kizuna_tools.dispatch.probe import probe, resolved
 from kizuna_tools.dispatch.request import Caller, Parts, Route
 from kizuna_tools.dispatch.response import read_response
-from kizuna_tools.runtime import rolled_back
+from kizuna_tools.runtime import internals, rolled_back
 from kizuna_tools.types import EntryPoint, Refusal
 
 MAX_READS = 50
@@ -171,7 +171,7 @@ def _narrow(view: Any, keys: list[Any]) -> None:
     filter_queryset = view.filter_queryset
 
     def narrowed(queryset: Any) -> Any:
-        view._paginator = None
+        internals.disable_pagination(view)
         return filter_queryset(queryset).filter(pk__in=keys)
 
     view.filter_queryset = narrowed

@@ -39,6 +39,7 @@ from kizuna_tools.catalog.schemas import shapes
 from kizuna_tools.catalog.schemas.views import WatchedView, describes_itself, documented_copy, offline_view
 from kizuna_tools.dispatch.request import Route
 from kizuna_tools.dispatch.watching import WatchedDict
+from kizuna_tools.runtime import internals
 
 _DRF_MODULES = {
     each.__module__ for each in (serializers.Field, serializers.RelatedField, serializers.Serializer)
@@ -303,7 +304,7 @@ class Inspector(AutoSchema):
             # With the fields that its class declares, which is better than none.
             made = kind.__new__(kind)
             serializers.BaseSerializer.__init__(made)
-        made._context = context
+        internals.set_context(made, context)
         return made
 
     def _get_request_body(self, direction: str = "request") -> Any:
@@ -366,7 +367,7 @@ class Inspector(AutoSchema):
 
     def _fields_of(self, serializer: Any) -> Any:
         if not serializer.context:
-            serializer._context = build_serializer_context(self.view)
+            internals.set_context(serializer, build_serializer_context(self.view))
         try:
             return serializer.fields
         except Exception as error:

@@ -10,6 +10,7 @@ from typing import Any
 from kizuna_tools.catalog.names import snake_case
 from kizuna_tools.catalog.routes import declared_model, view_setting
 from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.runtime import internals
 
 _MAX_CHOICES = 12
 _MAX_TEXT_CHARS = 2000
@@ -112,7 +113,7 @@ def _field_names(model: Any, serializer: Any) -> Iterator[str]:
     listed = getattr(getattr(serializer, "Meta", None), "fields", None)
     names = {*listed} if isinstance(listed, list | tuple) else None
     yield from sorted(names or ())
-    yield from getattr(serializer, "_declared_fields", ())
+    yield from internals.declared_fields(serializer)
     for field in model._meta.fields if model else ():
         if names is None or field.name in names:
             yield str(field.verbose_name)
