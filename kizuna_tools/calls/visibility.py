@@ -61,12 +61,26 @@ class _Verdict:
     def hides(self) -> bool:
         return self.allows is False and not self.needs_call
 
+    @property
+    def is_by_person(self) -> bool:
+        """Whether it read nothing of the request but who is asking."""
+        return self.allows is not None and self.of_request <= _PERSON
+
+    def needs_real_request(self, view_has_own_initial: bool) -> bool:
+        """Whether the path, middleware or the view's `initial` might lead to another verdict."""
+        if self.needs_call:
+            return False
+        if self.of_request & _PATH:
+            return True
+        return not self.allows and (view_has_own_initial or not self.is_by_person)
+
     def holds_for(self, view: Any) -> bool:
+        """Whether another view has the same value for each attribute that was read."""
         return all(_is_same(getattr(view, name, ABSENT), value) for name, value in self.of_view.items())
 
 
 def permitted(audiences: Mapping[Tool, Audience], request: Any) -> list[Tool]:
-    """The tools that the caller may be able to use. No handler or throttle runs."""
+    """Return the tools that the caller may be able to use. No handler or throttle runs."""
     checker = _Checker(request)
     return [tool for tool, audience in audiences.items() if not checker.hides(tool, audience)]
 
@@ -86,37 +100,36 @@ class _Checker:
             authenticators = tuple(map(type, view.request.authenticators))
             # A view's own `get_permissions` may choose by the call, and DRF's reads nothing.
             reads = _Reads() if route.view.get_permissions is APIView.get_permissions else _watch(view)
-            rules = tuple(map(_essence, view.get_permissions()))
+            rules = tuple(map(_comparable, view.get_permissions()))
         except Exception:
             return False
         if reads.needs_call(tool, audience):
             return False
-        code = (
-            rules,
+
+        # Views that check in the same way share their verdicts.
+        guards = authenticators, rules, route.view.check_permissions, route.view.initial
+        inputs = (
+            route.method,
+            tuple(route.parameters),
+            bool(tool.options.headers),
             frozenset(reads.of_request),
-            route.view.check_permissions,
-            route.view.initial,
-            authenticators,
         )
-        alike = code, route.method, tuple(route.parameters), bool(tool.options.headers)
+        anywhere = self.verdicts[guards, inputs]
         # What middleware adds to a real request may depend on where the view is routed.
-        known, known_nearby = self.verdicts[alike], self.verdicts[alike, route.patterns[:-1]]
-        for verdict in (*known, *known_nearby):
+        nearby = self.verdicts[guards, inputs, route.patterns[:-1]]
+        for verdict in (*anywhere, *nearby):
             if verdict.holds_for(view):
                 return verdict.hides
 
-        verdict = _check(view, tool, audience)
-        is_by_person = verdict.allows is not None and verdict.of_request <= _PERSON
-        is_sure = not verdict.of_request & _PATH and (
-            verdict.allows or (is_by_person and not has_own_initial(route.view))
-        )
-        if not (is_sure or verdict.needs_call):
+        verdict, shared = _check(view, tool, audience), anywhere
+        has_initial = has_own_initial(route.view)
+        if verdict.needs_real_request(has_initial):
             if real := _check_within_request(tool, audience):
-                verdict, known = real, known_nearby
-            elif not is_by_person or (has_own_initial(route.view) and verdict.of_view):
+                verdict, shared = real, nearby
+            elif not verdict.is_by_person or (has_initial and verdict.of_view):
                 return False
         if not verdict.of_request & _PATH:
-            known.append(verdict)
+            shared.append(verdict)
         return verdict.hides
 
     def _view(self, tool: Tool, audience: Audience) -> Any:
@@ -140,7 +153,7 @@ class _Checker:
 
 
 def _check_within_request(tool: Tool, audience: Audience) -> _Verdict | None:
-    """None if the path is not known, or if the request is turned away before its permissions are checked."""
+    """Check within a real request. Return None if it does not get as far as its permissions."""
     verdicts: list[_Verdict] = []
 
     def before_view(view: Any, request: Any) -> None:
@@ -203,8 +216,8 @@ def _is_same(one: Any, other: Any) -> bool:
     return one is other or (isinstance(one, str | tuple | list) and one == other)
 
 
-def _essence(permission: Any) -> Any:
-    """Equal for permissions that are the same rule, also when joined with `|` and `&`."""
+def _comparable(permission: Any) -> Any:
+    """Give a value that is equal for permissions that are the same rule, also when joined with `|` or `&`."""
     if not hasattr(permission, "has_permission"):
         return repr(permission) if isinstance(permission, str | int | tuple | list | None) else object()
-    return type(permission), *((name, _essence(value)) for name, value in vars(permission).items())
+    return type(permission), *((name, _comparable(value)) for name, value in vars(permission).items())
