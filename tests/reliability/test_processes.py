@@ -112,8 +112,9 @@ def test_a_task_runs_once_however_often_it_is_delivered_and_whoever_dies(site):
         os.kill(int(re.search(rf"(\d+) Call {killed} of \S+ is running", first.output())[1]), signal.SIGKILL)
         eventually(lambda: first.output().count("succeeded in") == 3, timeout=60)
     assert person.call(twice)["state"] == "done"
-    site.broker.lpush("celery", *messages)
     with site.worker() as second:
+        # Not sooner, or the broker may hand one to the connection of the worker that was just killed.
+        site.broker.lpush("celery", *messages)
         eventually(lambda: second.output().count("succeeded in") >= 2)
     site.pass_deadline(killed)
     assert "1 unknown" in site.stack.manage("kizuna_tools", "sweep")
