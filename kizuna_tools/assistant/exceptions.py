@@ -29,6 +29,22 @@ _FAILURES = {
     "timeout": (504, _("The model took too long to answer. Try again.")),
     "over-budget": (429, _("You have used as much of the assistant as you may today.")),
 }
+_NOTICES = {
+    "still-waiting": _("Still waiting for the model…"),
+    "retrying": _("The model did not answer. Trying again…"),
+    "summarizing": _("Summarising the earlier conversation…"),
+    "summarized": _("From here on, the model has a summary of the earlier messages."),
+}
+_LEFT_OUT = {
+    "attachment": _("The model could not be given “%(name)s”, and goes on without it."),
+    "tool-files": _("The model could not be given a file from a tool, and goes on without it."),
+    "thinking": _("The model goes on without its earlier thinking. It still has every message."),
+    "long-results": _("To save room, the model has only the beginning of long results and files so far."),
+    "unanswered": _("The model could not take the earlier unanswered messages, and goes on without them."),
+    "results": _("The model could not take the latest results or files, and goes on without them."),
+    "last-turn": _("The model could not take the previous message and its reply, and goes on without them."),
+    "earlier-turns": _("The model could not take the earlier messages, and goes on without them."),
+}
 
 
 class AtCapacity(Exception):
@@ -54,9 +70,11 @@ class HandedOver(Exception):
 class TurnFailed(Exception):
     """The turn cannot go on. `code` names the cause, and selects the message and the status."""
 
-    def __init__(self, code: str) -> None:
+    def __init__(self, code: str, detail: str = "") -> None:
         super().__init__(code)
         self.code = code
+        self.detail = detail
+        """What the provider answered. The person is never shown it."""
 
     def to_json(self) -> dict[str, Any]:
         status, message = _FAILURES[self.code]
@@ -68,6 +86,16 @@ class TurnFailed(Exception):
         }
 
 
+def notice(code: str, **about: str) -> dict[str, str]:
+    """Return the data of a `notice` event. "left-out" takes `what`, and for an attachment its `name`."""
+    message = _LEFT_OUT[about["what"]] if code == "left-out" else _NOTICES[code]
+    return {"code": code, **about, "message": str(message) % about}
+
+
 def in_current_language(data: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Translate the message of a stored failure for whoever reads it now."""
-    return {**data, **TurnFailed(data["code"]).to_json()} if data.get("code") in _FAILURES else data
+    """Translate the message of a stored failure or notice for whoever reads it now."""
+    if (code := data.get("code")) in _FAILURES:
+        return {**data, **TurnFailed(data["code"]).to_json()}
+    if code in (*_NOTICES, "left-out"):
+        return notice(**{name: value for name, value in data.items() if name != "message"})
+    return data

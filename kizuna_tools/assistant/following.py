@@ -28,7 +28,7 @@ from kizuna_tools.types import Refusal, Result
 
 # Notifications from other processes can be lost, and a deadline sends none.
 _POLL_SECONDS = {"working": 0.5, "waiting": 3.0, "idle": 30.0}
-_FOR_REPLAY = ("prompt", "turn", "retract")
+_TRANSLATED = ("turn", "notice")
 _PAGE = 200
 _LONG_REPLAY = 1000
 
@@ -48,6 +48,7 @@ class Follower:
 
     def __post_init__(self) -> None:
         self._timeout: float | None = 0
+        self._began_after = self.seq
         self._was_idle = False
         self._tool_events: list[Event] = []
         self._answer_due = time.monotonic() + conf.RUN_TIMEOUT.total_seconds()
@@ -114,10 +115,18 @@ class Follower:
         """Move past these events, and return those that the client gets, in its language."""
         if events:
             self.seq = events[-1].seq or self.seq
-        events = [replace(e, data=in_current_language(e.data)) if e.name == "turn" else e for e in events]
+        events = [
+            replace(e, data=in_current_language(e.data)) if e.name in _TRANSLATED else e for e in events
+        ]
         if self.answer:
             self._tool_events += [event for event in events if event.name != "delta"]
-        return [event for event in events if event.name not in _FOR_REPLAY] if self.brief else events
+        return [event for event in events if not self._is_known(event)] if self.brief else events
+
+    def _is_known(self, event: Event) -> bool:
+        """Say whether the sender of a message can do without this event."""
+        if event.name == "retract":
+            return bool(event.data["after"] < self._began_after)
+        return event.name in ("prompt", "turn")
 
     def _refusal(self) -> Iterator[Event]:
         """Yield an error if the stream's own answer was refused or failed."""

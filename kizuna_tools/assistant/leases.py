@@ -9,7 +9,7 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import timedelta
 from functools import partial
@@ -71,6 +71,7 @@ class Lease:
         self._events: list[str] = []
         """As JSON. Objects that pile up set off garbage collections, for which every chat waits."""
         self._messages: list[Message] = []
+        self._refused: list[int] = []
         self._fields: dict[str, Any] = {}
         self._first = self._saved = 0
 
@@ -108,6 +109,10 @@ class Lease:
     def add_message(self, role: str, content: list[Block], kind: str = Message.Kind.SAID) -> None:
         """Add to the model's history at the next `save`."""
         self._messages.append(Message.build(self.id, role, content, kind, self.seq))
+
+    def refuse_messages(self, ids: Iterable[int]) -> None:
+        """Keep these stored messages from the model, at the next `save`."""
+        self._refused += ids
 
     def change(self, **fields: Any) -> None:
         """Change the conversation at the next `save`."""
@@ -169,8 +174,10 @@ class Lease:
                 if not row.update(seq=seq, **self._fields):
                     raise LeaseLost
                 Message.objects.bulk_create(self._messages)
+                if self._refused:
+                    Message.objects.filter(pk__in=self._refused).update(refused=True)
                 EventBatch.objects.bulk_create([batch] if batch else [])
-            self._messages, self._fields, self._saved = [], {}, seq
+            self._messages, self._refused, self._fields, self._saved = [], [], {}, seq
         notifications.notify(*self._topics)
 
     def release(self, last: Event | None, **fields: Any) -> None:

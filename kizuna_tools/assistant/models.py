@@ -86,6 +86,8 @@ class Conversation(TokenCounts):
     summarized_to = models.PositiveBigIntegerField(default=0)
     trimmed_to = models.PositiveBigIntegerField(default=0)
     thinking_dropped_to = models.PositiveBigIntegerField(default=0)
+    withheld: Any = JSONTextField(default=dict)  # the note in the place of each file that is not shown
+    last_request = models.CharField(max_length=64, blank=True)  # its digest, if it was answered
     context_tokens = models.PositiveBigIntegerField(default=0)  # of the last request and its reply
 
     # Any request of the owner's may change these.

@@ -108,7 +108,9 @@ class AssistantStreamSchema(StreamSchema, AssistantSchema):
             "prompt": record({"text": TEXT}, sent, description="What the person sent."),
             "thinking": record({"text": TEXT}, description="The next piece of the model’s thinking."),
             "notice": record(
-                {"code": TEXT, "message": TEXT}, description="What the turn is doing meanwhile."
+                {"code": TEXT, "message": TEXT},
+                {"what": TEXT, "name": TEXT},
+                description="What the turn is doing meanwhile, or what the model no longer reads.",
             ),
             "delta": record({"text": TEXT}, description="The next piece of the reply, in Markdown."),
             "retract": record({"after": INTEGER}, description="Take back the deltas numbered above this."),

@@ -68,7 +68,11 @@ class Meter:
             raise Throttled(wait, _("You have used as much of the assistant as you may today."))
 
     async def ask(self, provider: Provider, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
-        """`provider.ask`, within the budget. A reply that fails or is stopped is counted as well."""
+        """`provider.ask`, within the budget. A reply that fails or is stopped is counted as well.
+
+        So is a request that the provider refuses for what it holds, though that has no tokens.
+        """
+        refused = False
         try:
             if self.budget is not None:
                 most = estimate_tokens(vars(request)) + request.max_tokens
@@ -76,9 +80,13 @@ class Meter:
                     await asyncio.sleep(random.uniform(*_POLL_SECONDS))
                 progress.heard_at = monotonic()
             return await provider.ask(request, progress)
+        except ModelError as error:
+            refused = error.code in ("rejected", "too-long")
+            raise
         finally:
-            if progress.usage.total or self.budget is not None:
-                settling = runtime.submit(partial(self._settle, provider, progress.usage), quick=True)
+            usage = progress.usage if progress.usage.total or refused else None
+            if usage or self.budget is not None:
+                settling = runtime.submit(partial(self._settle, provider, usage), quick=True)
                 await asyncio.shield(asyncio.wrap_future(settling))
 
     def _reserve(self, tokens: int, budget: int) -> bool:
@@ -116,9 +124,9 @@ class Meter:
         in_tenant = Q() if self.tenant is None else Q(tenant=self.tenant) | Q(tenant__isnull=True)
         return rows.filter(in_tenant, **person)
 
-    def _settle(self, provider: Provider, usage: Usage) -> None:
+    def _settle(self, provider: Provider, usage: Usage | None) -> None:
         try:
-            if usage.total:
+            if usage:
                 self._record(provider, usage)
             if self.budget is not None:
                 self._release()

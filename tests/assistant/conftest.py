@@ -1,10 +1,16 @@
 import pytest
 
-from kizuna_tools.assistant import leases
+from kizuna_tools.assistant import asking, leases
 from kizuna_tools.assistant.models import Attachment, AttachmentContent
 from kizuna_tools.assistant.testing import Pause, ScriptedModel
 from tests.assistant.chat import Chat
 from tests.support.programs import eventually
+
+
+@pytest.fixture(autouse=True)
+def no_retries(monkeypatch):
+    """One scripted failure fails the turn. The tests of trying again set their own waits."""
+    monkeypatch.setattr(asking, "RETRY_SECONDS", ())
 
 
 @pytest.fixture

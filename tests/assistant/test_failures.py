@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 from anthropic.types import StopReason
 
-from kizuna_tools.assistant import turn
+from kizuna_tools.assistant import asking
 from kizuna_tools.assistant.testing import Failure, Reply, text, thinking, tool_use
 from kizuna_tools.models import ToolCall
 from tests.assistant.chat import Chat, Events, parse, results, save, until, write
@@ -199,7 +199,7 @@ def test_a_result_that_the_model_refused_is_left_out_too(chat, model):
 
 
 def test_a_silent_model_is_announced_and_then_given_up(chat, model, helper, pause, monkeypatch):
-    monkeypatch.setattr(turn, "STILL_WAITING_SECONDS", 0.05)
+    monkeypatch.setattr(asking, "STILL_WAITING_SECONDS", 0.05)
     helper.timeout = 1
     model.add(Reply(pause, "Late."), "Prompt.")
 

@@ -75,7 +75,7 @@ def fill():
     with ScriptedModel().standing_in(helper) as model:
         for prompt, reply in {
             "idle": "Hello.",
-            "failed": Failure("overloaded_error"),
+            "failed": Failure("billing_error"),
             "approval": [thinking("Hm."), "Asking.", tool_use("jobs_gated", {"body": {"name": "chatted"}})],
             "card": tool_use("jobs_card", {"body": {"name": "card"}}),
             "stopped": tool_use("jobs_gated", {"body": {"name": "stopped"}}),

@@ -31,7 +31,6 @@ _TOKENS_PER_FILE = 1500
 logger = logging.getLogger("kizuna_tools")
 
 _MAX_INPUT_DEPTH = 100
-_ABOUT_A_FILE = re.compile(r"image|vision|multimodal|pdf|media", re.IGNORECASE)
 
 # These causes come with a status that suggests another, such as 429 for an account with no credit.
 _CAUSES = {
@@ -40,11 +39,8 @@ _CAUSES = {
         r"|specified (workspace )?API usage limits|spending cap|credits are depleted",
         re.IGNORECASE,
     ),
-    "too-long": re.compile(
-        r"prompt is too long|input is too long|context[ _](limit|length|size|window)"
-        r"|exceeds the maximum number of tokens",
-        re.IGNORECASE,
-    ),
+    # Two error codes, and what the Messages API has in place of one. They only put shortening first.
+    "too-long": re.compile(r"context_length_exceeded|exceed_context_size_error|prompt is too long"),
     "misconfigured": re.compile(r"API_KEY_INVALID|organization_on_hold"),
     "refused": re.compile(r"content_filter|content_policy_violation"),
 }
@@ -129,7 +125,7 @@ class ModelError(Exception):
 
     def __init__(self, code: str, detail: str = "") -> None:
         super().__init__(detail or code)
-        self.code = code
+        self.code, self.detail = code, detail
 
 
 class ReplyProgress:
@@ -180,36 +176,18 @@ class Provider(ABC):
         """Stream one reply, or log the cause and raise `ModelError`. Cancelling the task hangs up."""
         request, reply = ModelRequest(**encodable(vars(request))), None
         try:
-            reply = _storable(await self._stream_with_files(request, progress))
+            messages = keep_files(request.messages, await self.media_types())
+            reply = _storable(await self.stream(replace(request, messages=messages), progress))
         except ModelError as error:
-            logger.error("The request to the model failed: %s", error)
+            logger.warning("The request to the model failed: %s", error)
             raise
         except Exception as error:
-            logger.exception("The request to the model failed.")
-            raise ModelError(self.code_of(error)) from error
+            logger.warning("The request to the model failed.", exc_info=True)
+            raise ModelError(self.code_of(error), str(getattr(error, "body", None) or repr(error))) from error
         finally:
             if progress.chars and not (reply and progress.usage.total):
                 progress.usage = _estimated(progress, request)
         return reply
-
-    async def _stream_with_files(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
-        """Stream the reply, and ask again without files if the server refuses one.
-
-        The file stays in the history, so it would otherwise fail every later request too.
-        """
-        messages = keep_files(request.messages, await self.media_types())
-        try:
-            return await self.stream(replace(request, messages=messages), progress)
-        except Exception as error:
-            plain = keep_files(messages, ())
-            if (
-                progress.chars
-                or plain == messages
-                or not _ABOUT_A_FILE.search(str(getattr(error, "body", "")))
-            ):
-                raise
-            logger.warning("The model refused a file, and is asked again without any: %s", error)
-        return await self.stream(replace(request, messages=plain), progress)
 
     @abstractmethod
     async def media_types(self) -> Collection[str]:

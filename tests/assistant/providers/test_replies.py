@@ -129,7 +129,7 @@ async def test_input_that_is_no_object_fails_and_stays_out_of_the_log(api, input
         (Failure("billing_error"), "no-credit"),
         (Failure("invalid_request_error", "Your credit balance is too low."), "no-credit"),
         (Failure("invalid_request_error", "You have reached your specified API usage limits."), "no-credit"),
-        (Failure("invalid_request_error", "request exceeds the available context size"), "too-long"),
+        (Failure("invalid_request_error", "prompt is too long: 200001 tokens"), "too-long"),
         (Failure("invalid_request_error"), "rejected"),
         (Failure("overloaded_error"), "overloaded"),
         (Failure("rate_limit_error"), "rate-limited"),
@@ -165,15 +165,6 @@ async def test_a_picture_is_sent_and_one_of_another_type_is_named(api):
     sent = json.dumps(model.requests[0])
     assert sent.count(PNG["source"]["data"]) == 2
     assert "A file of type image/tiff is here" in sent
-
-
-async def test_a_server_that_refuses_a_picture_is_asked_again_without_it(api, caplog):
-    model, arguments = api
-    model.add(Failure("api_error", "image input is not supported"), "I cannot see it.")
-
-    assert (await ask(arguments, user("Look", PNG))).stop_reason == "done"
-    assert "A file of type image/png is here" in json.dumps(model.requests[1])
-    assert "refused a file" in caplog.text
 
 
 async def test_limits_that_break_a_servers_grammar_are_put_in_words(api):

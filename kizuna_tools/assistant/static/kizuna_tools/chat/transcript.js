@@ -83,7 +83,7 @@ export class Transcript {
 
   /** @param {{code: string, message: string}} data */
   #addNotice({ code, message }) {
-    if (code === "summarized") return this.#append({ kind: "note", text: message });
+    if (code === "summarized" || code === "left-out") return this.#append({ kind: "note", text: message });
     this.notice = message;
     return null;
   }
