@@ -38,6 +38,11 @@ from kizuna_tools.runtime.pool import Executor
 
 Event = dict[str, Any]
 
+THINKS_UNASKED = re.compile(r"claude-(fable|mythos|(haiku|opus|sonnet)-[5-9])")
+"""Matches the models that think in every reply, in silence unless the request asks to see it."""
+TAKES_SYSTEM_ROLE = re.compile(r"claude-(fable-5|mythos-5|opus-4-8|opus-5|sonnet-5-6)")
+"""Matches the models that obey a system message within the history. Others refuse or ignore it."""
+
 # Not the shared pool, where slow models would hold up every tool and query.
 _readers = Executor("kizuna-model", lambda: conf.MAX_WORKERS)
 
@@ -88,6 +93,10 @@ class AnthropicProvider(Provider):
         """Build the request, with cache marks after the tools, the system text and the history."""
         messages = list(_sendable(request.messages))
         parameters: dict[str, Any] = {"cache_control": {"type": "ephemeral"}, **self._options}
+        if THINKS_UNASKED.search(self.model):
+            parameters.setdefault("thinking", {"type": "adaptive"})
+        if parameters.get("thinking") == {"type": "adaptive"}:
+            parameters["thinking"] = {"type": "adaptive", "display": "summarized"}
         mark = {"cache_control": caching} if (caching := parameters.pop("cache_control")) else {}
         for name, parts in (("tools", self._tools(request)), ("system", request.system)):
             if parts:

@@ -10,6 +10,7 @@ import httpx2
 from anthropic import types
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
 
+from kizuna_tools.assistant.providers.anthropic import TAKES_SYSTEM_ROLE, THINKS_UNASKED
 from kizuna_tools.assistant.providers.base import PICTURES
 from kizuna_tools.assistant.testing.base import (
     BaseScriptedModel,
@@ -17,7 +18,9 @@ from kizuna_tools.assistant.testing.base import (
     Json,
     Reply,
     blocks_of,
+    picture_size,
     signature,
+    thinking,
     turns_of,
     unknown_keys,
 )
@@ -33,11 +36,23 @@ _BLOCKS = {
 }
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _PROPERTY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+_ALWAYS_THINKS = re.compile(r"claude-(fable|mythos|opus-5-[56]|sonnet-5-6)")
 _MAX_CACHE_MARKS = 4
+_MAX_PICTURES = 100
+_MAX_PICTURE_BASE64 = 5 * 2**20
+_MAX_SIDE = 8000
+_MANY_PICTURES, _MAX_SIDE_OF_MANY = 20, 2000
 
 
 class ScriptedModel(BaseScriptedModel):
-    """Plays a script in Anthropic's Messages API."""
+    """Plays a script in Anthropic's Messages API.
+
+    A model that thinks unasked, as the default one does, begins each reply with signed thinking, so a change
+    to what came before it is refused. That block has no text unless it is scripted, and `requests` leaves
+    it out.
+    """
+
+    _is_paused = False
 
     def client(self, **options: Any) -> anthropic.Anthropic:
         """The real SDK's client, answered in this process. It does not retry unless `options` say so."""
@@ -51,7 +66,22 @@ class ScriptedModel(BaseScriptedModel):
     def arguments(self, model: Any) -> dict[str, Any]:
         return {"client": self.async_client(), "model": getattr(model, "model_name", model)}
 
-    def faults(self, request: Json) -> Iterator[str]:
+    def as_listed(self, request: Json) -> Json:
+        return {**request, "messages": list(map(_without_silent_thinking, request.get("messages", [])))}
+
+    def as_sent(self, reply: Reply, request: Json) -> Reply:
+        self._is_paused = reply.stop_reason == "pause_turn"
+        parts, asked = reply.parts, request.get("thinking", {})
+        if not THINKS_UNASKED.search(request["model"]) or asked.get("type") == "disabled":
+            return reply
+        if asked.get("display") != "summarized":
+            parts = [thinking("") if _is_thinking(part) else part for part in parts]
+        if not any(map(_is_thinking, parts)):
+            parts = [thinking(""), *parts]
+        usage = reply.message(self.as_listed(request))["usage"]
+        return Reply(*parts, stop_reason=reply.stop_reason, delay=reply.delay, usage=usage)
+
+    def faults(self, request: Json) -> Iterator[str | Failure]:
         yield from unknown_keys("request", request, MessageCreateParamsStreaming)
         for required in ("model", "max_tokens", "messages"):
             if not request.get(required):
@@ -59,7 +89,14 @@ class ScriptedModel(BaseScriptedModel):
         for block in (system := blocks_of(request.get("system", []))):
             yield from _faults_in_block("system", block)
         yield from _faults_in_tools(tools := request.get("tools", []))
+        if _ALWAYS_THINKS.search(request["model"]):
+            if request.get("thinking", {}).get("type", "adaptive") != "adaptive":
+                yield "thinking.type: this model takes only 'adaptive'"
+            if request.get("tool_choice", {}).get("type") in ("any", "tool"):
+                yield "tool_choice: this model cannot be forced to use a tool"
+        yield from _faults_in_roles(request, self._is_paused)
         yield from _faults_in_messages(request)
+        yield from _faults_in_pictures(request["messages"])
         content = [block for message in request["messages"] for block in blocks_of(message["content"])]
         if sum("cache_control" in part for part in (request, *system, *tools, *content)) > _MAX_CACHE_MARKS:
             yield f"A maximum of {_MAX_CACHE_MARKS} blocks with cache_control may be provided."
@@ -74,6 +111,16 @@ class ScriptedModel(BaseScriptedModel):
                 yield f"event: {step['type']}\ndata: {json.dumps(step)}\n\n", last
             else:
                 yield step
+
+
+def _is_thinking(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "thinking"
+
+
+def _without_silent_thinking(message: Json) -> Json:
+    if not isinstance(content := message.get("content"), list):
+        return message
+    return {**message, "content": [b for b in content if not (_is_thinking(b) and b.get("thinking") == "")]}
 
 
 def _faults_in_tools(tools: list[Json]) -> Iterator[str]:
@@ -91,6 +138,19 @@ def _faults_in_tools(tools: list[Json]) -> Iterator[str]:
         yield "tools: Tool names must be unique."
 
 
+def _faults_in_roles(request: Json, is_paused: bool) -> Iterator[str]:
+    roles = [turn["role"] for turn in turns_of(request["messages"])]
+    if roles[0] != "user":
+        yield "messages: the first message must use the 'user' role"
+    if "system" in roles and not TAKES_SYSTEM_ROLE.search(request["model"]):
+        yield "messages: role 'system' is not supported on this model"
+    for before, role, after in zip(roles, roles[1:], [*roles[2:], "assistant"], strict=False):
+        if role == "system" and (before, after) != ("user", "assistant"):
+            yield "messages: a system message must follow a user turn, and be last or precede an assistant's"
+    if roles[-1] == "assistant" and not is_paused:
+        yield "This model does not support prefill. The conversation must end with a user message."
+
+
 def _faults_in_messages(request: Json) -> Iterator[str]:
     for index, message in enumerate(request["messages"]):
         yield from unknown_keys(f"messages.{index}", message, types.MessageParam)
@@ -99,6 +159,7 @@ def _faults_in_messages(request: Json) -> Iterator[str]:
         for block in blocks_of(message["content"]):
             yield from _faults_in_block(f"messages.{index}", block)
     turns, asked = turns_of(request["messages"]), list[str]()
+    ids: list[str] = []
     for index, turn in enumerate(turns):
         at, blocks = f"messages.{index}", turn["content"]
         results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
@@ -107,17 +168,48 @@ def _faults_in_messages(request: Json) -> Iterator[str]:
         if any(block["type"] != "tool_result" for block in blocks[: len(results)]):
             yield f"{at}: tool_result blocks must come before any other content"
         asked = [block["id"] for block in blocks if block["type"] == "tool_use"]
-        if len(set(asked)) != len(asked):
+        ids += asked
+        if len(set(ids)) != len(ids):
             yield f"{at}: tool_use ids must be unique"
         for block in blocks:
             if block["type"] == "thinking" and block["signature"] != signature(
                 block["thinking"], request, turns[:index]
             ):
-                yield f"{at}: a thinking block, or what came before it, was modified"
+                yield f"{at}: Invalid `signature` in `thinking` block. It is bound to a different conversation."
     if asked:
         yield f"messages: tool_use ids were found without tool_result blocks after them: {asked}"
-    if turns[-1]["role"] == "assistant":
-        yield "This model does not support prefill. The conversation must end with a user message."
+
+
+def _faults_in_pictures(messages: list[Json]) -> Iterator[str | Failure]:
+    sources: dict[str, Json] = {}
+    for index, message in enumerate(messages):
+        sources |= _pictures_in(f"messages.{index}", message)
+    if len(sources) > _MAX_PICTURES:
+        yield f"too much media: {len(sources)} images > {_MAX_PICTURES}"
+    for path, source in sources.items():
+        if (length := len(source["data"])) > _MAX_PICTURE_BASE64:
+            yield f"{path}.image.source.base64: image exceeds 5 MB maximum: {length} bytes"
+    sizes = {path: picture_size(source["media_type"], source["data"]) for path, source in sources.items()}
+    if paths := [path for path, size in sizes.items() if size is None]:
+        details: Json = {"error_code": "media_processing_failed", "paths": paths}
+        yield Failure("invalid_request_error", "Could not process image", details)
+    limit = _MAX_SIDE_OF_MANY if len(sources) > _MANY_PICTURES else _MAX_SIDE
+    if paths := [path for path, size in sizes.items() if size and max(size) > limit]:
+        details = {
+            "error_code": "image_dimensions_too_large",
+            "paths": paths,
+            "max_side_length_pixels": limit,
+        }
+        yield Failure("invalid_request_error", f"Image dimensions exceed {limit} pixels", details)
+
+
+def _pictures_in(at: str, holder: Json) -> Iterator[tuple[str, Json]]:
+    """Yield the path and source of each picture in a message or in a call's result."""
+    for index, block in enumerate(blocks_of(holder.get("content", []))):
+        if block["type"] == "tool_result":
+            yield from _pictures_in(f"{at}.content.{index}", block)
+        elif block["type"] == "image" and block["source"]["type"] == "base64":
+            yield f"{at}.content.{index}", block["source"]
 
 
 def _faults_in_block(at: str, block: Json) -> Iterator[str]:

@@ -7,12 +7,14 @@ import re
 import threading
 import time
 from abc import ABC, abstractmethod
+from base64 import b64decode
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from io import BytesIO
 from typing import Any, Self, get_args
 from uuid import uuid4
 
@@ -62,13 +64,16 @@ class Failure:
 
     type: str = "api_error"
     message: str = "The stand-in failed, as scripted."
+    details: Json | None = None
+    """The error's `error_code`, and the `paths` of the blocks that it is about."""
 
     @property
     def status(self) -> int:
         return _STATUSES.get(self.type, 500)
 
     def to_json(self) -> Json:
-        return {"type": "error", "error": {"type": self.type, "message": self.message}}
+        details = {"details": self.details} if self.details else {}
+        return {"type": "error", "error": {"type": self.type, "message": self.message, **details}}
 
 
 @dataclass(frozen=True)
@@ -177,6 +182,7 @@ class BaseScriptedModel(ABC):
     """
 
     path = ""
+    max_request_bytes = 32_000_000
 
     def __init__(self, *replies: Any, responder: Callable[[Json], Any] | None = None) -> None:
         self.requests: deque[Json] = deque(maxlen=1000)
@@ -230,7 +236,7 @@ class BaseScriptedModel(ABC):
         """Return the `client` and `model` that an assistant has while it is stood in for."""
 
     @abstractmethod
-    def faults(self, request: Json) -> Iterator[str]:
+    def faults(self, request: Json) -> Iterator[str | Failure]:
         """Yield what is wrong with a request. Read only the first, since later checks rely on it."""
 
     @abstractmethod
@@ -241,19 +247,33 @@ class BaseScriptedModel(ABC):
     def frames(self, reply: Reply, request: Json) -> Iterator[tuple[str, bool] | float]:
         """Yield each server-sent event with whether it is the last, and the seconds to wait."""
 
+    def as_listed(self, request: Json) -> Json:
+        """Return a request as `requests` lists it and as a reply's function gets it."""
+        return request
+
+    def as_sent(self, reply: Reply, request: Json) -> Reply:
+        """Return a scripted reply as the model that was asked would send it."""
+        return reply
+
     def _answer(self, body: bytes) -> tuple[int, str, _Body]:
-        self.requests.append(request := json.loads(body))
-        reply = self._reply(request)
+        request = json.loads(body)
+        self.requests.append(listed := self.as_listed(request))
+        reply: Reply | Failure
+        if len(body) > self.max_request_bytes:
+            reply = self._refuse(Failure("request_too_large", "Request exceeds the maximum size"))
+        elif fault := next(self.faults(request), None):
+            reply = self._refuse(fault)
+        else:
+            reply = self._next_reply(listed)
         if isinstance(reply, Failure):
             status, error = self.error(reply)
             return status, "application/json", _whole(error)
+        reply = self.as_sent(reply, request)
         if not request.get("stream"):
             return 200, "application/json", _whole(reply.message(request))
         return 200, "text/event-stream", self._stream(self.frames(reply, request))
 
-    def _reply(self, request: Json) -> Reply | Failure:
-        if fault := next(self.faults(request), None):
-            return self._refuse(fault)
+    def _next_reply(self, request: Json) -> Reply | Failure:
         try:
             reply = self._script.popleft()
         except IndexError:
@@ -264,9 +284,10 @@ class BaseScriptedModel(ABC):
             return reply
         return Reply(*reply) if isinstance(reply, list | tuple) else Reply(reply)
 
-    def _refuse(self, fault: str) -> Failure:
-        self.refused.append(fault)
-        return Failure("invalid_request_error", fault)
+    def _refuse(self, fault: str | Failure) -> Failure:
+        failure = Failure("invalid_request_error", fault) if isinstance(fault, str) else fault
+        self.refused.append(failure.message)
+        return failure
 
     def _stream(self, frames: Iterator[tuple[str, bool] | float]) -> _Body:
         last = False
@@ -284,8 +305,10 @@ class BaseScriptedModel(ABC):
 
 
 def signature(thinking: str, request: Json, history: list[Json]) -> str:
-    """Binds a thinking block to the system text, tools and history that it was made with."""
+    """Bind a thinking block to the system text, tools and history that it was made with."""
     turns = [(turn["role"], _unmarked(turn["content"])) for turn in turns_of(history)]
+    if turns and turns[-1][0] == "assistant":  # A reply that was paused goes on in the same turn.
+        turns.pop()
     bound = [
         thinking,
         _unmarked(blocks_of(request.get("system", []))),
@@ -307,6 +330,17 @@ def turns_of(messages: list[Json]) -> list[Json]:
 
 def blocks_of(content: str | list[Json]) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def picture_size(media_type: str, data: str) -> tuple[int, int] | None:
+    """Return the width and height of a picture in base64, or None if it is no picture of that type."""
+    from PIL import Image
+
+    try:
+        with Image.open(BytesIO(b64decode(data))) as picture:
+            return picture.size if picture.get_format_mimetype() == media_type else None
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return None
 
 
 def _unmarked(blocks: list[Json]) -> list[Json]:

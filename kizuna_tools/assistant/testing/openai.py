@@ -13,7 +13,15 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from kizuna_tools.assistant.providers.base import PICTURES
-from kizuna_tools.assistant.testing.base import BaseScriptedModel, Failure, Json, Reply, Step, unknown_keys
+from kizuna_tools.assistant.testing.base import (
+    BaseScriptedModel,
+    Failure,
+    Json,
+    Reply,
+    Step,
+    picture_size,
+    unknown_keys,
+)
 
 _MESSAGES = {
     "assistant": chat.ChatCompletionAssistantMessageParam,
@@ -24,6 +32,7 @@ _MESSAGES = {
 }
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _MAX_TOOLS = 128
+_MAX_ID_CHARS = 40
 _FINISH_REASONS = {
     "end_turn": "stop",
     "max_tokens": "length",
@@ -49,6 +58,7 @@ class ScriptedChatModel(BaseScriptedModel):
     """
 
     path = "/v1"
+    max_request_bytes = 50_000_000
 
     def client(self, **options: Any) -> openai.AsyncOpenAI:
         """The real SDK's client, answered in this process. It does not retry unless `options` say so."""
@@ -189,17 +199,27 @@ def _faults_in_messages(messages: list[Json]) -> Iterator[str]:
         unanswered = [call["id"] for call in message.get("tool_calls", [])]
         if len(set(unanswered)) != len(unanswered):
             yield f"{at}.tool_calls: ids must be unique."
+        if not all(0 < len(id) <= _MAX_ID_CHARS for id in unanswered):
+            yield f"{at}.tool_calls: an id should be a string of 1 to {_MAX_ID_CHARS} characters."
         if not all(_NAME.fullmatch(call["function"]["name"]) for call in message.get("tool_calls", [])):
             yield f"{at}.tool_calls: a function's name should match {_NAME.pattern}"
-        if not all(isinstance(call["function"]["arguments"], str) for call in message.get("tool_calls", [])):
-            yield f"{at}.tool_calls: arguments must be a string."
+        if not all(_is_object(call["function"]["arguments"]) for call in message.get("tool_calls", [])):
+            yield f"{at}.tool_calls: arguments must be a string that holds a JSON object."
     if unanswered:
         yield f"A message with 'tool_calls' must be followed by a tool message for each of {unanswered}."
+
+
+def _is_object(arguments: Any) -> bool:
+    try:
+        return isinstance(json.loads(arguments), dict)
+    except (TypeError, ValueError):
+        return False
 
 
 def _faults_in_part(at: str, role: str, part: Json) -> Iterator[str]:
     if part["type"] != "text" and role != "user":
         yield f"{at}: only a message with role 'user' can hold a part of type {part['type']}."
     url = part.get("image_url", {}).get("url", "")
-    if url.startswith("data:") and url.removeprefix("data:").partition(";")[0] not in PICTURES:
+    media_type, _, data = url.removeprefix("data:").partition(";base64,")
+    if url.startswith("data:") and not (media_type in PICTURES and picture_size(media_type, data)):
         yield f"{at}: unsupported image. Use one of {sorted(PICTURES)}."

@@ -1,7 +1,18 @@
+from base64 import b64encode
+from io import BytesIO
+
+from PIL import Image
+
 from kizuna_tools.assistant.providers import ModelRequest, ReplyProgress, get_provider, text_block
 
+
+def picture(width, height):
+    Image.new("1", (width, height)).save(file := BytesIO(), "PNG")
+    return b64encode(file.getvalue()).decode()
+
+
 TOOL = {"name": "notes_list", "description": "List notes.", "input_schema": {"type": "object"}}
-PNG = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgo="}}
+PNG = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": picture(1, 1)}}
 
 
 def user(*parts):
