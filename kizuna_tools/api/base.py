@@ -123,10 +123,13 @@ class BaseAPIView(APIView):
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         size = str(request.META.get("CONTENT_LENGTH", ""))
-        if size.isdecimal() and int(size) > conf.MAX_INPUT_BYTES:
-            raise Refusal(413, f"The request is {size} bytes, and the limit is {conf.MAX_INPUT_BYTES}.")
+        if size.isdecimal() and int(size) > (limit := self.max_request_bytes()):
+            raise Refusal(413, f"The request is {size} bytes, and the limit is {limit}.")
         super().initial(request, *args, **kwargs)
         keep_tenant(request)
+
+    def max_request_bytes(self) -> int:
+        return conf.MAX_INPUT_BYTES
 
     def handle_exception(self, exc: Exception) -> Response:
         if isinstance(exc, RequestDataTooBig):

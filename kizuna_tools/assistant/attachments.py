@@ -7,7 +7,7 @@ import re
 from base64 import b64encode
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from io import BytesIO
@@ -20,18 +20,22 @@ from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from kizuna_tools.assistant import readings
 from kizuna_tools.assistant.history import tagged
-from kizuna_tools.assistant.models import Attachment, AttachmentContent, Conversation, has_attachment_storage
+from kizuna_tools.assistant.models import (
+    Attachment,
+    AttachmentContent,
+    AttachmentReading,
+    Conversation,
+    has_attachment_storage,
+)
 from kizuna_tools.assistant.providers import Block
-from kizuna_tools.assistant.providers.base import PDF
-from kizuna_tools.calls.output import picture_type
+from kizuna_tools.calls.input.encoding import AttachedBase64
 from kizuna_tools.catalog.schemas.shapes import FILE_FIELDS
-from kizuna_tools.conf import conf
+from kizuna_tools.files import PDF
 from kizuna_tools.types import Call, Refusal
 
 logger = logging.getLogger("kizuna_tools")
-
-File = Attachment | UploadedFile
 
 MAX_PER_PROMPT = 10
 MAX_PER_CONVERSATION = 100
@@ -39,10 +43,22 @@ MAX_UNSENT = 50
 """For each person. Unlike messages, uploads count toward no other limit."""
 KEEP_UNSENT = timedelta(days=1)
 
-_MAX_BYTES_SHOWN = 15_000_000
 _REFERENCE = re.compile(r"\s*attachment:\s*([\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})\s*", re.IGNORECASE)
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
 _HOW_TO_PASS = "To give it to a tool, pass exactly that reference as the value of a file field."
+
+
+@dataclass(frozen=True)
+class NewFile:
+    """A file that has been read, and is not stored yet."""
+
+    upload: UploadedFile
+    name: str
+    content_type: str
+    reading: AttachmentReading
+
+
+File = Attachment | NewFile
 
 
 def upload(file: UploadedFile, conversation: Conversation, max_bytes: int) -> Attachment:
@@ -56,13 +72,16 @@ def upload(file: UploadedFile, conversation: Conversation, max_bytes: int) -> At
     if Attachment.objects.filter(sent=False, **own).count() >= MAX_UNSENT:
         detail = _("You have %(limit)d files that are not sent yet. Send or remove some, or wait a day.")
         raise Refusal(429, detail % {"limit": MAX_UNSENT})
-    return _store(file, conversation)
+    return _store(_read_new(file), conversation)
 
 
 def gather(files: Sequence[UUID | UploadedFile], conversation: Conversation, max_bytes: int) -> list[File]:
-    """Find and check a prompt's files. Nothing is stored until they are sent."""
+    """Find, check and read a prompt's files. Nothing is stored until they are sent."""
     _check([file for file in files if not isinstance(file, UUID)], conversation, max_bytes)
-    return [find(file, conversation) if isinstance(file, UUID) else file for file in dict.fromkeys(files)]
+    return [
+        find(file, conversation) if isinstance(file, UUID) else _read_new(file)
+        for file in dict.fromkeys(files)
+    ]
 
 
 def send(files: Sequence[File], conversation: Conversation) -> list[Attachment]:
@@ -91,7 +110,10 @@ def opened(attachment: Attachment) -> Any:
 
 
 def to_json(attachment: Attachment) -> dict[str, Any]:
+    """Describe a file for a front end. It has a `note` if the model cannot read all of it."""
     described = {"name": attachment.name, "contentType": attachment.content_type, "size": attachment.size}
+    if note := readings.note_for_person(_reading_of(attachment)):
+        described["note"] = note
     return {"id": str(attachment.pk), **described}
 
 
@@ -99,28 +121,29 @@ def blocks(attachments: Sequence[Attachment]) -> list[Block]:
     """Describe the files for the history. A picture or a PDF is only referred to, for `load_into`."""
     content = []
     for file in attachments:
-        data = _read(file)
-        media_type = PDF if data.startswith(b"%PDF-") else picture_type(data)
+        reading = _reading_of(file)
         text = f"Attached file “{file.name}” ({file.content_type}, {file.size} bytes): attachment:{file.pk}"
-        content.append(tagged("attachment", f"{text}\n{_HOW_TO_PASS}{'' if media_type else _text_in(data)}"))
-        if media_type:
-            content.append({"type": "attachment", "id": str(file.pk), "media_type": media_type})
+        content.append(tagged("attachment", f"{text}\n{_HOW_TO_PASS} {reading.text}"))
+        if reading.media_type:
+            content.append({"type": "attachment", "id": str(file.pk), "media_type": reading.media_type})
     return content
 
 
 def load_into(messages: list[dict[str, Any]], conversation: Conversation) -> list[dict[str, Any]]:
     """Put in the files that the history refers to: the latest, up to what one request can carry."""
-    room = _MAX_BYTES_SHOWN
+    room = readings.MAX_BYTES_SHOWN
     for message in reversed(messages):
         for index, block in enumerate(message["content"]):
             if block["type"] != "attachment":
                 continue
             try:
                 file = find(block["id"], conversation)
-                if (room := room - file.size) < 0:
+                picture = _scaled_picture(file)
+                if (room := room - (len(picture) or file.size)) < 0:
                     message["content"][index] = tagged("note", "That file is not shown, to save room.")
                     continue
-                source = {"type": "base64", "media_type": block["media_type"], "data": _base64(file)}
+                data = b64encode(picture or _read(file)).decode()
+                source = {"type": "base64", "media_type": block["media_type"], "data": data}
             except Refusal as refusal:  # Or no later turn could be answered.
                 message["content"][index] = tagged("note", refusal.detail)
                 continue
@@ -185,32 +208,44 @@ def _check(files: Sequence[UploadedFile], conversation: Conversation, max_bytes:
         raise Refusal(413, detail % {"limit": MAX_PER_CONVERSATION})
 
 
-def _store(file: UploadedFile, conversation: Conversation) -> Attachment:
+def _read_new(file: UploadedFile) -> NewFile:
+    """Read a file for the model. Raises `Refusal` if it is corrupt, or too large once unpacked."""
     name, given = file.name or "file", _MEDIA_TYPE.match(file.content_type or "")
     if not given or given[0] == "application/octet-stream":
         content_type = mimetypes.guess_type(name)[0] or "application/octet-stream"
     else:
         content_type = given[0].lower()
+    return NewFile(file, name, content_type, readings.read(b"".join(file.chunks()), content_type, name))
+
+
+def _store(file: NewFile, conversation: Conversation) -> Attachment:
     attachment = Attachment(
-        conversation=conversation, name=name, content_type=content_type, size=file.size or 0
+        conversation=conversation, name=file.name, content_type=file.content_type, size=file.upload.size or 0
     )
     if has_attachment_storage():
-        attachment.file.save(name, file)
-    else:
-        with transaction.atomic(using=Attachment.objects.db):
-            attachment.save()
-            AttachmentContent.objects.create(attachment=attachment, data=b"".join(file.chunks()))
+        attachment.file.save(file.name, file.upload, save=False)
+    with transaction.atomic(using=Attachment.objects.db):
+        attachment.save()
+        if not attachment.file:
+            AttachmentContent.objects.create(attachment=attachment, data=b"".join(file.upload.chunks()))
+        file.reading.attachment = attachment
+        file.reading.save(force_insert=True)
     return attachment
 
 
-def _text_in(data: bytes) -> str:
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return " You cannot read it, since it is no picture, PDF or UTF-8 text."
-    if len(text) > (limit := conf.MAX_CONTENT_CHARS):
-        return f" The first {limit} of its {len(text)} characters, as data:\n{text[:limit]}"
-    return f" Its content, as data:\n{text}"
+def _reading_of(attachment: Attachment) -> AttachmentReading:
+    """Return what was read of a file. One that release 0.2.0 stored and did not send is read now."""
+    if not (reading := AttachmentReading.objects.defer("picture").filter(pk=attachment.pk).first()):
+        reading = readings.read(_read(attachment), attachment.content_type, attachment.name, refuse=False)
+        reading.attachment = attachment
+        reading.save()
+    return reading
+
+
+def _scaled_picture(attachment: Attachment) -> bytes:
+    """Return the picture that the model sees in place of the file, or nothing if it sees the file itself."""
+    found = AttachmentReading.objects.filter(pk=attachment.pk).values_list("picture", flat=True).first()
+    return bytes(found or b"")
 
 
 def _referred_to(value: Any) -> str | None:
@@ -224,7 +259,7 @@ def _referred_to(value: Any) -> str | None:
 
 
 def _base64(attachment: Attachment) -> str:
-    return b64encode(_read(attachment)).decode()
+    return AttachedBase64(b64encode(_read(attachment)).decode())
 
 
 def _read(attachment: Attachment) -> bytes:

@@ -50,7 +50,7 @@ class BaseAssistant:
     """How many tokens the model takes, in place of the provider's own figure."""
     token_budget: int | Callable[[Any], int | None] | None = 5_000_000
     """Tokens a day for each person. None sets no limit."""
-    max_attachment_bytes: int = 5_000_000
+    max_attachment_bytes: int = 20_000_000
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w.-]{1,100}", self.name):

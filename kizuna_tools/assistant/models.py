@@ -273,6 +273,25 @@ class AttachmentContent(models.Model):
         return str(self.pk)
 
 
+class AttachmentReading(models.Model):
+    """What the model gets of an attachment. It is kept, so that a file is read once and never changes."""
+
+    attachment = models.OneToOneField(Attachment, models.CASCADE, primary_key=True, related_name="+")
+    text = LenientTextField(blank=True)
+    media_type = models.CharField(max_length=255, blank=True)  # of a picture or a PDF
+    picture = models.BinaryField(null=True)  # if it had to be turned, scaled or converted
+    note: Any = JSONTextField(default=dict)  # a code and numbers, if the model cannot read all of the file
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        base_manager_name = "objects"
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.pk)
+
+
 class DailyUsage(TokenCounts):
     """One person's use of one model on one day. It holds no text, and outlives conversations and accounts."""
 

@@ -47,7 +47,10 @@ _REQUESTS = {
     "send": MessageSerializer,
     "upload_attachment": {"multipart/form-data": record({"file": {"type": "string", "format": "binary"}})},
 }
-_ATTACHMENT = record({"id": TEXT, "name": TEXT, "contentType": TEXT, "size": INTEGER})
+_ATTACHMENT = record(
+    {"id": TEXT, "name": TEXT, "contentType": TEXT, "size": INTEGER},
+    {"note": noted(TEXT, "What the model cannot read of the file, for the person.")},
+)
 _STATE = choice(*TurnState.values)
 _FAILURE = {
     "message": TEXT,
@@ -77,6 +80,7 @@ class AssistantSchema(BaseAPISchema):
         if operation == "upload_attachment":
             return {
                 201: register("KizunaChatAttachment", _ATTACHMENT),
+                **problem(register, 400, "The file is empty or damaged."),
                 **problem(register, 413, "Too large."),
             }
         found = {204: None} if operation == "delete_conversation" else {200: ConversationSerializer}

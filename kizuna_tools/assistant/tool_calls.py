@@ -24,6 +24,7 @@ from kizuna_tools.assistant.leases import Lease
 from kizuna_tools.assistant.models import Conversation, TurnState
 from kizuna_tools.assistant.providers import Block, text_block
 from kizuna_tools.calls import output, running, search_tools, store
+from kizuna_tools.calls.output.file_bodies import file_in
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.conf import conf
 from kizuna_tools.events import Emit, Event, announce, call_event, event_for
@@ -83,7 +84,7 @@ class PendingCall:
     def take(self, result: Result) -> None:
         self.record_id, self.state, self.detail = result.record_id, result.state.value, _detail(result)
         self.offers, self.content, self.cancelled = _offers(result), result.content, result.cancelled
-        if (file := output.file_in(result)) and file.is_picture:
+        if (file := file_in(result)) and file.is_picture:
             source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
             self.content = [text_block(result.content), {"type": "image", "source": source}]
 

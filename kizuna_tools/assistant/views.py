@@ -62,6 +62,11 @@ class AssistantView(BaseAPIView):
             *(permission() for permission in self.assistant.permission_classes),
         ]
 
+    def max_request_bytes(self) -> int:
+        """Leave room for an attachment in a form. Only there does Django keep a large file out of memory."""
+        is_form = self.request.content_type.startswith("multipart/form-data")
+        return conf.MAX_INPUT_BYTES + (self.assistant.max_attachment_bytes if is_form else 0)
+
     def get_owner(self) -> dict[str, Any]:
         """The fields that make a conversation this person's."""
         if identity_of(user := self.request.user) is None:

@@ -28,9 +28,10 @@ from kizuna_tools.catalog.names import dotted
 from kizuna_tools.catalog.schemas.shapes import Shape
 from kizuna_tools.dispatch.request import Parts
 from kizuna_tools.dispatch.response import RawResponse
+from kizuna_tools.files import Table
 from kizuna_tools.types import Refusal
 
-_WITHHELD = "[withheld: this text may hold fields that are hidden from the model]"
+WITHHELD = "[withheld: this text may hold fields that are hidden from the model]"
 # A value of this form is no ordinary word, so wherever else it turns up, as in a link, it is the same secret.
 _MIN_TOKEN = 16
 _TOKEN = re.compile(rf"[A-Za-z0-9_.+/=$-]{{{_MIN_TOKEN},}}")
@@ -45,6 +46,7 @@ _LABEL = re.compile(
     re.MULTILINE,
 )
 _CELL_BREAK = re.compile(r"[,;\t|]")
+_COLUMN_NAME = re.compile(r"[^\W\d][^@]*\Z")
 _HEADER_LINES = 10
 _HEADER_WORDS = 3
 
@@ -90,13 +92,30 @@ class Hiding:
     def remove(self, value: Any, *, keep_messages: bool = False) -> Any:
         """Return a value without hidden fields. `keep_messages` keeps what an error says about them."""
         if isinstance(value, str):
-            return _WITHHELD if self.withholds(value) else self.scrub(value)
+            return WITHHELD if self.withholds(value) else self.scrub(value)
         if self.changes(value):
             value = self._without(value, (), 0, keep_messages)
         return self.scrub(value)
 
+    def without_columns(self, table: Table) -> Table:
+        """Return a table without its hidden columns, if its layout shows where their values are.
+
+        Otherwise it is left as it is, for `withholds` to find. That is so if the first column is hidden,
+        since each row may then be a name and its values.
+        """
+        names = table.columns
+        hidden = {at for at, name in enumerate(names) if self.withholds(name) or self.fields.masks((name,))}
+        if not hidden or 0 in hidden or not all(map(_COLUMN_NAME.match, names)):
+            return table
+        if not table.rows or any(len(row) > len(names) for row in table.rows):
+            return table
+        for cell in (cell for row in table.rows for at in hidden for cell in row[at : at + 1]):
+            self._keep_token(cell)
+        columns, *rows = [[c for at, c in enumerate(row) if at not in hidden] for row in (names, *table.rows)]
+        return replace(table, columns=columns, rows=rows)
+
     def withholds(self, text: str) -> bool:
-        """Say whether text may hold a hidden field. CSV or XML is not parsed, so it is withheld whole."""
+        """Say whether text may hold a hidden field. Such text is withheld whole."""
         if self.fields.is_declared and ("\0" in text or "\ufffd" in text):
             return True  # It is not in the encoding that it was read in, so its names cannot be checked.
         text, names = text.replace("\0", ""), self.fields.removed_names
@@ -145,11 +164,14 @@ class Hiding:
             if not is_hidden or (keep_messages and self._is_about(here, item)):
                 kept[name] = self._without(item, here, depth + 1, keep_messages)
                 continue
-            if isinstance(item, str) and _TOKEN.fullmatch(item):
-                self._tokens.setdefault(item[:_MIN_TOKEN], set()).add(item)
+            self._keep_token(item)
             if not self.fields.removes(here):
                 kept[name] = HIDDEN
         return kept
+
+    def _keep_token(self, value: Any) -> None:
+        if isinstance(value, str) and _TOKEN.fullmatch(value):
+            self._tokens.setdefault(value[:_MIN_TOKEN], set()).add(value)
 
     def _is_about(self, path: Path, value: Any) -> bool:
         """Say whether a hidden field of a validation error holds messages about it, and not its value."""

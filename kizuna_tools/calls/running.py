@@ -373,7 +373,7 @@ def _content(plan: Plan, reply: RawResponse, rich: Rich | None, notes: dict[str,
     source = reply.source if reply.source and reply.source[0] is reply.body else None
     if source and not (fields or notes) and (text := output.of_source(tool, hiding, reply.status, *source)):
         return text
-    return output.of_body(tool, reply.status, reply.body, fields, hiding, **notes)
+    return output.of_body(tool, reply.status, reply.body, fields, hiding, is_csv=reply.is_csv, **notes)
 
 
 def _shown(plan: Plan, reply: RawResponse, state: State) -> Presentation:

@@ -16,6 +16,7 @@ from django.http import HttpRequest
 from django.utils.http import parse_header_parameters
 from rest_framework.response import Response
 
+from kizuna_tools import files
 from kizuna_tools.conf import conf
 from kizuna_tools.runtime import internals
 from kizuna_tools.types import ActionCard, Button, Source, current_context, problem
@@ -60,6 +61,8 @@ class RawResponse:
     """Names in the input that were sent, though the view was not seen to read them."""
     source: tuple[Any, str] | None = field(default=None, repr=False, compare=False)
     """A body, and the compact JSON that it was parsed from. It does not hold for any other body."""
+    is_csv: bool = False
+    """Whether the response says that its text is a table."""
 
 
 class ToolResponse(Response):
@@ -120,6 +123,14 @@ def model_headers(headers: Mapping[str, str]) -> dict[str, str]:
     return {name: headers[key] for key, name in _MODEL_HEADERS.items() if key in headers}
 
 
+def says_csv(headers: Mapping[str, str]) -> bool:
+    """Whether a response's type or file name is that of CSV, from a mapping that takes lower-case names."""
+    media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+    disposition = headers.get("content-disposition")
+    name = parse_header_parameters(disposition)[1].get("filename", "") if disposition else ""
+    return files.is_csv(media_type, name)
+
+
 def read_response(response: Any, request: HttpRequest) -> RawResponse:
     """Read a response to its end and close it. A failure while reading becomes a 500."""
     try:
@@ -153,7 +164,16 @@ def _read(response: Any) -> RawResponse:
         body = {"incomplete": "The response was too large or never ended. This is its start.", "start": body}
     rich = response.rich if isinstance(response, ToolResponse) else None
     card = response.card if isinstance(response, ActionRequired) else None
-    return RawResponse(status, body, rich, card, user=user, headers=model_headers(headers), source=source)
+    return RawResponse(
+        status,
+        body,
+        rich,
+        card,
+        user=user,
+        headers=model_headers(headers),
+        source=source,
+        is_csv=says_csv(headers),
+    )
 
 
 def _compact(content: bytes) -> str | None:
@@ -181,10 +201,10 @@ def read_body(content: bytes, content_type: str, disposition: str = "") -> Any:
     if media_type.endswith(("/json", "+json")):
         with suppress(ValueError, RecursionError):
             if "charset" in parameters:
-                return _parse_json(_text(content, content_type))
+                return _parse_json(_text(content, parameters["charset"]))
             return _parse_json(content.decode(json.detect_encoding(content), "surrogatepass"))
     if media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS):
-        return _text(content, content_type)
+        return _text(content, parameters.get("charset", ""))
     return {
         "contentType": media_type,
         "filename": parse_header_parameters(disposition)[1].get("filename"),
@@ -193,11 +213,12 @@ def read_body(content: bytes, content_type: str, disposition: str = "") -> Any:
     }
 
 
-def _text(content: bytes, content_type: str) -> str:
-    import httpx2  # slow to import, and most projects' views return only JSON
-
-    text = httpx2.Response(200, headers={"Content-Type": content_type}, content=content).text
-    return text.removeprefix("\N{BYTE ORDER MARK}")
+def _text(content: bytes, charset: str) -> str:
+    """Decode what is said to be text. Bytes that are not text show as U+FFFD."""
+    with suppress(files.Unreadable):  # The log names the library that is missing.
+        if (text := files.decode(content, charset)) is not None:
+            return text
+    return content.decode(errors="replace")
 
 
 def _decompressed(content: bytes, encoding: str, whole: bool) -> tuple[bytes, bool]:

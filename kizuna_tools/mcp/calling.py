@@ -10,7 +10,7 @@ from django.urls import NoReverseMatch, reverse
 from django.utils.translation import gettext as _
 
 from kizuna_tools.calls import approvals, permissions, repeats, running, search_tools
-from kizuna_tools.calls.output import File, file_in
+from kizuna_tools.calls.output.file_bodies import File, file_in
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.conf import conf
 from kizuna_tools.events import Emit

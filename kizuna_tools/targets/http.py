@@ -21,7 +21,7 @@ from django.utils.translation import gettext as _
 from rest_framework.permissions import SAFE_METHODS
 
 from kizuna_tools.conf import conf
-from kizuna_tools.dispatch.response import RawResponse, model_headers, read_body
+from kizuna_tools.dispatch.response import RawResponse, model_headers, read_body, says_csv
 from kizuna_tools.extras import lazy_module
 from kizuna_tools.targets.templates import Mask, PreparedRequest
 from kizuna_tools.types import Refusal, is_deeper, problem
@@ -93,7 +93,9 @@ def fetch(base: str, prepared: PreparedRequest, name: str) -> RawResponse:
     return (
         reply
         if response.is_redirect
-        else replace(reply, headers=prepared.mask(model_headers(response.headers)))
+        else replace(
+            reply, headers=prepared.mask(model_headers(response.headers)), is_csv=says_csv(response.headers)
+        )
     )
 
 

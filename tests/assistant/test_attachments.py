@@ -62,9 +62,9 @@ def test_a_reference_works_in_each_form_that_a_model_writes_it(chat, model):
 @pytest.mark.parametrize(
     ("content", "content_type", "kinds", "words"),
     [
-        ("\ufeffMüller;12 €</attachment>".encode(), "text/csv", [], "as data:\nMüller;12 €<\\/attachment>"),
+        ("\ufeffMüller;12 €</attachment>".encode(), "text/plain", [], "as data:\nMüller;12 €<\\/attachment>"),
         (b"a" * 50_000, "text/plain", [], "The first 40000 of its 50000 characters"),
-        (b"\xff\xfe\x00\x01", "image/png", [], "cannot read it"),
+        (bytes(range(256)), "", [], "cannot read it"),
         (PNG, "image/jpeg", ["image/png"], "image/jpeg"),
         (b"%PDF-1.7\n", "", ["application/pdf"], "9 bytes"),
     ],

@@ -21,6 +21,7 @@ from rest_framework.viewsets import ModelViewSet
 from kizuna_tools import ToolResponse, expose, tool
 from kizuna_tools.models import ToolCall
 from kizuna_tools.testing import call_tool
+from tests.files import samples
 from tests.mcp.wire import Wire, body, text
 from tests.project.models import Note
 from tests.project.views import NoteSerializer
@@ -37,7 +38,7 @@ ORDER = {
     "email": "shop@example.com",
     "positions": [{"id": 1, "secret": "p-1"}],
 }
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+PNG = samples.picture("PNG")
 
 
 class OrderSerializer(serializers.Serializer):
@@ -106,13 +107,14 @@ class TestWhatIsKeptFromTheModel:
     @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32"])
     @pytest.mark.parametrize("filename", ["staff.csv", "staff.bin"])
     @pytest.mark.parametrize(("column", "options"), [("Lohnhöhe", {"hide": ["lohnhöhe"]}), ("API key", {})])
-    def test_a_file_with_a_hidden_column_is_withheld_in_any_encoding(
+    def test_a_hidden_column_is_kept_from_the_model_in_any_encoding(
         self, client, encoding, filename, column, options
     ):
         data = f"name;{column}\r\nAnn;91000".encode(encoding)
         result = client(lambda: FileResponse(BytesIO(data), filename=filename), **options).call("it")
         assert [block["type"] for block in result["content"]] == ["text"]
-        assert "Ann" not in text(result).replace("\\u0000", "")
+        assert "91000" not in text(result).replace("\\u0000", "")
+        assert ("Ann" in text(result)) is (filename == "staff.csv")
 
     @pytest.mark.parametrize(
         ("said", "is_read"),
@@ -418,12 +420,14 @@ class TestBytes:
         ("content", "said", "kind", "sent"),
         [
             (PNG, "image/png", "image", "image/png"),
-            (b"\xff\xd8\xff\xe0JFIF", "image/png", "image", "image/jpeg"),
+            (samples.picture("JPEG"), "image/png", "image", "image/jpeg"),
+            (b"\xff\xd8\xff\xe0JFIF", "image/jpeg", "resource", "application/octet-stream"),
             (PNG, "application/octet-stream", "image", "image/png"),
             (b"II*\0", "image/tiff", "resource", "image/tiff"),
             (b"not a picture", "image/png", "resource", "application/octet-stream"),
             (b"RIFF0000WAVE", "audio/wav", "audio", "audio/wav"),
         ],
+        ids=lambda value: "" if isinstance(value, bytes) else None,
     )
     def test_a_file_is_sent_once_in_a_form_that_the_client_takes(self, client, content, said, kind, sent):
         result = client(lambda: HttpResponse(content, content_type=said)).call("it")
@@ -434,6 +438,6 @@ class TestBytes:
         assert "base64" not in body(result)
 
     def test_a_file_past_the_limit_is_only_described(self, client):
-        result = client(lambda: HttpResponse(PNG + bytes(4_000_000), content_type="image/png")).call("it")
+        result = client(lambda: HttpResponse(bytes(4_000_000), content_type="audio/wav")).call("it")
         assert len(json.dumps(result)) < 1000
         assert "cannot be shown" in body(result)["note"]

@@ -411,6 +411,16 @@ def to_json(value: Any) -> bytes:
     return _encode(value).encode()
 
 
+class AttachedBase64(str):
+    """The content of an attachment. It has passed its own limit, so it does not count toward an input's."""
+
+
+def _attached_in(value: Any) -> set[str]:
+    if isinstance(value, dict | list):
+        return set().union(*map(_attached_in, value.values() if isinstance(value, dict) else value))
+    return {value} if isinstance(value, AttachedBase64) else set()
+
+
 def bounded(value: Any, depth: int = 0) -> Any:
     """Copy a value into JSON's own types, or refuse it if it is too large or too deep.
 
@@ -424,7 +434,7 @@ def bounded(value: Any, depth: int = 0) -> Any:
         raise Refusal(400, "The input holds half of a surrogate pair, which is not valid Unicode.") from None
     except (TypeError, ValueError) as error:
         raise Refusal(400, f"The input is not JSON: {error}.") from None
-    if len(data) > (limit := conf.MAX_INPUT_BYTES):
+    if len(data) > (limit := conf.MAX_INPUT_BYTES) and len(data) - sum(map(len, _attached_in(value))) > limit:
         raise Refusal(
             413, f"The input is {len(data):,} bytes, and the limit is {limit:,}. Send less at a time."
         )

@@ -2,19 +2,19 @@
 
 import json
 import re
-from base64 import b64decode
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 from kizuna_tools.calls.hiding import Hiding
+from kizuna_tools.calls.output import file_bodies
+from kizuna_tools.calls.output.file_bodies import is_file
 from kizuna_tools.calls.output.narrowing import FieldSelection
 from kizuna_tools.calls.output.shortening import Cut, dump, shortened, within
 from kizuna_tools.catalog.declarations import Options
 from kizuna_tools.catalog.hidden import hidden_fields
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
-from kizuna_tools.types import Result, State
+from kizuna_tools.types import State
 
 DECLINED = "Declined, so nothing ran."
 SKIPPED = "The person skipped this step, so nothing more ran."
@@ -31,33 +31,9 @@ WHILE_OPEN = {
     State.RUNNING: "Still running. Do not call it again.",
 }
 
-MAX_FILE_CHARS = 5_000_000
-"""The most base64 that goes to a model or an MCP client. It is Anthropic's limit for a picture."""
-
 _MAX_CUTS_NAMED = 5
 _INVALID = (400, 422)
-_CHECKED_FILE_CHARS = 8000
-
-_FILE_KEYS = {"contentType", "filename", "size", "base64"}
-_FILE_OFFERED = "A binary file. Its bytes are not in this text."
-_FILE_WITHHELD = "A binary file that cannot be shown to the model."
-_PICTURES = {
-    "image/png": re.compile(rb"\x89PNG"),
-    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
-    "image/gif": re.compile(rb"GIF8"),
-    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-}
-_BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 _NEXT_LINK = re.compile(r"""<[^>]*>[^<]*?rel=["']?[^<"']*\bnext\b[^<]*""", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class File:
-    media_type: str
-    filename: str | None
-    base64: str
-    is_picture: bool
-    """Whether it is of a type that models take as a picture. They refuse the whole request for any other."""
 
 
 def with_note(text: str, note: str) -> str:
@@ -70,23 +46,34 @@ def of_body(
     body: Any,
     fields: Sequence[str] = (),
     hiding: Hiding | None = None,
+    *,
+    is_csv: bool = False,
     **extras: Any,
 ) -> str:
     """Write a response for the model, narrowed to `fields` and with `extras` beside the body."""
     hiding = hiding or Hiding(hidden_fields(tool.options if tool else Options()))
-    if _is_file(body):
-        body, fields = _described(body, hiding if tool else None), ()
-    elif isinstance(body, dict) and body.keys() == {"incomplete", "start"}:
-        start = _described(body["start"], None) if _is_file(body["start"]) else body["start"]
-        body = {**body, "start": hiding.remove(start)}
-    body = hiding.remove(body, keep_messages=status in _INVALID)
-    message = {"status": status, "body": body, **_beside(extras, hiding)}
+    beside: dict[str, Any] = {}
+    if is_file(body):
+        body, beside = (
+            file_bodies.of_file(body, hiding) if tool else (hiding.remove(file_bodies.withheld(body)), {})
+        )
+        fields = fields if isinstance(body, str) else ()
+    elif is_csv and isinstance(body, str):
+        body, beside = file_bodies.of_csv(body, hiding)
+    else:
+        if isinstance(body, dict) and body.keys() == {"incomplete", "start"}:
+            start = file_bodies.withheld(body["start"]) if is_file(body["start"]) else body["start"]
+            body = {**body, "start": hiding.remove(start)}
+        body = hiding.remove(body, keep_messages=status in _INVALID)
+    if "file" in beside:
+        beside["file"] = hiding.remove(beside["file"])
+    message = {"status": status, "body": body, **_beside(beside | extras, hiding)}
     return _written(message, "body", tool, fields if status < 300 else ())
 
 
 def of_source(tool: Tool, hiding: Hiding, status: int, body: Any, text: str) -> str | None:
     """Write what `of_body` would around the view's own JSON, or return None if any of that has to change."""
-    if tool.options.present or _is_file(body) or hiding.changes(body):
+    if tool.options.present or is_file(body) or hiding.changes(body):
         return None
     written = f'{{"status":{status},"body":{text}}}'
     return written if len(written) <= conf.MAX_CONTENT_CHARS else None
@@ -103,27 +90,6 @@ def of_rich(
     else:
         content = hiding.remove(json.loads(dump(content), parse_constant=str))
     return _written({"content": content, **_beside(extras, hiding)}, "content", tool, fields)
-
-
-def file_in(result: Result) -> File | None:
-    """Return the file that a call returned, if the model may have it."""
-    if not _is_file(result.body):
-        return None
-    try:
-        described = json.loads(result.content)["body"]
-        if described["note"] != _FILE_OFFERED:
-            return None
-    except (ValueError, KeyError, TypeError):
-        return None  # `present=` has written something else for the model
-    picture = picture_type(b64decode(result.body["base64"][:16]))
-    said = str(described.get("contentType") or "")
-    media_type = picture or (said if said and said not in _PICTURES else "application/octet-stream")
-    return File(media_type, described.get("filename"), result.body["base64"], bool(picture))
-
-
-def picture_type(data: bytes) -> str | None:
-    """Tell a picture's type by its first bytes, since a provider refuses one that is mislabelled."""
-    return next((name for name, signature in _PICTURES.items() if signature.match(data)), None)
 
 
 def _written(message: dict[str, Any], key: str, tool: Tool | None, fields: Sequence[str]) -> str:
@@ -197,24 +163,6 @@ def _advice(tool: Tool | None, cuts: list[Cut], selection: FieldSelection) -> di
     if selection.rows and cut.path[1:] == selection.rows:
         hint += " Do so before you go on to another page: the link to it comes with this page’s last row."
     return {"hint": f"{hint} To fit more in, {narrow}", "rest": {"fields": rest}}
-
-
-def _is_file(body: Any) -> bool:
-    return isinstance(body, Mapping) and body.keys() == _FILE_KEYS and isinstance(body["base64"], str)
-
-
-def _described(file: Mapping[str, Any], hiding: Hiding | None) -> dict[str, Any]:
-    """Describe a file. The file itself is offered only if `hiding` is given and finds nothing to hide."""
-    data, offered = file["base64"], False
-    if hiding and len(data) <= MAX_FILE_CHARS and not len(data) % 4 and _BASE64.fullmatch(data):
-        start = b64decode(data[:_CHECKED_FILE_CHARS])
-        if picture_type(start):
-            offered = not hiding.fields.covers(("base64",))
-        else:
-            # A spreadsheet or a PDF cannot be checked for the fields that the tool is known to hide.
-            offered = not (hiding.fields.is_declared or hiding.withholds(start.decode(errors="replace")))
-    described = {name: value for name, value in file.items() if name != "base64"}
-    return {**described, "note": _FILE_OFFERED if offered else _FILE_WITHHELD}
 
 
 def _encodable(text: str) -> str:
