@@ -8,7 +8,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -68,14 +68,14 @@ def has_sync_context() -> bool:
     return SyncToAsync.thread_sensitive_context.get(None) is not None
 
 
-def sync_executor() -> ThreadPoolExecutor | None:
+def sync_executor() -> Executor | None:
     """Return the executor of this task's `sync_to_async` calls, unless the project supplied it."""
     context = SyncToAsync.thread_sensitive_context.get(None)
     executor = SyncToAsync.context_to_thread_executor.get(context) if context else None
     return None if executor is getattr(context, "_executor", None) else executor
 
 
-def set_sync_executor(executor: ThreadPoolExecutor) -> None:
+def set_sync_executor(executor: Executor) -> None:
     """Have `executor` run this task's `sync_to_async` calls from now on."""
     if not has_sync_context():
         SyncToAsync.thread_sensitive_context.set(ThreadSensitiveContext())
@@ -184,7 +184,8 @@ def convert_data_when_parsed(request: Any, convert: Callable[[Any], Any]) -> Non
 
 def constructor_of(serializer: Any) -> Callable[..., Any]:
     """Return a function that makes a serializer with the same arguments as this one."""
-    return partial(type(serializer), *serializer._args, **serializer._kwargs)
+    kind: Any = type(serializer)
+    return partial(kind, *serializer._args, **serializer._kwargs)
 
 
 def set_context(serializer: Any, context: Any) -> None:
