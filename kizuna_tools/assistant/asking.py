@@ -9,8 +9,8 @@ import hashlib
 import json
 import random
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import AsyncIterator, Callable
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -42,6 +42,7 @@ STILL_WAITING_SECONDS = 10
 RETRY_SECONDS: tuple[float, ...] = (0.5, 1.5, 4)
 """About how long to wait before each new attempt, after a failure that may pass."""
 _NEARLY_FULL = 0.9
+_NO_HISTORY = [{"role": "user", "content": [text_block("Reply with one word.")]}]
 _PASSING = ("overloaded", "unreachable", "broken")
 
 
@@ -80,23 +81,38 @@ class ModelSteps:
         try:
             reply, progress = await self._ask_patiently(attempt.request)
         except TurnFailed as failure:
-            attempt, reply, progress = await self._recover(failure)
+            attempt, reply, progress = await self._recover(attempt, failure)
         if attempt.omission:
             await runtime.off_loop(partial(self._store, attempt.omission), quick=True)
         return self._take(reply, progress, attempt.digest)
 
-    async def _recover(self, failure: TurnFailed) -> tuple[_Attempt, ModelReply, ReplyProgress]:
+    async def _recover(
+        self, first: _Attempt, failure: TurnFailed
+    ) -> tuple[_Attempt, ModelReply, ReplyProgress]:
         """Ask with less history, a step at a time, until the model answers. Otherwise raise the failure."""
-        if failure.code == "broken" and self._began is not None:  # It had begun, so it took the history.
-            raise failure
-        async for step in self._recovery().steps(failure, self._get_principal().assistant.options):
-            attempt = await self._lease.in_pool(partial(self._attempt, step))
+        async for attempt in self._further_attempts(first, failure):
             try:
                 return attempt, *await self._ask_patiently(attempt.request, failure.code)
             except TurnFailed as error:
-                if error.code not in (*REFUSALS, failure.code):
+                if error.code not in REFUSALS:
                     raise
         raise failure
+
+    async def _further_attempts(self, first: _Attempt, failure: TurnFailed) -> AsyncIterator[_Attempt]:
+        """Yield a request for each step of the recovery.
+
+        A server's own error may be an outage, which must cost no history. So the history is blamed only if
+        the server answers a request without it, and then fails once more with it.
+        """
+        may_be_outage = failure.code == "broken"
+        if may_be_outage and self._began is not None:  # The reply had begun, so the history was taken.
+            return
+        async for step in self._recovery().steps(failure, self._get_principal().assistant.options):
+            if may_be_outage:
+                await self._ask_once(replace(first.request, messages=_NO_HISTORY), is_shown=False)
+                may_be_outage = False
+                yield first
+            yield await self._lease.in_pool(partial(self._attempt, step))
 
     def _recovery(self) -> Recovery:
         return Recovery(self._history, self._lease, self._summarize)

@@ -14,8 +14,8 @@ from kizuna_tools.assistant.exceptions import TurnFailed
 from kizuna_tools.assistant.history import File, History, Omission
 from kizuna_tools.assistant.leases import Lease
 
-REFUSALS = ("rejected", "too-long", "refused")
-"""The codes of the failures in which a provider has read a request and will not take it."""
+REFUSALS = ("rejected", "too-long", "refused", "broken")
+"""The failures that a history can cause. Some servers answer 500 to a file or a message they cannot read."""
 
 _MAX_NEW_FILES_ALONE = 10
 _MAX_OLD_FILES_ALONE = 3
@@ -78,17 +78,16 @@ class Recovery:
         of_turns = [history.last_turn(), history.earlier_turns(), history.earlier_turns() | all_new]
         before_length: list[Omission] = []
         match failure.code:
-            case "rejected":
+            case "rejected" | "broken":
                 before_length = [*of_new_files, history.thinking(), unanswered, unanswered | _withhold(new)]
                 before_length += of_old_files
                 rest = [history.unread(), all_new, *of_turns]
             case "too-long":
                 before_length = [unanswered]
-                rest = [*of_old_files, *of_new_files, *(of_turns if history.older_turns() else ())]
+                is_past_long = history.conversation.summary or history.older_turns()
+                rest = [*of_old_files, *of_new_files, *(of_turns if is_past_long else ())]
             case "refused" if history.was_refused():  # Twice in a row, so the cause may lie further back.
                 rest = of_turns
-            case "broken":  # Some servers answer a file that they cannot read with a 500.
-                rest = [*of_new_files, *of_old_files]
             case _:
                 return
         for step in before_length:

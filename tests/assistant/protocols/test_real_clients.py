@@ -18,7 +18,8 @@ from tests.support.programs import ROOT, need, succeed
 pytestmark = pytest.mark.slow
 
 PACKAGES = ROOT / ".cache/front-ends/node_modules"
-BROKEN = Failure("overloaded_error")
+BROKEN = Failure("rate_limit_error")
+PASSING = Failure("overloaded_error")
 
 
 def save(text):
@@ -110,9 +111,18 @@ def test_use_chat_resumes_a_reply_after_a_reload_and_stops_it(demo, tab):
 def test_use_chat_shows_a_failure_and_retries_without_the_half_reply(demo, tab):
     demo.model.add(["Looking.", tool_use("notes_list")], Reply("You ha", BROKEN), "You have some.")
     say(tab, "List my notes")
-    expect(tab.page.get_by_role("alert")).to_contain_text("overloaded")
+    expect(tab.page.get_by_role("alert")).to_contain_text("too many requests")
 
     tab.button("Retry").click()
+
+    expect(tab.replies).to_have_text([in_order("Looking.", "DoneYou have some.")])
+
+
+def test_use_chat_drops_the_half_reply_when_the_assistant_tries_again_by_itself(demo, tab):
+    broken = Reply(thinking("Hm."), "You ha", PASSING)
+    demo.model.add(["Looking.", tool_use("notes_list")], broken, "You have some.")
+
+    say(tab, "List my notes")
 
     expect(tab.replies).to_have_text([in_order("Looking.", "DoneYou have some.")])
 
@@ -144,7 +154,7 @@ def test_the_default_transport_answers_every_kind_of_waiting_call(demo, project)
 
 def test_the_ag_ui_client_approves_retries_and_restores_a_thread(demo, project):
     demo.model.add([thinking("A note."), "Saving.", save("Call Sam")], Reply("Sav", BROKEN), "Saved.")
-    demo.model.add(save("Unwanted"), "Dropped.")
+    demo.model.add(save("Unwanted"), Reply("Dro", PASSING), "Dropped.")
     runs = [
         {"say": "Save"},
         {"approve": True},
@@ -161,7 +171,7 @@ def test_the_ag_ui_client_approves_retries_and_restores_a_thread(demo, project):
 
     assert ([each["reason"] for each in asked["interrupts"]], failed["error"]) == (
         ["tool_call"],
-        "overloaded",
+        "rate-limited",
     )
     said = [message["content"] for message in retried["messages"] if message["role"] != "tool"]
     assert said == ["Save", "A note.", "Saving.", "Saved."]

@@ -71,7 +71,7 @@ def test_axe_finds_nothing_serious_and_nothing_overflows(device, model, scheme, 
     chat = device("notice=Sample data", **options)
     text = f"## Title\n\n[link](https://example.com) {'x' * 200}\n\n```\n{'y' * 200}\n```\n\n|a|\n|-|\n|b|"
     calls = [tool_use("notes_list"), tool_use("no_such_tool"), tool_use("mail_search"), SAVE]
-    model.add(["Half", Failure("overloaded_error")], [thinking("Hmm."), text, *calls])
+    model.add(["Half", Failure("rate_limit_error")], [thinking("Hmm."), text, *calls])
     expect(chat.page.get_by_text("How can I help?")).to_be_visible()
     assert serious_findings(chat.page) == []
 

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from kizuna_tools.assistant.testing import Failure, Pause, thinking, tool_use
+from tests.assistant.chat import PNG
 from tests.support.programs import eventually
 
 pytestmark = pytest.mark.release
@@ -103,7 +104,7 @@ def test_conversations_can_be_renamed_and_searched(chat, model):
 
 
 def test_a_reply_that_breaks_off_is_replaced_on_retry(chat, model):
-    model.add(["Half a ", Failure("overloaded_error")], "A whole reply.")
+    model.add(["Half a ", Failure("rate_limit_error")], "A whole reply.")
     chat.say("Hello")
 
     chat.press("Retry")
@@ -111,6 +112,28 @@ def test_a_reply_that_breaks_off_is_replaced_on_retry(chat, model):
     chat.hears("A whole reply.")
     expect(chat.replies).to_have_count(1)
     expect(chat.button("Retry")).to_be_hidden()
+
+
+def test_a_reply_that_breaks_off_is_replaced_with_no_press(chat, model):
+    model.add(["Half a ", Failure("overloaded_error")], "A whole reply.")
+
+    chat.say("Hello")
+
+    chat.hears("A whole reply.")
+    expect(chat.replies).to_have_count(1)
+
+
+def test_what_the_model_goes_on_without_is_said_and_still_there_after_a_reload(chat, model):
+    model.add(Failure("invalid_request_error", "Computer says no"), "I cannot see the receipt.")
+    expect(chat.button("Send")).to_be_visible()
+    file = {"name": "receipt <b>.png", "mimeType": "image/png", "buffer": PNG}
+    chat.page.locator("input[type=file]").set_input_files(file)
+    chat.say("What is this?")
+    chat.hears("I cannot see the receipt.")
+
+    chat.page.reload()
+
+    expect(chat.log.get_by_text("The model could not be given “receipt <b>.png”")).to_be_visible()
 
 
 def test_a_conversation_that_is_too_long_carries_on_in_a_new_one(chat, model):
