@@ -160,8 +160,14 @@ def decode(data: bytes, charset: str = "") -> str | None:
         if not _MISREAD.search(text := data.decode(charset or "utf-8")):
             return _BYTE_ORDER_MARKS.sub("", text)
     _require("chardet")
-    found = chardet.detect(data, max_bytes=len(data), prefer_superset=True, no_match_encoding=None)
-    return _BYTE_ORDER_MARKS.sub("", data.decode(found["encoding"], "replace")) if found["encoding"] else None
+    guesses = chardet.detect_all(
+        data, ignore_threshold=True, max_bytes=len(data), prefer_superset=True, no_match_encoding=None
+    )
+    # A few accented letters fit several code pages about equally, and Windows-1252 is by far the commonest.
+    best = max(
+        guesses, key=lambda guess: guess["confidence"] * (2 if guess["encoding"] == "Windows-1252" else 1)
+    )
+    return _BYTE_ORDER_MARKS.sub("", data.decode(best["encoding"], "replace")) if best["encoding"] else None
 
 
 def is_csv(media_type: str, name: str) -> bool:
@@ -178,12 +184,15 @@ def read_csv(text: str) -> str | list[Table]:
     if declared := _EXCEL_DELIMITER.match(text):
         delimiter, body = declared[1], text[declared.end() :]
     else:
-        sample = "".join(islice(StringIO(text[:_SAMPLE_CHARS], newline=None), 50))
+        sample = "".join(islice(StringIO(text[:_SAMPLE_CHARS].replace("\0", ""), newline=None), 50))
         dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
         delimiter = (dialect and dialect.delimiter) or ","
     if body.count(delimiter) + max(body.count("\n"), body.count("\r")) <= unpacking.MAX_CELLS:
         with suppress(csv.Error):
-            rows = unpacking.filled(csv.reader(StringIO(body, newline=""), delimiter=delimiter, strict=True))
+            lines = StringIO(body, newline="")
+            rows = unpacking.filled(
+                csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+            )
             return [Table.from_rows("", rows)] if rows else []
     return _plain_lines(text)
 
@@ -210,7 +219,8 @@ def _unpack(kind: str, data: bytes) -> Any:
         return pickle.loads(ended.stdout)
     said = ended.stderr[-2000:].decode(errors="replace")
     # A library that is not written in Python ends the process when it is refused memory.
-    problem = Problem(unpacking.EXIT_CODES.get(ended.returncode, Problem.TOO_LARGE))
+    problems = {code: Problem(name) for name, code in unpacking.EXIT_CODES.items()}
+    problem = problems.get(ended.returncode, Problem.TOO_LARGE)
     level = logging.ERROR if problem is Problem.NOT_INSTALLED else logging.INFO
     logger.log(level, "A %s could not be read (%s): %s", kind, problem, said)
     raise Unreadable(problem)

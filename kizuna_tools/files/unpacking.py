@@ -25,7 +25,8 @@ MAX_SIDE = 2000
 MAX_PICTURE_BYTES = 3_000_000
 PICTURE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 
-EXIT_CODES = {1: "not-installed", 3: "corrupt", 4: "locked", 5: "too-large"}
+EXIT_CODES = {"not-installed": 1, "corrupt": 3, "locked": 4, "too-large": 5}
+"""Python itself ends with 1 if a library cannot be imported."""
 
 _ORIENTATION = 0x0112
 _TEXT_FOR_TAGS = (
@@ -53,8 +54,10 @@ def main() -> int:
         raise
     except BaseException as error:  # A panic in Rust is no `Exception`.
         traceback.print_exc(limit=0)
-        codes = {"PasswordError": 4, "MemoryError": 5, "DecompressionBombError": 5}
-        return codes.get(type(error).__name__, 3)
+        name = type(error).__name__
+        if name in ("MemoryError", "DecompressionBombError") or "limit exceeded" in str(error):
+            return EXIT_CODES["too-large"]
+        return EXIT_CODES["locked" if name == "PasswordError" else "corrupt"]
     sys.stdout.buffer.write(result)
     return 0
 

@@ -87,12 +87,14 @@ def prepare(
     pinned: Mapping[str, Any] | None = None,
     caller: Caller | None = None,
     is_new: bool = False,
+    is_stored: bool = False,
 ) -> Arguments:
     """Check and encode a call's input. Raise `Refusal` with a message that tells the model what to change.
 
     `caller` is whose call it is, if not that of the sender of `request`. `is_new` is false for input that a
     person has already seen on a card, or edited.
     """
+    input = bounded(input, is_stored=is_stored)
     arguments, takes, audience = _encoded(tool, input, Audience(request, sender=caller), pinned or {})
     parts, body = arguments.parts, arguments.input.get("body") if takes.has_parts else arguments.input
     if parts.headers:
@@ -126,14 +128,14 @@ def prepare(
 
 
 def encode(tool: Tool, input: Any, request: Any) -> Arguments:
-    """Encode input that is not going to be sent, without trying the view."""
-    return _encoded(tool, input, Audience(request), {})[0]
+    """Encode stored input that is not going to be sent, without trying the view."""
+    return _encoded(tool, bounded(input, is_stored=True), Audience(request), {})[0]
 
 
 def is_still_valid(tool: Tool, stored: Arguments, request: Any, caller: Caller) -> bool:
     """Say whether a call that has waited would still be accepted, with no more of it ignored."""
     try:
-        now = prepare(tool, stored.input, request, pinned=stored.pinned, caller=caller)
+        now = prepare(tool, stored.input, request, pinned=stored.pinned, caller=caller, is_stored=True)
     except Refusal:
         return False
     if not (now.is_checked and stored.is_checked):
@@ -191,7 +193,7 @@ def pinned_for(tool: Tool, values: Mapping[str, Any]) -> dict[str, str]:
 def _encoded(
     tool: Tool, input: Any, audience: Audience, pinned: Mapping[str, Any]
 ) -> tuple[Arguments, Input, Audience]:
-    given = as_object(bounded(input), "The input")
+    given = as_object(input, "The input")
     takes = tool.inputs.general(audience)
     if tool.declared and (takes := tool.inputs.get(audience, for_call=True)).body:
         fields = clean_body(given, takes.body, ())

@@ -421,10 +421,10 @@ def _attached_in(value: Any) -> set[str]:
     return {value} if isinstance(value, AttachedBase64) else set()
 
 
-def bounded(value: Any, depth: int = 0) -> Any:
+def bounded(value: Any, depth: int = 0, *, is_stored: bool = False) -> Any:
     """Copy a value into JSON's own types, or refuse it if it is too large or too deep.
 
-    `depth` is how many levels down in the input it lies.
+    `depth` is how many levels down in the input it lies. A stored input's size was checked when it came.
     """
     try:
         data = to_json(value)
@@ -434,7 +434,8 @@ def bounded(value: Any, depth: int = 0) -> Any:
         raise Refusal(400, "The input holds half of a surrogate pair, which is not valid Unicode.") from None
     except (TypeError, ValueError) as error:
         raise Refusal(400, f"The input is not JSON: {error}.") from None
-    if len(data) > (limit := conf.MAX_INPUT_BYTES) and len(data) - sum(map(len, _attached_in(value))) > limit:
+    limit = conf.MAX_INPUT_BYTES
+    if len(data) > limit and not is_stored and len(data) - sum(map(len, _attached_in(value))) > limit:
         raise Refusal(
             413, f"The input is {len(data):,} bytes, and the limit is {limit:,}. Send less at a time."
         )
