@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from kizuna_tools.assistant.testing import tool_use
-from tests.support.browser import give_files
+from tests.support.browser import give_files, serious_findings
 
 pytestmark = pytest.mark.slow
 
@@ -79,7 +79,7 @@ def test_a_message_whose_upload_fails_goes_back_into_the_box_whole(chat, model):
 
     chat.say("Read it")
 
-    expect(chat.alert).to_contain_text("too large for the server")
+    expect(chat.page.locator(".composer .file")).to_contain_text("too large for the server")
     expect(chat.box).to_have_value("Read it")
     chat.press("Send")
     chat.hears("Read.")
@@ -115,3 +115,60 @@ def test_a_string_is_the_same_context_in_an_attribute_and_in_a_property(chat, mo
     assert told[:2] == told[2:]
     assert '{"order": 7}' in told[0]
     assert '"The orders page"' in told[1]
+
+
+def throttle(chat, bytes_a_second):
+    session = chat.page.context.new_cdp_session(chat.page)
+    session.send("Network.enable")
+    speeds = {"downloadThroughput": -1, "uploadThroughput": bytes_a_second}
+    session.send("Network.emulateNetworkConditions", {"offline": False, "latency": 0, **speeds})
+
+
+@pytest.fixture
+def uploading(device, model):
+    """A chat on a phone whose message is part of the way through a slow upload."""
+    chat = device(viewport={"width": 390, "height": 780})
+    expect(chat.page.get_by_text("How can I help?")).to_be_visible()
+    throttle(chat, 100_000)
+    pick(chat, minutes=b"Some words. " * 50_000, agenda=b"First item")
+    expect(chat.page.locator(".file")).to_have_count(2)
+    chat.say("Read these")
+    expect(chat.log.locator(".file").first).to_contain_text(re.compile(r"[1-6]\d% of 600 kB"))
+    return chat
+
+
+def test_a_slow_upload_shows_its_progress_and_does_not_look_sent(uploading, model):
+    chat = uploading
+    model.add("Read.")
+
+    bar = chat.page.get_by_role("progressbar", name="Uploading “minutes”")
+    assert 0 < bar.evaluate("bar => bar.value") < 1
+    expect(chat.log.get_by_role("status")).to_have_text("Uploading. Not sent yet.")
+    chat.page.screenshot(path="/tmp/uploads-1.png", caret="initial")  # SHOT
+    assert serious_findings(chat.page) == []
+
+    chat.hears("Read.")
+    expect(chat.log.get_by_role("progressbar").or_(chat.log.get_by_role("status"))).to_have_count(0)
+    chat.page.on("dialog", lambda dialog: dialog.dismiss())  # A warning would keep the page from reloading.
+    chat.page.reload()
+
+
+@pytest.mark.parametrize("button", ["Stop", "Cancel the upload of “minutes”"])
+def test_a_cancelled_upload_sends_nothing_and_goes_back_into_the_box(uploading, model, button):
+    uploading.press(button)
+
+    expect(uploading.box).to_have_value("Read these")
+    expect(uploading.box).to_be_focused()
+    expect(uploading.page.locator(".composer .file bdi")).to_have_text(["minutes", "agenda"])
+    expect(uploading.prompts.or_(uploading.alert)).to_have_count(0)
+    assert model.model.requests == []
+
+
+def test_a_reload_during_an_upload_warns_and_keeps_the_text(uploading):
+    dialogs = []
+    uploading.page.on("dialog", lambda dialog: (dialogs.append(dialog.type), dialog.accept()))
+
+    uploading.page.reload()
+
+    assert dialogs == ["beforeunload"]
+    expect(uploading.box).to_have_value("Read these")

@@ -38,6 +38,7 @@ export class Announcer {
       this.#say([...plain.childNodes].map((block) => block.textContent).join("\n"));
       this.#unread = null;
     }
+    for (const { name, note } of (event === "prompt" && data.attachments) || []) this.#say(note && `${name}: ${note}`);
     if (item?.kind === "call") this.#say(this.#about(item));
     else if (data.state === "failed" || event === "notice") this.#say(data.message);
     else if (data.state === "stopped") this.#say(this.#templates.say("stopped"));

@@ -75,13 +75,13 @@ export class Api {
    * @param {string} id
    * @param {File} file
    * @param {AbortSignal} signal
+   * @param {(fraction: number) => void} onProgress
    * @returns {Promise<Attachment>}
    */
-  async upload(id, file, signal) {
+  upload(id, file, signal, onProgress) {
     const form = new FormData();
     form.set("file", file);
-    const upload = () => this.http.fetch("POST", route(id, "attachments/"), form, { signal });
-    return (await this.#withRenewal(upload)).json();
+    return this.#withRenewal(() => this.http.upload(route(id, "attachments/"), form, signal, onProgress));
   }
 
   /**

@@ -2,7 +2,7 @@
 
 import { Follower, backOff } from "./follower.js";
 import { Links } from "./links.js";
-import { Disconnected } from "./problems.js";
+import { Disconnected, FilesRefused, Refused } from "./problems.js";
 import { Transcript } from "./transcript.js";
 
 /** @import { Api } from "./api.js" */
@@ -13,6 +13,8 @@ import { Transcript } from "./transcript.js";
 /** @import { Item, Prompt } from "./transcript.js" */
 
 const ATTEMPTS = 4;
+// The statuses with which an upload is refused for the file itself.
+const BAD_FILE = [400, 413, 415, 422];
 
 export class Conversation {
   transcript = new Transcript();
@@ -24,6 +26,8 @@ export class Conversation {
   link = "connected";
   /** @type {Prompt | null} Sent, and not yet seen among the events. */
   pending = null;
+  /** @type {Map<File, number> | null} While the files of `pending` are uploaded, the fraction of each that is. */
+  progress = null;
   /** @type {Follower | null} */
   #follower = null;
   /** @type {number | null} The last event that was already there when the conversation was opened. */
@@ -65,11 +69,18 @@ export class Conversation {
   /**
    * @param {Message} message
    * @param {string} id With the same id, sending again starts nothing.
-   * @returns {Promise<boolean>} False if Stop was pressed while its files were uploaded.
+   * @returns {Promise<boolean>} False if the upload of its files was cancelled.
    */
   async prompt(message, id) {
     const { signal } = (this.#uploading = new AbortController());
     this.pending = { kind: "prompt", text: message.text, files: message.files, id };
+    const sending = new AbortController();
+    if (message.files.length) {
+      this.progress = new Map();
+      addEventListener("beforeunload", (event) => event.preventDefault(), { signal: sending.signal });
+      // The text then goes back into the box, whose draft survives a reload.
+      addEventListener("pagehide", () => this.cancelUpload(), { signal: sending.signal });
+    }
     this.#changed();
     try {
       await (this.#sending = this.#sendPrompt(message, id, signal));
@@ -80,6 +91,8 @@ export class Conversation {
       if (signal.aborted && message.files.length) return false;
       throw error;
     } finally {
+      sending.abort();
+      this.progress = null;
       this.#changed();
     }
   }
@@ -98,8 +111,14 @@ export class Conversation {
     return this.#send({ retry: true, after: this.transcript.seq });
   }
 
+  cancelUpload() {
+    if (this.progress) this.#uploading.abort();
+  }
+
   async stop() {
-    this.#uploading.abort();
+    this.cancelUpload();
+    // A request that waits for an answer is not what the person meant to stop.
+    if (this.progress && this.transcript.turn.state !== "running") return;
     // A Stop that overtook its prompt would find nothing to stop.
     await this.#sending.catch(() => {});
     if (this.id) await this.#api.stop(this.id);
@@ -132,12 +151,15 @@ export class Conversation {
       this.#changed();
     }
     const ids = await this.#upload(this.id, files, signal);
+    signal.throwIfAborted();
+    this.progress = null;
+    this.#changed();
     await this.#send({ prompt: text, promptId, after: this.transcript.seq, ...(ids.length && { attachments: ids }) });
     this.#uploaded.clear();
   }
 
   /**
-   * A message that is sent again uploads only what is missing.
+   * Upload a message's files and return their ids. A message that is sent again uploads only what is missing.
    * @param {string} id
    * @param {File[]} files
    * @param {AbortSignal} signal
@@ -146,9 +168,21 @@ export class Conversation {
     for (const [file, attachment] of this.#uploaded) {
       if (!files.includes(file) && this.#uploaded.delete(file)) this.#api.discard(id, attachment).catch(() => {});
     }
+    const refusals = new Map();
     for (const file of files) {
-      if (!this.#uploaded.has(file)) this.#uploaded.set(file, await this.#api.upload(id, file, signal));
+      const onProgress = (/** @type {number} */ fraction) => {
+        this.progress?.set(file, fraction);
+        this.#changed();
+      };
+      try {
+        if (!this.#uploaded.has(file)) this.#uploaded.set(file, await this.#api.upload(id, file, signal, onProgress));
+        onProgress(1);
+      } catch (error) {
+        if (!(error instanceof Refused && BAD_FILE.includes(error.status))) throw error;
+        refusals.set(file, error);
+      }
     }
+    if (refusals.size) throw new FilesRefused(refusals);
     return files.map((file) => this.#uploaded.get(file)?.id);
   }
 

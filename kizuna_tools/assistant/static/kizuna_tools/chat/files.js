@@ -5,13 +5,13 @@ import { attempt, fill } from "./templates.js";
 /** @import { Session } from "./session.js" */
 /** @import { Parts, Templates } from "./templates.js" */
 
-/** @typedef {{id: string, name: string, contentType: string, size: number}} Attachment */
+/** @typedef {{id: string, name: string, contentType: string, size: number, note?: string}} Attachment */
 
 const PICTURE = /^image\/(png|jpeg|gif|webp|avif|bmp)$/;
 const THUMBNAIL_PIXELS = 96;
 
 export class FileTray {
-  /** @type {Map<File, HTMLElement>} */
+  /** @type {Map<File, Parts>} */
   #chips = new Map();
   #parts;
   #templates;
@@ -51,8 +51,20 @@ export class FileTray {
 
   set files(files) {
     this.#chips = new Map(files.map((file) => [file, this.#chips.get(file) ?? this.#chip(file)]));
-    this.#parts.files.replaceChildren(...this.#chips.values());
+    this.#parts.files.replaceChildren(...[...this.#chips.values()].map(({ root }) => root));
     this.#onChange();
+  }
+
+  /**
+   * Say on a file why the server did not take it.
+   * @param {File} file
+   * @param {unknown} error
+   */
+  showRefusal(file, error) {
+    const parts = this.#chips.get(file);
+    if (!parts) return;
+    fill(parts.problem, this.#templates.explain(error));
+    parts.root.scrollIntoView({ block: "nearest" });
   }
 
   #takeDrops() {
@@ -119,12 +131,34 @@ export class FileTray {
       this.files = this.files.filter((other) => other !== file);
       this.#parts.attach.focus();
     });
-    return parts.root;
+    return parts;
   }
 }
 
 /**
- * A file of a message that is being sent, or that has been.
+ * Draw a file that is being uploaded. `update` takes the fraction that has been sent.
+ * @param {Templates} templates
+ * @param {File} file
+ * @param {() => void} cancel
+ */
+export function uploadingFile(templates, file, cancel) {
+  const { root, icon, action, progress, size } = chip(templates, file, async () => file);
+  const { language } = templates;
+  icon.setAttribute("href", "#close");
+  action.ariaLabel = templates.say("cancelUpload", { name: file.name });
+  action.addEventListener("click", cancel);
+  Object.assign(progress, { hidden: false, ariaLabel: templates.say("uploadingFile", { name: file.name }) });
+  /** @param {number} fraction */
+  function update(fraction) {
+    progress.value = fraction;
+    const percent = fraction.toLocaleString(language, { style: "percent" });
+    fill(size, templates.say("uploaded", { percent, size: sizeText(file.size, language) }));
+  }
+  return { root, update };
+}
+
+/**
+ * Draw a file that the server has, with its note if the model cannot read all of it.
  * @param {Templates} templates
  * @param {File | Attachment} file
  * @param {(attachment: Attachment) => Promise<Blob>} download
@@ -134,6 +168,7 @@ export function sentFile(templates, file, download) {
   const load = async () => (file instanceof File ? file : download(file));
   const { name, size } = file;
   const parts = chip(templates, { name, size, type: file instanceof File ? file.type : file.contentType }, load);
+  if (!(file instanceof File)) fill(parts.note, file.note);
   parts.icon.setAttribute("href", "#down");
   parts.action.ariaLabel = templates.say("downloadFile", { name });
   // A link could not send the page's token. As plain bytes, the file can never open as a page of this origin.

@@ -7,6 +7,8 @@ import { Disconnected, Refused } from "./problems.js";
 
 /** @typedef {Record<string, string>} HeaderValues */
 
+const JSON_TYPE = "application/json";
+
 export class Http {
   /** @type {HeaderValues} The CSRF token, under its header's name. */
   csrf = {};
@@ -50,18 +52,53 @@ export class Http {
   /**
    * @param {string} method
    * @param {string} path
-   * @param {object | FormData} [body]
+   * @param {object} [body]
    * @param {{signal?: AbortSignal, accept?: string}} [options]
    */
-  async fetch(method, path, body, { signal, accept = "application/json" } = {}) {
+  fetch(method, path, body, { signal, accept = JSON_TYPE } = {}) {
+    const headers = { accept, ...(body && { "content-type": JSON_TYPE }) };
+    return this.#request(new URL(path, this.base), { method, signal, headers, body: body && JSON.stringify(body) });
+  }
+
+  /**
+   * Post a form and return the JSON of the answer. Unlike `fetch`, XMLHttpRequest tells how much has been sent.
+   * @param {string} path
+   * @param {FormData} form
+   * @param {AbortSignal} signal
+   * @param {(fraction: number) => void} onProgress
+   */
+  async upload(path, form, signal, onProgress) {
     const { headers, credentials } = await this.credentials();
-    const isJson = body && !(body instanceof FormData);
-    const response = await fetch(new URL(path, this.base), {
-      method,
-      signal,
+    const url = new URL(path, this.base);
+    // XMLHttpRequest cannot leave out the page's own cookies.
+    if (credentials === "omit" && !this.isCrossOrigin) return (await this.#request(url, { method: "POST", body: form, signal })).json();
+    signal.throwIfAborted();
+    const request = Object.assign(new XMLHttpRequest(), { withCredentials: credentials === "include" });
+    request.open("POST", url);
+    for (const [name, value] of Object.entries({ ...headers, accept: JSON_TYPE })) request.setRequestHeader(name, value);
+    request.upload.addEventListener("progress", ({ loaded, total }) => onProgress(loaded / total));
+    signal.addEventListener("abort", () => request.abort());
+    await new Promise((resolve) => {
+      request.addEventListener("loadend", resolve);
+      request.send(form);
+    });
+    if (!request.status) throw new Disconnected();
+    // A middleware that demands a login redirects to its page.
+    const status = request.responseURL === url.href ? request.status : 401;
+    if (status >= 300) throw await Refused.from(new Response(request.responseText, { status }));
+    return JSON.parse(request.responseText);
+  }
+
+  /**
+   * @param {URL} url
+   * @param {RequestInit & {headers?: HeaderValues}} request
+   */
+  async #request(url, request) {
+    const { headers, credentials } = await this.credentials();
+    const response = await fetch(url, {
+      ...request,
       credentials,
-      headers: { ...headers, accept, ...(isJson && { "content-type": "application/json" }) },
-      body: isJson ? JSON.stringify(body) : /** @type {FormData | undefined} */ (body),
+      headers: { ...headers, accept: JSON_TYPE, ...request.headers },
       cache: "no-store",
       redirect: "manual",
     }).catch(() => Promise.reject(new Disconnected()));

@@ -2,9 +2,9 @@
 
 import { CallView } from "./call-view.js";
 import { copyButton } from "./copying.js";
-import { sentFile } from "./files.js";
+import { sentFile, uploadingFile } from "./files.js";
 import { showMarkdown } from "./markdown.js";
-import { attempt, fill } from "./templates.js";
+import { attempt, fill, focusComposer } from "./templates.js";
 import { textOf, titleOf } from "./transcript.js";
 
 /** @import { Page } from "./call-view.js" */
@@ -43,7 +43,7 @@ export class LogView {
     welcome.hidden = !loaded || items.length > 0;
     const runs = items.some((item) => item.kind === "call" && item.row.state === "running");
     const showsProgress = runs || "pieces" in (items.at(-1) ?? {});
-    working.hidden = !loaded || !busy || (showsProgress && !transcript.notice);
+    working.hidden = !loaded || !busy || conversation.progress !== null || (showsProgress && !transcript.notice);
     fill(workingMessage, transcript.notice);
     this.#showEnding(conversation);
     this.#showAllowed(conversation);
@@ -101,7 +101,7 @@ export class LogView {
   #viewOf(item, conversation) {
     const { templates } = this.#page;
     if (item.kind === "call") return new CallView(item, this.#page, conversation);
-    if (item.kind === "prompt") return promptView(item, templates, conversation);
+    if (item.kind === "prompt") return promptView(item, templates, conversation, this.#parts);
     if (item.kind === "note") return noteView(item, templates);
     return (item.kind === "reply" ? replyView : thinkingView)(item, templates, conversation.links);
   }
@@ -120,15 +120,35 @@ export class LogView {
 }
 
 /**
+ * Draw what the person sent. While its files are uploaded, it shows that it has not been sent yet.
  * @param {Prompt} prompt
  * @param {Templates} templates
  * @param {Conversation} conversation
+ * @param {Parts} panel
+ * @returns {View}
  */
-function promptView({ text, files }, templates, conversation) {
+function promptView(prompt, templates, conversation, panel) {
+  const { text, files } = prompt;
   const parts = templates.clone("prompt");
   Object.assign(parts.text, { textContent: text, hidden: !text });
-  parts.files.append(...files.map((file) => sentFile(templates, file, (sent) => conversation.download(sent))));
-  return { root: parts.root };
+  if (prompt !== conversation.pending || !conversation.progress) {
+    parts.files.append(...files.map((file) => sentFile(templates, file, (sent) => conversation.download(sent))));
+    return { root: parts.root };
+  }
+  const cancel = () => conversation.cancelUpload();
+  const uploads = new Map(/** @type {File[]} */ (files).map((file) => [file, uploadingFile(templates, file, cancel)]));
+  parts.files.append(...[...uploads.values()].map(({ root }) => root));
+  parts.root.classList.add("unsent");
+  return {
+    root: parts.root,
+    update() {
+      const { progress } = conversation;
+      fill(parts.status, templates.say(progress ? "uploading" : "sending"));
+      for (const [file, upload] of uploads) upload.update(progress ? (progress.get(file) ?? 0) : 1);
+      for (const button of parts.files.querySelectorAll("button")) button.ariaDisabled = String(!progress);
+    },
+    remove: () => parts.root.matches(":focus-within") && focusComposer(panel),
+  };
 }
 
 /**

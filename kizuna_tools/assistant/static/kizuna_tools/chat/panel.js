@@ -13,6 +13,7 @@ import { Http } from "./http.js";
 import { Launcher } from "./launcher.js";
 import { LogView } from "./log-view.js";
 import { aboutPage } from "./options.js";
+import { FilesRefused } from "./problems.js";
 import { WAITING } from "./rows.js";
 import { stickToEnd } from "./scroll.js";
 import { Session } from "./session.js";
@@ -62,7 +63,7 @@ export class Panel {
   #toldId = null;
   /** @type {string | null | undefined} The person that the page knows of. */
   #toldPerson;
-  /** @type {{message: Message, id: string} | null} A prompt that may have arrived, although sending it failed. */
+  /** @type {{message: Message, id: string, error: unknown} | null} A prompt that may have arrived, although sending it failed. */
   #unsent = null;
 
   /**
@@ -182,8 +183,9 @@ export class Panel {
     try {
       return await conversation.prompt(message, id);
     } catch (error) {
-      this.#unsent = { message, id };
-      this.#complain(error);
+      this.#unsent = { message, id, error };
+      if (!(error instanceof FilesRefused)) this.#complain(error);
+      else fill(this.#parts.problem, [...error.refusals.values()].map((each) => this.#page.templates.explain(each)).join("\n"));
       return false;
     }
   }
@@ -285,7 +287,12 @@ export class Panel {
     const { person } = this.#session;
     if (await this.send(message)) return;
     const now = this.#session.person;
-    if (!person || !now || person === now) this.#composer.restore(message);
+    if (person && now && person !== now) return;
+    this.#composer.restore(message);
+    const error = this.#unsent?.message === message && this.#unsent.error;
+    if (!(error instanceof FilesRefused)) return;
+    for (const [file, refusal] of error.refusals) this.#composer.tray.showRefusal(file, refusal);
+    fill(this.#parts.problem, this.#page.templates.say("filesRefused"));
   }
 
   get #warning() {

@@ -1,4 +1,4 @@
-/** The two ways in which a request fails. */
+/** The ways in which a request fails. */
 
 /** The connection failed, so the request may or may not have arrived. */
 export class Disconnected extends Error {}
@@ -25,6 +25,15 @@ export class Refused extends Error {
     if (body === null && response.status > 500) return new Disconnected();
     // A middleware that demands a login redirects to its page.
     return new Refused({ status: response.type === "opaqueredirect" ? 401 : response.status, body });
+  }
+}
+
+/** The server did not take some of a message's files, so the message was not sent. */
+export class FilesRefused extends Error {
+  /** @param {Map<File, Refused>} refusals */
+  constructor(refusals) {
+    super();
+    this.refusals = refusals;
   }
 }
 
