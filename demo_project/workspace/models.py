@@ -1,5 +1,5 @@
 from decimal import Decimal
-from pathlib import PurePath
+from typing import Any
 from uuid import uuid4
 
 from django.conf import settings
@@ -98,12 +98,13 @@ class Refund(Item):
 
 
 def receipt_path(receipt: "Receipt", name: str) -> str:
-    """In a folder of its own, a file keeps its name."""
-    return f"receipts/{uuid4().hex}/{name}"
+    """Return a path without the file's name, from which a storage would drop accents and spaces."""
+    return f"receipts/{uuid4().hex}"
 
 
 class Receipt(Item):
     file = models.FileField(_("file"), upload_to=receipt_path, max_length=300)
+    name = models.CharField(max_length=255, editable=False)
     note = models.CharField(_("note"), max_length=200, blank=True)
 
     class Meta(Item.Meta):
@@ -111,7 +112,11 @@ class Receipt(Item):
         verbose_name_plural = _("receipts")
 
     def __str__(self) -> str:
-        return PurePath(self.file.name or "").name
+        return self.name
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self.name = self.name or self.file.name or ""
+        super().save(*args, **kwargs)
 
 
 class Export(Item):

@@ -3,6 +3,8 @@
 import json
 import re
 from datetime import date
+from unicodedata import normalize
+from urllib.parse import quote
 
 import pytest
 
@@ -153,6 +155,21 @@ def test_a_dropped_receipt_reaches_its_file_field_byte_for_byte_after_a_yes(demo
     [filed] = demo.api("member").get("/api/receipts/").json()
     assert demo.api("member").get(filed["url"]).content == receipt
     assert demo.api("owner").get(filed["url"]).status_code == 404
+
+
+@pytest.mark.parametrize("name", [normalize("NFD", "ガス代.pdf"), "बिजली बिल (2).pdf"])
+def test_a_receipt_is_filed_under_its_name_as_attached(demo, visit, name):
+    tab = visit("member")
+    expect(tab.page.get_by_text("How can I help?")).to_be_visible()
+    give_files(tab.box, "drop", {name: ("application/pdf", b"%PDF-1.4")})
+    expect(tab.page.locator(".file")).to_be_visible()
+    tab.say("File this receipt")
+    tab.button("Yes").click()
+
+    tab.hears(f"Filed {name}")
+    filed = demo.api("member").get("/api/receipts/").json()[0]
+    assert filed["name"] == name
+    assert quote(name) in demo.api("member").get(filed["url"]).headers["Content-Disposition"]
 
 
 def test_the_count_follows_a_deleted_chat_and_an_offered_prompt_warns_first(visit):

@@ -16,7 +16,6 @@ from kizuna_tools import expose, tool
 
 
 class ReceiptSerializer(serializers.ModelSerializer):
-    name = serializers.CharField(source="__str__", read_only=True)
     size = serializers.IntegerField(source="file.size", read_only=True)
     url = serializers.HyperlinkedIdentityField("receipts-download")
 
