@@ -1,4 +1,7 @@
-"""AG-UI, which `@ag-ui/client` and CopilotKit speak."""
+"""Serve a conversation over AG-UI, which `@ag-ui/client` and CopilotKit speak.
+
+The view reads what is new in a run's input, and the translator writes the run's events.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -46,12 +49,148 @@ _APPROVAL_SCHEMA = {
 _dump = JSONEncoder(ensure_ascii=False).encode
 
 
+class ResumeEntrySerializer(serializers.Serializer):
+    interruptId = serializers.CharField()
+    status = serializers.ChoiceField(["resolved", "cancelled"])
+    payload = serializers.JSONField(default=None, allow_null=True)
+
+
+class ContextSerializer(serializers.Serializer):
+    description = serializers.CharField(allow_blank=True)
+    value = serializers.JSONField()
+
+
+class RunInputSerializer(serializers.Serializer):
+    """The body that an AG-UI client posts."""
+
+    threadId = serializers.CharField(max_length=MAX_THREAD_ID_CHARS, trim_whitespace=False)
+    runId = serializers.CharField(max_length=MAX_THREAD_ID_CHARS, default="run", trim_whitespace=False)
+    messages = ObjectsField(default=list)
+    resume = ResumeEntrySerializer(many=True, default=list, allow_null=True)
+    forwardedProps = serializers.DictField(default=dict, allow_null=True)
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        # As an attribute it would hide the serializer's own `context`.
+        return {
+            **super().get_fields(),
+            "context": ContextSerializer(many=True, default=list, allow_null=True),
+        }
+
+
+class RunView(ProtocolView):
+    """Starts a run. It retries, sends a prompt, gives answers, or else restores the client's messages."""
+
+    serializer_class = RunInputSerializer
+    translator: "AGUITranslator"
+
+    def make_translator(self, *names: str) -> "AGUITranslator":
+        return AGUITranslator(*names)
+
+    def prepare(self, thread: Thread, after: int, *, new_turn: bool) -> None:
+        super().prepare(thread, after, new_turn=new_turn)
+        self.translator.run = self._run
+        self.translator.is_out_of_step = after < thread.seq or self._is_reload
+
+    def stream(self, data: Any, tools: BoundToolset) -> Events:
+        self._run, self._is_reload = {"threadId": data["threadId"], "runId": data["runId"]}, False
+        thread, page = self.open_thread(data["threadId"], whole=True), _page_of(data)
+        if (data["forwardedProps"] or {}).get("retry") is True:
+            return self.retry(thread, page)
+        entries, messages = data["resume"] or [], data["messages"]
+        prompt = _prompt(messages[-1]) if messages and messages[-1].get("role") == "user" else None
+        answers = [*map(_answer, entries), *_handler_results(thread, messages)]
+        # To go on with a new message, a client has to cancel the interrupts that it knows of.
+        resolved = (thread.call_for(_answer(entry)) for entry in entries if entry["status"] == "resolved")
+        answers_first = any(call and not call.is_settled for call in resolved)
+        if prompt and not answers_first and not (answers and thread.has(prompt)):
+            return self.prompt(thread, prompt, page)
+        if answers:
+            return self.answer(thread, answers, page)
+        self._is_reload = True
+        if thread.conversation:
+            return self.replay(thread, thread.seq)
+        self.prepare(thread, 0, new_turn=False)
+        return [Event("done")]
+
+
+def _page_of(data: Json) -> Json:
+    """Return the page's `context` and `params`, from the run's described values and its `forwardedProps`."""
+    page = {
+        name: value for name, value in (data["forwardedProps"] or {}).items() if name in ("context", "params")
+    }
+    if described := {entry["description"]: entry["value"] for entry in data["context"] or []}:
+        if len(described) < len(data["context"]):
+            described = {"context": data["context"]}
+        given = page.get("context", {})
+        page["context"] = {**described, **(given if isinstance(given, dict) else {"page": given})}
+    return page
+
+
+def _prompt(message: Json) -> Prompt:
+    """Read the text and the files of a user message."""
+    content = message.get("content")
+    parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    texts, files = [], []
+    for part in parts:
+        match part:
+            case {"type": "text", "text": str(text)}:
+                texts.append(text)
+            case {"source": {"type": str(), "value": str()}}:
+                files.append(_file(part))
+            case _:
+                raise serializers.ValidationError({"messages": [_("A message holds text and files only.")]})
+    return Prompt(str(message.get("id") or ""), "\n\n".join(texts), files)
+
+
+def _file(part: Json) -> str | Json:
+    source, metadata = part["source"], part.get("metadata")
+    prefix = f"data:{source.get('mimeType', '')};base64," if source["type"] == "data" else ""
+    return file_from(
+        prefix + source["value"], metadata.get("filename") if isinstance(metadata, dict) else None
+    )
+
+
+def _answer(entry: Json) -> ClientAnswer:
+    """Convert an entry of `resume` to an answer. A cancelled interrupt is a no."""
+    match entry:
+        case {"status": "cancelled"} | {"payload": False}:
+            answer: Json = {"approved": False}
+        case {"payload": True}:
+            answer = {"approved": True}
+        case {"payload": {"approved": bool()} | {"button": str()} | {"cancel": True} as payload}:
+            answer = {"input": payload.get("editedArgs"), **payload}
+        case _:
+            detail = _("A payload needs “approved”: true or false, or a “button”.")
+            raise serializers.ValidationError({"resume": [detail]})
+    return ClientAnswer(entry["interruptId"], answer)
+
+
+def _handler_results(thread: Thread, messages: list[Json]) -> Iterator[ClientAnswer]:
+    """Yield the results in the last tool messages, for the calls that wait for the client."""
+    waiting = {call.id: call for call in thread.waiting(Stage.HANDLER)}
+    for message in takewhile(lambda message: message.get("role") == "tool", reversed(messages)):
+        if call := waiting.pop(str(message.get("toolCallId")), None):
+            failed = message.get("error") is not None
+            yield ClientAnswer(
+                call.question_id, {"error": message["error"]} if failed else {"output": _output(message)}
+            )
+
+
+def _output(message: Json) -> Any:
+    """Decode a handler's output. A tool message holds only text, so JSON arrives encoded."""
+    try:
+        return json.loads(message["content"], parse_constant=int)
+    except (KeyError, RecursionError, TypeError, ValueError):
+        return message.get("content")
+
+
 class AGUITranslator(Translator):
-    """A run goes as far as the turn can. A call that waits for the person is an interrupt."""
+    """Writes a run, which goes as far as the turn can. A call that waits for the person is an interrupt."""
 
     run: Json = {}
+    """The ids of the thread and the run, as the client gave them."""
     is_out_of_step = False
-    """The client's messages may differ from the server's, so it is due a snapshot."""
+    """Whether the client's messages may differ from the server's, so that it needs a snapshot."""
     _started = False
 
     def translate(self, event: Event) -> Iterator[Json]:
@@ -108,11 +247,13 @@ class AGUITranslator(Translator):
         return [message for turn in self.turns[1:] for message in self._messages_of(turn)]
 
     def _snapshot(self) -> Chunks:
+        """Send all messages, if the client is out of step."""
         if self.is_out_of_step:
             self.is_out_of_step = False
             yield {"type": "MESSAGES_SNAPSHOT", "messages": self.messages()}
 
     def _outcome(self, state: str | None) -> Json:
+        """Say why the run has ended."""
         calls = self.turn.calls
         if interrupts := [_interrupt(call) for call in calls if call.stage in (Stage.APPROVAL, Stage.CARD)]:
             return {"type": "interrupt", "interrupts": interrupts}
@@ -136,6 +277,7 @@ class AGUITranslator(Translator):
         return iter(messages.values())
 
     def _content(self, prompt: Mapping[str, Any]) -> Any:
+        """Return a user message's content: its text, or a list of parts if it has files."""
         files = [
             {
                 "type": "image" if file["contentType"].startswith("image/") else "document",
@@ -144,7 +286,7 @@ class AGUITranslator(Translator):
                     "value": self.attachment_url(file),
                     "mimeType": file["contentType"],
                 },
-                "metadata": {"filename": file["name"]},
+                "metadata": {"filename": file["name"], **({"note": file["note"]} if "note" in file else {})},
             }
             for file in prompt.get("attachments", [])
         ]
@@ -160,7 +302,7 @@ def _role(text: Text) -> str:
 
 
 def _parent_id(turn: TranslatedTurn, call: TranslatedCall) -> str:
-    """Calls in a row belong to the text before them, or else to a message of their own."""
+    """Return the id of a call's message: that of the text before it, or else one for calls alone."""
     first = turn.parts.index(call)
     while first and isinstance(turn.parts[first - 1], TranslatedCall):
         first -= 1
@@ -169,6 +311,7 @@ def _parent_id(turn: TranslatedTurn, call: TranslatedCall) -> str:
 
 
 def _result(turn: TranslatedTurn, call: TranslatedCall) -> Json:
+    """Return the tool message for a call that has ended."""
     failure = {"error": call.data.get("message"), **call.pick("state", "status")}
     return {
         "id": f"result-{turn.seq}-{call.id}",
@@ -180,6 +323,7 @@ def _result(turn: TranslatedTurn, call: TranslatedCall) -> Json:
 
 
 def _interrupt(call: TranslatedCall) -> Json:
+    """Describe the approval or the card that a call waits for."""
     named = {"id": call.question_id, "toolCallId": call.id}
     if call.stage is Stage.APPROVAL:
         asked = {"message": call.data.get("confirm") or call.title, "metadata": call.approval_card}
@@ -189,134 +333,3 @@ def _interrupt(call: TranslatedCall) -> Json:
     schema = {"type": "object", "properties": {"button": button}, "required": ["button"]}
     asked = {"message": card["title"], "metadata": {"card": card}}
     return {**named, "reason": "input_required", **asked, "responseSchema": schema}
-
-
-class ResumeEntrySerializer(serializers.Serializer):
-    interruptId = serializers.CharField()
-    status = serializers.ChoiceField(["resolved", "cancelled"])
-    payload = serializers.JSONField(default=None, allow_null=True)
-
-
-class ContextSerializer(serializers.Serializer):
-    description = serializers.CharField(allow_blank=True)
-    value = serializers.JSONField()
-
-
-class RunInputSerializer(serializers.Serializer):
-    threadId = serializers.CharField(max_length=MAX_THREAD_ID_CHARS, trim_whitespace=False)
-    runId = serializers.CharField(max_length=MAX_THREAD_ID_CHARS, default="run", trim_whitespace=False)
-    messages = ObjectsField(default=list)
-    resume = ResumeEntrySerializer(many=True, default=list, allow_null=True)
-    forwardedProps = serializers.DictField(default=dict, allow_null=True)
-
-    def get_fields(self) -> dict[str, serializers.Field]:
-        # As an attribute it would hide the serializer's own `context`.
-        return {
-            **super().get_fields(),
-            "context": ContextSerializer(many=True, default=list, allow_null=True),
-        }
-
-
-class RunView(ProtocolView):
-    serializer_class = RunInputSerializer
-    translator: AGUITranslator
-
-    def make_translator(self, *names: str) -> AGUITranslator:
-        return AGUITranslator(*names)
-
-    def prepare(self, thread: Thread, after: int, *, new_turn: bool) -> None:
-        super().prepare(thread, after, new_turn=new_turn)
-        self.translator.run = self._run
-        self.translator.is_out_of_step = after < thread.seq or self._is_reload
-
-    def stream(self, data: Any, tools: BoundToolset) -> Events:
-        self._run, self._is_reload = {"threadId": data["threadId"], "runId": data["runId"]}, False
-        thread, page = self.open_thread(data["threadId"], whole=True), _page(data)
-        if (data["forwardedProps"] or {}).get("retry") is True:
-            return self.retry(thread, page)
-        entries, messages = data["resume"] or [], data["messages"]
-        prompt = _prompt(thread, messages[-1]) if messages and messages[-1].get("role") == "user" else None
-        replies = [*map(_reply, entries), *_handler_results(thread, messages)]
-        # To go on with a new message, a client has to cancel the interrupts that it knows of.
-        resolved = (thread.call_for(_reply(entry)) for entry in entries if entry["status"] == "resolved")
-        answers_first = any(call and not call.is_settled for call in resolved)
-        if prompt and not answers_first and not (replies and thread.has(prompt)):
-            return self.prompt(thread, prompt, page)
-        if replies:
-            return self.answer(thread, replies, page)
-        self._is_reload = True
-        if thread.conversation:
-            return self.replay(thread, thread.seq)
-        self.prepare(thread, 0, new_turn=False)
-        return [Event("done")]
-
-
-def _page(data: Json) -> Json:
-    """The protocol's own `context` is a list of described values. Any JSON fits in `forwardedProps`."""
-    page = {
-        name: value for name, value in (data["forwardedProps"] or {}).items() if name in ("context", "params")
-    }
-    if described := {entry["description"]: entry["value"] for entry in data["context"] or []}:
-        if len(described) < len(data["context"]):
-            described = {"context": data["context"]}
-        given = page.get("context", {})
-        page["context"] = {**described, **(given if isinstance(given, dict) else {"page": given})}
-    return page
-
-
-def _prompt(thread: Thread, message: Json) -> Prompt:
-    content = message.get("content")
-    parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
-    texts, files = [], []
-    for part in parts:
-        match part:
-            case {"type": "text", "text": str(text)}:
-                texts.append(text)
-            case {"source": {"type": str(), "value": str()}}:
-                files.append(part)
-            case _:
-                raise serializers.ValidationError({"messages": [_("A message holds text and files only.")]})
-    prompt = Prompt(str(message.get("id") or ""), "\n\n".join(texts))
-    if not thread.has(prompt):  # Or its files are in the history already.
-        prompt.attachments.extend(map(_file, files))
-    return prompt
-
-
-def _file(part: Json) -> Any:
-    source, metadata = part["source"], part.get("metadata")
-    prefix = f"data:{source.get('mimeType', '')};base64," if source["type"] == "data" else ""
-    return file_from(
-        prefix + source["value"], metadata.get("filename") if isinstance(metadata, dict) else None
-    )
-
-
-def _reply(entry: Json) -> ClientAnswer:
-    match entry:
-        case {"status": "cancelled"} | {"payload": False}:
-            answer: Json = {"approved": False}
-        case {"payload": True}:
-            answer = {"approved": True}
-        case {"payload": {"approved": bool()} | {"button": str()} | {"cancel": True} as payload}:
-            answer = {"input": payload.get("editedArgs"), **payload}
-        case _:
-            detail = _("A payload needs “approved”: true or false, or a “button”.")
-            raise serializers.ValidationError({"resume": [detail]})
-    return ClientAnswer(entry["interruptId"], answer)
-
-
-def _handler_results(thread: Thread, messages: list[Json]) -> Iterator[ClientAnswer]:
-    waiting = {call.id: call for call in thread.waiting(Stage.HANDLER)}
-    for message in takewhile(lambda message: message.get("role") == "tool", reversed(messages)):
-        if call := waiting.pop(str(message.get("toolCallId")), None):
-            failed = message.get("error") is not None
-            yield ClientAnswer(
-                call.question_id, {"error": message["error"]} if failed else {"output": _output(message)}
-            )
-
-
-def _output(message: Json) -> Any:
-    """A tool's message can only hold text, so a handler's JSON arrives encoded."""
-    try:
-        return json.loads(message["content"], parse_constant=int)
-    except (KeyError, RecursionError, TypeError, ValueError):
-        return message.get("content")

@@ -3,8 +3,9 @@
 These clients send their whole history with each request. It is never trusted: the server has its own.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
@@ -36,7 +37,8 @@ from kizuna_tools.types import Refusal
 MAX_THREAD_ID_CHARS = 200
 
 _MAX_ID_CHARS = 50
-
+# The address that a transcript gives for a file. A client may have made it absolute.
+_ISSUED_URL = re.compile(r"/conversations/[\da-f-]{36}/attachments/([\da-f-]{36})/\Z")
 
 _dump = JSONEncoder(separators=(",", ":")).encode
 
@@ -48,7 +50,8 @@ class Prompt:
     id: str
     """The client's name for its message."""
     text: str
-    attachments: list[Any] = field(default_factory=list)
+    attachments: list[str | Json]
+    """Its files, as `file_from` returns them."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +83,13 @@ class Thread:
         self.turn: TranslatedTurn = translator.turn
 
     def has(self, prompt: Prompt) -> bool:
-        """Whether this is the latest turn's own prompt."""
-        return (_short(prompt.id), prompt.text.strip()) == (self.turn.id, self.turn.prompt.get("text"))
+        """Whether this is the latest turn's own prompt, with the same text and files."""
+        sent = self.turn.prompt.get("attachments", [])
+        return (
+            (_short(prompt.id), prompt.text.strip()) == (self.turn.id, self.turn.prompt.get("text"))
+            and len(prompt.attachments) == len(sent)
+            and all(map(_is_same_file, prompt.attachments, sent))
+        )
 
     def waiting(self, *stages: Stage) -> Iterator[TranslatedCall]:
         return (call for call in self.turn.calls if call.stage in stages)
@@ -121,15 +129,17 @@ class ProtocolView(ConversationStreamView):
 
     def prompt(self, thread: Thread, prompt: Prompt, page: Json, *, again: bool = False) -> Events:
         """Send a prompt. One that is sent twice joins or retries its turn, unless `again` asks anew."""
+        files = prompt.attachments
         if thread.has(prompt):
             if thread.state in (TurnState.FAILED, TurnState.STOPPED):
                 return self.retry(thread, page)
             if not again:
                 return self.replay(thread, thread.turn.seq)
+            files = [file["id"] for file in thread.turn.prompt.get("attachments", [])]  # They are stored.
         id = _short(prompt.id)
         if id and id == thread.turn.id:  # It was edited, or is asked anew.
             id = f"{id}~{thread.seq}"
-        message = {"prompt": prompt.text, "promptId": id, "attachments": prompt.attachments}
+        message = {"prompt": prompt.text, "promptId": id, "attachments": files}
         data = self.validate_message({**page, **message, "after": thread.seq})
         thread.conversation = thread.conversation or self.get_thread(self._thread_id, create=True)
         return self._translated(thread, self.send(thread.conversation, data), thread.seq, new_turn=True)
@@ -194,15 +204,24 @@ class ObjectsField(serializers.ListField):
     child = serializers.DictField()
 
 
-def file_from(url: str, name: str | None) -> Any:
-    """Convert a file to the form that a prompt takes. The server never fetches a client's address."""
+def file_from(url: str, name: str | None) -> str | Json:
+    """Return an attachment's id, or a new file with its content. The server never fetches an address."""
     if url.startswith("attachment:"):
         return url.removeprefix("attachment:")
+    if not url.startswith("data:") and (issued := _ISSUED_URL.search(url)):
+        return issued[1]
     head, base64, data = url.partition(";base64,")
     if not (head.startswith("data:") and base64):
         detail = _("Send a file as a base64 data: URL, or upload it and send attachment:ID.")
         raise serializers.ValidationError({"messages": [detail]})
     return {"name": name or "file", "contentType": head.removeprefix("data:"), "data": data}
+
+
+def _is_same_file(given: str | Json, sent: Json) -> bool:
+    """Compare a client's file with an attachment: by its id, or by the size that its base64 decodes to."""
+    if isinstance(given, str):
+        return bool(given == sent["id"])
+    return bool(len("".join(given["data"].split()).rstrip("=")) * 3 // 4 == sent["size"])
 
 
 def _short(id: str) -> str:

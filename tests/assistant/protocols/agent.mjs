@@ -1,14 +1,18 @@
 // Reads runs from its argument, plays them on one thread with AG-UI's own client, and prints what each left.
 import { HttpAgent } from "@ag-ui/client";
 
-const { url, token, runs } = JSON.parse(process.argv[2]);
-const connect = () => new HttpAgent({ url, threadId: "thread 1", headers: { Authorization: `Token ${token}` } });
+const { url, token, runs, threadId = "thread 1" } = JSON.parse(process.argv[2]);
+const connect = () => new HttpAgent({ url, threadId, headers: { Authorization: `Token ${token}` } });
 const seen = [];
 let agent = connect();
 
-for (const { say, approve, retry, reload } of runs) {
+for (const { say, edit, approve, retry, reload } of runs) {
   if (reload) agent = connect();
   if (say) agent.addMessage({ id: crypto.randomUUID(), role: "user", content: say });
+  if (edit) {
+    const [{ content, ...first }] = agent.messages;
+    agent.setMessages([{ ...first, content: content.map((part) => (part.type === "text" ? { ...part, text: edit } : part)) }]);
+  }
   const resume = agent.pendingInterrupts.map(({ id }) =>
     approve ? { interruptId: id, status: "resolved", payload: { approved: true } } : { interruptId: id, status: "cancelled" },
   );

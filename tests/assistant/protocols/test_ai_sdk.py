@@ -205,6 +205,27 @@ def test_context_and_files_reach_the_model(alice, model, settings, tmp_path):
     assert Attachment.objects.get().content_type == "text/plain"
 
 
+def test_an_edit_that_only_adds_a_file_is_a_new_prompt_and_a_repeat_is_not(alice, model):
+    model.add("Which?", "Read.")
+    send(alice, message := prompt("Look"))
+    message["parts"].append({"type": "file", "url": "data:text/plain;base64,VG90YWw6IDE="})
+
+    send(alice, message)
+    send(alice, message)
+
+    assert ["Total: 1" in json.dumps(request) for request in model.requests] == [False, True]
+
+
+def test_the_address_of_another_persons_file_is_refused(alice, bob, model):
+    model.add("Read.")
+    send(alice, prompt("Look", {"type": "file", "url": "data:text/plain;base64,VG90YWw6IDE="}))
+    file = transcript(alice)["messages"][0]["parts"][0]
+
+    response = bob.api.post("/assistant/ai-sdk/", {"id": "other", "messages": [prompt("Look", file)]})
+
+    assert response.status_code == 404
+
+
 @pytest.mark.parametrize(
     "body",
     [
