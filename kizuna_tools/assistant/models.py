@@ -10,7 +10,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from kizuna_tools.assistant.providers import Block, text_of
+from kizuna_tools.assistant.providers import Block
 from kizuna_tools.calls.fields import JSONTextField, LenientTextField
 from kizuna_tools.models import PrimaryQuerySet
 
@@ -172,7 +172,9 @@ class Message(models.Model):
         cls, conversation_id: UUID, role: str, content: list[Block], kind: str, seq: int = 0
     ) -> "Message":
         """Return an unsaved message, with the text by which a search finds it."""
-        text = cls.searchable(text_of(content)) if kind == cls.Kind.SAID else ""
+        # A provider may begin a new block within a word, and the chat shows the blocks with no gap.
+        shown = "".join(block["text"] for block in content if block["type"] == "text")
+        text = cls.searchable(shown) if kind == cls.Kind.SAID else ""
         return cls(
             conversation_id=conversation_id, role=role, content=content, kind=kind, seq=seq, search_text=text
         )

@@ -1,5 +1,6 @@
-"""What drf-spectacular says about an assistant's routes."""
+"""Describe an assistant's routes, and the events of its streams, in the OpenAPI document."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter
@@ -23,6 +24,7 @@ from kizuna_tools.assistant.models import TurnState
 from kizuna_tools.assistant.serializers import (
     ConversationSerializer,
     ConversationTitleSerializer,
+    LinksSerializer,
     MessageSerializer,
     NewConversationSerializer,
 )
@@ -30,23 +32,6 @@ from kizuna_tools.catalog.names import snake_case
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.streams.openapi import StreamSchema
 
-_DESCRIPTIONS = {
-    "list_conversations": "The person’s conversations, last used first.",
-    "create_conversation": "Begin a conversation.",
-    "get_conversation": "One conversation.",
-    "rename_conversation": "Give a conversation another title.",
-    "delete_conversation": "Stop its turn, withdraw its waiting calls and delete it.",
-    "stop": "Stop the turn.",
-    "upload_attachment": "Store a file, to send with a prompt by its id.",
-    "send": "Send a prompt, answer a waiting call, or retry.",
-    "events": "Replay the events after a number, then follow a running turn.",
-}
-_REQUESTS = {
-    "create_conversation": NewConversationSerializer,
-    "rename_conversation": ConversationTitleSerializer,
-    "send": MessageSerializer,
-    "upload_attachment": {"multipart/form-data": record({"file": {"type": "string", "format": "binary"}})},
-}
 _ATTACHMENT = record(
     {"id": TEXT, "name": TEXT, "contentType": TEXT, "size": INTEGER},
     {"note": noted(TEXT, "What the model cannot read of the file, for the person.")},
@@ -60,15 +45,40 @@ _FAILURE = {
 }
 
 
+@dataclass(frozen=True)
+class _Operation:
+    description: str
+    request: Any = None
+
+
+_OPERATIONS = {
+    "list_conversations": _Operation("The person’s conversations, last used first."),
+    "create_conversation": _Operation("Begin a conversation.", NewConversationSerializer),
+    "get_conversation": _Operation("One conversation."),
+    "rename_conversation": _Operation("Give a conversation another title.", ConversationTitleSerializer),
+    "delete_conversation": _Operation("Stop its turn, withdraw its waiting calls and delete it."),
+    "stop": _Operation("Stop the turn."),
+    "upload_attachment": _Operation(
+        "Store a file, to send with a prompt by its id.",
+        {"multipart/form-data": record({"file": {"type": "string", "format": "binary"}})},
+    ),
+    "check_links": _Operation("Find which of these addresses may be shown as live links.", LinksSerializer),
+    "send": _Operation("Send a prompt, answer a waiting call, or retry.", MessageSerializer),
+    "events": _Operation("Replay the events after a number, then follow a running turn."),
+}
+
+
 class AssistantSchema(BaseAPISchema):
+    """Describes a route by the name that its view gives to the operation."""
+
     def get_endpoint(self) -> Endpoint:
         operation = self.view.operations[self.method]
         return Endpoint(
             name=snake_case(f"{self.view.assistant.name} {operation}"),
             responses=lambda register: self._responses(operation, register),
-            request=_REQUESTS.get(operation),
+            request=_OPERATIONS[operation].request,
             query={"cursor": TEXT, "search": TEXT} if operation == "list_conversations" else {},
-            description=_DESCRIPTIONS[operation],
+            description=_OPERATIONS[operation].description,
         )
 
     def _responses(self, operation: str, register: Register) -> dict[Any, Any]:
@@ -83,11 +93,17 @@ class AssistantSchema(BaseAPISchema):
                 **problem(register, 400, "The file is empty or damaged."),
                 **problem(register, 413, "Too large."),
             }
-        found = {204: None} if operation == "delete_conversation" else {200: ConversationSerializer}
-        return {**found, **problem(register, 404, "There is no such conversation.")}
+        missing = problem(register, 404, "There is no such conversation.")
+        if operation == "check_links":
+            return {200: register("KizunaLiveLinks", record({"live": array(TEXT)})), **missing}
+        if operation == "delete_conversation":
+            return {204: None, **missing}
+        return {200: ConversationSerializer, **missing}
 
 
 class AssistantStreamSchema(StreamSchema, AssistantSchema):
+    """Describes a route that streams, with the events of a conversation beside those of its tools."""
+
     def is_excluded(self) -> bool:
         # `events/` takes a POST only so that a socket's frame can carry its parameters.
         return self.method == "POST" and "GET" in self.view.operations

@@ -1,7 +1,6 @@
 """The views of an assistant: conversations, their streams and attachments, and what the widget needs."""
 
 import json
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,7 +8,7 @@ from uuid import NAMESPACE_URL, UUID, uuid5
 
 from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import QuerySet
 from django.http import FileResponse, HttpResponse
 from django.http.request import HttpHeaders
 from django.middleware.csrf import get_token
@@ -24,7 +23,7 @@ from rest_framework.response import Response
 
 from kizuna_tools import runtime
 from kizuna_tools.api.base import BaseAPIView, LazySchema
-from kizuna_tools.assistant import actions, attachments, following, links, serializers
+from kizuna_tools.assistant import actions, attachments, following, links, search, serializers
 from kizuna_tools.assistant.attachments import MAX_PER_PROMPT
 from kizuna_tools.assistant.config import BaseAssistant, Principal
 from kizuna_tools.assistant.exceptions import AtCapacity, LeaseLost, ShareUsed
@@ -106,8 +105,10 @@ class ConversationListView(AssistantView):
     operations = {"GET": "list_conversations", "POST": "create_conversation"}
 
     def get(self, request: Request, **kwargs: Any) -> Response:
-        words = self.validated(serializers.SearchSerializer, request.query_params)["search"].split()
-        found = _search(self.get_queryset(), words).defer("system", "calls", "summary", "page_context")
+        query = self.validated(serializers.SearchSerializer, request.query_params)["search"]
+        found = search.matching(self.get_queryset(), query).defer(
+            "system", "calls", "summary", "page_context"
+        )
         paginator = ConversationPagination()
         page = paginator.paginate_queryset(found, request)
         return paginator.get_paginated_response(ConversationSerializer(page, many=True).data)
@@ -183,7 +184,7 @@ class AttachmentView(AssistantView):
 class LinksView(AssistantView):
     """Which of these addresses a front end may show as live links, or load in a frame."""
 
-    schema: Any = None
+    operations = {"POST": "check_links"}
     needs_write_scope = False
 
     def post(self, request: Request, **kwargs: Any) -> Response:
@@ -325,13 +326,3 @@ class SessionView(AssistantView):
 
 def csrf_header() -> str:
     return HttpHeaders.parse_header_name(settings.CSRF_HEADER_NAME) or ""
-
-
-def _search(conversations: QuerySet[Conversation], words: Iterable[str]) -> QuerySet[Conversation]:
-    """Keep the conversations that have each of the words in their title, or in what was said."""
-    for word in words:
-        said = Message.objects.filter(
-            conversation=OuterRef("pk"), search_text__contains=Message.searchable(word)
-        )
-        conversations = conversations.filter(Q(title__icontains=word) | Exists(said))
-    return conversations
