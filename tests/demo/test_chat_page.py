@@ -3,10 +3,14 @@
 import json
 import re
 from datetime import date
+from hashlib import sha256
+from io import BytesIO
+from random import Random
 from unicodedata import normalize
 from urllib.parse import quote
 
 import pytest
+from PIL import Image
 
 from tests.demo.server import PASSWORD
 from tests.demo.tab import expect
@@ -155,6 +159,32 @@ def test_a_dropped_receipt_reaches_its_file_field_byte_for_byte_after_a_yes(demo
     [filed] = demo.api("member").get("/api/receipts/").json()
     assert demo.api("member").get(filed["url"]).content == receipt
     assert demo.api("owner").get(filed["url"]).status_code == 404
+
+
+def photo_of(size):
+    """A JPEG of a phone's twelve megapixels, with bytes after its end, where phones put a short video."""
+    noise = Image.frombytes("RGB", (1008, 756), Random(1).randbytes(1008 * 756 * 3))
+    noise.resize((4032, 3024)).save(saved := BytesIO(), "JPEG", quality=80)
+    return saved.getvalue() + Random(2).randbytes(size - saved.tell())
+
+
+@pytest.mark.parametrize("size", [7_000_000, 20_000_000])
+def test_a_large_photo_is_filed_on_a_phone_byte_for_byte(demo, visit, size):
+    tab = visit("member", viewport={"width": 390, "height": 780}, is_mobile=True, has_touch=True)
+    photo = photo_of(size)
+    expect(tab.page.get_by_text("How can I help?")).to_be_visible()
+    with tab.page.expect_file_chooser() as chooser:
+        tab.button("Attach a file").tap()
+    chooser.value.set_files({"name": "ガス代.jpg", "mimeType": "image/jpeg", "buffer": photo})
+    expect(tab.page.locator(".file canvas")).to_be_visible()
+
+    tab.say("File this receipt")
+    expect(tab.card).to_contain_text("ガス代.jpg")
+    tab.button("Yes").tap()
+
+    tab.hears("Filed ガス代.jpg")
+    [filed] = demo.api("member").get("/api/receipts/").json()
+    assert sha256(demo.api("member").get(filed["url"]).content).digest() == sha256(photo).digest()
 
 
 @pytest.mark.parametrize("name", [normalize("NFD", "ガス代.pdf"), "बिजली बिल (2).pdf"])

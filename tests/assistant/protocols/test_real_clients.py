@@ -179,6 +179,33 @@ def test_the_ag_ui_client_approves_retries_and_restores_a_thread(demo, project):
     assert outline(restored) == outline(last)
 
 
+def test_use_chat_edits_and_regenerates_a_message_with_a_file_after_a_reload(demo, project):
+    demo.model.add("One.", "Two.", "Three.", "Four.")
+    file = {"type": "file", "mediaType": "text/plain", "filename": "a.txt"}
+    steps = [{"say": "Read", "files": [{**file, "url": "data:text/plain;base64,VG90YWw6IDEy"}]}]
+    steps += [{"restore": True, **step} for step in ({"regenerate": -1}, {"edit": "Sum"}, {"regenerate": 1})]
+    job = {"url": f"{demo.url}/assistant/ai-sdk/", "token": demo.token("member"), "id": "files"}
+
+    seen = json.loads(succeed(node(), project / "chat.mjs", json.dumps({**job, "steps": steps})))
+
+    assert [step["error"] for step in seen] == [None] * 4
+    assert [step["messages"][-1]["parts"][-1]["text"] for step in seen] == ["One.", "Two.", "Three.", "Four."]
+    assert all("Total: 12" in str(request["messages"][-1]) for request in demo.model.requests[-4:])
+    assert len(demo.sql("SELECT 1 FROM kizuna_assistant_attachment WHERE name = 'a.txt'")) == 1
+
+
+def test_the_ag_ui_client_edits_a_message_with_a_file_after_a_reload(demo, project):
+    demo.model.add("One.", "Two.")
+    file = {"type": "document", "source": {"type": "data", "value": "VG90YWw6IDEy", "mimeType": "text/plain"}}
+    runs = [{"say": [{"type": "text", "text": "Read"}, file]}, {"reload": True}, {"edit": "Sum"}]
+    job = {"url": f"{demo.url}/assistant/ag-ui/", "token": demo.token("member"), "threadId": "files"}
+
+    *_, edited = json.loads(succeed(node(), project / "agent.mjs", json.dumps({**job, "runs": runs})))
+
+    assert edited["messages"][-1]["content"] == "Two."
+    assert all(words in str(demo.model.requests[-1]["messages"][-1]) for words in ("Total: 12", "Sum"))
+
+
 def outline(run):
     return [(message["id"], message["role"], message.get("content")) for message in run["messages"]]
 

@@ -53,8 +53,8 @@ def test_files_are_picked_pasted_and_removed_and_one_past_a_limit_is_refused(cha
     names = chat.page.locator(".file bdi")
     expect(chat.page.get_by_text("How can I help?")).to_be_visible()
 
-    pick(chat, kept=b"Kept words", removed=b"Removed words", empty=b"", huge=b"x" * 5_000_001)
-    expect(chat.alert).to_have_text("“empty” is empty. “huge” is too large. A file may have up to 5 MB.")
+    pick(chat, kept=b"Kept words", removed=b"Removed words", empty=b"", huge=b"x" * 20_000_001)
+    expect(chat.alert).to_have_text("“empty” is empty. “huge” is too large. A file may have up to 20 MB.")
     give_files(chat.box, "paste", {"pasted": ("text/plain", b"Pasted words")})
     chat.press("Remove “removed”")
     expect(names).to_have_text(["kept", "pasted"])
@@ -127,7 +127,7 @@ def throttle(chat, bytes_a_second):
 @pytest.fixture
 def uploading(device, model):
     """A chat on a phone whose message is part of the way through a slow upload."""
-    chat = device(viewport={"width": 390, "height": 780})
+    chat = device(viewport={"width": 390, "height": 780}, bypass_csp=True)  # for axe
     expect(chat.page.get_by_text("How can I help?")).to_be_visible()
     throttle(chat, 100_000)
     pick(chat, minutes=b"Some words. " * 50_000, agenda=b"First item")
@@ -144,7 +144,6 @@ def test_a_slow_upload_shows_its_progress_and_does_not_look_sent(uploading, mode
     bar = chat.page.get_by_role("progressbar", name="Uploading “minutes”")
     assert 0 < bar.evaluate("bar => bar.value") < 1
     expect(chat.log.get_by_role("status")).to_have_text("Uploading. Not sent yet.")
-    chat.page.screenshot(path="/tmp/uploads-1.png", caret="initial")  # SHOT
     assert serious_findings(chat.page) == []
 
     chat.hears("Read.")
@@ -161,7 +160,7 @@ def test_a_cancelled_upload_sends_nothing_and_goes_back_into_the_box(uploading, 
     expect(uploading.box).to_be_focused()
     expect(uploading.page.locator(".composer .file bdi")).to_have_text(["minutes", "agenda"])
     expect(uploading.prompts.or_(uploading.alert)).to_have_count(0)
-    assert model.model.requests == []
+    assert not model.model.requests
 
 
 def test_a_reload_during_an_upload_warns_and_keeps_the_text(uploading):
@@ -172,3 +171,38 @@ def test_a_reload_during_an_upload_warns_and_keeps_the_text(uploading):
 
     assert dialogs == ["beforeunload"]
     expect(uploading.box).to_have_value("Read these")
+
+
+def test_a_refused_file_says_why_and_the_rest_of_the_message_is_kept(device, model):
+    chat, uploads = device(viewport={"width": 390, "height": 780}), []
+    chat.page.on("request", lambda request: request.url.endswith("/attachments/") and uploads.append(request))
+    model.add("Read.")
+    expect(chat.page.get_by_text("How can I help?")).to_be_visible()
+    pick(chat, **{"photo.png": PNG[:40], "long.txt": b"Some words. " * 50_000, "a.bin": bytes(range(256))})
+    expect(chat.page.locator(".file")).to_have_count(3)
+
+    chat.say("Read these")
+
+    refused = chat.page.locator(".composer .file").filter(has=chat.alert)
+    expect(refused).to_contain_text(["“photo.png” cannot be attached."])
+    expect(chat.box).to_have_value("Read these")
+    chat.press("Remove “photo.png”")
+    chat.press("Send")
+    chat.hears("Read.")
+    assert len(uploads) == 3
+    chat.page.reload()
+    expect(chat.log.locator(".file")).to_contain_text(["reads only the first", "cannot read this file"])
+
+
+def test_an_upload_that_is_sent_to_a_login_page_is_made_again(chat, model):
+    model.add("Read.")
+    login = {"status": 302, "headers": {"Location": "/"}}
+    chat.page.route("**/attachments/", lambda route: route.fulfill(**login), times=1)
+    expect(chat.page.get_by_text("How can I help?")).to_be_visible()
+    pick(chat, letter=b"Dear all")
+    expect(chat.page.locator(".file")).to_be_visible()
+
+    chat.say("Read it")
+
+    chat.hears("Read.")
+    assert "Dear all" in str(model.last_prompt())
