@@ -16,6 +16,7 @@ from django.core import checks
 from django.urls import NoReverseMatch, is_valid_path, reverse
 from rest_framework.authentication import SessionAuthentication
 
+from kizuna_tools.calls import builtin
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.declarations import MARK, Exposure, Mark
 from kizuna_tools.catalog.names import did_you_mean, folded, listing, snake_case
@@ -93,12 +94,15 @@ def _accepts(kind: Kind[Any], value: Any) -> bool:
 
 def _check_toolsets(catalog: Catalog) -> Messages:
     known = {"*", *(label for tool in catalog.tools for label in (tool.group, tool.key, tool.name))}
-    selectors: Iterable[str] = [each for toolset in list(Toolset.instances) for each in toolset.selectors]
+    toolsets = list(Toolset.instances)
     listed = () if isinstance(conf.API_TOOLSET, Toolset) else conf.API_TOOLSET
-    for selector in sorted({*selectors, *listed} - known):
+    selectors = {*listed, *(each for toolset in toolsets for each in toolset.selectors)}
+    excluded = {each for toolset in toolsets for each in toolset.exclude} - builtin.TOOLS.keys()
+    for selector in sorted((selectors | excluded) - known):
+        verb = "excludes" if selector in excluded else "selects"
         groups = listing(sorted({tool.group for tool in catalog.tools})) or "none"
         yield checks.Warning(
-            f"A toolset selects “{selector}”, which is no tool's group, key or name.",
+            f"A toolset {verb} “{selector}”, which is no tool's group, key or name.",
             hint=did_you_mean(selector, known).strip() or f"The groups are: {groups}.",
             id="kizuna_tools.W001",
         )

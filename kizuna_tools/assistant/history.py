@@ -19,7 +19,8 @@ from kizuna_tools.assistant.exceptions import TurnFailed
 from kizuna_tools.assistant.leases import Lease
 from kizuna_tools.assistant.models import Conversation, Message, ToolList
 from kizuna_tools.assistant.providers import Block, estimate_tokens, text_block, text_of
-from kizuna_tools.calls import search_tools
+from kizuna_tools.calls import builtin
+from kizuna_tools.calls.builtin import search_tools
 
 Kind = Message.Kind
 
@@ -321,7 +322,9 @@ def update(lease: Lease, principal: Principal) -> History:
 
 def _tools_basis(principal: Principal) -> list[str]:
     """Return what selects the tools for this request. When it changes, they are described again."""
-    selectors = principal.tools.toolset.selectors if callable(principal.assistant.toolset) else ()
+    toolset = principal.tools.toolset
+    selectors = [*toolset.selectors, *(f"-{each}" for each in toolset.exclude)]
+    selectors = selectors if callable(principal.assistant.toolset) else []
     basis = sorted([*selectors, *map("=".join, principal.tools.params.items())])
     if hidden := sorted(tool.key for tool in principal.tools.hidden):
         basis.append(hashlib.sha256(" ".join(hidden).encode()).hexdigest())
@@ -334,11 +337,11 @@ def _describe_tools(principal: Principal, system: list[Block]) -> dict[str, Any]
     searched = limit is not None and len(tools.offered) > limit
     if searched:
         system = [*system, text_block(f"{search_tools.INSTRUCTIONS} {search_tools.overview(tools)}")]
+    built_in = [*(search_tools.TOOLS.values() if searched else ()), *builtin.offered(tools)]
+    listed = [*(() if searched else tools.definitions), *(tool.definition for tool in built_in)]
     definitions = [
         {"name": tool.name, "description": str(tool.description), "input_schema": tool.input_schema}
-        for tool in sorted(
-            search_tools.DEFINITIONS if searched else tools.definitions, key=lambda tool: tool.name
-        )
+        for tool in sorted(listed, key=lambda tool: tool.name)
     ]
     text = json.dumps(definitions, cls=JSONEncoder)
     tool_list = ToolList(hashlib.sha256(text.encode()).hexdigest(), json.loads(text))

@@ -23,7 +23,7 @@ from kizuna_tools.assistant.config import Principal
 from kizuna_tools.assistant.leases import Lease
 from kizuna_tools.assistant.models import Conversation, TurnState
 from kizuna_tools.assistant.providers import Block, text_block
-from kizuna_tools.calls import output, running, search_tools, store
+from kizuna_tools.calls import builtin, output, running, store
 from kizuna_tools.calls.output.file_bodies import file_in
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.conf import conf
@@ -191,8 +191,8 @@ class ToolCalls:
         tools = self._get_principal().tools
         self._reply = self._reply or self._lease.conversation.latest_message(role="assistant").content
         calls = {block["id"]: Call.of(block) for block in self._reply if block["type"] == "tool_use"}
-        unwrap = search_tools.unwrap if self._lease.conversation.tools_searched else lambda call: call
-        found = {pending: _find(tools, unwrap(calls[pending.id])) for pending in unstarted}
+        search = self._lease.conversation.tools_searched
+        found = {pending: _find(tools, calls[pending.id], search=search) for pending in unstarted}
         reads = list(takewhile(lambda pending: not found[pending][1], unstarted))
         for pending in (batch := reads or unstarted[:1]):
             pending.key, pending.started_at, pending.executing = (
@@ -209,16 +209,15 @@ class ToolCalls:
 
     def _perform(self, tools: BoundToolset, pending: PendingCall, call: Call, emit: Emit) -> Result:
         conversation = self._lease.conversation
+        call, built_in = builtin.resolve(call, tools, search=conversation.tools_searched)
+        if built_in:
+            context = builtin.Context(tools, emit, lambda: self._lease.stopping or not pending.executing)
+            return built_in.perform(call, context)
         try:
-            resolved = search_tools.resolve(tools, call) if conversation.tools_searched else call
-            resolved = (
-                attachments.put_into(resolved, conversation) if isinstance(resolved, Call) else resolved
-            )
+            call = attachments.put_into(call, conversation)
         except Refusal as refusal:
-            resolved = running.refused(call, None, refusal)
-        if isinstance(resolved, Result):
-            return announce(resolved, emit)
-        result = tools.perform(resolved, emit)
+            return announce(running.refused(call, None, refusal), emit)
+        result = tools.perform(call, emit)
         # If it was left behind, nobody would see its card.
         if not pending.executing and result.state.is_waiting:
             store.withdraw(result.record_id, Reason.STOPPED)
@@ -327,13 +326,11 @@ def is_due(conversation: Conversation) -> bool:
     return handed_over or any(_changed(calls))
 
 
-def _find(tools: BoundToolset, call: Call) -> tuple[str, bool]:
+def _find(tools: BoundToolset, call: Call, *, search: bool) -> tuple[str, bool]:
     """Return the tool's key, and whether it writes."""
-    try:
-        tool = tools.find(call.name)
-    except Refusal:
-        return call.name, False
-    return tool.key, tool.writes
+    call, built_in = builtin.resolve(call, tools, search=search)
+    tool = built_in or tools.get(call.name)
+    return (tool.key, tool.writes) if tool else (call.name, False)
 
 
 def _result_block(pending: PendingCall) -> Block:

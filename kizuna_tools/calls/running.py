@@ -5,7 +5,7 @@ Nothing here reads or writes the database. `recording` runs a call that has a ro
 
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -338,11 +338,9 @@ def refused(call: Call, tool: Tool | None, refusal: Refusal) -> Result:
     """Return the result of a call that was turned away before its input was understood."""
 
     def show() -> Presentation:
-        secrets = Secrets(tool.options.redact if tool else None)
+        input = unparsed(call.input, tool.options.redact if tool else None)
         key, title = (tool.key, str(tool.title)) if tool else (call.name[:200], call.name[:200])
-        return Presentation(
-            key, title, _unparsed(call.input, secrets), message=refusal.detail[:MAX_MESSAGE_CHARS]
-        )
+        return Presentation(key, title, input, message=refusal.detail[:MAX_MESSAGE_CHARS])
 
     text = output.of_body(None, refusal.status, refusal.problem)
     return Result(call, State.FAILED, show, refusal.status, refusal.problem, text)
@@ -429,12 +427,12 @@ def _check_output(tool: Tool, body: Any) -> None:
         logger.warning("The output of %s misses its schema at %s (%s: %.200s).", *where)
 
 
-def _unparsed(input: Any, secrets: Secrets) -> Any:
-    """Return a refused input without its secrets, or None if it cannot be shown."""
+def unparsed(input: Any, redact: Iterable[str] | None) -> Any:
+    """Return an unchecked input without its secrets, or None if it cannot be shown."""
     try:
         text = json.dumps(input, default=str)
         if len(text) <= MAX_REFUSED_INPUT_CHARS:
-            return secrets.hide_unparsed(json.loads(text, parse_constant=str))
+            return Secrets(redact).hide_unparsed(json.loads(text, parse_constant=str))
     except (RecursionError, TypeError, ValueError):
         pass
     return None

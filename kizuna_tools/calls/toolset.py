@@ -7,7 +7,7 @@ Any other call gets a row: it is checked and waits, or it runs and its outcome i
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -50,6 +50,7 @@ OFFER_SECONDS = 5
 class Toolset:
     """Some tools, chosen by group, by key, or all of them with "*".
 
+    `exclude` leaves out groups, keys, and the built-in tools "query_data" and "call_many".
     A person is offered only the tools whose permission classes admit them, unless `hide_forbidden` is False.
     `instructions` is text for the model about these tools.
     `params` pins path parameters, which the model can then neither see nor set. It is a mapping,
@@ -61,12 +62,16 @@ class Toolset:
     def __init__(
         self,
         *selectors: str,
+        exclude: Iterable[str] = (),
         hide_forbidden: bool = True,
         instructions: str = "",
         params: Params | Callable[[Any], Params | None] | None = None,
     ) -> None:
         if not all(isinstance(selector, str) for selector in selectors):
             raise TypeError('Toolset takes groups and keys as separate strings: Toolset("notes", "a.b").')
+        self.exclude = frozenset([exclude] if isinstance(exclude, str) else exclude)
+        if not all(isinstance(selector, str) for selector in self.exclude):
+            raise TypeError('Toolset(): “exclude” takes groups and keys: exclude=["notes", "a.b"].')
         if not (params is None or callable(params) or isinstance(params, Mapping)):
             raise TypeError(
                 "Toolset(): “params” must be a mapping, or a function of the request that gives one."
@@ -79,7 +84,8 @@ class Toolset:
         self.instances.add(self)
 
     def __repr__(self) -> str:
-        return f"Toolset({', '.join(map(repr, self.selectors))})"
+        exclude = [f"exclude={sorted(self.exclude)}"] if self.exclude else []
+        return f"Toolset({', '.join([*map(repr, self.selectors), *exclude])})"
 
     @property
     def tools(self) -> tuple[Tool, ...]:
@@ -87,16 +93,19 @@ class Toolset:
 
     def tools_in(self, catalog: Catalog) -> tuple[Tool, ...]:
         tools = catalog.tools
-        return tools if "*" in self._chosen else tuple(filter(self.includes, tools))
+        return tools if "*" in self._chosen and not self.exclude else tuple(filter(self.includes, tools))
 
     def includes(self, tool: Tool) -> bool:
-        return not self._chosen.isdisjoint(("*", tool.group, tool.key, tool.name))
+        return self._selects("*", tool.group, tool.key, tool.name)
 
     def includes_key(self, key: str) -> bool:
         """Whether the toolset includes the tool of a row's key, even if that tool has since been removed."""
         if tool := get_catalog().find(key):
             return self.includes(tool)
-        return not self._chosen.isdisjoint(("*", key, key.rpartition(".")[0]))
+        return self._selects("*", key, key.rpartition(".")[0])
+
+    def _selects(self, *labels: str) -> bool:
+        return not self._chosen.isdisjoint(labels) and self.exclude.isdisjoint(labels)
 
     def bind(
         self,
@@ -258,10 +267,14 @@ class BoundToolset:
 
     # Which tools there are
 
-    def find(self, name: str) -> Tool:
-        """Find a tool by key or name, or raise `Refusal`. A tool outside the toolset is not found."""
+    def get(self, name: str) -> Tool | None:
+        """Return the tool with this key or name, if it is in the toolset."""
         tool = get_catalog(getattr(self.request, "urlconf", None)).find(name) or self._catalog.find(name)
-        if tool and self.toolset.includes(tool) and self._can_run_here(tool):
+        return tool if tool and self.toolset.includes(tool) and self._can_run_here(tool) else None
+
+    def find(self, name: str) -> Tool:
+        """Do as `get` does, but raise `Refusal` if there is no such tool."""
+        if tool := self.get(name):
             return tool
         name = name[:200]
         near = get_close_matches(name, [tool.name for tool in self.offered], n=3)

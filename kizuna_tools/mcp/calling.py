@@ -9,7 +9,7 @@ from django.core import signing
 from django.urls import NoReverseMatch, reverse
 from django.utils.translation import gettext as _
 
-from kizuna_tools.calls import approvals, permissions, repeats, running, search_tools
+from kizuna_tools.calls import approvals, builtin, permissions, repeats, running
 from kizuna_tools.calls.output.file_bodies import File, file_in
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.conf import conf
@@ -106,9 +106,9 @@ class Exchange:
         return form or (_offer_page(self.message, result, page, request) if page else None)
 
     def _call(self, emit: Emit | None) -> Result:
-        call = search_tools.resolve(self.tools, self.call) if self._search else self.call
-        if isinstance(call, Result):
-            return call
+        call, built_in = builtin.resolve(self.call, self.tools, search=self._search)
+        if built_in:
+            return built_in.perform(call, builtin.Context(self.tools, emit, self.tools.hung_up.is_set))
         result = self.tools.perform(call, emit)
         if result.state.is_settled and result.record_id:
             self.is_repeat = result.call.id != self.call.id

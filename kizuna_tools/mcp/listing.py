@@ -1,7 +1,7 @@
 """Answer `tools/list`, a page at a time, from entries that are encoded once."""
 
-from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from bisect import bisect_right, insort
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 from django.core import signing
 from django.utils.translation import get_language
 
-from kizuna_tools.calls import search_tools
+from kizuna_tools.calls import builtin
+from kizuna_tools.calls.builtin import BuiltIn, search_tools
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.catalog.hidden import HiddenFields, hidden_fields
 from kizuna_tools.catalog.schemas.cache import Scope
@@ -20,12 +21,6 @@ from kizuna_tools.mcp import protocol
 from kizuna_tools.mcp.protocol import RPCMessage
 
 _CURSOR_SALT = "kizuna_tools.mcp.cursor"
-_LOOKUP_HINTS = {
-    "readOnlyHint": True,
-    "destructiveHint": False,
-    "idempotentHint": True,
-    "openWorldHint": False,
-}
 _RICH = {"type": "object", "properties": {"content": {}}}
 _SECRET = {"description": "A secret. Its value is given as [hidden]."}
 
@@ -40,14 +35,21 @@ _CACHES = {scope: lru_cache(maxsize=32)(_entries) for scope in (Scope.SITE, Scop
 
 
 def list_tools(message: RPCMessage, tools: BoundToolset, page_size: int) -> bytes:
-    offered = tools.offered
+    offered: list[Tool | BuiltIn] = list(tools.offered)
+    for built_in in builtin.offered(tools):
+        insort(offered, built_in, key=attrgetter("key"))
     # A cursor is the last key sent, so it means the same to every worker, also in the middle of a deploy.
     start = bisect_right(offered, _key_in(message.params.get("cursor")), key=attrgetter("key"))
     page = offered[start : start + page_size]
     cursor = signing.dumps(page[-1].key, salt=_CURSOR_SALT) if start + page_size < len(offered) else None
     known = {scope: cache(get_language(), tools.cache_key(scope)) for scope, cache in _CACHES.items()}
     shared, own = known.values()
-    entries = [shared.get(tool) or own.get(tool) or _render(tool, tools, known) for tool in page]
+    entries = [
+        _built_in_entry(tool, tools)
+        if isinstance(tool, BuiltIn)
+        else shared.get(tool) or own.get(tool) or _render(tool, tools, known)
+        for tool in page
+    ]
     return protocol.list_reply(message, entries, cursor)
 
 
@@ -56,19 +58,18 @@ def list_search_tools(message: RPCMessage, tools: BoundToolset) -> bytes:
     about = " ".join(
         [search_tools.SEARCH.description, search_tools.INSTRUCTIONS, search_tools.overview(tools)]
     ).strip()
-    entries = [
-        _entry(search_tools.CALL, _hints_of_all(tools.offered)),
-        _entry(search_tools.DESCRIBE, _LOOKUP_HINTS),
-        _entry(replace(search_tools.SEARCH, description=about), _LOOKUP_HINTS),
-    ]
-    return protocol.list_reply(message, entries)
+    search = replace(search_tools.SEARCH, description=about)
+    listed = [search_tools.CALL, search_tools.DESCRIBE, search, *builtin.offered(tools)]
+    return protocol.list_reply(message, [_built_in_entry(tool, tools) for tool in listed])
 
 
-def _hints_of_all(tools: Sequence[Tool]) -> dict[str, bool]:
-    """Return the hints that hold whichever of these tools is called."""
+def _built_in_entry(built_in: BuiltIn, tools: BoundToolset) -> bytes:
+    """Describe a built-in tool, with the hints that hold whichever tool it calls."""
+    used = [tool.hints for tool in tools.offered if built_in.can_use(tool)]
     rules = {"readOnlyHint": all, "destructiveHint": any, "idempotentHint": all, "openWorldHint": any}
     # To MCP, a tool that does not say may be destructive.
-    return {name: rule(tool.hints.get(name, True) for tool in tools) for name, rule in rules.items()}
+    hints = {name: rule(each.get(name, True) for each in used) for name, rule in rules.items()}
+    return _entry(built_in.definition, hints)
 
 
 def _key_in(cursor: str | None) -> str:

@@ -13,7 +13,8 @@ from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 
 from kizuna_tools.api.base import ASCIIJSONRenderer
-from kizuna_tools.calls import search_tools
+from kizuna_tools.calls import builtin
+from kizuna_tools.calls.builtin import search_tools
 from kizuna_tools.calls.streaming import StreamedCall
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
@@ -146,13 +147,10 @@ class MCPView(DeferringAPIView):
     def _is_plain_read(self, message: RPCMessage, tools: BoundToolset) -> bool:
         if message.method != "tools/call" or "requestState" in message.params:
             return False
-        name = message.params["name"]
-        if self.search:
-            name = search_tools.unwrap(Call("", name, message.params.get("arguments"))).name
-        try:
-            return is_plain_read(tools.find(name), self.request.authenticators or ())
-        except Refusal:
-            return False
+        asked = Call("", message.params["name"], message.params.get("arguments"))
+        call, built_in = builtin.resolve(asked, tools, search=self.search)
+        tool = None if built_in else tools.get(call.name)
+        return tool is not None and is_plain_read(tool, self.request.authenticators or ())
 
 
 def _as_protocol_error(error: Exception) -> ProtocolError:

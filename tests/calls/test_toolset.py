@@ -43,6 +43,17 @@ def test_definitions_are_the_chosen_tools_in_a_stable_order(alice):
     assert keys[0] == "jobs.nap"
 
 
+@pytest.mark.parametrize("exclude", [["notes"], ["notes.list"], ["notes_list"], "notes.list"])
+@pytest.mark.parametrize("chosen", [("*",), ("notes.list", "jobs")])
+def test_an_excluded_tool_is_neither_offered_nor_found(alice, chosen, exclude):
+    tools = Toolset(*chosen, exclude=exclude).bind(bound(alice).request)
+    keys = [definition.key for definition in tools.definitions]
+    assert "jobs.nap" in keys
+    assert "notes.list" not in keys
+    assert "notes.list" not in [found.key for found in tools.search("list notes")]
+    assert tools.call({"name": "notes_list"}).status == 404
+
+
 def test_one_persons_slow_function_holds_up_nobody_else():
     both_inside = threading.Barrier(2, timeout=5)
     toolset = Toolset(params=lambda request: {"place": both_inside.wait()})

@@ -88,10 +88,11 @@ def test_a_target_that_reads_what_is_not_there(serve):
     assert "ABSENT" in found["E022"]
 
 
-def test_a_toolset_that_selects_nothing(serve):
+@pytest.mark.parametrize("make", [Toolset, lambda name: Toolset("*", exclude=[name])])
+def test_a_toolset_that_selects_or_excludes_nothing(serve, make):
     serve(products("list"))
-    toolset = Toolset("thnigs")
-    said = [each for each in checks.run_checks(tags=["kizuna_tools"]) if toolset.selectors[0] in each.msg]
+    _toolset = make("thnigs")
+    said = [each for each in checks.run_checks(tags=["kizuna_tools"]) if "thnigs" in each.msg]
     assert [(each.id, each.hint) for each in said] == [("kizuna_tools.W001", "Did you mean “things”?")]
 
 
