@@ -50,7 +50,7 @@ def non_atomic(view: Any) -> Any:
 
     @wraps(view)
     def outside_transaction(*args: Any, **kwargs: Any) -> Any:
-        with runtime.outside_transaction():
+        with runtime.outside_transaction(), runtime.waiting_to_connect():
             return view(*args, **kwargs)
 
     for alias in settings.DATABASES:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-import time
+import math
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import nullcontext
@@ -12,7 +12,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Self
 
-from django.db import DatabaseError, InterfaceError, OperationalError, connections, transaction
+from django.db import DatabaseError, connections, transaction
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -43,7 +43,6 @@ LEASE = timedelta(seconds=45)
 MAX_PROGRESS_CHARS = 500
 
 _PROGRESS_INTERVAL = timedelta(seconds=0.1)
-_RETRY_SECONDS = (0.1, 1, 5)
 _SECRET_FOR_BROWSER = (
     "A field of this input is named like a secret, and secrets are not sent to a browser. Rename it."
 )
@@ -70,7 +69,7 @@ def run_and_store(
             context = monitor.context(record.answered_by if is_approved_by_other else None)
             reply = running.reply_to(plan.with_idempotency_key(str(record.pk)), context, step)
         if monitor.cancellation.accepted and reply.status >= 400:
-            _persist(record, lambda: store.finish_cancelled(record))
+            _persist(lambda: store.finish_cancelled(record))
             return store.current(record.pk)
         return store_outcome(plan, record, reply)
 
@@ -99,7 +98,7 @@ def store_outcome(plan: Plan, record: ToolCall, reply: RawResponse) -> Result:
         logger.exception("The response to call %s could not be formatted.", record.pk)
         reply = RawResponse(reply.status, {"detail": output.UNREADABLE}, uncertain=reply.uncertain)
         result, columns = _outcome(plan, record, reply)
-    stored = _persist(record, lambda: store.finish(record, result.state, **asker, **columns))
+    stored = _persist(lambda: store.finish(record, result.state, **asker, **columns))
     if not stored and result.state.is_waiting:
         return store.current(record.pk)
     if result.handler or record.always:
@@ -158,16 +157,9 @@ def _waiting_columns(plan: Plan, record: ToolCall, reply: RawResponse) -> dict[s
     }
 
 
-def _persist(record: ToolCall, write: Callable[[], bool]) -> bool:
-    """Write an outcome, and try again if the database is briefly away, since the view has already run."""
-    for pause in () if runtime.in_transaction() else _RETRY_SECONDS:
-        try:
-            return write()
-        except (InterfaceError, OperationalError) as error:
-            logger.warning("The outcome of call %s was not stored; trying again: %s", record.pk, error)
-            runtime.release_connections()
-            time.sleep(pause)
-    return write()
+def _persist(write: Callable[[], bool]) -> bool:
+    """Write an outcome. The view has run, so this waits for the database as long as the process lives."""
+    return runtime.retrying(write, math.inf)
 
 
 class Monitor:

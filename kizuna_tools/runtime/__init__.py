@@ -1,5 +1,6 @@
 """Where work runs: the event loop, the pool, and the thread that a tool's request has to itself."""
 
+from kizuna_tools.runtime.database import database_failed_within, retrying, waiting_to_connect
 from kizuna_tools.runtime.loop import (
     background_loop,
     on_sync_thread,
@@ -8,6 +9,7 @@ from kizuna_tools.runtime.loop import (
     start,
 )
 from kizuna_tools.runtime.pool import (
+    Share,
     isolated,
     off_loop,
     on_request_thread,
@@ -38,8 +40,10 @@ from kizuna_tools.runtime.state import (
 
 __all__ = [
     "RequestState",
+    "Share",
     "background_loop",
     "clean_context",
+    "database_failed_within",
     "database_key",
     "delaying_shutdown",
     "holds_worker",
@@ -55,12 +59,14 @@ __all__ = [
     "own_thread",
     "release_connections",
     "release_request_thread",
+    "retrying",
     "rolled_back",
     "setup",
     "shutdown_started",
     "spawn",
     "start",
     "submit",
+    "waiting_to_connect",
     "watch_signals",
     "work_drained",
     "wrap_work",

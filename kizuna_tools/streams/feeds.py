@@ -188,6 +188,7 @@ class Feed:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
+        runtime.watch_signals()  # A server may have set its own handlers since the app was loaded.
         _being_read.add(self)
         try:
             yield
