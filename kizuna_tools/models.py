@@ -223,6 +223,7 @@ class HistoryEntry(models.Model):
         verbose_name_plural = _("history entries")
         default_permissions = ()
         ordering = ["id"]
+        indexes = [models.Index(fields=["event", "user"], name="kizuna_history_event")]
 
     def __str__(self) -> str:
         return str(HistoryEvent(self.event).label)

@@ -157,17 +157,17 @@ class InputFilter(SimpleListFilter):
     parameter_name: str
     field: forms.Field = forms.CharField(max_length=255)
     input_type = "search"
-    column = ""
-    """Its most recent values are offered as links."""
+    columns: tuple[str, ...] = ()
+    """Their most recent values are offered as links."""
 
     def has_output(self) -> bool:
         return True
 
     def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
-        if not self.column:
+        if not self.columns:
             return []
-        recent = model_admin.get_recent(request).values_list(self.column, flat=True)
-        distinct = list(dict.fromkeys(str(value) for value in recent if value))
+        recent = model_admin.get_recent(request).values_list(*self.columns)
+        distinct = list(dict.fromkeys(str(value) for row in recent for value in row if value))
         return [(value, value) for value in sorted(distinct[:MAX_LINKS])]
 
     def choices(self, changelist: Any) -> Iterator[Any]:
@@ -183,24 +183,24 @@ class InputFilter(SimpleListFilter):
             raise IncorrectLookupParameters(error) from None
 
     def condition(self, value: Any) -> Q:
-        return Q((self.column, value))
+        return Q((self.columns[0], value))
 
 
 class ToolFilter(InputFilter):
     title = _("tool")
     parameter_name = "tool"
-    column = "key"
+    columns = ("key",)
 
 
 class AnsweredByFilter(InputFilter):
     title = _("answered by")
     parameter_name = "answered_by"
-    column = ANSWERER
+    columns = (ANSWERER, "deleted_answerer")
 
     def condition(self, value: str) -> Q:
         # Given the key and not a join, the database knows whether this person has answered few calls or many.
         users = get_user_model()._default_manager.filter(**{_USERNAME: value})
-        return Q(answered_by__in=list(users.values_list("pk", flat=True)))
+        return Q(answered_by__in=list(users.values_list("pk", flat=True))) | lists.answered_by_deleted(value)
 
 
 class SinceFilter(InputFilter):
@@ -266,3 +266,5 @@ def indexed_matches(term: str, search_fields: Collection[str]) -> Iterator[Q]:
         yield Q(user=user)
     if user and ANSWERER in search_fields:
         yield Q(answered_by=user)
+    if "deleted_answerer" in search_fields:
+        yield lists.answered_by_deleted(term)

@@ -103,7 +103,7 @@ class BaseCallAdmin(OwnPagesAdmin):
     # Never the outcome, which only the person who asked may learn.
     search_fields: ClassVar[Any] = (
         *("question", "title", "key", "called_as", "input__has_text", "edited_input__has_text", "note"),
-        *("^id", "thread_id", "username", ASKER, ANSWERER),
+        *("^id", "thread_id", "username", ASKER, ANSWERER, "deleted_answerer"),
     )
     search_help_text = _(
         "Words in a call’s input or note, a username, a tool, a thread or the start of an id."
@@ -115,7 +115,7 @@ class BaseCallAdmin(OwnPagesAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         question = readable_question(permissions.asked_by(request.user))
         rows: QuerySet = super().get_queryset(request).alias(question=question)
-        return lists.reachable(request, rows)
+        return lists.with_deleted_answerer(lists.reachable(request, rows))
 
     def get_recent(self, request: HttpRequest) -> QuerySet:
         """Return the calls from which filters take their choices."""

@@ -21,7 +21,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 from django.views import View
 
-from kizuna_tools.calls import approvals, permissions, store
+from kizuna_tools.calls import approvals, lists, permissions, store
 from kizuna_tools.calls.running import Requester, tool_of
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.models import Approval, ToolCall, ToolInventory
@@ -48,18 +48,22 @@ class AdminView(View):
     def render(self, template: str, title: str, status: int = 200, **context: Any) -> HttpResponse:
         site, opts = self.model_admin.admin_site, self.model_admin.opts
         self.request.current_app = site.name
-        place = {"opts": opts, "preserved_filters": self.model_admin.get_preserved_filters(self.request)}
         list_url = self.link(self.model_admin.model)
         frame = {
             **site.each_context(self.request),
             "title": title,
             "subtitle": None,
             "opts": opts,
-            "list_url": list_url and add_preserved_filters(place, list_url),
+            "list_url": list_url and self.with_filters(list_url),
             "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
         }
         context = frame | context | (self.extra_context or {})
         return TemplateResponse(self.request, f"kizuna_tools/admin/{template}.html", context, status=status)
+
+    def with_filters(self, url: str) -> str:
+        """Add to a URL the search and filters of the list that the person came from."""
+        filters = self.model_admin.get_preserved_filters(self.request)
+        return add_preserved_filters({"opts": self.model_admin.opts, "preserved_filters": filters}, url)
 
     def missing(self, title: str) -> HttpResponse:
         hint = _("The link may be incomplete or old, or it may be meant for another account.")
@@ -131,7 +135,9 @@ class ApprovalView(CallView):
         form = AnswerForm(self.request, record)
         if form.submit(EntryPoint.ADMIN):
             return HttpResponseRedirect(self.request.get_full_path())
-        return super().show(record, form.status, form=form)
+        following = lists.next_for_viewer(self.request, record)
+        next_url = following and self.with_filters(self.url(Approval, following.pk))
+        return super().show(record, form.status, form=form, next_url=next_url)
 
 
 class ExportView(AdminView):

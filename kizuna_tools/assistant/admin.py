@@ -5,14 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import reduce
+from operator import add
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ImproperlyConfigured
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import F, Q, QuerySet, Sum
 from django.http import HttpRequest
 from django.template.defaultfilters import floatformat
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext_lazy as _
 
 from kizuna_tools.admin.options import ReadOnlyAdmin
@@ -21,9 +24,12 @@ from kizuna_tools.assistant.models import TOKEN_FIELDS, Conversation, DailyUsage
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch import tenants
 
+_USERNAME = f"owner__{get_user_model().USERNAME_FIELD}"
 _COUNTS = ("requests", *TOKEN_FIELDS)
+_TOKENS = reduce(add, map(F, TOKEN_FIELDS))
 _PRICE_KEYS = {"cache_read", "cache_write", "input", "output"}
 
+_PEOPLE_SHOWN = 15
 _CHART_DAYS = 60
 _CHART_MIN_DAYS = 14
 
@@ -42,6 +48,10 @@ class Total:
         self.tokens += sum(row[name] for name in TOKEN_FIELDS)
         if cost is not None:
             self.cost = (self.cost or 0) + cost
+
+    @property
+    def dollars(self) -> str | None:
+        return _dollars(self.cost)
 
 
 @dataclass
@@ -63,6 +73,15 @@ class Report:
             for total in (report.total, report.by_day[row["day"]], report.by_model[model]):
                 total.add(row, cost)
         return report
+
+
+def _heaviest_users(rows: QuerySet) -> list[tuple[str, Total]]:
+    """Return the name and total of those who used the most tokens, and of one more if there are others."""
+    people = rows.values_list("owner", "external_id", _USERNAME).annotate(tokens=Sum(_TOKENS))
+    return [
+        (str(username or external_id), Report.of(rows.filter(owner=owner, external_id=external_id)).total)
+        for owner, external_id, username, _tokens in people.order_by("-tokens", "owner")[: _PEOPLE_SHOWN + 1]
+    ]
 
 
 def cost_of(row: Mapping[str, Any]) -> Decimal | None:
@@ -105,6 +124,9 @@ class BaseUsageAdmin(ReadOnlyAdmin):
     list_select_related = ("owner",)
     show_full_result_count = False
 
+    class Media:
+        css = {"all": ["kizuna_tools/usage.css"]}
+
     def summarize(self, rows: QuerySet) -> dict[str, Any]:
         """Further context for the list's template."""
         raise NotImplementedError
@@ -113,11 +135,26 @@ class BaseUsageAdmin(ReadOnlyAdmin):
     def person(self, row: Any) -> Any:
         return row.owner or row.external_id or _("(deleted account)")
 
+    @admin.display(description=_("tokens"), ordering=_TOKENS)
+    def tokens(self, row: Any) -> str:
+        counts = {self.opts.get_field(name).verbose_name: getattr(row, name) for name in TOKEN_FIELDS}  # type: ignore[union-attr]
+        kinds = ((floatformat(count, "g"), kind) for kind, count in counts.items() if count)
+        parts = format_html_join(" · ", "<span>{} {}</span>", kinds)
+        return format_html("{}<small>{}</small>", floatformat(sum(counts.values()), "g"), parts)
+
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         return super().get_queryset(request).filter(tenants.visible_to(request, Q(owner=request.user.pk)))
 
     def get_search_fields(self, request: HttpRequest) -> list[str]:
-        return [f"owner__{get_user_model().USERNAME_FIELD}", "external_id"]
+        return [_USERNAME, "external_id"]
+
+    def get_search_results(self, request: Any, queryset: QuerySet, search_term: str) -> tuple[QuerySet, bool]:
+        """A whole name finds that person alone, so that the totals are theirs."""
+        name = search_term.strip()
+        is_named = Q((f"{_USERNAME}__iexact", name)) | Q(external_id=name)
+        if name and self.get_queryset(request).filter(is_named).exists():
+            return queryset.filter(is_named), False
+        return super().get_search_results(request, queryset, search_term)
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         response: Any = super().changelist_view(request, extra_context)
@@ -139,7 +176,7 @@ class Bar:
 
 
 class DailyUsageAdmin(BaseUsageAdmin):
-    list_display = ("day", "person", "assistant", "model", "cost", "requests", *TOKEN_FIELDS)
+    list_display = ("day", "person", "assistant", "model", "requests", "tokens", "cost")
     list_display_links = None
     list_filter = ("day", "assistant", "provider", "model")
     date_hierarchy = "day"
@@ -152,14 +189,15 @@ class DailyUsageAdmin(BaseUsageAdmin):
     def summarize(self, rows: QuerySet) -> dict[str, Any]:
         if not (report := Report.of(rows)).by_day:
             return {}
-        bars = _bars(report)
+        bars, people = _bars(report), _heaviest_users(rows)
         return {
             "title": _("Usage"),
             "bars": bars,
             "peak": max(bar.total.tokens for bar in bars),
-            "by_model": [(name, total, _dollars(total.cost)) for name, total in report.by_model.items()],
+            "by_model": list(report.by_model.items()),
+            "by_person": people[:_PEOPLE_SHOWN],
+            "has_more_people": len(people) > _PEOPLE_SHOWN,
             "total": report.total,
-            "total_cost": _dollars(report.total.cost),
             "has_unpriced": any(total.cost is None for total in report.by_model.values()),
         }
 
@@ -192,7 +230,7 @@ admin.site.register(DailyUsage, DailyUsageAdmin)
 class ConversationAdmin(BaseUsageAdmin):
     """Who used which assistant, and at what cost. What was said, the title included, is its owner's alone."""
 
-    list_display = ("person", "assistant", "state", "updated_at", *TOKEN_FIELDS)
+    list_display = ("person", "assistant", "state", "updated_at", "tokens")
     list_filter = ("assistant", "state", "updated_at")
     ordering = ("-updated_at",)
     fieldsets = [
@@ -205,7 +243,7 @@ class ConversationAdmin(BaseUsageAdmin):
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         # Admin takes a filter on any column from the URL, which would let staff read one a guess at a time.
-        shown = lookup.partition("__")[0] in ("id", "owner", *self.list_display)
+        shown = lookup.partition("__")[0] in ("id", "owner", *self.list_display, *TOKEN_FIELDS)
         return shown and super().lookup_allowed(lookup, value, request)
 
     def summarize(self, rows: QuerySet) -> dict[str, Any]:

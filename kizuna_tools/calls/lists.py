@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db import connections
-from django.db.models import Case, Q, QuerySet, Value, When
+from django.db.models import Case, OuterRef, Q, QuerySet, Subquery, Value, When
 from django.utils import timezone
 from django.utils.functional import SimpleLazyObject, empty
 
@@ -21,11 +21,12 @@ from kizuna_tools.models import (
     ANSWER_PERMISSION,
     APPROVERS_BY_RULE,
     Approval,
+    HistoryEntry,
     ToolCall,
     account_of,
     unindexed,
 )
-from kizuna_tools.types import WAITING_STATES, State
+from kizuna_tools.types import WAITING_STATES, HistoryEvent, State
 
 # What one list may spend on `approvers` functions: so many queries, and so many batches of calls.
 MAX_RULE_QUERIES = 100
@@ -36,6 +37,9 @@ FEW_CALLS = 1000
 """Up to this many calls are quicker to sort than to look for among the calls of other sites."""
 
 COUNTED_AHEAD = 250
+
+_ANSWERS = (HistoryEvent.APPROVED, HistoryEvent.DECLINED, HistoryEvent.ANSWERED, HistoryEvent.SKIPPED)
+_DELETED_ACCOUNTS_ANSWER = Q(event__in=_ANSWERS, user=None)
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,21 @@ def _answered_by(user: Any) -> Q:
     return Q(answered_by=account) if (account := account_of(user)) else Q(pk__in=[])
 
 
+def answered_by_deleted(username: str) -> Q:
+    """Select the calls that a deleted account answered. Their history has its name, unless it was erased."""
+    calls = HistoryEntry.objects.filter(_DELETED_ACCOUNTS_ANSWER, username=username).values("call")
+    # A condition that cannot hold would still keep the database from the index of one that it is joined to.
+    return Q(pk__in=calls if calls.exists() else [])
+
+
+def with_deleted_answerer(rows: QuerySet) -> QuerySet:
+    """Annotate each call with `deleted_answerer`, the username that a deleted account answered it under."""
+    entries = HistoryEntry.objects.filter(unindexed(_DELETED_ACCOUNTS_ANSWER), call=OuterRef("pk"))
+    is_deleted = Q(answered_by=None, answered_at__isnull=False)
+    name = Subquery(entries.values("username")[:1])
+    return rows.annotate(deleted_answerer=Case(When(is_deleted, then=name)))
+
+
 def rows_to_reach(page: Any, per_page: int) -> int:
     """Say how many rows it takes to show the page that a query names, and to link to the next few."""
     number = int(page) if str(page).isdecimal() and len(str(page)) < 10 else 1
@@ -131,8 +150,20 @@ def most_urgent_first(request: Any, rows: QuerySet) -> QuerySet:
 
 def count_for_viewer(request: Any) -> int:
     """Count the calls that wait for this person's answer."""
-    count: int = approvals_of(request).rows.filter(waiting(), _is_their_turn(request)).count()
-    return count
+    return _for_viewer(request).count()
+
+
+def next_for_viewer(request: Any, current: ToolCall) -> ToolCall | None:
+    """Return the call that waits for this person after this one, or after the last of them the first."""
+    others = _for_viewer(request).exclude(pk=current.pk).only("pk")
+    if not current.waiting:
+        return others.first()
+    is_later = Q(expires_at__gt=current.expires_at) | Q(expires_at=current.expires_at, pk__gt=current.pk)
+    return others.filter(is_later).first() or others.first()
+
+
+def _for_viewer(request: Any) -> QuerySet[ToolCall]:
+    return approvals_of(request).rows.filter(waiting(), _is_their_turn(request))
 
 
 def _is_their_turn(request: Any) -> Q:

@@ -18,7 +18,7 @@ from django.utils.timesince import timesince, timeuntil
 from django.utils.translation import gettext as _
 from rest_framework.utils.encoders import JSONEncoder
 
-from kizuna_tools.calls import approvals, permissions
+from kizuna_tools.calls import approvals, lists, permissions
 from kizuna_tools.calls.fields import JSONTextField
 from kizuna_tools.calls.previews import builder
 from kizuna_tools.calls.running import Requester
@@ -231,6 +231,7 @@ def for_lists(records: QuerySet, viewer: Any) -> QuerySet:
     """Load what a `Row` reads of each record. An outcome may be large, and is only for its asker."""
     own_failure = When(Q(state=State.FAILED) & permissions.asked_by(viewer), then="outcome")
     records = records.annotate(own_failure=Case(own_failure, output_field=JSONTextField()))
+    records = lists.with_deleted_answerer(records)
     return records.select_related("user", "answered_by").defer("sealed", "sealed_outcome", "outcome", "card")
 
 
@@ -246,6 +247,8 @@ def _answerer(record: ToolCall) -> str:
         return ""
     if record.answered_by:
         return str(record.answered_by.get_username())
+    if name := getattr(record, "deleted_answerer", None):
+        return _("%(name)s (deleted)") % {"name": readable(name)}
     return _("a deleted account") if record.answered_at else ""
 
 

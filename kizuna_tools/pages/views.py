@@ -90,7 +90,9 @@ def approval(request: HttpRequest, record_id: str, **kwargs: Any) -> HttpRespons
     if form.submit(EntryPoint.PAGE):
         return HttpResponseRedirect(request.get_full_path())
     call = Detail.shown_to(request, record, EntryPoint.PAGE)
-    return _render(request, "detail", form.status, call=call, form=form, csv_url="history.csv")
+    following = lists.next_for_viewer(request, record)
+    links = {"csv_url": "history.csv", "next_url": following and f"../{following.pk}/"}
+    return _render(request, "detail", form.status, call=call, form=form, **links)
 
 
 @_page

@@ -11,6 +11,7 @@ from uuid import uuid4
 
 import pytest
 from django.contrib.admin import AdminSite, DateFieldListFilter, register
+from django.core.management import call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import path
@@ -141,6 +142,36 @@ def test_search_finds_any_script_an_answerer_a_thread_and_the_start_of_an_id(ali
     assert listed(admin, url, state="declined") == [found]
     assert listed(admin, url, state="withdrawn") == []
     assert "?answered_by=boss" in admin.get(url).text
+
+
+def test_what_a_deleted_account_answered_is_found_until_its_name_is_erased(alice, person, admin, monkeypatch):
+    lead = person("lead", is_superuser=True)
+    found, _newer, _newest = ask(alice), ask(alice), ask(alice)
+    answer(lead, found)
+    lead.delete()
+
+    assert listed(admin, HISTORY, q="lea") == listed(admin, HISTORY, answered_by="lead") == [found]
+    assert "lead (deleted)" in (page := admin.get(HISTORY).text)
+    assert "?answered_by=lead" in page
+    monkeypatch.setattr(ToolCallAdmin, "search_limit", 1)
+    assert listed(admin, HISTORY, q="lead") == [found]
+
+    call_command("kizuna_tools", "erase", "--user=lead", "--yes", stdout=StringIO())
+    assert listed(admin, HISTORY, q="lead", all=1) == listed(admin, HISTORY, answered_by="lead") == []
+    assert "a deleted account" in admin.get(HISTORY).text
+
+
+@pytest.mark.parametrize("url", [QUEUE + "{}/change/", "/tools/approvals/{}/"])
+def test_each_call_leads_to_the_next_that_waits(alice, admin, url):
+    def following(record_id):
+        link = re.search(r'rel="next" href="[^"]*?([0-9a-f-]{36})/', admin.get(url.format(record_id)).text)
+        return link and link[1]
+
+    first, second, third = (ask(alice) for _ in range(3))
+    assert [following(each) for each in (first, second, third)] == [second, third, first]
+    for each in (second, third):
+        admin.submit(url.format(each), answer="decline")
+    assert (following(third), following(first)) == (first, None)
 
 
 def test_a_withdrawn_call_is_not_shown_as_answered_or_declined(alice, admin):

@@ -125,7 +125,7 @@ def test_a_manager_finds_and_approves_a_call_that_a_worker_runs(stack, visit):
 
 
 def test_forms_that_are_sent_twice_act_once(stack, visit):
-    page = visit("alice")
+    page = visit("alice", 360)
     page.goto(f"{ADMIN}toolinventory/jobs.plain/change/")
     page.get_by_label("Name", exact=True).fill("tried")
     send_twice(page, page.get_by_role("button", name="Call this tool"))
@@ -134,7 +134,7 @@ def test_forms_that_are_sent_twice_act_once(stack, visit):
     for _ in range(3):
         ask(page, "jobs.gated", body={"name": "unwanted"})
     page.goto(f"{ADMIN}approval/?q=unwanted")
-    page.locator("#action-toggle").check()
+    page.locator("thead").get_by_text("Select all").click()
     page.locator("select[name=action]").select_option("decline")
     page.locator("button[name=index]").click()
     send_twice(page, page.get_by_role("button", name="Decline"))

@@ -11,4 +11,10 @@ document.addEventListener("DOMContentLoaded", () => {
   const labels = [...table.rows[0].cells].map((cell) => cell.querySelector(".text")?.textContent?.trim() ?? "");
   for (const cell of table.querySelectorAll("td")) cell.dataset.label = labels[cell.cellIndex];
   table.classList.add("kz-labelled");
+
+  // There the box that selects every row is all that is left of the table's head, so it needs words.
+  const toggle = table.querySelector("#action-toggle");
+  const label = /** @type {HTMLTemplateElement} */ (document.querySelector("#kz-select-all")).content.children[0];
+  toggle?.replaceWith(label);
+  if (toggle) label.append(toggle);
 });

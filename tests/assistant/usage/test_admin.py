@@ -42,6 +42,21 @@ def test_the_page_charts_the_days_and_prices_each_kind_of_token(admin_client, us
     assert "Total 1,000 4,000,000" in summary(admin_client, "?q=alice")[1]
 
 
+def test_each_person_has_a_total_and_a_whole_name_finds_nobody_else(admin_client, used, person):
+    member, other = person("member"), person("other-member")
+    used(1, owner=member, input_tokens=MILLION), used(2, owner=member, output_tokens=MILLION)
+    used(1, owner=other, input_tokens=3 * MILLION), used(1, owner=None, input_tokens=5)
+
+    by_person = summary(admin_client)[1].partition("Person Requests Tokens Estimated cost ")[2]
+
+    assert by_person.startswith(
+        "other-member 1,000 3,000,000 US$3.00 member 2,000 2,000,000 US$6.00 (deleted account) 1,000 5 "
+    )
+    assert "Total 2,000 2,000,000 US$6.00" in summary(admin_client, "?q=member")[1]
+    assert "Total 3,000 5,000,000" in summary(admin_client, "?q=memb")[1]
+    assert summary(admin_client, "?q=other-member&day__day=2&day__month=3&day__year=2026")[1] == ""
+
+
 def test_the_page_has_its_style_sheets(admin_client):
     sheets = re.findall(r'"/static/(kizuna_tools/[^"]+)"', admin_client.get(URL).content.decode())
 
