@@ -42,6 +42,11 @@ STILL_WAITING_SECONDS = 10
 RETRY_SECONDS: tuple[float, ...] = (0.5, 1.5, 4)
 """About how long to wait before each new attempt, after a failure that may pass."""
 _NEARLY_FULL = 0.9
+_FINISH_REASONS = {
+    StopReason.DONE: "stop",
+    StopReason.CALLS: "tool_call",
+    StopReason.REFUSED: "content_filter",
+}
 _NO_HISTORY = [{"role": "user", "content": [text_block("Reply with one word.")]}]
 _PASSING = ("overloaded", "unreachable", "broken")
 
@@ -288,7 +293,7 @@ class ModelSteps:
     async def _traced(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
         provider = self._provider
         attributes = {
-            "gen_ai.provider.name": provider.name,
+            "gen_ai.provider.name": tracing.provider_name(provider.name),
             "gen_ai.request.model": provider.model,
             "gen_ai.request.max_tokens": request.max_tokens,
             "gen_ai.conversation.id": str(self._lease.id),
@@ -300,12 +305,13 @@ class ModelSteps:
             try:
                 reply = await self._meter.ask(provider, request, progress)
             finally:
-                total, written = progress.usage.total, progress.usage.output_tokens
-                usage = {"gen_ai.usage.input_tokens": total - written, "gen_ai.usage.output_tokens": written}
-                tracing.describe(span, usage)
-            tracing.describe(span, {"gen_ai.response.finish_reasons": [reply.stop_reason.value]})
+                tracing.describe(span, _traced_progress(progress))
+            reason = _FINISH_REASONS.get(reply.stop_reason, "length")
+            tracing.describe(span, {"gen_ai.response.finish_reasons": [reason]})
             tracing.add_content(
-                span, "gen_ai.output.messages", lambda: [_traced_message("assistant", reply.content)]
+                span,
+                "gen_ai.output.messages",
+                lambda: [{**_traced_message("assistant", reply.content), "finish_reason": reason}],
             )
             return reply
 
@@ -349,6 +355,19 @@ class ModelSteps:
 
     def _notice(self, code: str, **about: str) -> None:
         self._lease.emit("notice", notice(code, **about))
+
+
+def _traced_progress(progress: ReplyProgress) -> dict[str, Any]:
+    """Describe for a span who answered, and the tokens. The conventions count cached ones as input."""
+    usage = progress.usage
+    return {
+        "gen_ai.provider.name": progress.answered_by and tracing.provider_name(progress.answered_by[0]),
+        "gen_ai.response.model": progress.response_model,
+        "gen_ai.usage.input_tokens": usage.total - usage.output_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+    }
 
 
 def _traced_message(role: str, content: list[Block]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from kizuna_tools.assistant.config import Principal
 from kizuna_tools.assistant.exceptions import TurnFailed
 from kizuna_tools.assistant.leases import Lease
 from kizuna_tools.assistant.models import Conversation, Message, ToolList
-from kizuna_tools.assistant.providers import Block, estimate_tokens, text_block, text_of
+from kizuna_tools.assistant.providers import FROM_OPERATOR, Block, estimate_tokens, text_block, text_of
 from kizuna_tools.calls import builtin
 from kizuna_tools.calls.builtin import search_tools
 
@@ -270,6 +270,8 @@ class History:
         if message.role == "assistant":
             dropped = message.pk <= self.conversation.thinking_dropped_to
             return [block for block in content if not (dropped and is_thinking(block))]
+        if message.kind == Kind.INSTRUCTIONS:
+            return [{**block, FROM_OPERATOR: True} for block in content]
         if self.conversation.withheld:
             content = _with_notes(content, str(message.pk), self.conversation.withheld)
         if not trimmed:

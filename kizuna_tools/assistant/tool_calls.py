@@ -22,7 +22,7 @@ from kizuna_tools.assistant import attachments
 from kizuna_tools.assistant.config import Principal
 from kizuna_tools.assistant.leases import Lease
 from kizuna_tools.assistant.models import Conversation, TurnState
-from kizuna_tools.assistant.providers import Block, text_block
+from kizuna_tools.assistant.providers import FAULT, Block, text_block
 from kizuna_tools.calls import builtin, output, running, store
 from kizuna_tools.calls.output.file_bodies import file_in
 from kizuna_tools.calls.toolset import BoundToolset
@@ -209,6 +209,8 @@ class ToolCalls:
 
     def _perform(self, tools: BoundToolset, pending: PendingCall, call: Call, emit: Emit) -> Result:
         conversation = self._lease.conversation
+        if fault := next((block.get(FAULT) for block in self._reply if block.get("id") == call.id), None):
+            return announce(running.refused(call, None, Refusal(400, fault)), emit)
         call, built_in = builtin.resolve(call, tools, search=conversation.tools_searched)
         if built_in:
             context = builtin.Context(tools, emit, lambda: self._lease.stopping or not pending.executing)

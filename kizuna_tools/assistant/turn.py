@@ -60,7 +60,8 @@ class Turn:
             with tracing.span("invoke_agent", name, attributes, parent=parent) as span:
                 trace = parent or tracing.traceparent() or ""
                 state, failure = await self._outcome()
-                tracing.describe(span, {"gen_ai.provider.name": self.conversation.provider})
+                provider = tracing.provider_name(self.conversation.provider)
+                tracing.describe(span, {"gen_ai.provider.name": provider})
                 if failure:
                     tracing.fail(span, failure["code"])
             self.lease.change(trace=trace)

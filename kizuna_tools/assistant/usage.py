@@ -86,7 +86,8 @@ class Meter:
         finally:
             usage = progress.usage if progress.usage.total or refused else None
             if usage or self.budget is not None:
-                settling = runtime.submit(partial(self._settle, provider, usage), quick=True)
+                names = progress.answered_by or (provider.name, provider.model)
+                settling = runtime.submit(partial(self._settle, *names, usage), quick=True)
                 await asyncio.shield(asyncio.wrap_future(settling))
 
     def _reserve(self, tokens: int, budget: int) -> bool:
@@ -124,24 +125,24 @@ class Meter:
         in_tenant = Q() if self.tenant is None else Q(tenant=self.tenant) | Q(tenant__isnull=True)
         return rows.filter(in_tenant, **person)
 
-    def _settle(self, provider: Provider, usage: Usage | None) -> None:
+    def _settle(self, provider: str, model: str, usage: Usage | None) -> None:
         try:
             if usage:
-                self._record(provider, usage)
+                self._record(provider, model, usage)
             if self.budget is not None:
                 self._release()
         except DatabaseError:  # The reply has been paid for, so it is not thrown away.
-            logger.exception("%s of %s may not have been counted.", usage, provider.model)
+            logger.exception("%s of %s may not have been counted.", usage, model)
 
-    def _record(self, provider: Provider, usage: Usage) -> None:
+    def _record(self, provider: str, model: str, usage: Usage) -> None:
         columns = {
             "day": today(),
             "owner_id": self.owner_id,
             "external_id": self.external_id,
             "tenant": self.tenant,
             "assistant": self.assistant,
-            "provider": provider.name[:100],
-            "model": provider.model[:255],
+            "provider": provider[:100],
+            "model": model[:255],
         }
         digest = hashlib.sha256(json.dumps(columns, default=str).encode()).hexdigest()
         row = DailyUsage.objects.filter(pk=digest)

@@ -24,6 +24,7 @@ from kizuna_tools.mcp.authentication import DeferringAPIView, is_plain_read
 from kizuna_tools.mcp.calling import Exchange
 from kizuna_tools.mcp.listing import list_search_tools, list_tools
 from kizuna_tools.mcp.protocol import ProtocolError, RPCMessage
+from kizuna_tools.runtime import tracing
 from kizuna_tools.types import Call, EntryPoint, Refusal, Result
 
 logger = logging.getLogger("kizuna_tools")
@@ -135,10 +136,11 @@ class MCPView(DeferringAPIView):
 
     def _call_tool(self, exchange: Exchange, may_stream: bool) -> HttpResponseBase | bytes:
         token = exchange.message.meta.get("progressToken")
-        if token is not None and may_stream and self.request.accepts("text/event-stream"):
-            outcome = _stream_if_slow(exchange, token, self.request._request)
-        else:
-            outcome = exchange.perform()
+        with tracing.under(exchange.message.meta.get("traceparent")):
+            if token is not None and may_stream and self.request.accepts("text/event-stream"):
+                outcome = _stream_if_slow(exchange, token, self.request._request)
+            else:
+                outcome = exchange.perform()
         if not isinstance(outcome, Result):
             return outcome
         self.authenticate(outcome._user)

@@ -16,6 +16,15 @@ T = TypeVar("T")
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 MAX_CONTENT_CHARS = 40_000
 
+_PROVIDER_NAMES = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "google-cloud": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+
 _propagator = TraceContextTextMapPropagator()
 
 
@@ -56,6 +65,22 @@ def span(
         except Exception as error:
             fail(current, type(error).__name__)
             raise
+
+
+@contextmanager
+def under(parent: object) -> Iterator[None]:
+    """Put the spans of this block under a `traceparent` that a client sent, if it is a valid one."""
+    remote = trace.get_current_span(_extract(parent)) if isinstance(parent, str) else trace.INVALID_SPAN
+    if not remote.get_span_context().is_valid:
+        yield
+        return
+    with trace.use_span(remote, record_exception=False, set_status_on_exception=False):
+        yield
+
+
+def provider_name(name: str) -> str:
+    """Return a model provider's name as the conventions spell it."""
+    return _PROVIDER_NAMES.get(name, name)
 
 
 def describe(span: Span, attributes: Mapping[str, Any]) -> None:

@@ -28,14 +28,12 @@ API_ERRORS = {
 STOPS = {
     None: "unreachable",
     "a_reason_from_the_future": "broken",
-    "end_turn": None,
     "max_tokens": "cut-off",
     "model_context_window_exceeded": "too-long",
-    "pause_turn": "broken",
     "refusal": "refused",
     "schema_enforcement_failed": "broken",
-    "stop_sequence": None,
 }
+WHOLE = ["end_turn", "pause_turn", "stop_sequence", "tool_use"]
 
 
 @pytest.mark.parametrize(("error", "code"), API_ERRORS.items())
@@ -54,11 +52,18 @@ def test_an_api_error_before_or_during_the_reply_is_explained_and_retry_answers(
 
 
 def test_the_stop_reasons_tested_here_are_all_that_the_sdk_knows():
-    assert set(get_args(StopReason)) - STOPS.keys() == {"tool_use"}
+    assert set(get_args(StopReason)) - STOPS.keys() == set(WHOLE)
+
+
+@pytest.mark.parametrize("stop_reason", WHOLE)
+def test_the_calls_of_a_whole_reply_run_whatever_reason_it_stops_with(chat, model, stop_reason):
+    model.add(Reply(thinking("Hm."), "Here.", write(), save(), stop_reason=stop_reason))
+
+    assert [row["state"] for row in chat.say("Go").rows] == ["done", "needs-approval"]
 
 
 @pytest.mark.parametrize(("stop_reason", "code"), STOPS.items())
-def test_a_call_runs_only_when_the_model_stopped_to_have_it_run(chat, model, stop_reason, code):
+def test_no_call_of_an_unfinished_reply_runs(chat, model, stop_reason, code):
     model.add(Reply(thinking("Hm."), "Here.", write(), save(), stop_reason=stop_reason), "Next.")
 
     events = chat.say("Go")
@@ -82,11 +87,13 @@ def test_max_tokens_in_the_middle_of_a_calls_input_gives_no_card_and_retry_says_
 
 
 def test_malformed_input_from_the_model_runs_nothing_and_stays_out_of_the_log(chat, model, caplog):
-    model.add(tool_use("memos_create", '{"password": "hunter2"]]{ nonsense'))
+    model.add(tool_use("memos_create", '{"password": "hunter2"]]{ nonsense'), "Sorry.")
 
-    assert chat.say("Save").end["code"] == "broken"
-    assert "could not be read" in caplog.text
-    assert "hunter2" not in caplog.text
+    events = chat.say("Save")
+
+    assert ([row["state"] for row in events.rows], ToolCall.objects.exists()) == (["failed"], False)
+    assert "could not be read" in results(model.requests[-1])[0]["content"]
+    assert "hunter2" not in caplog.text + json.dumps(events.rows)
 
 
 @pytest.mark.parametrize("parts", [[], [" \n"], [thinking("Nothing to say.")]])

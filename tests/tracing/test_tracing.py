@@ -6,7 +6,7 @@ from uuid import uuid4
 import httpx2
 import pytest
 
-from kizuna_tools.assistant.testing import ScriptedModel, tool_use
+from kizuna_tools.assistant.testing import Reply, ScriptedModel, tool_use
 from tests.support.programs import eventually
 from tests.support.sse import events_in
 from tests.support.stack import Stack
@@ -57,7 +57,8 @@ def site(tmp_path_factory, redis):
 
 def test_a_turn_is_one_trace_through_a_tools_request_and_a_worker(site):
     export = tool_use("jobs_export", {"body": {"name": "private input"}})
-    site.model.add(tool_use("notes_list"), export, "A private reply.")
+    cached = Reply(tool_use("notes_list"), usage={"input_tokens": 10, "cache_read_input_tokens": 300})
+    site.model.add(cached, export, "A private reply.")
     url = f"/assistant/conversations/{site.post('/assistant/conversations/')[0].json()['id']}/messages/"
     response, trace_id = site.post(url, prompt="A private prompt")
     assert events_in(response)[-1] == ("done", {"state": "idle"})
@@ -75,7 +76,20 @@ def test_a_turn_is_one_trace_through_a_tools_request_and_a_worker(site):
     spans = site.spans(trace_id)
     chat = next(span["attributes"] for span in spans if span["name"].startswith("chat"))
     assert (chat["gen_ai.request.model"], chat["gen_ai.usage.output_tokens"] > 0) == ("sample-model", True)
+    assert (chat["gen_ai.response.model"], chat["gen_ai.provider.name"]) == ("sample-model", "anthropic")
+    assert chat["gen_ai.response.finish_reasons"] == ["tool_call"]
+    assert (chat["gen_ai.usage.input_tokens"], chat["gen_ai.usage.cache_read.input_tokens"]) == (310, 300)
     assert "private" not in json.dumps(spans)
+
+
+@pytest.mark.parametrize("meta", [{}, {"progressToken": 1}])
+def test_an_mcp_call_belongs_to_the_trace_that_its_meta_names(site, meta):
+    trace_id = uuid4().hex
+    params = {"name": "notes_list", "_meta": {**meta, "traceparent": f"00-{trace_id}-{'2' * 16}-01"}}
+
+    site.post("/mcp", jsonrpc="2.0", id=1, method="tools/call", params=params)
+
+    eventually(lambda: ("execute_tool notes_list", "GET /api/notes/") in site.paths(f"0x{trace_id}"))
 
 
 def test_an_approval_links_to_the_trace_that_asked(site):

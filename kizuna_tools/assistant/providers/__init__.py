@@ -11,7 +11,6 @@ from django.core.exceptions import ImproperlyConfigured
 
 from kizuna_tools import extras
 from kizuna_tools.assistant.providers.base import (
-    Block,
     ModelError,
     ModelReply,
     ModelRequest,
@@ -21,12 +20,14 @@ from kizuna_tools.assistant.providers.base import (
     Usage,
     estimate_tokens,
     known_context_window,
-    text_block,
     text_of,
 )
+from kizuna_tools.assistant.providers.messages import FAULT, FROM_OPERATOR, Block, text_block
 from kizuna_tools.conf import conf
 
 __all__ = [
+    "FAULT",
+    "FROM_OPERATOR",
     "Block",
     "ModelError",
     "ModelReply",

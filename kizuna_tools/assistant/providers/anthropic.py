@@ -23,7 +23,6 @@ from kizuna_tools.assistant.providers.base import (
     ORIGIN,
     PDF,
     PICTURES,
-    Block,
     ModelError,
     ModelReply,
     ModelRequest,
@@ -32,6 +31,7 @@ from kizuna_tools.assistant.providers.base import (
     StopReason,
     Usage,
 )
+from kizuna_tools.assistant.providers.messages import Block, is_blank
 from kizuna_tools.conf import conf
 from kizuna_tools.runtime import RequestState
 from kizuna_tools.runtime.pool import Executor
@@ -50,32 +50,49 @@ _STOP_REASONS = {
     "end_turn": StopReason.DONE,
     "max_tokens": StopReason.CUT_OFF,
     "model_context_window_exceeded": StopReason.TOO_LONG,
+    "pause_turn": StopReason.DONE,
     "refusal": StopReason.REFUSED,
     "stop_sequence": StopReason.DONE,
     "tool_use": StopReason.CALLS,
 }
 # Stored replies may hold Anthropic's own tool search, which refers to tools that a request may not list.
-_SERVER_SEARCH = ("server_tool_use", "tool_search_tool_result")
+_SERVER_CALLS = ("server_tool_use", "_tool_result")
+_MAX_PAUSES = 10
+_CLOUDS = {"Bedrock": "bedrock", "Vertex": "google-cloud"}
+"""A word in the name of a client's class, and the provider that such a client asks."""
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class AnthropicProvider(Provider):
-    name = "anthropic"
+    legal_id = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
     def __init__(self, model: str, client: Any, options: Mapping[str, Any]) -> None:
         _check_arguments(client, options)
         self.model, self._client, self._options = model, client, options
         self._on_a_cloud = type(client) not in (type(None), anthropic.Anthropic, anthropic.AsyncAnthropic)
+        self.name = next(
+            (name for word, name in _CLOUDS.items() if word in type(client).__name__), "anthropic"
+        )
+        self.takes_system_messages = not self._on_a_cloud and bool(TAKES_SYSTEM_ROLE.search(model))
 
     async def media_types(self) -> Collection[str]:
         return PICTURES | {PDF}
 
     async def stream(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
-        reply, parameters = _ReplyBuilder(progress), self._parameters(request)
-        async with aclosing(_stream_events(self._client, parameters)) as events:
-            async for event in events:
-                reply.take(event)
-        return reply.result()
+        """Stream a reply. When the server pauses it, send back what there is so that it goes on."""
+        parameters, content = self._parameters(request), list[Block]()
+        for _ in range(_MAX_PAUSES + 1):
+            so_far = [{"role": "assistant", "content": content}] if content else []
+            sent = {**parameters, "messages": [*parameters["messages"], *so_far]}
+            builder = _ReplyBuilder(progress)
+            async with aclosing(_stream_events(self._client, sent)) as events:
+                async for event in events:
+                    builder.take(event)
+            reply = builder.result()
+            content = [*content, *(block for block in reply.content if not is_blank(block))]
+            if reply.calls or not builder.is_paused:
+                return ModelReply(content, reply.stop_reason)
+        return ModelReply(content, StopReason.CUT_OFF)
 
     def code_of(self, error: Exception) -> str:
         if isinstance(error, anthropic.APIStatusError):
@@ -142,24 +159,16 @@ def _with_cache_mark(parts: list[Block], mark: dict[str, Any]) -> list[Block]:
 
 
 def _sendable(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Yield the messages without the blocks that the API would refuse."""
+    """Yield the messages without what only another provider takes, and without the server's own calls."""
     for message in messages:
         content = [
-            _for_anthropic(block)
+            {key: value for key, value in block.items() if key != ORIGIN}
             for block in message["content"]
-            if block["type"] not in _SERVER_SEARCH and not (block["type"] == "thinking" and ORIGIN in block)
+            if not block["type"].endswith(_SERVER_CALLS)
+            and not (block["type"] == "thinking" and ORIGIN in block)
         ]
         if content:
             yield {"role": message["role"], "content": content}
-
-
-def _for_anthropic(block: Block) -> Block:
-    """Put a block that another provider wrote into the form that Anthropic takes."""
-    return {
-        key: re.sub(r"[^a-zA-Z0-9_-]", "_", value) if key in ("id", "tool_use_id") else value
-        for key, value in block.items()
-        if key != ORIGIN
-    }
 
 
 class _ReplyBuilder:
@@ -172,6 +181,11 @@ class _ReplyBuilder:
         self._pieces: dict[int, list[str]] = defaultdict(list)
         self._counts = dict.fromkeys(_COUNTS, 0)
         self._earlier_usage = progress.usage
+        self._is_thinking = False
+
+    @property
+    def is_paused(self) -> bool:
+        return self._stop_reason == "pause_turn"
 
     def take(self, event: dict[str, Any]) -> None:
         match event.get("type"):
@@ -180,7 +194,13 @@ class _ReplyBuilder:
             case "content_block_start":
                 self._blocks[event["index"]] = event["content_block"]
                 self._progress.add_text(event["content_block"].get("text", ""))
+                self._is_thinking = event["content_block"]["type"] == "thinking"
+            case "content_block_stop":
+                self._is_thinking = False
+            case "ping" if self._is_thinking:  # Nothing else comes while a model thinks in silence.
+                self._progress.add_output()
             case "message_start":
+                self._progress.response_model = event["message"].get("model")
                 self._count(event["message"].get("usage"))
             case "message_delta":
                 self._count(event.get("usage"))
@@ -224,6 +244,9 @@ class _ReplyBuilder:
             block[kind] = block.get(kind, "") + written
         elif kind == "tool_use":
             block["input"] = written or json.dumps(block.get("input", {}))
+        elif written:  # The input of a call that the server runs itself.
+            with suppress(ValueError):  # A reply that was cut off keeps only its text.
+                block["input"] = json.loads(written)
         return block
 
 

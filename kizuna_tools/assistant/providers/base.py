@@ -15,9 +15,18 @@ from dataclasses import astuple, dataclass, replace
 from enum import StrEnum
 from typing import Any, TypeVar
 
+from kizuna_tools.assistant.providers.messages import (
+    FAULT,
+    Block,
+    is_blank,
+    keep_files,
+    text_block,
+    with_latest_system,
+    with_system_messages,
+    with_valid_calls,
+)
 from kizuna_tools.types import is_deeper
 
-Block = dict[str, Any]
 T = TypeVar("T")
 
 ORIGIN = "origin"
@@ -54,6 +63,9 @@ _STATUS_OF_TYPE = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "request_too_large": 413,
+    "serviceUnavailableException": 503,
+    "throttlingException": 429,
+    "validationException": 400,
 }
 _CODE_OF_STATUS = {
     400: "rejected",
@@ -138,28 +150,40 @@ class ReplyProgress:
     ) -> None:
         self.usage = Usage()
         self.heard_at = time.monotonic()
-        """When the model last wrote anything, a call's input included. A keep-alive does not count."""
+        """When the model last wrote anything, a call's input included, or was seen to be thinking."""
+        self.response_model: str | None = None
+        """The model's name as the server gives it."""
+        self.answered_by: tuple[str, str] | None = None
+        """The provider and the model that answered, where one of several may."""
         self.chars = 0
         self._on_text, self._on_thinking = on_text, on_thinking
         self._text: list[str] = []
+        self._half = ""
 
     @property
     def text(self) -> str:
         return "".join(self._text)
 
     def add_text(self, text: str) -> None:
-        if text := self.add_output(text):
+        if text := self._whole_characters(text):
             self._text.append(text)
             self._on_text(text)
 
     def add_thinking(self, text: str) -> None:
-        if text := self.add_output(text):
+        if text := self._whole_characters(text):
             self._on_thinking(text)
 
-    def add_output(self, text: str) -> str:
-        """Count text that the model wrote, and return it in a form that can be encoded."""
+    def add_output(self, text: str = "") -> None:
+        """Note that the model is at work, and count what it wrote."""
         self.heard_at = time.monotonic()
         self.chars += len(text)
+
+    def _whole_characters(self, text: str) -> str:
+        """Count text, and hold back the first half of a surrogate pair until its second half comes."""
+        self.add_output(text)
+        text, self._half = self._half + text, ""
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self._half = text[:-1], text[-1]
         return without_surrogates(text)
 
 
@@ -171,13 +195,16 @@ class Provider(ABC):
     model: str
     context_window: int | None = None
     """How many tokens the model can read, if that is known."""
+    takes_system_messages = False
+    """Whether the model obeys a system message within the history."""
+    legal_id = re.compile(r".{1,40}")
+    """Matches the call ids that it takes. OpenAI's Chat Completions allows the shortest."""
 
     async def ask(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
         """Stream one reply, or log the cause and raise `ModelError`. Cancelling the task hangs up."""
         request, reply = ModelRequest(**encodable(vars(request))), None
         try:
-            messages = keep_files(request.messages, await self.media_types())
-            reply = _storable(await self.stream(replace(request, messages=messages), progress))
+            reply = _storable(await self.stream(await self._valid(request), progress))
         except ModelError as error:
             logger.warning("The request to the model failed: %s", error)
             raise
@@ -188,6 +215,15 @@ class Provider(ABC):
             if progress.chars and not (reply and progress.usage.total):
                 progress.usage = _estimated(progress, request)
         return reply
+
+    async def _valid(self, request: ModelRequest) -> ModelRequest:
+        """Return the request with a history that this provider takes."""
+        system, messages = request.system, keep_files(request.messages, await self.media_types())
+        if self.takes_system_messages:
+            messages = list(with_system_messages(messages))
+        else:
+            system, messages = with_latest_system(system, messages)
+        return replace(request, system=system, messages=list(with_valid_calls(messages, self.legal_id)))
 
     @abstractmethod
     async def media_types(self) -> Collection[str]:
@@ -200,10 +236,6 @@ class Provider(ABC):
     @abstractmethod
     def code_of(self, error: Exception) -> str:
         """Return the failed turn's code for an exception that `stream` raised."""
-
-
-def text_block(text: str) -> Block:
-    return {"type": "text", "text": text}
 
 
 def text_of(content: Iterable[Block]) -> str:
@@ -222,20 +254,6 @@ def estimate_tokens(value: Any) -> int:
     return len(str(value).encode(errors="replace")) // CHARS_PER_TOKEN
 
 
-def keep_files(messages: list[dict[str, Any]], media_types: Collection[str]) -> list[dict[str, Any]]:
-    """Keep the pictures and documents of these types, and put a line of text in place of any other."""
-
-    def readable(block: Block) -> Block:
-        if block["type"] == "tool_result" and isinstance(block.get("content"), list):
-            return {**block, "content": [readable(part) for part in block["content"]]}
-        source = block.get("source", {})
-        if source.get("type") == "base64" and source["media_type"] not in media_types:
-            return text_block(f"[A file of type {source['media_type']} is here, but you cannot be shown it.]")
-        return block
-
-    return [{**message, "content": list(map(readable, message["content"]))} for message in messages]
-
-
 def encodable(value: T) -> T:
     """Replace each half of a surrogate pair, which JSON can spell but UTF-8 cannot encode."""
     text = json.dumps(value, ensure_ascii=False)
@@ -249,8 +267,10 @@ def without_surrogates(text: str) -> str:
 def known_context_window(model: str) -> int | None:
     import genai_prices  # It comes with either provider's extra, and is slow to import.
 
+    # Bedrock's names for Claude, such as eu.anthropic.claude-…, are listed under Bedrock alone.
+    provider = "bedrock" if "anthropic." in model else None
     try:
-        return genai_prices.calc_price(genai_prices.Usage(), model).model.context_window
+        return genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider).model.context_window
     except LookupError:
         return None
 
@@ -265,33 +285,36 @@ def _estimated(progress: ReplyProgress, request: ModelRequest) -> Usage:
 
 def _storable(reply: ModelReply) -> ModelReply:
     """Keep the blocks that can be sent back to the model, and parse the input of each call."""
-    # Models send blank text, but APIs do not take it back.
-    content = [block for block in reply.content if block["type"] != "text" or block["text"].strip()]
-    match reply.stop_reason:
-        case StopReason.CALLS:
-            content = [_parsed(block) if block["type"] == "tool_use" else block for block in content]
-        case StopReason.DONE:
-            content = [block for block in content if block["type"] != "tool_use"]
-        case _:  # Its thinking may be unsigned, and its calls half written.
-            content = [text_block(block["text"]) for block in content if block["type"] == "text"]
-    return replace(reply, content=encodable(content))
+    content = [block for block in reply.content if not is_blank(block)]
+    if reply.stop_reason not in (StopReason.CALLS, StopReason.DONE):
+        # Its thinking may be unsigned, and its calls half written.
+        content = [text_block(block["text"]) for block in content if block["type"] == "text"]
+        return replace(reply, content=encodable(content))
+    content = [_parsed(block) if block["type"] == "tool_use" else block for block in content]
+    # Several servers give the same reason whether or not the reply has calls.
+    return ModelReply(encodable(content), StopReason.CALLS if reply.calls else StopReason.DONE)
 
 
 def _parsed(call: Block) -> Block:
-    # No message quotes the input, which may hold what `redact` hides.
+    """Return a call with its input as an object, or else with no input and the reason."""
+    # No reason quotes the input, which may hold what `redact` hides.
+    fault = f"it is not an object, or is nested more than {_MAX_INPUT_DEPTH} deep"
     try:
         input = json.loads(call["input"].strip() or "{}", parse_constant=_finite, parse_float=_finite)
-    except (ValueError, RecursionError):
-        input = None
-    if not isinstance(input, dict) or is_deeper(input, _MAX_INPUT_DEPTH):
-        raise ModelError("broken", f"The input of a call to {call['name']!r} could not be read as an object.")
-    return {**call, "input": input}
+    except ValueError as error:
+        fault = f"it is not valid JSON ({error})"
+    except RecursionError:
+        pass
+    else:
+        if isinstance(input, dict) and not is_deeper(input, _MAX_INPUT_DEPTH):
+            return {**call, "input": input}
+    return {**call, "input": {}, FAULT: f"The input could not be read: {fault}. Nothing ran. Call again."}
 
 
 def _finite(text: str) -> float:
     """Parse a number, but refuse NaN and 1e999, with which no later request could be encoded."""
     if not math.isfinite(number := float(text)):
-        raise ValueError(text)
+        raise ValueError("a number is not finite")
     return number
 
 

@@ -5,7 +5,7 @@ import base64
 import json
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from typing import Any, cast
@@ -14,7 +14,7 @@ from uuid import uuid4
 from django.core.exceptions import ImproperlyConfigured
 from pydantic_ai import exceptions, messages
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, infer_model
 from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
@@ -27,7 +27,6 @@ from kizuna_tools.assistant.providers.base import (
     ORIGIN,
     PDF,
     PICTURES,
-    Block,
     ModelError,
     ModelReply,
     ModelRequest,
@@ -35,8 +34,8 @@ from kizuna_tools.assistant.providers.base import (
     ReplyProgress,
     StopReason,
     Usage,
-    text_block,
 )
+from kizuna_tools.assistant.providers.messages import Block, text_block
 
 _CODE_OF_ERROR = {
     exceptions.ModelQuotaExceededError: "no-credit",
@@ -75,8 +74,7 @@ class PydanticAIProvider(Provider):
         return True
 
     async def media_types(self) -> Collection[str]:
-        model = await self._get_model()
-        profiles = [each.profile for each in getattr(model, "models", [model])]  # a fallback has several
+        profiles = [model.profile for model in _models_in(await self._get_model())]
         return {
             type
             for kind, types in (("image", PICTURES), ("document", {PDF}))
@@ -89,28 +87,39 @@ class PydanticAIProvider(Provider):
         }
 
     async def stream(self, request: ModelRequest, progress: ReplyProgress) -> ModelReply:
-        system = "\n\n".join(block["text"] for block in request.system)
+        model, system = await self._get_model(), "\n\n".join(block["text"] for block in request.system)
+        models = _models_in(model)
+        settings = {**_default_settings(models), **self._options, "max_tokens": request.max_tokens}
+        # Only Gemini's strict mode allows the names that a view takes but does not declare.
+        strict = None if all(map(_is_gemini, models)) else False
         async with model_request_stream(
-            await self._get_model(),
+            model,
             list(_history(request.messages)),
-            model_settings=cast(ModelSettings, {**self._options, "max_tokens": request.max_tokens}),
+            model_settings=cast(ModelSettings, settings),
             model_request_parameters=ModelRequestParameters(
-                function_tools=list(map(_definition, request.tools)),
+                function_tools=[_definition(tool, strict) for tool in request.tools],
                 instruction_parts=[messages.InstructionPart(system)] if system else None,
             ),
             instrument=False,  # The turn has the span.
         ) as stream:
+            if chunks := getattr(stream, "validate_chunks", None):  # Only Chat Completions has this hook.
+                vars(stream)["validate_chunks"] = lambda: _repaired(chunks())
             try:
                 async for event in stream:
                     _report(event, progress)
             finally:
                 progress.usage += _usage(stream.usage)
+                progress.response_model = stream.model_name
+                if len(models) > 1:
+                    progress.answered_by = _answered_by(models, stream)
         response = stream.get()
         return ModelReply(list(_blocks(response, request)), _stop_reason(response))
 
     def code_of(self, error: Exception) -> str:
         if isinstance(error, ExceptionGroup):  # every model of a fallback has failed
             return self.code_of(error.exceptions[-1])
+        if type(error) is exceptions.ModelRequestRejectedError and not error.body:
+            return "misconfigured"  # pydantic-ai knows that the model cannot do this, and has sent nothing.
         status, body = getattr(error, "status_code", 200), getattr(error, "body", None)
         known = (code for kind, code in _CODE_OF_ERROR.items() if isinstance(error, kind))
         return base.cause_in(body) or next(known, None) or base.code_of_response(status, body)
@@ -134,6 +143,58 @@ def _named_model(name: str, loop: asyncio.AbstractEventLoop, environment: object
     return infer_model(name)
 
 
+def _models_in(model: Model) -> list[Model]:
+    """Return the models that may answer: those of a fallback, the one in a wrapper, or this one."""
+    if wrapped := getattr(model, "wrapped", None):
+        return _models_in(wrapped)
+    return [each for inner in getattr(model, "models", ()) for each in _models_in(inner)] or [model]
+
+
+def _is_gemini(model: Model) -> bool:
+    return type(model).__module__.startswith("pydantic_ai.models.google")
+
+
+def _default_settings(models: list[Model]) -> dict[str, Any]:
+    """Return the settings that hold unless the options or a model's own settings say otherwise."""
+    settings: dict[str, Any] = {}
+    # The Responses API would keep each request, where `erase` cannot reach it.
+    if any(kind.__name__ == "OpenAIResponsesModel" for model in models for kind in type(model).__mro__):
+        settings["openai_store"] = False
+    # A Gemini that thinks anyway does so in silence unless it is asked to.
+    if all(_is_gemini(model) and model.profile.get("thinking_enabled_by_default") for model in models):
+        settings["thinking"] = True
+    own = {name for model in models for name in model.settings or ()}
+    return {name: value for name, value in settings.items() if name not in own}
+
+
+def _answered_by(models: list[Model], stream: StreamedResponse) -> tuple[str, str]:
+    """Return the provider and the name of the model that answered. A server may add a date to the name."""
+    names = [model.model_name for model in models if stream.model_name.startswith(model.model_name)]
+    return stream.provider_name or "", max(names, key=len, default=stream.model_name)
+
+
+async def _repaired(chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    """Repair two habits of Chat Completions servers that pydantic-ai misreads.
+
+    Some give every call the index 0, which would join them. Some send the running token totals in every
+    chunk, which would be added up.
+    """
+    totals, ids, places = None, list[str](), dict[int, int]()
+    async for chunk in chunks:
+        if chunk.usage:
+            totals, chunk.usage = chunk.model_copy(update={"choices": []}), None
+        delta = chunk.choices[0].delta if chunk.choices else None
+        for call in (delta and delta.tool_calls) or ():
+            is_named = call.id and call.function and call.function.name
+            if call.index not in places or (is_named and call.id != ids[places[call.index]]):
+                places[call.index] = len(ids)
+                ids.append(call.id)
+            call.index = places[call.index]
+        yield chunk
+    if totals:
+        yield totals
+
+
 def _check_options(options: Mapping[str, Any]) -> None:
     # A setting of one provider begins with its name, as openai_reasoning_effort does.
     unknown = [
@@ -147,12 +208,12 @@ def _check_options(options: Mapping[str, Any]) -> None:
         raise ImproperlyConfigured('For this model, the option thinking is True or a level such as "high".')
 
 
-def _definition(tool: dict[str, Any]) -> ToolDefinition:
+def _definition(tool: dict[str, Any], strict: bool | None) -> ToolDefinition:
     return ToolDefinition(
         name=_legal_name(tool["name"]),
         description=tool.get("description"),
         parameters_json_schema=base.portable(tool["input_schema"]),
-        strict=False,  # Strict mode would forbid the names that a view takes but does not declare.
+        strict=strict,
     )
 
 
@@ -262,8 +323,7 @@ def _stop_reason(response: messages.ModelResponse) -> StopReason:
     announced = "finish_reason" in (response.provider_details or {})
     if response.provider_url and not (announced or (response.finish_reason and response.usage.output_tokens)):
         raise ModelError("unreachable", "The stream ended before the reply did.")
-    # Several providers give the same reason whether or not the reply has calls.
-    return StopReason.CALLS if response.tool_calls else StopReason.DONE
+    return StopReason.DONE
 
 
 def _usage(usage: RequestUsage) -> Usage:

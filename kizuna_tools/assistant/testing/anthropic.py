@@ -175,7 +175,7 @@ def _faults_in_messages(request: Json) -> Iterator[str]:
             if block["type"] == "thinking" and block["signature"] != signature(
                 block["thinking"], request, turns[:index]
             ):
-                yield f"{at}: Invalid `signature` in `thinking` block. It is bound to a different conversation."
+                yield f"{at}: The `thinking` block is bound to a different conversation."
     if asked:
         yield f"messages: tool_use ids were found without tool_result blocks after them: {asked}"
 

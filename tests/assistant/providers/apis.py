@@ -47,11 +47,16 @@ class Bedrock(Vertex):
                 yield self._frame(piece.partition(b"data: ")[2]) if isinstance(piece, bytes) else piece
 
     def _frame(self, event):
+        if error := json.loads(event).get("error"):
+            named = {b":exception-type": error["type"].encode(), b":message-type": b"exception"}
+            payload = json.dumps({"message": error["message"]}).encode()
+        else:
+            named = {b":event-type": b"chunk", b":message-type": b"event"}
+            payload = json.dumps({"bytes": base64.b64encode(event).decode()}).encode()
         headers = b"".join(
             struct.pack(f">B{len(name)}sBH", len(name), name, 7, len(value)) + value
-            for name, value in ((b":event-type", b"chunk"), (b":message-type", b"event"))
+            for name, value in named.items()
         )
-        payload = json.dumps({"bytes": base64.b64encode(event).decode()}).encode()
         prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
         frame = prelude + struct.pack(">I", crc32(prelude)) + headers + payload
         return frame + struct.pack(">I", crc32(frame))

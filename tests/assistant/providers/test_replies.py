@@ -7,7 +7,7 @@ import anthropic
 import httpx2
 import pytest
 
-from kizuna_tools.assistant.providers import ModelError, ReplyProgress, StopReason, Usage
+from kizuna_tools.assistant.providers import ModelError, ReplyProgress, StopReason, Usage, text_of
 from kizuna_tools.assistant.testing import (
     Failure,
     Pause,
@@ -71,7 +71,7 @@ async def test_text_and_thinking_stream_and_the_whole_reply_is_taken_back(api):
 
     assert (said, thought) == (["One ", "moment."], ["Look ", "first."])
     assert (reply.stop_reason, call["name"], call["input"]) == (StopReason.CALLS, "notes_list", {"q": "é"})
-    assert (last.stop_reason, [block["text"] for block in last.content]) == (StopReason.DONE, ["None."])
+    assert (last.stop_reason, text_of(last.content)) == (StopReason.DONE, "None.")
     assert "Be brief." in json.dumps(model.requests[-1])
 
 
@@ -112,13 +112,14 @@ async def test_a_stream_that_ends_without_a_reason_runs_no_call(api):
     ],
     ids=len,
 )
-async def test_input_that_is_no_object_fails_and_stays_out_of_the_log(api, input, caplog):
+async def test_input_that_is_no_object_is_marked_and_is_quoted_nowhere(api, input, caplog):
     model, arguments = api
     model.add(tool_use("notes_list", input))
 
-    assert await failure_of(arguments) == "broken"
-    assert "could not be read" in caplog.text
-    assert "hunter2" not in caplog.text
+    [call] = (await ask(arguments)).calls
+
+    assert (call["input"], "could not be read" in call["fault"]) == ({}, True)
+    assert "hunter2" not in caplog.text + json.dumps(call)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +151,7 @@ async def test_half_a_surrogate_pair_is_replaced_coming_and_going(api):
 
     reply = await ask(arguments, user("Stored \ud83d earlier"), progress=progress)
 
-    assert progress.text == reply.content[0]["text"] == "Oh \ufffd no"
+    assert progress.text == text_of(reply.content) == "Oh \ufffd no"
     assert reply.calls[0]["input"] == {"q": "\ufffd"}
     assert "Stored \\ufffd earlier" in json.dumps(model.requests[0])
 
