@@ -112,10 +112,12 @@ def answer(principal: Principal, record_id: str, said: Answer) -> Future[Result]
         with starting(lease, principal) as turn:
             if turn.calls.unreported and (lease.inherited or turn.conversation.state == TurnState.FAILED):
                 turn.begin()
-            future = turn.calls.answer(str(record.pk), give) or runtime.submit(give)
+            future = turn.calls.answer(str(record.pk), give) or runtime.submit(
+                give, share=principal.tools.share()
+            )
     else:
         # The turn is busy with another call. It learns of this answer as it would of one in admin.
-        future = runtime.submit(give)
+        future = runtime.submit(give, share=principal.tools.share())
     future.add_done_callback(partial(_answered, pk))
     return future
 

@@ -7,6 +7,7 @@ numbered and shown to this process's followers at once, and stored in batches.
 import asyncio
 import json
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -79,6 +80,8 @@ class Lease:
         row, now = Conversation.objects.filter(pk=self.id), timezone.now()
         ours = {"lease": self.token, "lease_until": now + DURATION}
         self.inherited = not row.filter(lease=None).update(**ours)
+        if self.inherited and runtime.database_was_away(DURATION.total_seconds()):
+            return False  # Its holder may be alive, and has had no chance to renew it.
         skipped = F("seq") + _SKIPPED_AFTER_A_DEATH
         if self.inherited and not row.filter(lease_until__lt=now).update(**ours, seq=skipped):
             return False
@@ -147,8 +150,8 @@ class Lease:
             raise HandedOver
 
     async def in_pool(self, work: Callable[[], T]) -> T:
-        """Run work that may have to queue behind slow views, without making Stop wait for its turn."""
-        future = runtime.submit(work)
+        """Run a step that is safe to repeat. It may have to queue, but Stop does not wait for that."""
+        future = runtime.submit(partial(runtime.retrying, work))
         future.add_done_callback(lambda _future: self.changed.notify())
         while not future.done():
             if (self.stopping or self.handing_over) and future.cancel():
@@ -163,22 +166,27 @@ class Lease:
             self.change(state=TurnState.RUNNING)
 
     def save(self, **fields: Any) -> None:
-        """Store the new events, messages and fields, all or none."""
-        row = Conversation.objects.filter(pk=self.id, lease=self.token)
+        """Store the new events, messages and fields, all or none, however long the database is away."""
         self.change(**fields)
         with self._saving:
             batch = self._unsaved()
             seq = batch.last if batch else self._saved
-            # The write comes first: SQLite cannot wait for its lock in a transaction that has read.
-            with transaction.atomic(using=row.db):
-                if not row.update(seq=seq, **self._fields):
-                    raise LeaseLost
-                Message.objects.bulk_create(self._messages)
-                if self._refused:
-                    Message.objects.filter(pk__in=self._refused).update(refused=True)
-                EventBatch.objects.bulk_create([batch] if batch else [])
+            runtime.retrying(partial(self._write, batch, seq), math.inf)
             self._messages, self._refused, self._fields, self._saved = [], [], {}, seq
         notifications.notify(*self._topics)
+
+    def _write(self, batch: EventBatch | None, seq: int) -> None:
+        row = Conversation.objects.filter(pk=self.id, lease=self.token)
+        # An attempt that lost its connection may have been committed all the same.
+        is_repeat = any(message.pk for message in self._messages)
+        # The write comes first: SQLite cannot wait for its lock in a transaction that has read.
+        with transaction.atomic(using=row.db):
+            if not row.update(seq=seq, **self._fields):
+                raise LeaseLost
+            Message.objects.bulk_create(self._messages, ignore_conflicts=is_repeat)
+            if self._refused:
+                Message.objects.filter(pk__in=self._refused).update(refused=True)
+            EventBatch.objects.bulk_create([batch] if batch else [], ignore_conflicts=True)
 
     def release(self, last: Event | None, **fields: Any) -> None:
         """Save for the last time, and give the lease back."""
@@ -296,7 +304,7 @@ def _renew(leases: list[Lease]) -> None:
                     locks.callback(lease._saving.release)
                     if (batch := lease._unsaved()) and lease.shared:
                         batches[lease] = batch
-            EventBatch.objects.bulk_create(batches.values())
+            EventBatch.objects.bulk_create(batches.values(), ignore_conflicts=True)
         for lease, batch in batches.items():
             lease._saved = batch.last
     for lease in leases:

@@ -154,7 +154,9 @@ class ToolCalls:
             (pending for pending in self.unreported if pending.is_open and pending.record_id == record_id),
             None,
         )
-        return self._submit(pending, give, writes=True) if pending else None
+        return (
+            self._submit(pending, give, self._get_principal().tools.share(), writes=True) if pending else None
+        )
 
     def close_pending(self, reason: Reason, told: str) -> None:
         """Close every call that has not run, and give the model a result for each call that lacks one."""
@@ -205,7 +207,8 @@ class ToolCalls:
         self._lease.mark_running()
         self._lease.save()
         for pending in batch:
-            self._submit(pending, partial(self._perform, tools, pending, calls[pending.id]), writes=not reads)
+            work = partial(self._perform, tools, pending, calls[pending.id])
+            self._submit(pending, work, tools.share({"name": pending.key}), writes=not reads)
 
     def _perform(self, tools: BoundToolset, pending: PendingCall, call: Call, emit: Emit) -> Result:
         conversation = self._lease.conversation
@@ -226,7 +229,7 @@ class ToolCalls:
         return result
 
     def _submit(
-        self, pending: PendingCall, work: Callable[[Emit], Result], *, writes: bool
+        self, pending: PendingCall, work: Callable[[Emit], Result], share: runtime.Share, *, writes: bool
     ) -> Future[Result]:
         def emit(event: Event) -> None:
             if self._jobs.get(pending) is job:
@@ -235,20 +238,24 @@ class ToolCalls:
                 self._lease.changed.notify()
 
         pending.executing, self._jobs[pending] = True, (job := _Job(writes))
-        job.future = runtime.submit(partial(work, emit))
+        job.future = runtime.submit(partial(work, emit), share=share)
         job.future.add_done_callback(lambda _future: self._lease.changed.notify())
         return job.future
 
     def _collect(self, pending: PendingCall, job: _Job) -> None:
         """Take a job's result if it has ended, or give it up if it is overdue.
 
-        Stop drops what is queued and leaves reads behind, but waits to learn what came of a write.
+        Stop drops what is queued and leaves reads behind, but waits to learn what came of a write. A
+        background call that runs here, for want of a worker, is asked to stop.
         """
         leaving = self._lease.stopping or self._lease.handing_over
         overdue = time.monotonic() - job.heard_at > conf.RUN_TIMEOUT.total_seconds()
         if (leaving or overdue) and pending.state is None and job.future.cancel():
             pending.started_at = None
         if not (job.future.done() or overdue or (leaving and not job.writes)):
+            record = _record_of(pending, self._lease.conversation) if self._lease.stopping else None
+            if record and record.is_cancellable:
+                store.cancel(record, EntryPoint.CHAT, Reason.STOPPED)
             return
         del self._jobs[pending]
         pending.executing = False

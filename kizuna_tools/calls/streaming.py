@@ -34,8 +34,9 @@ class StreamedCall:
         work: Callable[[Emit], Result],
         reread: Callable[[Result], Result] | None,
         hung_up: threading.Event,
+        get_share: Callable[[], runtime.Share],
     ) -> None:
-        self._work, self._reread, self._hung_up = work, reread, hung_up
+        self._work, self._reread, self._hung_up, self._get_share = work, reread, hung_up, get_share
         self._unread: deque[Event] = deque()
         self._changed = notifications.Subscription()
         self._inline = False
@@ -53,14 +54,14 @@ class StreamedCall:
 
     def begin(self) -> None:
         """Hand the call to the pool, in this thread's tenant. Reading does so if nothing else has."""
-        self._state = runtime.RequestState()
+        self._state, share = runtime.RequestState(), self._get_share()
         # A tool that calls a tool already has a place in the pool, and must not wait for another.
         self._inline = runtime.is_pinned() or runtime.holds_worker()
         if self._inline:
             self._reread = None
         else:
             runtime.release_connections()
-        self._first = self._submit(partial(self._work, self._emit))
+        self._first = self._submit(partial(self._work, self._emit), share)
 
     def events(self, patience: float | None = None) -> Generator[Event | None, None, None]:
         """Yield the events, and None after each `patience` seconds without one. Reading may be resumed."""
@@ -81,7 +82,7 @@ class StreamedCall:
         self._unread.append(event)
         self._changed.notify()
 
-    def _submit(self, work: Callable[[], Result]) -> Future[Result]:
+    def _submit(self, work: Callable[[], Result], share: runtime.Share | None = None) -> Future[Result]:
         if self._inline:
             future: Future[Result] = Future()
             try:
@@ -89,7 +90,7 @@ class StreamedCall:
             except Exception as error:
                 future.set_exception(error)
             return future
-        future = runtime.submit(work, state=self._state)
+        future = runtime.submit(work, share=share, state=self._state)
         future.add_done_callback(lambda future: self._changed.notify())
         return future
 

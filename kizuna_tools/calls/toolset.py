@@ -36,8 +36,9 @@ from kizuna_tools.catalog.tools import Definition, Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import state_of
 from kizuna_tools.dispatch.response import RawResponse
+from kizuna_tools.dispatch.tenants import tenant_of
 from kizuna_tools.events import Emit, announce, call_event, event_for
-from kizuna_tools.models import ToolCall
+from kizuna_tools.models import ToolCall, identity_of
 from kizuna_tools.types import Answer, Call, EntryPoint, Refusal, Result, Source, State, message_in
 
 Params = Mapping[str, Any]
@@ -148,18 +149,29 @@ class BoundToolset:
 
     async def acall(self, call: Any) -> Result:
         """Do as `call` does, from async code."""
-        run = StreamedCall(lambda emit: self.perform(call), None, self.hung_up)
+        run = StreamedCall(lambda emit: self.perform(call), None, self.hung_up, partial(self.share, call))
         async for _event in run:
             pass
         return run.result
 
     def run(self, call: Any) -> StreamedCall:
         """Make a call in a stream: `result = yield from tools.run(call)`."""
-        return StreamedCall(partial(self.perform, call), self._reread, self.hung_up)
+        return StreamedCall(
+            partial(self.perform, call), self._reread, self.hung_up, partial(self.share, call)
+        )
 
     def resume(self, answer: Mapping[str, Any]) -> StreamedCall:
         """Give a client's answer in a stream. For a call that is already settled, replay its outcome."""
-        return StreamedCall(partial(self._resume, answer), self._reread, self.hung_up)
+        return StreamedCall(partial(self._resume, answer), self._reread, self.hung_up, self.share)
+
+    def share(self, call: Any = None, identity: str | None = None) -> runtime.Share:
+        """Return whom a call counts against in the pool, or with no call, an answer."""
+        identity = identity or identity_of(self._requester.user()) or self.request.META.get("REMOTE_ADDR")
+        person = f"{identity} of {tenant}" if (tenant := tenant_of(self.request)) else identity
+        if call is None:
+            return runtime.Share(person)
+        tool = self.get(name := Call.of(call).name)
+        return runtime.Share(person, tool.key if tool else name[:200])
 
     def perform(self, call: Any, emit: Emit | None = None) -> Result:
         """Make a call on this thread, handing its events to `emit`. Every call begins here."""

@@ -1,8 +1,9 @@
 """`MCPView`, which routes each message by its method, and streams the progress of a slow call."""
 
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing
+from functools import partial
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -24,7 +25,7 @@ from kizuna_tools.mcp.authentication import DeferringAPIView, is_plain_read
 from kizuna_tools.mcp.calling import Exchange
 from kizuna_tools.mcp.listing import list_search_tools, list_tools
 from kizuna_tools.mcp.protocol import ProtocolError, RPCMessage
-from kizuna_tools.runtime import tracing
+from kizuna_tools.runtime import Share, tracing
 from kizuna_tools.types import Call, EntryPoint, Refusal, Result
 
 logger = logging.getLogger("kizuna_tools")
@@ -138,13 +139,18 @@ class MCPView(DeferringAPIView):
         token = exchange.message.meta.get("progressToken")
         with tracing.under(exchange.message.meta.get("traceparent")):
             if token is not None and may_stream and self.request.accepts("text/event-stream"):
-                outcome = _stream_if_slow(exchange, token, self.request._request)
+                stream = _ProgressStream(exchange, token, partial(self._share, exchange))
+                outcome = _stream_if_slow(stream, self.request._request)
             else:
                 outcome = exchange.perform()
         if not isinstance(outcome, Result):
             return outcome
         self.authenticate(outcome._user)
         return exchange.reply(outcome)
+
+    def _share(self, exchange: Exchange) -> Share:
+        call, _built_in = builtin.resolve(exchange.call, exchange.tools, search=self.search)
+        return exchange.tools.share(call, self.expected)
 
     def _is_plain_read(self, message: RPCMessage, tools: BoundToolset) -> bool:
         if message.method != "tools/call" or "requestState" in message.params:
@@ -172,9 +178,8 @@ def _refusal(error: ProtocolError, request_id: int | str | None) -> HttpResponse
     return _json(protocol.encode(error.to_json(request_id)), error.status)
 
 
-def _stream_if_slow(exchange: Exchange, token: int | str, request: Any) -> StreamingHttpResponse | Result:
+def _stream_if_slow(stream: "_ProgressStream", request: Any) -> StreamingHttpResponse | Result:
     """Run a call. Return its result, or a stream if it first reports progress or takes long."""
-    stream = _ProgressStream(exchange, token)
     if (first := stream.first()) is None:
         return stream.run.result
     chunks = stream.achunks(first) if isinstance(request, ASGIRequest) else stream.chunks(first)
@@ -184,9 +189,9 @@ def _stream_if_slow(exchange: Exchange, token: int | str, request: Any) -> Strea
 class _ProgressStream:
     """Writes a call's progress and then its reply, as server-sent events."""
 
-    def __init__(self, exchange: Exchange, token: int | str) -> None:
+    def __init__(self, exchange: Exchange, token: int | str, get_share: Callable[[], Share]) -> None:
         # The call runs in the pool, so a client that hangs up does not cut it short.
-        self.run = StreamedCall(exchange.perform, None, exchange.tools.hung_up)
+        self.run = StreamedCall(exchange.perform, None, exchange.tools.hung_up, get_share)
         self._exchange, self._token = exchange, token
         self._reached: float | None = None
         self._last: dict[str, Any] = {"fraction": None, "message": ""}

@@ -1,6 +1,6 @@
 """Where work runs: the event loop, the pool, and the thread that a tool's request has to itself."""
 
-from kizuna_tools.runtime.database import database_failed_within, retrying, waiting_to_connect
+from kizuna_tools.runtime.database import database_was_away, retrying, waiting_to_connect
 from kizuna_tools.runtime.loop import (
     background_loop,
     on_sync_thread,
@@ -43,8 +43,8 @@ __all__ = [
     "Share",
     "background_loop",
     "clean_context",
-    "database_failed_within",
     "database_key",
+    "database_was_away",
     "delaying_shutdown",
     "holds_worker",
     "in_transaction",

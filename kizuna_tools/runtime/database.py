@@ -23,14 +23,15 @@ WAIT_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 0.5
 _RETRIES_WHILE_CONNECTED = 3
 """For an error such as a deadlock, or SQLite's lock."""
+_SLOW_CONNECTION_SECONDS = 2
 _LOG_SECONDS = 10
 
-_failed_at = _logged_at = float("-inf")
+_away_at = _logged_at = float("-inf")
 
 
-def database_failed_within(seconds: float) -> bool:
-    """Return whether this process has lately been unable to use a database."""
-    return time.monotonic() - _failed_at < seconds
+def database_was_away(seconds: float) -> bool:
+    """Return whether this process has had to do without a database in the last so many seconds."""
+    return time.monotonic() - _away_at < seconds
 
 
 @contextmanager
@@ -48,14 +49,18 @@ def waiting_to_connect() -> Iterator[None]:
 
 
 def _connect(connection: Any, parameters: Any) -> Any:
-    deadline, attempts = time.monotonic() + WAIT_SECONDS, count()
+    began, attempts = time.monotonic(), count()
     while True:
         try:
             return type(connection).get_new_connection(connection, parameters)
         except connection.Database.OperationalError as error:
-            if time.monotonic() > deadline:
+            if time.monotonic() - began > WAIT_SECONDS:
                 raise
             _pause(next(attempts), error)
+        finally:
+            # Django's pool waits for the database without raising anything.
+            if time.monotonic() - began > _SLOW_CONNECTION_SECONDS:
+                _note_outage()
 
 
 def retrying(work: Callable[[], T], seconds: float = WAIT_SECONDS) -> T:
@@ -67,9 +72,9 @@ def retrying(work: Callable[[], T], seconds: float = WAIT_SECONDS) -> T:
         except (InterfaceError, OperationalError) as error:
             if in_transaction() or time.monotonic() > deadline:  # The caller's transaction is lost.
                 raise
-            if not _drop_lost_connections():
-                retries_left -= 1
-            if retries_left < 0:
+            if _drop_lost_connections():
+                _note_outage()
+            elif (retries_left := retries_left - 1) < 0:
                 raise
             _pause(next(attempts), error)
 
@@ -87,10 +92,14 @@ def _drop_lost_connections() -> bool:
     return bool(lost)
 
 
+def _note_outage() -> None:
+    global _away_at
+    _away_at = time.monotonic()
+
+
 def _pause(attempt: int, error: Exception) -> None:
-    global _failed_at, _logged_at
-    _failed_at = time.monotonic()
-    if _failed_at - _logged_at > _LOG_SECONDS:
-        _logged_at = _failed_at
+    global _logged_at
+    if time.monotonic() - _logged_at > _LOG_SECONDS:
+        _logged_at = time.monotonic()
         logger.warning("Work is waiting for the database: %s", error)
     time.sleep(min(0.05 * (attempt + 1), _LONGEST_PAUSE_SECONDS) * random.uniform(0.5, 1))

@@ -236,7 +236,8 @@ def _run_quickly(work: Callable[[], T], state: RequestState) -> T:
     this_thread.holds_worker = True
     state.restore()
     try:
-        return retrying(partial(state.call, work, quick=True))
+        with waiting_to_connect():
+            return retrying(partial(state.call, work, quick=True))
     finally:
         # Connecting costs more than these queries do, so the connection stays until the thread is idle.
         for connection in connections.all(initialized_only=True):

@@ -251,15 +251,15 @@ def test_deltas_are_not_written_one_by_one(chat, model, monkeypatch):
 
 
 def test_stop_gets_through_a_full_pool_and_drops_the_reads_that_are_queued(chat, model, gate, bob, settings):
-    settings.KIZUNA_TOOLS = {"MAX_WORKERS": 2}
+    settings.KIZUNA_TOOLS = {"MAX_WORKERS": 1}
     model.add([tool_use("chores_held_read") for _ in range(8)])
     stream = chat.open(prompt="Read")
-    assert [gate.entered.acquire(timeout=20) for _ in range(2)] == [True, True]
+    assert gate.entered.acquire(timeout=20)
     (queued := Chat(bob.api)).post(prompt="Hi")
 
     assert queued.stop()["state"] == chat.stop()["state"] == "stopped"
 
-    assert [row["state"] for row in Events(stream).rows] == ["failed", "failed"]
+    assert [row["state"] for row in Events(stream).rows] == ["failed"]
     gate.open.set()
     model.add("Right.")
     assert chat.say("Never mind").text == "Right."
