@@ -28,6 +28,8 @@ _STATE_AFTER = {
 _SETTLED = ("done", "failed")
 # These hold what the call's latest event said.
 _LATEST = ("output", "message", "confirm", "preview", "version", "card", "handler")
+# These hold what was last said of them.
+_KEPT = ("input", "batchId", "batchRow", "batch")
 _FLAGS = ("needsApprover", "approved", "allowAlways")
 
 
@@ -79,7 +81,8 @@ def call_event(result: Result) -> Event:
     """Return the event that opens a call, with its question if it waits for a yes."""
     shown = result.shown
     data = {"title": shown.title, "input": shown.input, **_given(recordId=result.record_id)}
-    if result.state in (State.NEEDS_APPROVAL, State.APPROVED):
+    data.update(_given(batchId=shown.batch_id, batchRow=shown.batch_row), **_flags(queued=shown.queued))
+    if result.state in (State.NEEDS_APPROVAL, State.APPROVED) and not shown.queued:
         data.update(needsApproval=True, confirm=shown.confirm)
         data.update(_given(preview=shown.preview and shown.preview.to_json(), version=shown.version))
         approved = result.state is State.APPROVED
@@ -134,8 +137,7 @@ def read_tool_calls(events: Iterable[Event | Mapping[str, Any]]) -> list[dict[st
         row.update({key: bool(data.get(key)) for key in _FLAGS})
         row["title"] = data.get("title", row["title"])
         row["recordId"] = data.get("recordId") or row["recordId"]
-        if "input" in data:
-            row["input"] = data["input"]
+        row.update({key: data[key] for key in _KEPT if key in data})
     return rows
 
 

@@ -100,6 +100,12 @@ class ToolCall(models.Model):
     repeat_key = models.CharField(max_length=64, null=True, blank=True, unique=True)
     sealed = models.TextField(blank=True)
 
+    # The batch that it belongs to
+    batch_id = models.UUIDField(_("batch"), null=True, blank=True, db_index=True)
+    batch_row = models.PositiveIntegerField(null=True, blank=True)  # from 1
+    batch_refused: Any = JSONTextField(null=True)  # on its first call: the inputs that got no row, and why
+    queue = models.UUIDField(null=True, blank=True)  # its `Queue`, until it has run
+
     # What the person is shown
     gated = models.BooleanField(_("needed approval"), default=False)
     approvers = models.CharField(max_length=255, blank=True)  # a permission, or APPROVERS_BY_RULE
@@ -193,6 +199,11 @@ class ToolCall(models.Model):
         return self.reason_code in WITHDRAWALS
 
     @property
+    def is_queued(self) -> bool:
+        """Whether it needs nothing more from anybody, and waits for the calls before it to run."""
+        return self.state == State.APPROVED and self.queue is not None
+
+    @property
     def is_cancellable(self) -> bool:
         return self.background and self.state == State.RUNNING and not self.cancel_requested
 
@@ -236,6 +247,23 @@ class HistoryEntry(models.Model):
     @property
     def reason_text(self) -> str:
         return str(Reason(self.reason_code).label) if self.reason_code else ""
+
+
+class Queue(models.Model):
+    """The right to run some approved calls, one after another. It is deleted once they have run."""
+
+    id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
+    lease = models.UUIDField(null=True)
+    lease_until = models.DateTimeField()
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        base_manager_name = "objects"
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.id)
 
 
 class Approval(ToolCall):

@@ -154,6 +154,10 @@ class Presentation:
     cancelled: bool = False
     """Whether it ended on Cancel, which for a background call may be after it began."""
     cancellable: bool = False
+    batch_id: str | None = None
+    batch_row: int | None = None
+    queued: bool = False
+    """Whether it has its yes, and waits for the calls before it to run."""
 
 
 @dataclass(frozen=True)

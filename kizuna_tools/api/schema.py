@@ -57,8 +57,10 @@ class BaseAPISchema(AutoSchema):
         return f"{self.method.lower()}_{name}" if len(routes) > 1 else name
 
     def get_operation_id(self) -> str:
-        """Keep `GET calls/` apart from `GET calls/{id}/`."""
+        """Keep `GET calls/` apart from `GET calls/{id}/`, and an answer to many from an answer to one."""
         found = super().get_operation_id()
+        if (endpoint := self.get_endpoint()) and endpoint.name == "answer_calls":
+            return found.replace("answer", "answer_many")
         is_collection = self.method == "GET" and not self.path.rstrip("/").endswith("}")
         return re.sub(r"^retrieve_|_retrieve$", _as_list, found) if is_collection else found
 

@@ -142,6 +142,19 @@ class CallStatusSerializer(PartialSerializer):
     expiresAt = DateTimeField(source="record.expires_at", format=None, required=False, allow_null=True)
     history = HistoryEntrySerializer(many=True, required=False)
     detail = CharField(required=False, help_text="Why an answer was not taken.")
+    batchId = CharField(
+        source="shown.batch_id", required=False, allow_null=True, help_text="Shared by calls asked together."
+    )
+    batchRow = IntegerField(
+        source="shown.batch_row", required=False, allow_null=True, help_text="Its place in its batch, from 1."
+    )
+    queued = BooleanField(
+        source="shown.queued", required=False, help_text="Whether it is approved, and waits its turn to run."
+    )
+
+
+class CallResultsSerializer(Serializer):
+    results = CallStatusSerializer(many=True)
 
 
 class CallPageSerializer(Serializer):

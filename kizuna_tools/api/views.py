@@ -18,6 +18,7 @@ from kizuna_tools.api.openapi import RUN_TOOL, TEXT, Endpoint, Register, array, 
 from kizuna_tools.api.serializers import (
     STATE,
     CallPageSerializer,
+    CallResultsSerializer,
     CallStatusSerializer,
     ToolListSerializer,
     definition_json,
@@ -25,7 +26,7 @@ from kizuna_tools.api.serializers import (
     record_json,
     result_json,
 )
-from kizuna_tools.calls import approvals, lists, permissions, store
+from kizuna_tools.calls import approvals, batches, lists, permissions, queues, store
 from kizuna_tools.calls.approvals import AnswerSerializer, answer_from
 from kizuna_tools.calls.running import Requester
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
@@ -81,16 +82,18 @@ class RunView(BaseAPIView):
 
 
 class CallListView(BaseAPIView):
-    """The person's calls and those that they may answer, newest first. `?state=` narrows them."""
+    """The person's calls and those that they may answer, newest first."""
 
     openapi_endpoint = Endpoint(
         "list_calls",
         lambda register: {200: CallPageSerializer},
-        query={"state": array(STATE), "cursor": TEXT},
+        query={"state": array(STATE), "cursor": TEXT, "batch": TEXT},
     )
 
     def get(self, request: Request, **kwargs: Any) -> Response:
         rows = ToolCall.objects.all()
+        if (batch := request.query_params.get("batch")) is not None:
+            rows = batches.rows_of(batch)
         if wanted := request.query_params.getlist("state"):
             if not set(wanted) <= set(State):
                 raise Refusal(400, f"“state” is one of: {', '.join(State)}.")
@@ -99,7 +102,8 @@ class CallListView(BaseAPIView):
             # Overdue calls would fill the page and then drop out of it. As a subquery, which has no order
             # to serve, this takes the index of deadlines.
             rows = ToolCall.objects.filter(pk__in=rows.filter(expires_at__gt=timezone.now()).values("pk"))
-        page = Page.of(request, rows, are_few=only_open)
+        page = Page.of(request, rows, are_few=only_open or batch is not None)
+        queues.carry_on(page.records)
         current = [
             row for row in map(store.apply_deadline, page.records) if not wanted or row.state in wanted
         ]
@@ -154,6 +158,32 @@ class AnswerView(BaseAPIView):
         except approvals.Conflict as conflict:
             return Response(detail_json(conflict.result, record, detail=conflict.detail), 409)
         return Response(detail_json(result, record), _status(result))
+
+
+class AnswerManyView(BaseAPIView):
+    """Answer many calls at once. Those that get a yes run in the order asked, and then the response comes."""
+
+    openapi_endpoint = Endpoint(
+        "answer_calls",
+        lambda register: {
+            200: OpenApiResponse(CallResultsSerializer, "Where each call stands, in the order sent."),
+            **problem(register, 403, "This person may not give one of the answers, so none was taken."),
+            **problem(register, 404, "One of the calls does not exist, so no answer was taken."),
+        },
+        batches.AnswersSerializer,
+    )
+
+    def post(self, request: Request, **kwargs: Any) -> Response:
+        serializer = batches.AnswersSerializer(data=request.data)
+        serializer.is_valid(raise_exception=True)
+        given = serializer.validated_data["answers"]
+        records = batches.find_calls(request, [each["recordId"] for each in given])
+        answers = list(zip(records, map(answer_from, given), strict=True))
+        results = [
+            record_json(each.result, each.record, **({"detail": each.conflict} if each.conflict else {}))
+            for each in batches.answer(answers, Requester(request, EntryPoint.API))
+        ]
+        return Response({"results": results})
 
 
 def api_toolset() -> Toolset:

@@ -4,10 +4,12 @@ The first answer wins, and a yes runs the call once.
 """
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from django.db import transaction
 from django.db.models import Q
@@ -17,13 +19,22 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from kizuna_tools import runtime
-from kizuna_tools.calls import output, permissions, preflight, recording, repeats, running, store, workers
+from kizuna_tools.calls import (
+    output,
+    permissions,
+    preflight,
+    queues,
+    recording,
+    repeats,
+    running,
+    store,
+    workers,
+)
 from kizuna_tools.calls.input import is_still_valid, prepare
 from kizuna_tools.calls.previews import builder
 from kizuna_tools.calls.running import CannotRun, Plan, Requester
 from kizuna_tools.calls.secrets import restore
 from kizuna_tools.conf import conf
-from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.events import Emit, call_event
 from kizuna_tools.models import HistoryEntry, ToolCall, account_of, identity_of, is_person
@@ -44,6 +55,8 @@ logger = logging.getLogger("kizuna_tools")
 
 MAX_NOTE_CHARS = 2000
 
+Decision = Callable[[UUID], bool]
+"""Stores a checked answer, and returns whether it was in time. It is given the queue that a yes joins."""
 
 _EVENT_OF_A_YES = {
     State.NEEDS_APPROVAL: HistoryEvent.APPROVED,
@@ -100,6 +113,8 @@ def hold(plan: Plan, request: Any, user: Any, *, gated: bool, queued: bool) -> T
     options, record = plan.tool.options, store.new_record(plan, request, user)
     columns = {
         "gated": gated,
+        "batch_id": plan.batch_id if gated else None,
+        "batch_row": plan.batch_row if gated else None,
         "approvers": plan.approvers if gated else "",
         "offers_always": bool(gated and options.allow_always and plan.thread_id and not plan.approvers),
         "sealed": plan.sealed_for(record),
@@ -108,9 +123,8 @@ def hold(plan: Plan, request: Any, user: Any, *, gated: bool, queued: bool) -> T
     }
     history, is_allowed = [], columns["offers_always"] and _is_always_allowed(plan, request)
     if is_allowed:
-        how = {"through": record.door, "reason_code": Reason.ALWAYS_ALLOWED.value}
-        history.append(store.entry(HistoryEvent.APPROVED, user, **how))
-        columns.update(answered_by=record.user, answered_through=record.door, answered_at=timezone.now())
+        entry, answered = _always_allowed(record, user)
+        history, columns = [entry], columns | answered
     with transaction.atomic(store.database()):
         if gated and not is_allowed:
             return store.begin(record, State.NEEDS_APPROVAL, lasts=options.expires_in, **columns)
@@ -119,6 +133,13 @@ def hold(plan: Plan, request: Any, user: Any, *, gated: bool, queued: bool) -> T
         if queued:
             workers.enqueue(record, plan)
     return record
+
+
+def _always_allowed(record: ToolCall, user: Any) -> tuple[HistoryEntry, dict[str, Any]]:
+    """Return the entry and the columns of a call that "always" approves, whatever its card shows."""
+    how = {"through": record.door, "reason_code": Reason.ALWAYS_ALLOWED.value}
+    answered = {"answered_by": record.user, "answered_through": record.door, "answered_at": timezone.now()}
+    return store.entry(HistoryEvent.APPROVED, user, **how), {**answered, "version": ""}
 
 
 def _is_always_allowed(plan: Plan, request: Any) -> bool:
@@ -135,11 +156,11 @@ def _is_always_allowed(plan: Plan, request: Any) -> bool:
 
 def review(record: ToolCall, by: Requester) -> Result:
     """Return a call as this person sees it now, with a card that is up to date. It may make requests."""
+    queues.carry_on([record])
     card = None
     if record.state == State.NEEDS_APPROVAL:
         with suppress(CannotRun):
-            stored = Plan.of(record)
-            if plan := preflight.recheck(stored, record, _callers(record, stored, by)):
+            if plan := preflight.recheck(Plan.of(record), record, by):
                 card = plan.preview
     if card and record.is_by(by.request.user):
         preflight.refresh(record, card)
@@ -151,8 +172,8 @@ def answer(record: ToolCall, said: Answer, by: Requester, emit: Emit | None = No
 
     Raises `Refusal` if this person may not give this answer, and `Conflict` if it comes too late.
     """
-    if by.enclosing_call():
-        raise Refusal(403, _("A tool call cannot answer a call. Only a person can."))
+    _require_person(by)
+    queues.carry_on([record])
     result = None
     if not said.is_silent:
         permissions.require_write_scope(by.request)
@@ -160,8 +181,11 @@ def answer(record: ToolCall, said: Answer, by: Requester, emit: Emit | None = No
             with runtime.delaying_shutdown():
                 result = _Answering(record, said, by, emit).take()
         except _TooLate:
-            store.apply_deadline(store.reload(record))
-            raise Conflict(_show(by, record, store.result_of(record))) from None
+            raise conflict(store.apply_deadline(store.reload(record)), by) from None
+        if said.always and record.batch_id:
+            with queues.filling() as queue:
+                allow_the_rest(record, by, queue)
+            queues.start(queue, by)
     return permissions.result_for(by.request, record, result or store.result_of(record))
 
 
@@ -177,13 +201,42 @@ def _show(by: Requester, record: ToolCall, own: Result | None = None, *, is_gone
     return result
 
 
-def _callers(record: ToolCall, plan: Plan, by: Requester) -> list[Caller]:
-    """Return the credentials to try, in order. Only the asker's own will do."""
-    if not record.is_by(by.request.user):
-        return [plan.caller]
-    # A session on these pages says nothing against the credentials that the call was made with.
-    on_a_page = by.entry_point in (EntryPoint.ADMIN, EntryPoint.PAGE)
-    return [plan.caller, by.caller] if on_a_page else [by.caller, plan.caller]
+def decide(record: ToolCall, said: Answer, by: Requester) -> Decision | None:
+    """Check a yes or a no as `answer` does, and return what stores it. None if it comes too late."""
+    _require_person(by)
+    permissions.require_write_scope(by.request)
+    try:
+        store_answer = _Answering(record, said, by, None).decide()
+    except _TooLate:
+        return None
+
+    def decision(queue: UUID) -> bool:
+        with suppress(_TooLate):
+            store_answer(queue)
+            return True
+        return False
+
+    return decision
+
+
+def conflict(record: ToolCall, by: Requester) -> Conflict:
+    """Return the refusal of an answer that was not taken, for a row that has just been read."""
+    return Conflict(_show(by, record, store.result_of(record)))
+
+
+def allow_the_rest(granted: ToolCall, by: Requester, queue: UUID) -> None:
+    """Queue the calls of a batch that still wait for a tool that is now always allowed."""
+    if not (granted.always and granted.batch_id):
+        return
+    batch = ToolCall.objects.filter(batch_id=granted.batch_id).select_related("user")
+    for record in batch.filter(key=granted.key, state=State.NEEDS_APPROVAL, offers_always=True):
+        entry, columns = _always_allowed(record, by.request.user)
+        store.line_up(record, queue, entry, lasts=conf.RUN_TIMEOUT, **columns)
+
+
+def _require_person(by: Requester) -> None:
+    if by.enclosing_call():
+        raise Refusal(403, _("A tool call cannot answer a call. Only a person can."))
 
 
 class _Answering:
@@ -203,7 +256,7 @@ class _Answering:
             self._revoke()
         elif said.cancel and rights.cancel:
             store.cancel(record, self.by.entry_point)
-        elif not rights.decline or (said.card_id and said.card_id != (record.card or {}).get("id")):
+        elif self._is_too_late(rights):
             raise _TooLate
         elif said.is_no:
             self._decline(withdraws=rights.withdraws)
@@ -211,6 +264,40 @@ class _Answering:
             self._authorize(rights)
             return self._approve()
         return None
+
+    def decide(self) -> Callable[[UUID], object]:
+        """Check a yes or a no, and return what stores it. A yes puts the call in the queue that is given."""
+        record, rights = self.record, permissions.rights(self.by.request, self.record)
+        if self._is_too_late(rights):
+            raise _TooLate
+        if self.said.is_no:
+            self._answerer_columns()  # It may make requests, which do not belong in a transaction.
+            return lambda queue: self._decline(withdraws=rights.withdraws)
+        self._authorize(rights)
+        try:
+            plan = Plan.of(record)
+            if not is_still_valid(plan.tool, plan.arguments, self.by.request, plan.caller):
+                raise CannotRun(409, Reason.TOOL_CHANGED)
+        except CannotRun as error:
+            fail = partial(self._fail, error.reason, error.status)
+            return lambda queue: fail()
+        if record.state == State.NEEDS_APPROVAL and (self.is_edit or not self._covers(plan)):
+            plan = preflight.recheck(plan, record, self.by) or plan
+            self._check_version(plan)
+        # Otherwise the yes is to the stored card, which is read again when the call's turn comes.
+        columns = self._approved(plan)[1] if self.is_edit or plan.preview else self._yes_columns()
+        lasts = max(plan.tool.options.expires_in or conf.EXPIRES_IN, conf.RUN_TIMEOUT)
+
+        def line_up(queue: UUID) -> None:
+            if not store.line_up(record, queue, *self._history(), lasts=lasts, **columns):
+                raise _TooLate
+
+        return line_up
+
+    def _is_too_late(self, rights: permissions.Rights) -> bool:
+        record, said = self.record, self.said
+        is_for_other_card = bool(said.card_id) and said.card_id != (record.card or {}).get("id")
+        return not rights.decline or is_for_other_card or (record.is_queued and not said.is_no)
 
     def _revoke(self) -> None:
         if not self.is_by_asker:
@@ -262,7 +349,7 @@ class _Answering:
         """Check the asker's sign-in, the input and the card once more, and then run the call."""
         record, request = self.record, self.by.request
         step = self._card_step(stored) if self.is_for_card else running.call_tool
-        plan = preflight.recheck(stored, record, _callers(record, stored, self.by))
+        plan = preflight.recheck(stored, record, self.by)
         reason = None
         if plan is None and (plan := preflight.renew(stored, record)):
             reason = Reason.CREDENTIALS_RENEWED
@@ -315,11 +402,14 @@ class _Answering:
                 raise _TooLate
         return store.result_of(record)
 
-    def _check_version(self, plan: Plan) -> None:
-        """Raise unless the version that the yes names, or that this person last saw, is still true."""
+    def _covers(self, plan: Plan) -> bool:
+        """Whether the version that the yes names, or that this person last saw, is still true."""
         version = self.said.version or preflight.last_seen(self.record, self.by.request.user)
         digests = plan.preview.digests if plan.preview else (self.record.version,)
-        if not preflight.covers(version, digests, self._approvers_card):
+        return preflight.covers(version, digests, self._approvers_card)
+
+    def _check_version(self, plan: Plan) -> None:
+        if not self._covers(plan):
             if plan.preview:
                 card = builder.after_refused_yes(plan, plan.preview, self._approvers_card)
                 preflight.refresh(self.record, card)
@@ -327,9 +417,7 @@ class _Answering:
 
     def _approved(self, plan: Plan) -> tuple[Plan, dict[str, Any]]:
         """Return the plan as this answer leaves it, and the columns that store both."""
-        columns = self._answerer_columns()
-        if self.said.always:
-            columns["always"] = True
+        columns = self._yes_columns()
         if self.is_edit:
             plan = replace(self._check_edit(plan), identity=plan.identity)
             columns["edited_input"] = plan.logged_input
@@ -385,6 +473,9 @@ class _Answering:
             "answered_preview": card and builder.to_keep(card),
             "note": self.said.note,
         }
+
+    def _yes_columns(self) -> dict[str, Any]:
+        return {**self._answerer_columns(), **({"always": True} if self.said.always else {})}
 
     def _history(self, reason: Reason | None = None) -> list[HistoryEntry]:
         """Return the history entries of a yes or a press."""

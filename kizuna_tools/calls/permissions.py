@@ -64,6 +64,8 @@ def rights(request: Any, record: ToolCall) -> Rights:
         return Rights(see=answered and (record.tenant is None or conf.TENANT is None))
     if record.is_by(request.user):
         return _askers_rights(record)
+    if answered and record.is_queued:
+        return Rights(see=True, decline=True, withdraws=True)
     if may_answer(request, record):
         unanswered = record.state == State.NEEDS_APPROVAL
         return Rights(see=True, approve=unanswered, decline=unanswered)
@@ -75,7 +77,7 @@ def _askers_rights(record: ToolCall) -> Rights:
     alone = unanswered and not record.approvers
     return Rights(
         see=True,
-        approve=alone or (record.waiting and not unanswered),
+        approve=alone or (record.waiting and not unanswered and not record.is_queued),
         decline=record.waiting,
         withdraws=record.state == State.APPROVED or (unanswered and not alone),
         edit=alone,

@@ -5,7 +5,7 @@ the call still runs as the person who asked, and that its card is still true.
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -24,7 +24,7 @@ from rest_framework.request import Request
 from kizuna_tools.calls import store
 from kizuna_tools.calls.previews import builder
 from kizuna_tools.calls.previews.inspection import observe, observe_anyone
-from kizuna_tools.calls.running import CannotRun, Plan
+from kizuna_tools.calls.running import CannotRun, Plan, Requester
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.probe import ProbeResult, forgiving, probe
@@ -32,7 +32,7 @@ from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.models import HistoryEntry, ToolCall, identity_of
 from kizuna_tools.targets.declared import validated_input
-from kizuna_tools.types import HistoryEvent, Preview, Reason, Refusal, State, message_in
+from kizuna_tools.types import EntryPoint, HistoryEvent, Preview, Reason, Refusal, State, message_in
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -163,15 +163,24 @@ def _undone_if_valid() -> Iterator[None]:
 # Before a call that has waited runs
 
 
-def recheck(plan: Plan, record: ToolCall, callers: Iterable[Caller]) -> Plan | None:
-    """Return the plan with the first of these callers' credentials that still sign in the person who asked.
+def recheck(plan: Plan, record: ToolCall, by: Requester | None) -> Plan | None:
+    """Return the plan with credentials that still sign in the person who asked: its own, or those of `by`.
 
     If the call needs a yes, the plan comes with the card as it is now. Its host and prefix never change.
     """
-    for caller in callers:
+    for caller in _callers(plan, record, by):
         if found := _as_asker(replace(plan, caller=plan.caller.with_credentials_of(caller)), record):
             return found
     return None
+
+
+def _callers(plan: Plan, record: ToolCall, by: Requester | None) -> list[Caller]:
+    """Return the credentials to try, in order. Only the asker's own will do."""
+    if by is None or not record.is_by(by.request.user):
+        return [plan.caller]
+    # A session on these pages says nothing against the credentials that the call was made with.
+    on_a_page = by.entry_point in (EntryPoint.ADMIN, EntryPoint.PAGE)
+    return [plan.caller, by.caller] if on_a_page else [by.caller, plan.caller]
 
 
 def renew(plan: Plan, record: ToolCall) -> Plan | None:

@@ -14,7 +14,7 @@ from django.db.models import Q, QuerySet
 from django.dispatch import Signal
 from django.utils import timezone
 
-from kizuna_tools.calls import store
+from kizuna_tools.calls import queues, store
 from kizuna_tools.conf import conf
 from kizuna_tools.models import HistoryEntry, ToolCall
 from kizuna_tools.types import OPEN_STATES, HistoryEvent, Reason, State
@@ -35,7 +35,7 @@ _BATCH_SIZE = 500
 # All that came from the person, their model, their client or the view.
 _EMPTIED = {
     **dict.fromkeys(("input", "edited_input", "preview", "answered_preview", "card", "progress")),
-    **dict.fromkeys(("outcome", "repeat_key")),
+    **dict.fromkeys(("outcome", "repeat_key", "batch_refused")),
     **dict.fromkeys(("confirm", "note", "sealed", "sealed_outcome", "thread_id", "call_id", "version"), ""),
     "always": False,
 }
@@ -53,6 +53,7 @@ class Swept:
 
 def sweep() -> Swept:
     """End overdue calls, wipe outcomes that nobody collected, and delete calls older than `RETENTION`."""
+    queues.run_abandoned()
     now = timezone.now()
     ended: Counter[str] = Counter()
     overdue = ToolCall.objects.filter(state__in=OPEN_STATES, expires_at__lte=now)

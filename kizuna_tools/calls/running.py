@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
+from uuid import UUID
 
 from django.conf import settings
 from django.utils.functional import cached_property
@@ -108,6 +109,9 @@ class Plan:
     entry_point: EntryPoint
     thread_id: str | None = None
     depth: int = 1
+    batch_id: UUID | None = None
+    batch_row: int | None = None
+    """The batch that it joins if it has to wait, and its place there. Its row stores these."""
     identity: str | None = None
     """The primary key of the person whom the view authenticated when the call was checked."""
     view_tenant: str | None = None

@@ -134,6 +134,12 @@ def move(
     return _update(record, _unchanged(record), _entering(state, lasts) | fields, history)
 
 
+def line_up(record: ToolCall, queue: UUID, *history: HistoryEntry, lasts: timedelta, **fields: Any) -> bool:
+    """Store a yes and put the call in a queue, as `move` would, if its card too is still as it was read."""
+    columns = _entering(State.APPROVED, lasts) | {"queue": queue} | fields
+    return _update(record, _unchanged(record) & Q(version=record.version), columns, history)
+
+
 def end(
     record: ToolCall, reason: Reason, *history: HistoryEntry, by: HistoryEntry | None = None, **fields: Any
 ) -> bool:
@@ -304,6 +310,9 @@ def result_of(record: ToolCall, *, whole: bool = True) -> Result:
         withdrawn=record.is_withdrawn,
         cancelled=outcome.get("cancelled") or record.reason_code in (Reason.CANCELLED, Reason.INTERRUPTED),
         cancellable=record.is_cancellable,
+        batch_id=record.batch_id and str(record.batch_id),
+        batch_row=record.batch_row,
+        queued=record.is_queued,
     )
     real: dict[str, Any] = {"body": body, "content": outcome.get("content") or _content(record, body)}
     asked = record.input
@@ -338,7 +347,7 @@ def _content(record: ToolCall, body: Any) -> str:
     """Return what the model reads of a call whose view gave no outcome."""
     state = State(record.state)
     if not state.is_settled:
-        return output.WHILE_OPEN[state]
+        return output.WHILE_OPEN[State.RUNNING if record.is_queued else state]
     if state is State.UNKNOWN:
         return output.UNKNOWN
     if record.status:
@@ -388,6 +397,8 @@ def _entering(state: State, lasts: timedelta | None) -> dict[str, Any]:
     """Return the columns that every row has in this state."""
     now = timezone.now()
     fields = {"state": state.value, "waiting": state.is_waiting, "updated_at": now, "progress": None}
+    if state is not State.RUNNING:
+        fields["queue"] = None
     if state.is_settled:
         return {**fields, "ended_at": now, "expires_at": None, "sealed": "", "seen_versions": None}
     if lasts is None:
@@ -443,7 +454,7 @@ def _announce(record: ToolCall, *, answered: bool) -> None:
     logger.info("Call %s of %s is %s.", record.pk, record.key, state)
     news = [
         (signals.call_answered, answered),
-        (signals.call_waiting, state.is_waiting),
+        (signals.call_waiting, state.is_waiting and not record.is_queued),
         (signals.call_ended, state.is_settled),
     ]
     due = [signal for signal, happened in news if happened]
@@ -458,6 +469,6 @@ def _send(record: ToolCall, due: list[Signal]) -> None:
 
 def _notify(record: ToolCall) -> None:
     # Nobody listens for a plain write: its result goes straight back to its caller.
-    if record.gated or record.background or record.card or record.handler:
+    if record.gated or record.background or record.card or record.handler or record.batch_id:
         person = record.user_id or record.external_id
         notifications.notify(f"call:{record.pk}", f"person:{person}", f"thread:{record.thread_id}")

@@ -14,7 +14,7 @@ from django.utils.module_loading import import_string
 
 from kizuna_tools import runtime
 from kizuna_tools.calls import preflight, recording, running, store
-from kizuna_tools.calls.running import CannotRun, Plan
+from kizuna_tools.calls.running import CannotRun, Plan, Requester
 from kizuna_tools.calls.secrets import SealBroken, seal, unseal
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import state_of
@@ -83,24 +83,33 @@ def _state_for(record_id: str, sealed_caller: str | None) -> runtime.RequestStat
 
 def _run(record_id: str) -> None:
     record = store.find(record_id)
-    if record is None or record.state != State.RUNNING or record.started_at:
-        return
+    if record and record.state == State.RUNNING and not record.started_at:
+        run_approved(record)
+
+
+def run_approved(record: ToolCall, by: Requester | None = None) -> None:
+    """Check a call that has waited its turn once more, and run it. `by` gave the yes, if they are here."""
     try:
         stored = Plan.of(record)
     except CannotRun as error:
         store.end(record, error.reason, status=error.status)
         return
     with translation.override(stored.caller.language):
-        running.traced(stored.tool, stored.call, partial(_claim_and_run, record, stored), parent=stored.trace)
+        work = partial(_claim_and_run, record, stored, by)
+        running.traced(stored.tool, stored.call, work, parent=stored.trace)
 
 
-def _claim_and_run(record: ToolCall, stored: Plan) -> Result:
-    plan = preflight.recheck(stored, record, [stored.caller]) or preflight.renew(stored, record)
+def _claim_and_run(record: ToolCall, stored: Plan, by: Requester | None) -> Result:
+    plan = preflight.recheck(stored, record, by) or preflight.renew(stored, record)
     if plan is None:
         held = store.entry(HistoryEvent.HELD, reason_code=Reason.CREDENTIALS_LAPSED.value)
         store.move(record, State.APPROVED, held, lasts=stored.tool.options.expires_in)
-        return store.result_of(record)
-    if not preflight.stop_if_changed(record, plan) and store.claim(record, started_at=timezone.now()):
+    elif preflight.stop_if_changed(record, plan):
+        pass
+    elif record.is_queued and goes_to_worker(plan):
+        if store.claim(record, queue=None, sealed=plan.sealed_for(record)):
+            return enqueue(record, plan)
+    elif store.claim(record, started_at=timezone.now()):
         return recording.run_and_store(plan, record, None)
     return store.result_of(record)
 

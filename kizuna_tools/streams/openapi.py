@@ -16,6 +16,7 @@ from kizuna_tools.api.openapi import (
     TEXT,
     Register,
     Schema,
+    array,
     card,
     choice,
     noted,
@@ -118,6 +119,9 @@ def tool_events(register: Register) -> dict[str, Schema]:
         "approved": noted(BOOLEAN, "It has its yes, and waits for fresh credentials."),
         "version": noted(TEXT, "Send it with the answer, so that a yes covers only what was shown."),
         "allowAlways": noted(BOOLEAN, "The answer may have `always`."),
+        "batchId": noted(TEXT, "Shared by the calls that were asked together."),
+        "batchRow": noted(INTEGER, "Its place in its batch, from 1."),
+        "queued": noted(BOOLEAN, "It needs nothing more, and waits for the calls before it to run."),
     }
     call = record(
         {**_CALL, "title": TEXT, "input": {}},
@@ -139,7 +143,11 @@ def tool_events(register: Register) -> dict[str, Schema]:
         {"card": card(register), "handler": TEXT, "input": {}, **_OPEN_TO},
         description="A call waits for a press on `card`, or for the client to run `handler` on `input`.",
     )
-    progress = record({**_CALL, **PROGRESS}, _OPTIONAL, description="A call is under way.")
+    refused = array(record({"row": INTEGER, "message": TEXT}))
+    batch = noted(record({"id": TEXT, "refused": refused}), "The batch that a `call_many` has made.")
+    progress = record(
+        {**_CALL, **PROGRESS}, {**_OPTIONAL, "batch": batch}, description="A call is under way."
+    )
     return {
         "tool_call": register("KizunaToolCallData", call),
         "tool_result": register("KizunaToolResultData", result),

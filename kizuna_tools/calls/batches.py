@@ -1,0 +1,161 @@
+"""Find the calls that were asked for together, and take one person's answers to many calls at once.
+
+All the answers are checked, and then stored in one transaction. `queues` runs the calls that got a yes.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+from rest_framework import serializers
+
+from kizuna_tools.calls import approvals, permissions, queues, store
+from kizuna_tools.calls.approvals import AnsweredCallSerializer, AnswerSerializer
+from kizuna_tools.calls.running import Requester
+from kizuna_tools.models import ToolCall
+from kizuna_tools.types import Answer, HistoryEvent, Reason, Refusal, Result, State
+
+MAX_CALLS = 1000
+
+
+@dataclass(frozen=True)
+class Answered:
+    """Where a call stands after an answer to many."""
+
+    record: ToolCall
+    result: Result
+    """As the person who answered may know it."""
+    conflict: str = ""
+    """Why the answer came to nothing: the call had changed, was already answered, or had expired."""
+
+
+# Finding
+
+
+def rows_of(batch_id: Any) -> QuerySet[ToolCall]:
+    """Return a batch's rows in the order asked. To check who is asking, use `find`."""
+    pk = _uuid(batch_id)
+    return ToolCall.objects.filter(batch_id__in=[pk] if pk else []).order_by("batch_row")
+
+
+def find(request: Any, batch_id: Any) -> list[ToolCall]:
+    """Return the calls of a batch that this person may see, or raise a 404 `Refusal` if there are none."""
+    records = map(store.apply_deadline, rows_of(batch_id).select_related("user"))
+    found = [record for record in records if permissions.rights(request, record).see]
+    if not found:
+        raise Refusal(404, _("No such call."))
+    queues.carry_on(found)
+    return found
+
+
+def find_calls(request: Any, record_ids: Sequence[Any]) -> list[ToolCall]:
+    """Return these calls, or raise a 404 `Refusal` that names the first which this person may not see."""
+    rows = _read(filter(None, map(_uuid, record_ids)))
+    for record_id in record_ids:
+        if (record := rows.get(_uuid(record_id))) is None or not permissions.rights(request, record).see:
+            raise Refusal(404, _("No such call."), recordId=str(record_id)[:100])
+    return [rows[_uuid(record_id)] for record_id in record_ids]
+
+
+def refused(records: Iterable[ToolCall]) -> list[dict[str, Any]]:
+    """Return the `row` and the `message` of each input of a batch that was refused. They are the asker's."""
+    return [each for record in records for each in record.batch_refused or ()]
+
+
+def _read(pks: Iterable[UUID]) -> dict[UUID | None, ToolCall]:
+    rows = ToolCall.objects.select_related("user").in_bulk(list(pks))
+    return {pk: store.apply_deadline(record) for pk, record in rows.items()}
+
+
+def _uuid(text: Any) -> UUID | None:
+    with suppress(ValueError):
+        return UUID(str(text))
+    return None
+
+
+# Answering
+
+
+def answer(answers: Sequence[tuple[ToolCall, Answer]], by: Requester, *, wait: bool = True) -> list[Answered]:
+    """Take a yes or a no to each of these rows from `find` or `find_calls`, and run the approved calls.
+
+    Without `wait`, they run in the background. Raises `Refusal`, and takes none of the answers, if this
+    person may not give one of them.
+    """
+    said_to = _without_repeats(answers)
+    queues.carry_on(said_to)
+    decisions = {record: _decide(record, said, by) for record, said in said_to.items()}
+    with queues.filling() as queue:
+        taken = {record for record, decision in decisions.items() if decision and decision(queue)}
+        for granted in {(each.batch_id, each.key): each for each in taken if each.always}.values():
+            approvals.allow_the_rest(granted, by, queue)
+    (queues.run if wait else queues.start)(queue, by)
+    current = _read(record.pk for record in said_to)
+    return [_answered(current.get(record.pk, record), record in taken, by) for record, _said in answers]
+
+
+def stop(records: Iterable[ToolCall], by: Requester) -> None:
+    """End those of these calls that wait their turn, and that this person asked for or approved."""
+    permissions.require_write_scope(by.request)
+    queued = [each for each in records if each.is_queued and permissions.rights(by.request, each).decline]
+    with transaction.atomic(store.database()):
+        for record in queued:
+            entry = store.entry(HistoryEvent.WITHDRAWN, by.request.user, through=by.entry_point.value)
+            store.end(record, Reason.STOPPED, by=entry)
+
+
+def _without_repeats(answers: Sequence[tuple[ToolCall, Answer]]) -> dict[ToolCall, Answer]:
+    """Return each call's one answer, in the order asked, so that rows are always locked in one order."""
+    said_to: dict[ToolCall, Answer] = {}
+    for record, said in sorted(answers, key=lambda each: (each[0].created_at, each[0].batch_row or 0)):
+        if said.approved is None:
+            raise Refusal(400, _("This call waits for “approved”: true or false."), recordId=str(record.pk))
+        if said_to.setdefault(record, said) != said:
+            raise Refusal(400, _("One call was given two different answers."), recordId=str(record.pk))
+    return said_to
+
+
+def _decide(record: ToolCall, said: Answer, by: Requester) -> approvals.Decision | None:
+    try:
+        return approvals.decide(record, said, by)
+    except Refusal as refusal:
+        refusal.problem["recordId"] = str(record.pk)
+        raise
+
+
+def _answered(record: ToolCall, is_taken: bool, by: Requester) -> Answered:
+    if is_taken and record.state != State.NEEDS_APPROVAL:
+        return Answered(record, permissions.result_for(by.request, record, store.result_of(record)))
+    conflict = approvals.conflict(record, by)
+    return Answered(record, conflict.result, conflict.detail)
+
+
+# Answers as clients send them
+
+
+class _YesOrNoSerializer(AnswerSerializer):
+    approved = serializers.BooleanField()
+    button = cardId = cancel = output = error = None  # type: ignore[assignment]
+
+
+class RecordAnswerSerializer(_YesOrNoSerializer):
+    """A yes or a no to one of many calls."""
+
+    recordId = serializers.CharField()
+
+
+class RowAnswerSerializer(_YesOrNoSerializer):
+    """A yes or a no to one of many calls, with the row that it is for."""
+
+    call = AnsweredCallSerializer()
+
+
+class AnswersSerializer(serializers.Serializer):
+    """One person's answers to many calls."""
+
+    answers = serializers.ListField(child=RecordAnswerSerializer(), min_length=1, max_length=MAX_CALLS)

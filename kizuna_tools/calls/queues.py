@@ -1,0 +1,126 @@
+"""Run the calls that one answer has approved, one at a time and in the order asked.
+
+Each call holds its own yes, and names its `Queue`. The process that runs a queue renews a lease on it. If
+that process dies, the lease runs out, and whoever next reads one of the calls or sweeps carries on.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from uuid import UUID, uuid4
+
+from django.db import DatabaseError, transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from kizuna_tools import runtime
+from kizuna_tools.calls import store, workers
+from kizuna_tools.calls.running import Requester
+from kizuna_tools.models import Queue, ToolCall
+from kizuna_tools.types import Reason, State
+
+logger = logging.getLogger("kizuna_tools")
+
+LEASE = timedelta(seconds=10)
+ORDER_ASKED = ("created_at", "batch_row")
+
+
+@contextmanager
+def filling() -> Iterator[UUID]:
+    """Make a queue, in one transaction with the block that puts calls in it. Then `run` or `start` it."""
+    with transaction.atomic(store.database()):
+        # A write comes first, since SQLite cannot wait for its lock in a transaction that has read.
+        queue = Queue.objects.create(lease_until=timezone.now() + LEASE)
+        yield queue.pk
+        Queue.objects.filter(pk=queue.pk).update(lease_until=timezone.now() + LEASE)
+
+
+def start(queue: UUID, by: Requester | None = None) -> None:
+    """Run a queue in the background."""
+
+    def run_and_log() -> None:
+        try:
+            run(queue, by)
+        except Exception:
+            logger.exception("Queue %s broke off. It goes on when its lease has run out.", queue)
+
+    runtime.submit(run_and_log)
+
+
+def run(queue: UUID, by: Requester | None = None) -> None:
+    """Run a queue on this thread, unless another runs it. `by` gave the yes, and has fresh credentials."""
+    token, now = uuid4(), timezone.now()
+    free = Queue.objects.filter(Q(lease=None) | Q(lease_until__lt=now), pk=queue)
+    if not free.update(lease=token, lease_until=now + LEASE):
+        return
+    ours = Queue.objects.filter(pk=queue, lease=token)
+    calls = ToolCall.objects.filter(queue=queue, state__in=(State.APPROVED, State.RUNNING))
+    with runtime.delaying_shutdown(), _Renewal(queue, token) as renewal:
+        for pk in list(calls.order_by(*ORDER_ASKED).values_list("pk", flat=True)):
+            if renewal.is_lost or runtime.is_stopping():
+                ours.update(lease=None, lease_until=timezone.now())
+                return
+            if (record := store.find(pk)) and record.queue == queue:
+                _run_call(record, by)
+        ours.delete()
+
+
+def carry_on(records: Iterable[ToolCall]) -> None:
+    """Start those queues of these calls that no process runs any longer."""
+    carry_on_with({record.queue for record in records if record.queue})
+
+
+def carry_on_with(queues: Iterable[UUID | str]) -> None:
+    abandoned = Queue.objects.filter(lease_until__lt=timezone.now())
+    for pk in list(abandoned.filter(pk__in=queues).values_list("pk", flat=True)):
+        # So that the next reader does not start it too, while it waits for a thread.
+        if abandoned.filter(pk=pk).update(lease=None, lease_until=timezone.now() + LEASE):
+            start(pk)
+
+
+def run_abandoned() -> None:
+    """Run, on this thread, every queue that no process runs any longer."""
+    for pk in list(Queue.objects.filter(lease_until__lt=timezone.now()).values_list("pk", flat=True)):
+        run(pk)
+
+
+def _run_call(record: ToolCall, by: Requester | None) -> None:
+    if record.state == State.RUNNING:
+        # The last holder of the lease began it. If the call does report back, its row will say so.
+        store.end(record, Reason.SERVER_STOPPED)
+        return
+    try:
+        workers.run_approved(record, by)
+    except DatabaseError:
+        raise
+    except Exception:
+        logger.exception("Call %s failed in its queue.", record.pk)
+        store.end(record, Reason.NOT_QUEUED if record.is_queued else Reason.NO_REPORT)
+
+
+class _Renewal:
+    """Renews a queue's lease from another thread, so that a slow call is not taken for a dead process."""
+
+    def __init__(self, queue: UUID, token: UUID) -> None:
+        self._queue, self._token = queue, token
+        self.is_lost = False
+
+    def __enter__(self) -> "_Renewal":
+        self._task = None if runtime.is_pinned() else runtime.start(self._repeat(), daemon=True)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def _repeat(self) -> None:
+        while not self.is_lost:
+            await asyncio.sleep(LEASE.total_seconds() / 5)
+            with suppress(DatabaseError):  # The next try is still in time.
+                await runtime.off_loop(self._renew, quick=True)
+
+    def _renew(self) -> None:
+        ours = Queue.objects.filter(pk=self._queue, lease=self._token)
+        self.is_lost = not ours.update(lease_until=timezone.now() + LEASE)
