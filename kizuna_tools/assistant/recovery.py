@@ -86,8 +86,8 @@ class Recovery:
                 before_length = [unanswered]
                 is_past_long = history.conversation.summary or history.older_turns()
                 rest = [*of_old_files, *of_new_files, *(of_turns if is_past_long else ())]
-            case "refused" if history.was_refused():  # Twice in a row, so the cause may lie further back.
-                rest = of_turns
+            case "refused":  # After two in a row, the cause may lie in a turn that was answered.
+                rest = [unanswered, *(of_turns if history.was_refused() else ())]
             case _:
                 return
         for step in before_length:

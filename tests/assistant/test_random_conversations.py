@@ -41,9 +41,9 @@ class Story:
         self.model_random = random.Random(-seed - 1)
         self.models = [kind(responder=self.respond) for kind in (ScriptedModel, ScriptedChatModel)]
         self.numbers, self.is_calm, self.pause = count(1), False, None
-        self.said, self.refused, self.approved, self.limit = [], [], set(), 10**9
+        self.said, self.refused, self.declined, self.approved, self.limit = [], [], [], set(), 10**9
         words = " ".join("".join(self.random.choices(string.ascii_lowercase, k=6)) for _ in range(4))
-        kind = self.random.choice(["invalid_request_error"] * 3 + ["api_error"])
+        kind = self.random.choice(["invalid_request_error"] * 3 + ["api_error", "request_too_large"])
         self.refusal = Failure(kind, words)
         self.change_provider()
 
@@ -51,6 +51,8 @@ class Story:
         sent, chance = json.dumps(request["messages"]), self.model_random
         if len(sent) > self.limit or any(part in sent for part in self.refused):
             return self.refusal
+        if any(mark in sent for mark in self.declined):
+            return Reply(stop_reason="refusal")
         if self.is_calm or "tools" not in request:
             return [thinking("Calm."), "Answered."]
         if self.pause:
@@ -70,6 +72,8 @@ class Story:
                 Failure("authentication_error"),
                 Reply("Half ", write(f"0.{number:06}"), Failure("overloaded_error")),
                 Reply("Dropped ", stop_reason=None),
+                Reply("Paused ", stop_reason="pause_turn"),
+                Reply(write(f"0.{number:06}"), stop_reason="end_turn"),
                 Reply("Cut ", save(memo), stop_reason="max_tokens"),
                 Reply(stop_reason="refusal"),
                 Reply(),
@@ -92,8 +96,8 @@ class Story:
 
     def prompt(self, **body):
         self.said.append(mark := f"prompt-{len(self.said)}-")
-        if self.random.random() < 0.1:
-            self.refused.append(mark)
+        if self.random.random() < 0.15:
+            self.random.choice([self.refused, self.declined]).append(mark)
         context = self.random.choice([{}, {"context": {"page": self.random.randrange(2)}}])
         self.chat.say(mark + " word" * self.random.choice([0, 0, 600, 2000]), **context, **body)
 
@@ -109,6 +113,8 @@ class Story:
             "a.png": picture.getvalue(),
             "a.pdf": b"%PDF-1.7\n" + self.random.randbytes(9),
             "a.txt": b"Some plain text",
+            "a.csv": "Crème brûlée;Köln\r\n4,50 €;2\r\n".encode("cp1252"),
+            "a.bin": bytes(9),
         }
         name = self.random.choice(list(kinds))
         return {"name": name, "data": b64encode(kinds[name]).decode()}
@@ -134,7 +140,8 @@ class Story:
         self.pause = None
 
     def change_provider(self):
-        vars(self.helper).update(self.random.choice(self.models).arguments(None))
+        name = self.random.choice([None, None, "claude-sonnet-5-5", "local"])
+        vars(self.helper).update(self.random.choice(self.models).arguments(name))
 
     def change_assistant(self):
         self.helper.system = f"Be brief, in {self.random.randrange(99)} words."

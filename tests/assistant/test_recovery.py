@@ -195,6 +195,16 @@ def test_an_answered_turn_that_is_now_refused_is_left_out(chat, model, refuses, 
     assert [holds(model.requests[-1], text) for text in ("First", "Second", "order")] == [kept, 0, 1]
 
 
+def test_a_model_that_declines_because_of_an_unanswered_prompt_answers_without_it(chat, model, refuses):
+    model.add(OVERLOADED)
+    refuses["Poison"] = Reply(stop_reason="refusal")
+    chat.say("Poison")
+
+    events = chat.say("Plain")
+
+    assert (events.text, left_out(events)) == ("Fine.", ["unanswered"])
+
+
 def test_a_model_that_declines_because_of_an_earlier_turn_answers_the_next_message(chat, model, refuses):
     chat.say("First")
     refuses["First"] = Reply(stop_reason="refusal")
