@@ -14,9 +14,11 @@ from django.conf import settings
 from django.contrib.auth import get_permission_codename
 from django.core import checks
 from django.urls import NoReverseMatch, is_valid_path, reverse
+from django.utils.module_loading import import_string
 from rest_framework.authentication import SessionAuthentication
 
 from kizuna_tools.calls import builtin
+from kizuna_tools.calls.permissions import write_scope
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.declarations import MARK, Exposure, Mark
 from kizuna_tools.catalog.names import did_you_mean, folded, listing, snake_case
@@ -27,7 +29,8 @@ from kizuna_tools.catalog.schemas.cache import quietly
 from kizuna_tools.catalog.schemas.parameters import why_forbidden
 from kizuna_tools.catalog.tools import MAX_DEFINITION_BYTES, Tool, definition_bytes
 from kizuna_tools.conf import Kind, Setting, Settings, conf
-from kizuna_tools.mcp.authentication import METADATA_PATH, takes_oauth
+from kizuna_tools.mcp.metadata import METADATA_PATH, is_toolkits, takes_oauth
+from kizuna_tools.mcp.tokens import AudienceMixin
 from kizuna_tools.targets.references import Reference, check_references, references_in, spelled
 from kizuna_tools.types import EntryPoint
 
@@ -474,8 +477,11 @@ def _check_mcp(catalog: Catalog) -> Messages:
     endpoints = {template_of(route).rstrip("/") or "/": route.instantiate() for route in routes}
     for path, view in endpoints.items():
         yield from _check_endpoint(path, view)
-    if any(takes_oauth(view.get_authenticators()) for view in endpoints.values()):
-        yield from _check_oauth_toolkit()
+    authenticators = [each for view in endpoints.values() for each in view.get_authenticators()]
+    if takes_oauth(authenticators):
+        yield from _check_oauth(authenticators)
+    if apps.is_installed("allauth.idp.oidc"):
+        yield from _check_allauth(authenticators, catalog)
 
 
 def _check_endpoint(path: str, view: Any) -> Messages:
@@ -499,7 +505,7 @@ def _check_endpoint(path: str, view: Any) -> Messages:
     if takes_oauth(authenticators) and (refusing := [tool.key for tool in tools if _refuses_oauth(tool)]):
         yield checks.Warning(
             f"This MCP endpoint takes OAuth tokens, and the views of {listing(refusing)} do not.",
-            hint="Add OAuth2Authentication to those views, or leave them out of the toolset.",
+            hint="Add its authentication class to those views, or leave them out of the toolset.",
             obj=path,
             id="kizuna_tools.W703",
         )
@@ -517,6 +523,65 @@ def _refuses_oauth(tool: Any) -> bool:
     return bool(classes) and not takes_oauth(each() for each in classes)
 
 
+def _check_oauth(authenticators: list[Any]) -> Messages:
+    has_toolkit = any(map(is_toolkits, authenticators))
+    if not is_valid_path(f"/{METADATA_PATH}/mcp"):
+        module = "allauth.urls" if apps.is_installed("allauth.idp.oidc") else "metadata"
+        urlconf = f"kizuna_tools.mcp.{'oauth.urls' if has_toolkit else module}"
+        yield checks.Warning(
+            f"MCP clients cannot find out how to sign in with OAuth: /{METADATA_PATH}/ is not routed.",
+            hint=f'Add path("", include("{urlconf}")) to the root URLconf.',
+            id="kizuna_tools.W704",
+        )
+    if has_toolkit:
+        yield from _check_oauth_toolkit()
+    if conf.MCP_SCOPES and not conf.WRITE_SCOPE and write_scope() not in conf.MCP_SCOPES:
+        yield checks.Warning(
+            f"No MCP client can approve a call, since MCP_SCOPES lacks “{write_scope()}”.",
+            hint='Set KIZUNA_TOOLS["WRITE_SCOPE"] to your name for the scope that allows changes.',
+            id="kizuna_tools.W707",
+        )
+
+
+def _check_allauth(authenticators: list[Any], catalog: Catalog) -> Messages:
+    from allauth.idp.oidc import app_settings
+    from allauth.idp.oidc.contrib.rest_framework.authentication import TokenAuthentication
+
+    from kizuna_tools.mcp import allauth as ours
+
+    def is_unchanged(kind: Any) -> bool:
+        return TokenAuthentication in getattr(kind, "__mro__", ()) and not issubclass(kind, AudienceMixin)
+
+    hint = "Use kizuna_tools.mcp.allauth.TokenAuthentication in place of allauth’s class."
+    if not any(isinstance(each, ours.TokenAuthentication) for each in authenticators):
+        if any(is_unchanged(type(each)) for each in authenticators):
+            message = "MCP clients cannot sign in through allauth, and its tokens for MCP fail in every call."
+            yield checks.Warning(message, hint=hint, id="kizuna_tools.W708")
+        return
+    is_open = app_settings.DCR_ENABLED and not app_settings.DCR_REQUIRES_INITIAL_ACCESS_TOKEN
+    if not (is_open or app_settings.CIMD_ENABLED):
+        return
+    if not issubclass(import_string(app_settings.ADAPTER), ours.Adapter):
+        yield checks.Error(
+            "OAuth clients can register themselves, and nothing limits them to MCP.",
+            hint='Set IDP_OIDC_ADAPTER to "kizuna_tools.mcp.allauth.Adapter" or a subclass of it.',
+            id="kizuna_tools.E706",
+        )
+    open_views = {
+        route.view.__name__
+        for route in catalog.routes
+        if any(map(is_unchanged, _authentication_classes(route)))
+    }
+    if open_views:
+        message = f"A client that registered itself could use its token at {listing(sorted(open_views))}."
+        yield checks.Error(message, hint=hint, id="kizuna_tools.E706")
+
+
+def _authentication_classes(route: Any) -> Sequence[Any]:
+    classes = route.initkwargs.get("authentication_classes", route.view.authentication_classes)
+    return classes if isinstance(classes, list | tuple) else ()
+
+
 def _check_oauth_toolkit() -> Messages:
     from oauth2_provider.dcr import AllowAllDCRPermission
     from oauth2_provider.oauth2_validators import validate_resource_as_url_prefix
@@ -524,13 +589,11 @@ def _check_oauth_toolkit() -> Messages:
 
     from kizuna_tools.mcp.oauth import Validator
 
-    if not is_valid_path(f"/{METADATA_PATH}/mcp"):
-        yield checks.Warning(
-            f"MCP clients cannot find out how to sign in with OAuth: /{METADATA_PATH}/ is not routed.",
-            hint='Add path("", include("kizuna_tools.mcp.oauth.urls")) to the root URLconf.',
-            id="kizuna_tools.W704",
-        )
-    elif toolkit.RESOURCE_SERVER_TOKEN_RESOURCE_VALIDATOR in (None, validate_resource_as_url_prefix):
+    is_routed = is_valid_path(f"/{METADATA_PATH}/mcp")
+    if is_routed and toolkit.RESOURCE_SERVER_TOKEN_RESOURCE_VALIDATOR in (
+        None,
+        validate_resource_as_url_prefix,
+    ):
         yield checks.Error(
             "A token for the MCP endpoint would either fail in every tool call or open the whole REST API.",
             hint='Set OAUTH2_PROVIDER["RESOURCE_SERVER_TOKEN_RESOURCE_VALIDATOR"] to '

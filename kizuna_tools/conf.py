@@ -102,6 +102,7 @@ class Settings:
     API_TOOLSET = Setting(TOOLSET, ["*"])
     AUTHENTICATION_CLASSES = Setting(CLASSES.or_none(), None)
     PERMISSION_CLASSES = Setting(CLASSES.or_none(), None)
+    WRITE_SCOPE = Setting(TEXT.or_none(), None)
     TENANT = Setting(FUNCTION.or_none(), None)
     CREDENTIAL_HEADERS = Setting(TEXTS, ["X-Api-Key"])
     HEARTBEAT = Setting(DURATION, timedelta(seconds=15))
@@ -135,6 +136,7 @@ class Settings:
     # MCP
     MCP_NAME = Setting(TEXT, "kizuna_tools")
     MCP_INSTRUCTIONS = Setting(TEXT, "")
+    MCP_SCOPES = Setting(TEXTS.or_none(), None)
     MCP_FORCE_APPROVAL_PAGE = Setting(FLAG, False)
 
     # The assistant

@@ -184,24 +184,30 @@ def may_write(request: Any) -> bool:
 
 
 def has_write_scope(request: Any) -> bool:
-    scopes = _scopes_of(getattr(request, "auth", None))
-    return scopes is None or _write_scope() in scopes
+    scopes = scopes_of(getattr(request, "auth", None))
+    return scopes is None or write_scope() in scopes
 
 
 def missing_scope_message() -> str:
-    return _("This needs a token with the “%(scope)s” scope.") % {"scope": _write_scope()}
+    return _("This needs a token with the “%(scope)s” scope.") % {"scope": write_scope()}
 
 
-def _write_scope() -> str:
-    return str(getattr(settings, "OAUTH2_PROVIDER", {}).get("WRITE_SCOPE", "write"))
+def write_scope() -> str:
+    return conf.WRITE_SCOPE or str(getattr(settings, "OAUTH2_PROVIDER", {}).get("WRITE_SCOPE", "write"))
 
 
-def _scopes_of(token: Any) -> list[str] | None:
-    """Read a token's scopes from its attributes or its claims. Return None if it has none."""
+def scopes_of(token: Any) -> list[str] | None:
+    """Return a token's scopes, or None if it has none."""
+    _name, scopes = scope_field(token)
+    if scopes is None:
+        return None
+    return scopes.split() if isinstance(scopes, str) else [str(scope) for scope in scopes]
+
+
+def scope_field(token: Any) -> tuple[str, Any]:
+    """Return the name and the value of the attribute or claim that holds a token's scopes."""
     for name in _SCOPE_NAMES:
         scopes = token.get(name) if hasattr(token, "get") else getattr(token, name, None)
-        if isinstance(scopes, str):
-            return scopes.split()
-        if isinstance(scopes, list | tuple | set | frozenset | dict):
-            return [str(scope) for scope in scopes]
-    return None
+        if isinstance(scopes, str | list | tuple | set | frozenset | dict):
+            return name, scopes
+    return "", None

@@ -83,7 +83,7 @@ def new_record(plan: Plan, request: Any, user: Any) -> ToolCall:
         tenant=tenants.tenant_of(request),
         site=tenants.site_of(request),
         **asker_columns(user),
-        client_id=getattr(getattr(request, "auth", None), "application_id", None) or "",
+        client_id=_client_of(getattr(request, "auth", None)),
         key=plan.tool.key,
         urlconf=_stored_urlconf(plan.tool.urlconf),
         title=str(plan.tool.title),
@@ -199,6 +199,11 @@ def cancel(record: ToolCall, through: EntryPoint | None, reason: Reason = Reason
     amend(
         record, running, _entry_through(record, HistoryEvent.CANCEL_REQUESTED, through), cancel_requested=True
     )
+
+
+def _client_of(token: Any) -> str:
+    """Return the key of the OAuth client that has a token of django-oauth-toolkit or django-allauth."""
+    return str(getattr(token, "application_id", None) or getattr(token, "client_id", None) or "")[:255]
 
 
 def withdraw_all(rows: Q, reason: Reason, through: EntryPoint | None = None) -> None:

@@ -17,6 +17,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from kizuna_tools.dispatch.endpoints import is_mcp_path
 from kizuna_tools.dispatch.handler import send
 from kizuna_tools.dispatch.request import Caller, Parts, Route
 from kizuna_tools.dispatch.response import RawResponse
@@ -110,6 +111,11 @@ def probe(
     return ProbeResult(replace(reply, rich=None, card=None), reply.user)
 
 
+def check_context(caller: Caller) -> ToolContext:
+    """Return the context of a probe that is part of no call. An MCP client's token works only in MCP's."""
+    return ToolContext(Source.MCP if is_mcp_path(caller.path) else Source.API, "", is_check=True)
+
+
 def rehearse(
     route: Route,
     params: Mapping[str, str],
@@ -123,7 +129,7 @@ def rehearse(
     if (placeholders := route.placeholders(params)) is None:
         return ProbeResult(RawResponse(404), None)
     parts = Parts({**params, **placeholders}, headers=headers)
-    context = ToolContext(Source.API, "", is_check=True)
+    context = check_context(caller)
     # It reaches no handler, so a list of tools needs no CSRF token.
     caller = replace(caller, same_site=True)
     try:

@@ -10,20 +10,21 @@ from asgiref.sync import sync_to_async
 from django.core.exceptions import ImproperlyConfigured
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
-from rest_framework.exceptions import APIException
+from rest_framework.exceptions import APIException, PermissionDenied
 from rest_framework.request import Request
 
 from kizuna_tools.api.base import ASCIIJSONRenderer
-from kizuna_tools.calls import builtin
+from kizuna_tools.calls import builtin, permissions
 from kizuna_tools.calls.builtin import search_tools
 from kizuna_tools.calls.streaming import StreamedCall
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
 from kizuna_tools.events import EVENT_STREAM_HEADERS, Event
-from kizuna_tools.mcp import protocol
+from kizuna_tools.mcp import protocol, scopes
 from kizuna_tools.mcp.authentication import DeferringAPIView, is_plain_read
 from kizuna_tools.mcp.calling import Exchange
 from kizuna_tools.mcp.listing import list_search_tools, list_tools
+from kizuna_tools.mcp.metadata import bearer_challenge, scopes_for
 from kizuna_tools.mcp.protocol import ProtocolError, RPCMessage
 from kizuna_tools.runtime import Share, tracing
 from kizuna_tools.types import Call, EntryPoint, Refusal, Result
@@ -72,7 +73,7 @@ class MCPView(DeferringAPIView):
                 self.authenticate()
                 reply: Any = self._serve_batch(data)
             else:
-                reply = self._serve(data, may_stream=True)
+                reply = self._serve(data, is_alone=True)
         except ProtocolError as error:
             reply = _refusal(error, protocol.id_in(body))
         self.authenticate()
@@ -97,9 +98,12 @@ class MCPView(DeferringAPIView):
             self.authenticate()
         except APIException as refusal:
             exc = refusal
+        is_denied = isinstance(exc, PermissionDenied) and not self.has_checked_permissions
+        if is_denied and (missing := scopes.missing_for_endpoint(self, self.request)):
+            return self._insufficient_scope(missing, None)
         return _refusal(exc, None) if isinstance(exc, ProtocolError) else super().handle_exception(exc)
 
-    def _serve(self, data: Any, *, may_stream: bool) -> Any:
+    def _serve(self, data: Any, *, is_alone: bool) -> Any:
         """Return a reply as bytes, a stream, or None for a message that expects no reply."""
         message = protocol.read(data, self.request.META, _METHODS)
         if message is None:
@@ -109,7 +113,7 @@ class MCPView(DeferringAPIView):
             self.authenticate()
         match message.method:
             case "tools/call":
-                return self._call_tool(Exchange(message, tools, search=self.search), may_stream)
+                return self._call_tool(Exchange(message, tools, search=self.search), is_alone)
             case "tools/list" if self.search:
                 return list_search_tools(message, tools)
             case "tools/list":
@@ -130,15 +134,15 @@ class MCPView(DeferringAPIView):
             try:
                 if index:
                     self.check_throttles(self.request)
-                answers.append(self._serve(data, may_stream=False))
+                answers.append(self._serve(data, is_alone=False))
             except Exception as error:
                 answers.append(protocol.encode(_as_protocol_error(error).to_json(protocol.id_of(data))))
         return b"[%b]" % b",".join(filter(None, answers)) if any(answers) else None
 
-    def _call_tool(self, exchange: Exchange, may_stream: bool) -> HttpResponseBase | bytes:
+    def _call_tool(self, exchange: Exchange, is_alone: bool) -> HttpResponseBase | bytes:
         token = exchange.message.meta.get("progressToken")
         with tracing.under(exchange.message.meta.get("traceparent")):
-            if token is not None and may_stream and self.request.accepts("text/event-stream"):
+            if token is not None and is_alone and self.request.accepts("text/event-stream"):
                 stream = _ProgressStream(exchange, token, partial(self._share, exchange))
                 outcome = _stream_if_slow(stream, self.request._request)
             else:
@@ -146,11 +150,25 @@ class MCPView(DeferringAPIView):
         if not isinstance(outcome, Result):
             return outcome
         self.authenticate(outcome._user)
+        if outcome.status == 403 and is_alone:
+            missing = scopes.missing_for_call(exchange.tools, outcome.call, is_answer=bool(exchange.retry))
+            if missing:
+                return self._insufficient_scope(missing, exchange.message.id)
         return exchange.reply(outcome)
 
     def _share(self, exchange: Exchange) -> Share:
         call, _built_in = builtin.resolve(exchange.call, exchange.tools, search=self.search)
         return exchange.tools.share(call, self.expected)
+
+    def _insufficient_scope(self, missing: list[str], request_id: int | str | None) -> HttpResponse:
+        """Have the client ask the person for more scopes, without losing those that it has."""
+        error = protocol.unacceptable(403, f"The token lacks these scopes: {' '.join(missing)}.")
+        held = permissions.scopes_of(self.request.auth) or []
+        offered = scopes_for(self.request.authenticators or ())
+        wanted = [*(scope for scope in held if scope in offered), *missing]
+        response = _refusal(error, request_id)
+        response["WWW-Authenticate"] = bearer_challenge(self.request, "insufficient_scope", wanted)
+        return response
 
     def _is_plain_read(self, message: RPCMessage, tools: BoundToolset) -> bool:
         if message.method != "tools/call" or "requestState" in message.params:

@@ -220,3 +220,13 @@ def unsent_bytes(protocol: Any) -> int:
     if transport is None or not transport.connected:
         return 0
     return int(len(transport.dataBuffer) - transport.offset + transport._tempDataLen)
+
+
+# django-allauth
+
+
+def verified_allauth_token() -> Any:
+    """Return the token that allauth has verified in this request, even if it then refused its resource."""
+    from allauth.idp.oidc.internal.oauthlib.utils import get_validator_context
+
+    return get_validator_context().access_token

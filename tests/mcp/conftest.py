@@ -12,8 +12,9 @@ def site(settings):
 
 @pytest.fixture
 def oauth(settings, monkeypatch):
-    """The manual's OAuth settings."""
-    chosen = execute(example("mcp.md", "OAUTH2_PROVIDER = "), INSTALLED_APPS=[])
+    """The manual's settings for django-oauth-toolkit, with dynamic registration."""
+    recipe = example("oauth.md", "OAUTH2_PROVIDER = ") + example("oauth.md", "OAUTH2_PROVIDER |= ")
+    chosen = execute(recipe, INSTALLED_APPS=[], REST_FRAMEWORK={})
     settings.OAUTH2_PROVIDER = {**chosen["OAUTH2_PROVIDER"], "ALWAYS_RELOAD_OAUTHLIB_CORE": True}
     # DRF copies this setting into its base view at import.
     paths = chosen["REST_FRAMEWORK"]["DEFAULT_AUTHENTICATION_CLASSES"]

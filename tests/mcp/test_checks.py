@@ -50,7 +50,7 @@ def test_the_manual_s_routes_pass_and_serve(found, alice):
 
 def test_the_manual_s_oauth_set_up_passes(found, oauth):
     routes = execute(
-        example("mcp.md", "mcp.oauth.urls"), urlpatterns=[MCP, PAGES], path=path, include=include
+        example("oauth.md", "mcp.oauth.urls"), urlpatterns=[MCP, PAGES], path=path, include=include
     )["urlpatterns"]
     assert found(*routes) == []
 
@@ -73,6 +73,13 @@ def test_a_view_that_would_refuse_the_endpoint_s_tokens_is_named(found, oauth, m
 
 def test_oauth_needs_its_metadata(found, oauth):
     assert found(PAGES, MCP) == ["W704"]
+
+
+def test_a_project_s_own_scopes_need_one_that_writes(found, oauth, settings):
+    settings.KIZUNA_TOOLS = {"MCP_SCOPES": ["api:read", "api:write"]}
+    assert found(PAGES, MCP, OAUTH) == ["W707"]
+    settings.KIZUNA_TOOLS = {**settings.KIZUNA_TOOLS, "WRITE_SCOPE": "api:write"}
+    assert found(PAGES, MCP, OAUTH) == []
 
 
 @pytest.mark.parametrize(

@@ -5,17 +5,19 @@ from hashlib import sha256
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
+from django.core.cache import cache
 from django.test import Client
 from django.urls import set_script_prefix
 from django.utils import timezone
 from oauth2_provider.cimd import SafeMetadataFetcher
 from oauth2_provider.models import AccessToken, Application
+from rest_framework.permissions import BasePermission, IsAuthenticated
 
 from kizuna_tools.models import ToolCall
 from kizuna_tools.types import Reason
+from tests.mcp.site import OddViewSet
 from tests.mcp.wire import Wire, body, saying, status
 from tests.support.calls import answer, effects
-from tests.support.examples import example, execute
 
 pytestmark = pytest.mark.usefixtures("oauth", "db")
 
@@ -177,13 +179,73 @@ def test_a_token_works_under_a_script_prefix(alice):
         set_script_prefix("/")
 
 
+def refused_for_scope(response):
+    """The scopes that a 403's challenge asks for."""
+    assert response.status_code == 403, response.content
+    address = re.escape(f"{SITE}/.well-known/oauth-protected-resource/mcp")
+    challenge = f'Bearer error="insufficient_scope",scope="(.*)",resource_metadata="{address}.*"'
+    return re.fullmatch(challenge, response["WWW-Authenticate"])[1]
+
+
 def test_each_view_enforces_its_own_scopes(alice):
     headers = signed_in(alice, scope="read")
     client = Wire(headers=headers, asks=True)
-    assert [status(client.call(f"scoped_{name}")) for name in ("whoami", "write", "gated")] == [200, 403, 403]
+    assert status(client.call("scoped_whoami")) == 200
+    for name in ("scoped_write", "scoped_gated"):
+        assert refused_for_scope(client.post("tools/call", name=name)) == "read write"
     offered = Wire(path="/mcp/mine", headers=signed_in(alice, scope="read", resource=None)).tools()
     assert [name for name in offered if name.startswith("scoped")] == ["scoped_whoami"]
     assert effects() == []
+
+
+def test_only_the_scope_that_the_view_needs_is_asked_for(alice, settings):
+    scopes = dict.fromkeys(["billing", "read", "reports", "write"], "")
+    settings.OAUTH2_PROVIDER = {**settings.OAUTH2_PROVIDER, "SCOPES": scopes}
+    client = Wire(path="/mcp/search", headers=signed_in(alice, scope="reports", resource=None))
+    for tool, wanted in [("scoped_whoami", "reports read"), ("scoped_write", "reports write")]:
+        response = client.post("tools/call", name="call_tool", arguments={"name": tool})
+        assert refused_for_scope(response) == wanted
+    assert AccessToken.objects.get(user=alice).scope == "reports"
+
+
+def test_a_refusal_that_no_scope_would_lift_is_for_the_model_to_read(alice):
+    assert status(Wire(headers=signed_in(alice, scope="read")).call("odd_staff")) == 403
+
+
+def test_the_endpoint_s_own_permission_classes_can_ask_for_a_scope(alice, settings):
+    rule = "oauth2_provider.contrib.rest_framework.TokenHasReadWriteScope"
+    settings.KIZUNA_TOOLS = {"PERMISSION_CLASSES": [rule]}
+    assert refused_for_scope(Wire(headers=signed_in(alice, scope="read")).post("tools/list")) == "read write"
+
+
+def test_the_project_chooses_the_scopes_that_clients_ask_for(settings):
+    settings.KIZUNA_TOOLS = {"MCP_SCOPES": ["read"]}
+    assert Wire().post("tools/list")["WWW-Authenticate"].startswith('Bearer scope="read",')
+    assert Client().get("/.well-known/oauth-protected-resource/mcp").json()["scopes_supported"] == ["read"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "given"), [("read offline_access", "read"), ("offline_access", "read write")]
+)
+def test_offline_access_is_accepted_and_widens_nothing(alice, asked, given):
+    app = App()
+    tokens = app.tokens(alice, scope=asked)
+    again = app.grant(grant_type="refresh_token", refresh_token=tokens["refresh_token"], scope=asked)
+    assert tokens["scope"] == again["scope"] == given
+    wider = app.grant(
+        grant_type="refresh_token", refresh_token=again["refresh_token"], scope="offline_access everything"
+    )
+    assert wider["error"] == "invalid_scope"
+
+
+def test_a_view_s_own_rules_decide_what_an_oauth_client_is_offered(alice, monkeypatch):
+    class NotUnderOdd(BasePermission):
+        def has_permission(self, request, view):
+            # Only a real request has both this path and a person.
+            return request.user.is_anonymous or not request.path.startswith("/api/odd/")
+
+    monkeypatch.setattr(OddViewSet, "permission_classes", [IsAuthenticated, NotUnderOdd])
+    assert "odd_deep" not in Wire(headers=signed_in(alice)).tools()
 
 
 def test_a_call_is_approved_in_the_client_or_elsewhere(alice):
@@ -252,7 +314,6 @@ def test_a_registration_token_manages_its_registration_and_nothing_else():
     [
         ("https://chat.example.com/back", "<strong>chat.example.com</strong>"),
         (CALLBACK, "a program on this device"),
-        ("cursor://anysphere.cursor-mcp/oauth/callback", "a program on this device"),
     ],
 )
 def test_the_consent_page_says_who_and_where_to(alice, callback, shown):
@@ -295,21 +356,71 @@ def test_every_answer_of_the_consent_page_names_the_issuer_once(alice):
     assert app.authorize(alice, scope="everything")["iss"] == app.authorize(alice)["iss"] == SITE
 
 
-def test_a_client_is_known_by_its_metadata_document(alice, settings, monkeypatch):
-    chosen = execute(example("mcp.md", "CIMD_ENABLED"), OAUTH2_PROVIDER=dict(settings.OAUTH2_PROVIDER))
-    settings.OAUTH2_PROVIDER = chosen["OAUTH2_PROVIDER"]
+def published(monkeypatch, **document):
+    """A client that has a metadata document. The toolkit itself fetches only from public addresses."""
     app = App()
     app.id = "https://editor.example.com/client.json"
-    grants = ["authorization_code", "refresh_token", DEVICE_GRANT]
-    document = {**app.metadata, "client_id": app.id, "client_name": "Editor", "grant_types": grants}
-    # The toolkit fetches only from public addresses.
+    document = {**app.metadata, "client_id": app.id, "client_name": "Editor", **document}
     monkeypatch.setattr(SafeMetadataFetcher, "fetch", lambda self, url: (document, 300))
+    cache.clear()  # of documents that failed
+    return app
 
+
+SIGNS = {"token_endpoint_auth_method": "private_key_jwt", "jwks_uri": "https://editor.example.com/keys"}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"grant_types": ["authorization_code", "refresh_token", DEVICE_GRANT]},
+        {**SIGNS, "token_endpoint_auth_methods_supported": ["none", "private_key_jwt"]},
+    ],
+)
+def test_a_client_is_known_by_its_metadata_document(alice, settings, monkeypatch, document):
+    app = published(monkeypatch, **document)
+    settings.OAUTH2_PROVIDER = {**settings.OAUTH2_PROVIDER, "DCR_ENABLED": False}
     server = Client().get("/.well-known/oauth-authorization-server").json()
     assert server["client_id_metadata_document_supported"]
     assert "described by <strong>editor.example.com</strong>" in app.ask(alice)[1].content.decode()
     headers = bearer(app.tokens(alice)["access_token"])
     assert status(Wire(headers=headers).call("notes_list")) == 200
+    assert direct("/api/notes/", headers) == 401
+
+
+@pytest.mark.parametrize("document", [SIGNS, {"redirect_uris": [CALLBACK, "http://example.com/cb"]}])
+def test_a_document_that_must_sign_or_has_an_unsafe_redirect_is_refused(alice, monkeypatch, document):
+    assert published(monkeypatch, **document).ask(alice)[1].status_code == 400
+
+
+@pytest.mark.parametrize(
+    "uri",
+    [
+        *("http://example.com/cb", "HTTP://example.com/cb", "http://localhost.example.com/cb"),
+        *("http://localhost@example.com/cb", "http://example.com\\@localhost/cb", "cursor://editor/cb"),
+        "https://example.com/cb http://example.com/cb",
+    ],
+)
+def test_only_https_and_loopback_redirects_register(uri):
+    app = App()
+    metadata = {**app.metadata, "redirect_uris": [CALLBACK, uri]}
+    headers = bearer(app.registration["registration_access_token"])
+    for response in (
+        Client().post("/oauth/register/", metadata, "application/json"),
+        Client().put(
+            app.registration["registration_client_uri"], metadata, "application/json", headers=headers
+        ),
+    ):
+        assert (response.status_code, response.json()["error"]) == (400, "invalid_redirect_uri")
+
+
+def test_the_settings_of_release_0_2_work_as_they_did(alice, settings):
+    kept = {key: value for key, value in settings.OAUTH2_PROVIDER.items() if not key.startswith("CIMD")}
+    settings.OAUTH2_PROVIDER = {**kept, "ALLOWED_REDIRECT_URI_SCHEMES": ["http", "https", "cursor"]}
+    app = App(redirect_uris=["cursor://anysphere.cursor-mcp/oauth/callback"])
+    assert "a program on this device" in app.ask(alice)[1].content.decode()
+    headers = bearer(app.tokens(alice)["access_token"])
+    client = Wire(headers=headers, asks=True)
+    assert status(client.call("scoped_gated", **saying("accept", client.call("scoped_gated")))) == 200
     assert direct("/api/notes/", headers) == 401
 
 
@@ -394,4 +505,6 @@ def test_a_token_that_may_only_read_cannot_say_yes_in_the_client(alice):
     )
     assert "approvalUrl" in body(reader.call(*call))
     yes = saying("accept", writer.call(*call))
-    assert [status(client.call(*call, **yes)) for client in (reader, writer)] == [403, 201]
+    refusal = reader.post("tools/call", name=call[0], arguments=call[1], **yes)
+    assert refused_for_scope(refusal) == "read write"
+    assert status(writer.call(*call, **yes)) == 201

@@ -20,11 +20,11 @@ from kizuna_tools.catalog.schemas.parameters import Parameters, public_name
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import send
-from kizuna_tools.dispatch.probe import probe
+from kizuna_tools.dispatch.probe import check_context, probe
 from kizuna_tools.dispatch.request import Caller, Parts
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.dispatch.tenants import tenant_of
-from kizuna_tools.types import Refusal, Source, ToolContext
+from kizuna_tools.types import Refusal, ToolContext
 
 MAX_FIELDS = 200
 
@@ -178,7 +178,7 @@ def _find_object(tool: Tool, caller: Caller, parts: Parts) -> None:
         with suppress(Exception):  # The call's own check reports it.
             view.get_object()
 
-    probe(tool.route, parts, caller, ToolContext(Source.API, "", is_check=True), inspect=find, silent=True)
+    probe(tool.route, parts, caller, check_context(caller), inspect=find, silent=True)
 
 
 def pinned_for(tool: Tool, values: Mapping[str, Any]) -> dict[str, str]:
@@ -239,7 +239,7 @@ def _refuse_other_tenant(tool: Tool, parts: Parts, caller: Caller, request: Any)
     """Refuse headers that choose another tenant, which only a request through the middleware shows."""
     if conf.TENANT is None or parts.headers.keys() <= {"If-Match"}:
         return
-    context = ToolContext(Source.API, "", is_check=True)
+    context = check_context(caller)
     tenants = [
         probe(tool.route, each, caller, context).tenant for each in (parts, replace(parts, headers={}))
     ]

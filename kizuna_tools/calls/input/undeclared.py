@@ -21,12 +21,12 @@ from kizuna_tools.catalog.schemas.parameters import Parameters
 from kizuna_tools.catalog.schemas.shapes import Shape
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.dispatch.handler import send
-from kizuna_tools.dispatch.probe import probe
+from kizuna_tools.dispatch.probe import check_context, probe
 from kizuna_tools.dispatch.request import Caller, Parts
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.dispatch.watching import Lookups, watch_data, watch_meta, watch_query, watched_data
 from kizuna_tools.runtime import internals, rolled_back
-from kizuna_tools.types import Refusal, Source, ToolContext
+from kizuna_tools.types import Refusal, ToolContext
 
 MAX_UNDECLARED = 50
 
@@ -93,7 +93,7 @@ def check_write(tool: Tool, takes: Input, parts: Parts, body: Any, caller: Calle
         tool.route,
         parts,
         caller,
-        ToolContext(Source.API, "", is_check=True),
+        check_context(caller),
         inspect=partial(_watch_validation, tool, takes, body, watcher),
         prepare=watcher.start,
         before_view=watcher.enter_with_data,

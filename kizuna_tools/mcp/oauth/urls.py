@@ -7,6 +7,7 @@ from oauth2_provider import views
 from kizuna_tools.mcp.oauth.views import (
     ConnectionsView,
     ConsentView,
+    RegistrationManagementView,
     RegistrationView,
     ResourceMetadataView,
     RevokeTokenView,
@@ -21,7 +22,7 @@ _flow = [
     path("token/", views.TokenView.as_view(), name="token"),
     path("revoke_token/", RevokeTokenView.as_view(), name="revoke-token"),
     path("register/", RegistrationView.as_view(), name="dcr-register"),
-    *(route for route in toolkit.dcr_urlpatterns if route.name != "dcr-register"),
+    path("register/<str:client_id>/", RegistrationManagementView.as_view(), name="dcr-register-management"),
     path("authorized_tokens/", ConnectionsView.as_view(), name="authorized-token-list"),
     path("authorized_tokens/<slug:pk>/delete/", TokenDeleteView.as_view(), name="authorized-token-delete"),
 ]

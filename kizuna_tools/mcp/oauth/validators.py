@@ -1,19 +1,23 @@
 """Hooks for the toolkit that keep an MCP client's tokens to MCP, and the client to the code flow."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
-from django.urls import Resolver404, URLResolver, get_resolver, get_script_prefix, get_urlconf
-from django.utils import translation
 from oauth2_provider.cimd import SafeMetadataFetcher
 from oauth2_provider.oauth2_validators import OAuth2Validator
 from oauth2_provider.oauth2_validators import validate_resource_as_url_prefix as is_under
+from oauth2_provider.scopes import get_scopes_backend
+from oauth2_provider.settings import oauth2_settings as toolkit
+from oauthlib.oauth2.rfc6749.utils import scope_to_list
 
-from kizuna_tools.types import EntryPoint, Source, current_context
-
-_CODE_FLOW = ("authorization_code", "refresh_token")
+from kizuna_tools.mcp.tokens import (
+    CODE_FLOW,
+    OFFLINE_ACCESS,
+    endpoints_among,
+    is_safe_redirect,
+    is_through_mcp,
+    reaches,
+)
 
 
 def validate_resource(request_uri: str, audiences: Iterable[str]) -> bool:
@@ -22,56 +26,41 @@ def validate_resource(request_uri: str, audiences: Iterable[str]) -> bool:
     A token for an MCP endpoint is good at that endpoint and in the tool calls made through it, and nowhere
     else. Any other audience is a URL prefix, as in the toolkit's own validator.
     """
-    return any(_allows(audience, request_uri) for audience in audiences)
-
-
-def is_through_mcp(request_uri: str) -> bool:
-    """Whether a request is to an MCP endpoint, or is a tool call that came through one."""
-    return _in_call() or _is_endpoint(request_uri)
-
-
-def _allows(audience: str, request_uri: str) -> bool:
-    if not _is_endpoint(audience):
-        return bool(is_under(request_uri, [audience]))
-    origin = urlsplit(audience)._replace(path="", query="").geturl()
-    here = _in_call() or _path_in_site(request_uri) == _path_in_site(audience)
-    return here and bool(is_under(request_uri, [origin]))
-
-
-def _in_call() -> bool:
-    context = current_context.get()
-    return context is not None and context.source is Source.MCP
-
-
-def _path_in_site(url: str) -> str:
-    """Return a URL's path without the script prefix, or any slash at its end."""
-    return unquote(urlsplit(url).path).removeprefix(get_script_prefix().rstrip("/")).rstrip("/")
-
-
-def _is_endpoint(url: str) -> bool:
-    path = _path_in_site(url)
-    language = translation.get_language_from_path(path) or translation.get_language()
-    return _leads_to_endpoint(get_resolver(get_urlconf()), path, language)
-
-
-@lru_cache(maxsize=256)
-def _leads_to_endpoint(resolver: URLResolver, path: str, language: str | None) -> bool:
-    views = []
-    with translation.override(language):
-        for spelling in (path, f"{path}/"):
-            try:
-                views.append(getattr(resolver.resolve(spelling).func, "view_class", None))
-            except Resolver404:
-                continue
-    return any(getattr(view, "entry_point", None) is EntryPoint.MCP for view in views)
+    return any(
+        reaches(each, request_uri) if endpoints_among([each]) else is_under(request_uri, [each])
+        for each in audiences
+    )
 
 
 class Validator(OAuth2Validator):  # type: ignore[misc]
     """Limits clients that registered themselves. Name it in the toolkit's `OAUTH2_VALIDATOR_CLASS`.
 
     A client that a stranger registered chooses its own grant type, and whether to name a resource. This holds
-    it to the authorization code flow, and its tokens to MCP. Other applications are left as they are.
+    it to the authorization code flow and safe redirects, and its tokens to MCP. Other applications are left
+    as they are, except that they too may ask for `offline_access`.
     """
+
+    def validate_client_id(self, client_id: str, request: Any, *args: Any, **kwargs: Any) -> bool:
+        if not super().validate_client_id(client_id, request, *args, **kwargs):
+            return False
+        client = request.client
+        return not _is_self_registered(client) or are_safe_redirects(client.redirect_uris)
+
+    def validate_scopes(
+        self, client_id: str, scopes: Any, client: Any, request: Any, *args: Any, **kwargs: Any
+    ) -> bool:
+        if OFFLINE_ACCESS in scopes:
+            scopes = request.scopes = _without_offline_access(scopes) or self.get_default_scopes(
+                client_id, request
+            )
+        return bool(super().validate_scopes(client_id, scopes, client, request, *args, **kwargs))
+
+    def is_within_original_scope(
+        self, request_scopes: Any, refresh_token: str, request: Any, *args: Any, **kwargs: Any
+    ) -> bool:
+        held = scope_to_list(self.get_original_scopes(refresh_token, request))
+        request.scopes = _without_offline_access(request_scopes) or held
+        return set(request.scopes) <= set(held)
 
     def validate_bearer_token(self, token: str, scopes: Any, request: Any) -> bool:
         if not super().validate_bearer_token(token, scopes, request):
@@ -95,7 +84,7 @@ class Validator(OAuth2Validator):  # type: ignore[misc]
     def validate_grant_type(
         self, client_id: str, grant_type: str, client: Any, *args: Any, **kwargs: Any
     ) -> bool:
-        if _is_self_registered(client) and grant_type not in _CODE_FLOW:
+        if _is_self_registered(client) and grant_type not in CODE_FLOW:
             return False
         return bool(super().validate_grant_type(client_id, grant_type, client, *args, **kwargs))
 
@@ -107,10 +96,14 @@ class Validator(OAuth2Validator):  # type: ignore[misc]
 
 
 class MetadataFetcher(SafeMetadataFetcher):  # type: ignore[misc]
-    """Accepts a client whose document lists other grants too. Name it in `CIMD_METADATA_FETCHER`."""
+    """Accepts a document that lists more than the toolkit can do. Name it in `CIMD_METADATA_FETCHER`."""
 
     def fetch(self, client_id: str) -> tuple[Any, int]:
         metadata, max_age = super().fetch(client_id)
+        # The toolkit cannot verify a client's signature, so it takes one that can also do without.
+        methods = metadata.get("token_endpoint_auth_methods_supported")
+        if isinstance(methods, list) and "none" in methods:
+            metadata = {**metadata, "token_endpoint_auth_method": "none"}
         return for_code_flow(metadata), max_age
 
 
@@ -123,7 +116,18 @@ def for_code_flow(metadata: Any) -> Any:
     grants = metadata.get("grant_types") if isinstance(metadata, dict) else None
     if not isinstance(grants, list) or "authorization_code" not in grants:
         return metadata
-    return {**metadata, "grant_types": [grant for grant in grants if grant in _CODE_FLOW]}
+    return {**metadata, "grant_types": [grant for grant in grants if grant in CODE_FLOW]}
+
+
+def are_safe_redirects(uris: str) -> bool:
+    """Return whether a client may have these redirect URIs, which the toolkit separates with spaces."""
+    return all(is_safe_redirect(uri, toolkit.ALLOWED_REDIRECT_URI_SCHEMES) for uri in uris.split())
+
+
+def _without_offline_access(scopes: Iterable[str]) -> list[str]:
+    """Leave out `offline_access` unless the project has defined it. Refresh tokens are issued without it."""
+    is_defined = OFFLINE_ACCESS in get_scopes_backend().get_all_scopes()
+    return [scope for scope in scopes if is_defined or scope != OFFLINE_ACCESS]
 
 
 def _is_self_registered(client: Any) -> bool:

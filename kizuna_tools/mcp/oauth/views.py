@@ -13,7 +13,7 @@ from django.db import router, transaction
 from django.db.models import Q
 from django.db.models.signals import post_delete
 from django.dispatch import receiver
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
 from django.utils import timezone
 from django.utils.decorators import method_decorator
@@ -25,11 +25,13 @@ from oauth2_provider.settings import oauth2_settings as toolkit
 from oauthlib.common import add_params_to_uri
 
 from kizuna_tools.calls.store import withdraw_all
-from kizuna_tools.mcp.oauth.validators import for_code_flow
+from kizuna_tools.conf import conf
+from kizuna_tools.dispatch.endpoints import is_mcp_endpoint
+from kizuna_tools.mcp.oauth.validators import are_safe_redirects, for_code_flow
+from kizuna_tools.mcp.tokens import LOOPBACK, UNSAFE_REDIRECT
 from kizuna_tools.runtime import internals
 from kizuna_tools.types import Reason
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _PAGE = "oauth2_provider:authorized-token-list"
 
 
@@ -40,7 +42,7 @@ class ConsentView(views.AuthorizationView):  # type: ignore[misc]
 
     def get_context_data(self, **kwargs: Any) -> Any:
         target = urlsplit(kwargs.get("redirect_uri", ""))
-        on_the_web = target.scheme in ("http", "https") and target.hostname not in _LOOPBACK
+        on_the_web = target.scheme in ("http", "https") and target.hostname not in LOOPBACK
         destination = _ascii_host(target.geturl()) if on_the_web else None
         return super().get_context_data(
             **kwargs, destination=destination, publisher=publisher_of(kwargs.get("application"))
@@ -57,14 +59,27 @@ class ConsentView(views.AuthorizationView):  # type: ignore[misc]
 
 
 class RegistrationView(views.DynamicClientRegistrationView):  # type: ignore[misc]
-    """Registers a client for the authorization code flow, whatever other grants it lists."""
+    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        return _limit_registration(request) or super().post(request, *args, **kwargs)
 
-    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        # The toolkit reads the body itself, and is the one to say what is wrong with it.
-        with suppress(ValueError, RecursionError):
-            internals.set_body(request, json.dumps(for_code_flow(json.loads(request.body))).encode())
-        response: HttpResponse = super().post(request, *args, **kwargs)
-        return response
+
+class RegistrationManagementView(views.DynamicClientRegistrationManagementView):  # type: ignore[misc]
+    def put(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        return _limit_registration(request) or super().put(request, *args, **kwargs)
+
+
+def _limit_registration(request: HttpRequest) -> HttpResponse | None:
+    """Leave the other grants out of a registration for the code flow. Refuse one with an unsafe redirect."""
+    # The toolkit reads the body itself, and is the one to say what else is wrong with it.
+    with suppress(ValueError, RecursionError, KeyError, TypeError):
+        metadata = for_code_flow(json.loads(request.body))
+        internals.set_body(request, json.dumps(metadata).encode())
+        uris = metadata["redirect_uris"]
+        if isinstance(uris, list) and not are_safe_redirects(" ".join(uris)):
+            return JsonResponse(
+                {"error": "invalid_redirect_uri", "error_description": UNSAFE_REDIRECT}, status=400
+            )
+    return None
 
 
 class ResourceMetadataView(views.OAuthProtectedResourceMetadataView):  # type: ignore[misc]
@@ -73,6 +88,11 @@ class ResourceMetadataView(views.OAuthProtectedResourceMetadataView):  # type: i
         resource: str = super().get_resource(request)
         keeps_slash = request.path.endswith("/") and not toolkit.OAUTH2_PROTECTED_RESOURCE_IDENTIFIER
         return f"{resource}/" if keeps_slash else resource
+
+    def get_scopes_supported(self) -> Any:
+        if conf.MCP_SCOPES is not None and is_mcp_endpoint(self.get_resource(self.request)):
+            return conf.MCP_SCOPES
+        return super().get_scopes_supported()
 
 
 def publisher_of(application: Any) -> str | None:
