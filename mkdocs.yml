@@ -56,6 +56,7 @@ nav:
           - usage.md
       - Other clients:
           - mcp.md
+          - oauth.md
           - front-ends.md
           - clients.md
           - streams.md

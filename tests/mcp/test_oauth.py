@@ -11,7 +11,7 @@ from django.urls import set_script_prefix
 from django.utils import timezone
 from oauth2_provider.cimd import SafeMetadataFetcher
 from oauth2_provider.models import AccessToken, Application
-from rest_framework.permissions import BasePermission, IsAuthenticated
+from rest_framework.permissions import BasePermission
 
 from kizuna_tools.models import ToolCall
 from kizuna_tools.types import Reason
@@ -238,14 +238,13 @@ def test_offline_access_is_accepted_and_widens_nothing(alice, asked, given):
     assert wider["error"] == "invalid_scope"
 
 
-def test_a_view_s_own_rules_decide_what_an_oauth_client_is_offered(alice, monkeypatch):
-    class NotUnderOdd(BasePermission):
+def test_a_tool_whose_rule_needs_a_real_request_is_offered_to_an_oauth_client(alice, monkeypatch):
+    class UnderOdd(BasePermission):
         def has_permission(self, request, view):
-            # Only a real request has both this path and a person.
-            return request.user.is_anonymous or not request.path.startswith("/api/odd/")
+            return request.path.startswith("/api/odd/") and request.user.is_authenticated
 
-    monkeypatch.setattr(OddViewSet, "permission_classes", [IsAuthenticated, NotUnderOdd])
-    assert "odd_deep" not in Wire(headers=signed_in(alice)).tools()
+    monkeypatch.setattr(OddViewSet, "permission_classes", [UnderOdd])
+    assert "odd_deep" in Wire(headers=signed_in(alice)).tools()
 
 
 def test_a_call_is_approved_in_the_client_or_elsewhere(alice):
