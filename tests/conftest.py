@@ -9,6 +9,10 @@ from django.contrib.auth.models import Permission
 from django.test import client as test_client
 from django.utils import timezone, translation
 from hypothesis import HealthCheck, settings
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from rest_framework.authtoken.models import Token
 from rest_framework.test import APIClient
 
@@ -81,6 +85,16 @@ def postgres():
 def redis():
     with services.redis() as server:
         yield server
+
+
+@pytest.fixture
+def exporter(monkeypatch):
+    """Collects the spans that end during the test."""
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    # The global provider can be set only once in a process.
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+    return exporter
 
 
 @pytest.fixture

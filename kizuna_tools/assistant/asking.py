@@ -67,6 +67,7 @@ class ModelSteps:
     _provider: Provider
     _meter: Meter
     _history: History
+    _system: list[Block]
 
     def __init__(self, lease: Lease, get_principal: Callable[[], Principal]) -> None:
         self._lease, self._conversation, self._get_principal = lease, lease.conversation, get_principal
@@ -120,7 +121,7 @@ class ModelSteps:
             yield await self._lease.in_pool(partial(self._attempt, step))
 
     def _recovery(self) -> Recovery:
-        return Recovery(self._history, self._lease, self._summarize)
+        return Recovery(self._history, self._system, self._lease, self._summarize)
 
     @property
     def _window(self) -> int | None:
@@ -137,7 +138,8 @@ class ModelSteps:
             self._history = History(conversation)
         else:
             self._provider = principal.assistant.get_provider(principal.request)
-            self._history = history.update(self._lease, principal)
+            self._system = history.system_of(principal)
+            self._history = history.update(self._lease, principal, self._system)
             self._meter, self._is_prepared = principal.meter, True
         return self._attempt(Omission())
 
@@ -148,7 +150,7 @@ class ModelSteps:
         begins with the last one that was answered, whatever has changed since.
         """
         history = self._history.without(omission)
-        conversation, messages = self._conversation, history.for_model()
+        conversation, messages = history.conversation, history.for_model()
         omission |= self._load_files(history, messages)
         request = ModelRequest(
             system=conversation.system,

@@ -99,7 +99,10 @@ class History:
     def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
         rows = conversation.messages.filter(Q(pk__gt=conversation.summarized_to) | Q(kind__in=_NEWS))
-        self._keep(list(rows.defer("search_text").order_by("pk")))
+        self._keep(messages := list(rows.defer("search_text").order_by("pk")))
+        self._instructions = frozenset(
+            m.pk for m in messages if m.kind == Kind.INSTRUCTIONS and not m.refused
+        )
 
     def _keep(self, messages: list[Message]) -> None:
         """Keep the messages that no summary covers, and the news that still holds."""
@@ -173,6 +176,13 @@ class History:
     def was_refused(self) -> bool:
         """Say whether something since the model's last reply is left out because the model refused it."""
         return any(message.refused for message in self._messages if message.pk > self._last_reply)
+
+    def system_changes(self, system: list[Block]) -> Omission:
+        """Leave out the changes to the system text, and begin with the present one."""
+        if not self._instructions:
+            return Omission()
+        overview = self.conversation.system[-1:] if self.conversation.tools_searched else []
+        return Omission(messages=self._instructions, fields=self.rewritten(system=system + overview))
 
     def thinking(self) -> Omission:
         """Leave out all thinking."""
@@ -291,15 +301,19 @@ class History:
                     yield f"result: {block['content']}"
 
 
-def update(lease: Lease, principal: Principal) -> History:
+def system_of(principal: Principal) -> list[Block]:
+    """Return the system text as it is now."""
+    texts = [principal.assistant.get_system(principal.request), str(principal.tools.instructions)]
+    return [text_block(text) for text in texts if text.strip()]
+
+
+def update(lease: Lease, principal: Principal, system: list[Block]) -> History:
     """Tell the model what is new, and return the history.
 
     The system text and tools stay as they began, for the prompt cache and the signatures of thinking, so
     news goes at the history's end. Permission is checked when a call runs.
     """
     conversation, history = lease.conversation, History(lease.conversation)
-    texts = [principal.assistant.get_system(principal.request), str(principal.tools.instructions)]
-    system = [text_block(text) for text in texts if text.strip()]
     if conversation.tool_list is None or conversation.tools_basis != _tools_basis(principal):
         fields = _describe_tools(principal, system)
         has_new_overview = fields["tools_searched"] and fields["system"][-1:] != conversation.system[-1:]

@@ -13,6 +13,7 @@ from functools import partial
 from kizuna_tools.assistant.exceptions import TurnFailed
 from kizuna_tools.assistant.history import File, History, Omission
 from kizuna_tools.assistant.leases import Lease
+from kizuna_tools.assistant.providers import Block
 
 REFUSALS = ("rejected", "too-long", "refused", "broken")
 """The failures that a history can cause. Some servers answer 500 to a file or a message they cannot read."""
@@ -33,6 +34,8 @@ class Recovery:
     """Yields the omissions that are worth trying for one request."""
 
     history: History
+    system: list[Block]
+    """The system text as it is now."""
     lease: Lease
     summarize: Callable[[str, str], Awaitable[str]]
     """Adds a transcript to a summary."""
@@ -41,11 +44,14 @@ class Recovery:
         """Yield each different omission that may get past this failure. `options` are the assistant's."""
         if (named := _ARGUMENT.search(failure.detail)) and (named[1] or named[2]) in {*options, "tools"}:
             return
-        tried = [Omission()]
+        always, tried = Omission(), [Omission()]
+        # A gateway may take no system message within the history. Leaving those out loses nothing.
+        if failure.code in ("rejected", "broken") and (always := self.history.system_changes(self.system)):
+            yield always
         async for step in self._steps(failure):
             if step not in tried:
                 tried.append(step)
-                yield step
+                yield always | step
 
     async def shortenings(self, *, unread: bool) -> AsyncIterator[Omission]:
         """Yield ever shorter histories: old results trimmed, older turns summarised, and then both.

@@ -30,6 +30,7 @@ from tests.assistant.chat import Chat, Events, save, write
 from tests.project.models import Effect, Note
 
 PLAIN = "A plain message"
+SYSTEM_MESSAGE = '"role": "system", "content": ['
 
 
 class Story:
@@ -149,7 +150,7 @@ class Story:
 
     def begin_to_refuse(self):
         """Refuse from now on something that was taken so far, or any request past a length."""
-        parts = [*self.said, "Thought ", "application/pdf", "image/png", "memo 1", "Reply 2."]
+        parts = [*self.said, "Thought ", "application/pdf", "image/png", "memo 1", "Reply 2.", SYSTEM_MESSAGE]
         if self.random.random() < 0.4:
             self.limit = self.random.choice([5000, 12_000])
         else:

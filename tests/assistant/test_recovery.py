@@ -138,6 +138,21 @@ def test_four_large_photos_one_a_turn_are_each_answered_at_the_first_request(cha
     assert (chat.say("And?").text, len(model.requests)) == ("Fine.", 5)
 
 
+@pytest.mark.parametrize("also", [[], ["green.png"]])
+def test_a_gateway_that_takes_no_system_message_gets_the_new_system_text(chat, model, refuses, helper, also):
+    for helper.system in ("Be brief.", "Be kind."):
+        chat.say("First")
+    refuses['"role": "system"'] = refuses[picture("green")["data"]] = NO
+    helper.system = "Be loud."
+
+    events = chat.say("Second", attachments=[picture("green") for _ in also])
+    asked = len(model.requests)
+    chat.say("Third")
+
+    assert (events.text, left_out(events), len(model.requests)) == ("Fine.", also, asked + 1)
+    assert (model.requests[-1]["system"][0]["text"], holds(model.requests[-1], "First")) == ("Be loud.", True)
+
+
 def test_refused_thinking_costs_no_file(chat, model, refuses):
     model.add([thinking("Odd."), "Seen."])
     chat.say("Look", attachments=[picture("red")])

@@ -19,4 +19,8 @@ def request_span(get_response):
 
 helper = Assistant(name="traced", toolset=Toolset("notes", "jobs"), model="sample-model")
 
-urlpatterns = [path("assistant/", helper.urls), path("", include("tests.project.urls"))]
+urlpatterns = [
+    path("assistant/", helper.urls),
+    path("", include("kizuna_tools.mcp.urls")),
+    path("", include("tests.project.urls")),
+]

@@ -89,3 +89,14 @@ def test_a_conversation_goes_on_without_its_earlier_thinking(chat, model, helper
     conversation.save()
 
     assert Chat(alice.api, id=chat.id).say("And now?").text == "Still none."
+
+
+def test_spans_name_the_provider_as_the_conventions_do(chat, model, exporter, request):
+    names = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai", "gemini": "gcp.gemini"}
+    provider = request.node.callspec.params["model"].partition("-")[0]
+    model.add("Hello.")
+
+    chat.say("Hi")
+
+    ours = [span for span in exporter.get_finished_spans() if "kizuna" in span.instrumentation_scope.name]
+    assert [span.attributes["gen_ai.provider.name"] for span in ours] == [names.get(provider, provider)] * 2
