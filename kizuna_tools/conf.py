@@ -119,9 +119,11 @@ class Settings:
     # Limits
     MAX_WORKERS = Setting(NUMBER, 32)
     MAX_INPUT_BYTES = Setting(NUMBER, 10_000_000)
+    MAX_INPUT_VALUES = Setting(NUMBER, 100_000)
     MAX_INPUT_DEPTH = Setting(NUMBER, 64)
     MAX_CALL_DEPTH = Setting(NUMBER, 8)
     MAX_CONTENT_CHARS = Setting(NUMBER, 40_000)
+    MAX_SHOWN_CHARS = Setting(NUMBER, 1_000_000)
     MAX_OUTPUT_BYTES = Setting(NUMBER, 50_000_000)
     MAX_FILTERS = Setting(NUMBER, 40)
     MAX_STREAMS = Setting(NUMBER, 500)

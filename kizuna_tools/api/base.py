@@ -23,6 +23,7 @@ from kizuna_tools import runtime
 from kizuna_tools.api.permissions import HasWriteScope
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import keep_tenant
+from kizuna_tools.dispatch.request import too_large
 from kizuna_tools.extras import lazy_module
 from kizuna_tools.types import Refusal
 
@@ -133,10 +134,7 @@ class BaseAPIView(APIView):
 
     def handle_exception(self, exc: Exception) -> Response:
         if isinstance(exc, RequestDataTooBig):
-            limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-            exc = Refusal(
-                413, f"The request is larger than DATA_UPLOAD_MAX_MEMORY_SIZE, which is {limit} bytes."
-            )
+            exc = too_large()
         if isinstance(exc, Refusal):
             headers = {"Retry-After": "1"} if exc.status == 503 else None
             return Response(exc.problem, exc.status, headers=headers, content_type=PROBLEM_JSON)

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import logging
+import math
 import random
 from dataclasses import asdict, dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -29,11 +30,14 @@ from kizuna_tools.assistant.providers import (
     Usage,
     estimate_tokens,
 )
+from kizuna_tools.assistant.providers.base import CHARS_PER_TOKEN
 from kizuna_tools.dispatch import tenants
 
 logger = logging.getLogger("kizuna_tools")
 
 _POLL_SECONDS = (0.05, 0.4)
+_LEAST_RESERVED = 10_000
+"""Providers and gateways add text of their own, which can be most of a short request."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,9 @@ class Meter:
         refused = False
         try:
             if self.budget is not None:
-                most = estimate_tokens(vars(request)) + request.max_tokens
+                # Digits and some scripts come to nearly a token for each byte.
+                most = CHARS_PER_TOKEN * estimate_tokens(vars(request)) + request.max_tokens
+                most = max(most, _LEAST_RESERVED)
                 while not await runtime.off_loop(partial(self._reserve, most, self.budget), quick=True):
                     await asyncio.sleep(random.uniform(*_POLL_SECONDS))
                 progress.heard_at = monotonic()
@@ -128,9 +134,9 @@ class Meter:
     def _settle(self, provider: str, model: str, usage: Usage | None) -> None:
         try:
             if usage:
-                self._record(provider, model, usage)
+                runtime.retrying(partial(self._record, provider, model, usage), math.inf)
             if self.budget is not None:
-                self._release()
+                runtime.retrying(self._release)
         except DatabaseError:  # The reply has been paid for, so it is not thrown away.
             logger.exception("%s of %s may not have been counted.", usage, model)
 

@@ -13,18 +13,19 @@ from typing import Any, TypeVar
 from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.apps import apps
 from django.contrib.auth import get_user_model
+from django.core.exceptions import RequestDataTooBig
 from django.core.handlers.base import BaseHandler
 from django.core.signals import setting_changed
 from django.db import DEFAULT_DB_ALIAS, connections, router, transaction
 from django.dispatch import receiver
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 from django.http.request import HttpHeaders
 from django.urls import ResolverMatch, set_script_prefix, set_urlconf
 from django.utils import translation
 
 from kizuna_tools import runtime
 from kizuna_tools.conf import conf
-from kizuna_tools.dispatch.request import Caller, Parts, Route, not_found
+from kizuna_tools.dispatch.request import Caller, Parts, Route, not_found, too_large
 from kizuna_tools.dispatch.response import RawResponse, read_response
 from kizuna_tools.dispatch.tenants import current_tenant
 from kizuna_tools.runtime import internals, tracing
@@ -152,7 +153,10 @@ class _Handler(BaseHandler):
 
     def _get_response(self, request: Any) -> Any:
         if (work := request._kizuna_destination.work) is None:
-            return super()._get_response(request)  # type: ignore[misc]
+            try:
+                return super()._get_response(request)  # type: ignore[misc]
+            except RequestDataTooBig:  # Django's own answer is a page that gives no reason.
+                return JsonResponse(too_large().problem, status=413)
         if hasattr(request, "urlconf"):
             set_urlconf(request.urlconf)
         work(request)

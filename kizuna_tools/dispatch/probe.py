@@ -10,7 +10,7 @@ from typing import Any
 from uuid import uuid4
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import PermissionDenied, RequestDataTooBig
 from django.http import Http404, HttpRequest
 from rest_framework.exceptions import APIException
 from rest_framework.request import Request
@@ -143,7 +143,7 @@ def forgiving(view: Any) -> Iterator[None]:
     """Let a refusal through, and log any other error: the view may rely on what its handler sets up."""
     try:
         yield
-    except (APIException, Http404, PermissionDenied):
+    except (APIException, Http404, PermissionDenied, RequestDataTooBig):
         raise
     except Exception as error:
         logger.warning("%s could not be checked in advance: %s", type(view).__name__, type(error).__name__)

@@ -124,6 +124,11 @@ class Route:
         return view
 
 
+def too_large() -> Refusal:
+    limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+    return Refusal(413, f"The request is larger than DATA_UPLOAD_MAX_MEMORY_SIZE, which is {limit} bytes.")
+
+
 def not_found(params: Mapping[str, str]) -> Refusal:
     values = ", ".join(f"“{value[:200]}”" for value in params.values()) or "this tool"
     return Refusal(404, f"Not found: no address of this tool has {values} in its path.")

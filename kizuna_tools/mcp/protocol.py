@@ -15,6 +15,7 @@ from drf_spectacular.settings import spectacular_settings
 from rest_framework.parsers import BaseParser
 from rest_framework.utils.encoders import JSONEncoder
 
+from kizuna_tools.calls.input.encoding import check_value_count
 from kizuna_tools.conf import conf
 from kizuna_tools.extras import lazy_module, require
 from kizuna_tools.runtime import internals
@@ -146,6 +147,7 @@ def body_of(request: HttpRequest) -> bytes:
 
 
 def parse(body: bytes) -> Any:
+    check_value_count(body)
     try:
         return pydantic_core.from_json(body)
     except ValueError as error:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from asgiref.sync import sync_to_async
-from django.core.exceptions import ImproperlyConfigured
+from django.core.exceptions import ImproperlyConfigured, RequestDataTooBig
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
 from rest_framework.exceptions import APIException, PermissionDenied
@@ -19,6 +19,7 @@ from kizuna_tools.calls.builtin import search_tools
 from kizuna_tools.calls.streaming import StreamedCall
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
+from kizuna_tools.dispatch.request import too_large
 from kizuna_tools.events import EVENT_STREAM_HEADERS, Event
 from kizuna_tools.mcp import protocol, scopes
 from kizuna_tools.mcp.authentication import DeferringAPIView, is_plain_read
@@ -101,6 +102,10 @@ class MCPView(DeferringAPIView):
         is_denied = isinstance(exc, PermissionDenied) and not self.has_checked_permissions
         if is_denied and (missing := scopes.missing_for_endpoint(self, self.request)):
             return self._insufficient_scope(missing, None)
+        if isinstance(exc, RequestDataTooBig):
+            exc = too_large()
+        if isinstance(exc, Refusal) and exc.status == 413:
+            exc = protocol.unacceptable(413, exc.detail)
         return _refusal(exc, None) if isinstance(exc, ProtocolError) else super().handle_exception(exc)
 
     def _serve(self, data: Any, *, is_alone: bool) -> Any:
@@ -150,6 +155,8 @@ class MCPView(DeferringAPIView):
         if not isinstance(outcome, Result):
             return outcome
         self.authenticate(outcome._user)
+        if outcome.status == 413 and outcome.body == too_large().problem:
+            raise protocol.invalid_params(too_large().detail)
         if outcome.status == 403 and is_alone:
             missing = scopes.missing_for_call(exchange.tools, outcome.call, is_answer=bool(exchange.retry))
             if missing:

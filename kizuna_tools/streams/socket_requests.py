@@ -13,6 +13,7 @@ from django.http import HttpResponseBase
 from django.http.request import HttpHeaders
 from django.utils.encoding import iri_to_uri
 
+from kizuna_tools.calls.input.encoding import check_value_count
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import respond
 from kizuna_tools.dispatch.request import DEVICE_HEADER, Caller, credential_keys
@@ -58,6 +59,7 @@ def read_frame(text: str | None) -> tuple[StreamId, dict[str, Any]]:
         raise Refusal(400, f"A frame is JSON text, not bytes, such as {_EXAMPLE}.")
     if len(text) > conf.MAX_INPUT_BYTES:
         raise Refusal(413, f"The frame is larger than the limit of {conf.MAX_INPUT_BYTES} bytes.")
+    check_value_count(text.encode(errors="replace"))
     try:
         frame = json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -45,7 +45,9 @@ def test_one_persons_hung_reads_do_not_slow_anothers_chat_or_yes(site, tmp_path,
     pairs = [(seconds(calm), seconds(burdened)) for _ in range(10)][1:]
     for index, name in enumerate(["chat", "yes"]):
         ratio = median(slow[index] / usual[index] for usual, slow in pairs)
-        print(f"{name}: usually {median(usual[index] for usual, _ in pairs):.3f} s, and now {ratio:.2f} times")
+        print(
+            f"{name}: usually {median(usual[index] for usual, _ in pairs):.3f} s, and now {ratio:.2f} times"
+        )
         assert ratio <= 2
 
 

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import islice
 from secrets import token_hex
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes, urlencode
@@ -42,6 +43,9 @@ MAX_NUMBER_CHARS = 1000
 
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]*?(;base64)?,(.*)", re.DOTALL)
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
+_JSON_STRING = rb'"(?:[^"\\]++|\\.)*+"?'
+_JSON_VALUE = re.compile(rb"(?:%b\s*+:\s*+)?(?:%b|[\[{]|[\w.+-]+)" % (_JSON_STRING, _JSON_STRING), re.DOTALL)
+"""Matches the start of each value, with its name if it has one."""
 
 MAX_HEADER_CHARS = 4096
 
@@ -439,15 +443,25 @@ def bounded(value: Any, depth: int = 0, *, is_stored: bool = False) -> Any:
         raise Refusal(
             413, f"The input is {len(data):,} bytes, and the limit is {limit:,}. Send less at a time."
         )
+    if not is_stored:
+        check_value_count(data)
     room = conf.MAX_INPUT_DEPTH - depth
     if data.count(b"{") + data.count(b"[") > room and is_deeper(value, room):
         raise _too_deep()
     return json.loads(data)
 
 
+def check_value_count(data: bytes) -> None:
+    """Refuse JSON that holds too many values, without parsing it. Each costs far more than its bytes."""
+    limit = conf.MAX_INPUT_VALUES
+    if sum(map(data.count, b",[{")) >= limit and any(islice(_JSON_VALUE.finditer(data), limit, None)):
+        raise Refusal(413, f"The input has more than the limit of {limit:,} values. Send less at a time.")
+
+
 def decoded(text: str, depth: int) -> Any:
     """Parse JSON text within the bounds of an input. Raise `ValueError` if it is not JSON."""
     try:
+        check_value_count(text.encode(errors="replace"))
         return bounded(json.loads(text), depth)
     except RecursionError:
         raise _too_deep() from None
