@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 # The tests start many processes, which would each compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-full test test-slow test-release lint docs messages bench
+.PHONY: demo demo-full evaluate test test-slow test-release lint docs messages bench
 
 demo: .venv/demo.stamp
 	@$(BIN)/python manage.py migrate --verbosity 0
@@ -16,6 +16,9 @@ demo: .venv/demo.stamp
 
 demo-full: .venv/demo.stamp
 	@exec $(BIN)/python -m demo_project.full --port $(PORT)
+
+evaluate: .venv/dev.stamp
+	$(BIN)/pytest --ds=demo_project.settings -v demo_project/evaluation.py
 
 test: .venv/dev.stamp
 	$(PYTEST) -m "not (slow or release or real_model)"

@@ -54,6 +54,8 @@ nav:
           - providers.md
           - cards.md
           - usage.md
+          - feedback.md
+          - evaluating.md
       - Other clients:
           - mcp.md
           - oauth.md

@@ -124,21 +124,26 @@ def read_tool_calls(events: Iterable[Event | Mapping[str, Any]]) -> list[dict[st
     rows: list[dict[str, Any]] = []
     for event in events:
         name, data = (event.name, event.data) if isinstance(event, Event) else (event["event"], event["data"])
-        if name not in TOOL_EVENTS:
-            continue
-        row = _row_for(rows, name, data)
-        if row is None:
-            row = {"id": data["id"], "name": data["name"], "title": None, "input": None, "recordId": None}
-            rows.append(row)
-        elif row["state"] in _SETTLED and _STATE_AFTER[name] not in _SETTLED:
-            continue
-        row["state"] = "needs-approval" if data.get("needsApproval") else _STATE_AFTER[name]
-        row.update({key: data.get(key) for key in _LATEST})
-        row.update({key: bool(data.get(key)) for key in _FLAGS})
-        row["title"] = data.get("title", row["title"])
-        row["recordId"] = data.get("recordId") or row["recordId"]
-        row.update({key: data[key] for key in _KEPT if key in data})
+        if name in TOOL_EVENTS:
+            fold_tool_event(rows, name, data)
     return rows
+
+
+def fold_tool_event(rows: list[dict[str, Any]], name: str, data: Mapping[str, Any]) -> Any:
+    """Apply one of `TOOL_EVENTS` to the rows, and return the row that it added or changed, if any."""
+    row = _row_for(rows, name, data)
+    if row is None:
+        row = {"id": data["id"], "name": data["name"], "title": None, "input": None, "recordId": None}
+        rows.append(row)
+    elif row["state"] in _SETTLED and _STATE_AFTER[name] not in _SETTLED:
+        return None
+    row["state"] = "needs-approval" if data.get("needsApproval") else _STATE_AFTER[name]
+    row.update({key: data.get(key) for key in _LATEST})
+    row.update({key: bool(data.get(key)) for key in _FLAGS})
+    row["title"] = data.get("title", row["title"])
+    row["recordId"] = data.get("recordId") or row["recordId"]
+    row.update({key: data[key] for key in _KEPT if key in data})
+    return row
 
 
 def _row_for(rows: list[dict[str, Any]], name: str, data: Mapping[str, Any]) -> Any:

@@ -112,7 +112,14 @@ def request_from(user: Any, headers: Mapping[str, str]) -> HttpRequest:
 
 def headers_for(user: Any, tool: Tool, cleanup: ExitStack, *, make_token: bool = False) -> dict[str, str]:
     """Make credentials that the tool's view accepts. `cleanup` ends a session that was made for them."""
-    authenticators = tool.route.instantiate().get_authenticators()
+    return headers_for_view(user, tool.route.instantiate(), tool.key, cleanup, make_token=make_token)
+
+
+def headers_for_view(
+    user: Any, view: Any, name: str, cleanup: ExitStack, *, make_token: bool = False
+) -> dict[str, str]:
+    """Make credentials that a view accepts. An error calls the view by `name`."""
+    authenticators = view.get_authenticators()
     for authenticator in authenticators:
         if isinstance(authenticator, SessionAuthentication):
             return {"Cookie": f"{settings.SESSION_COOKIE_NAME}={_session_key(user, cleanup)}"}
@@ -122,7 +129,7 @@ def headers_for(user: Any, tool: Tool, cleanup: ExitStack, *, make_token: bool =
     if not authenticators:
         return {}
     names = ", ".join(type(authenticator).__name__ for authenticator in authenticators)
-    raise CannotSignIn(f"{tool.key} authenticates with {names}, and {user} has no such credential to use.")
+    raise CannotSignIn(f"{name} authenticates with {names}, and {user} has no such credential to use.")
 
 
 def _session_key(user: Any, cleanup: ExitStack) -> str:

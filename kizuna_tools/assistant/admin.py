@@ -20,7 +20,8 @@ from django.utils.translation import gettext_lazy as _
 
 from kizuna_tools.admin.options import ReadOnlyAdmin
 from kizuna_tools.assistant import actions
-from kizuna_tools.assistant.models import TOKEN_FIELDS, Conversation, DailyUsage
+from kizuna_tools.assistant.feedback_admin import FeedbackAdmin
+from kizuna_tools.assistant.models import TOKEN_FIELDS, Conversation, DailyUsage, Feedback
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch import tenants
 
@@ -224,6 +225,7 @@ def _dollars(cost: Decimal | None) -> str | None:
 
 
 admin.site.register(DailyUsage, DailyUsageAdmin)
+admin.site.register(Feedback, FeedbackAdmin)
 
 
 @admin.register(Conversation)

@@ -170,11 +170,14 @@ def latest_seq(conversation: Conversation) -> int:
 
 def turn_start(conversation: Conversation) -> int:
     """Return the number after which the latest turn begins, with its prompt."""
+    return next(prompt_numbers(conversation), 1) - 1
+
+
+def prompt_numbers(conversation: Conversation) -> Iterator[int]:
+    """Yield the number of each prompt's event, the latest first."""
     rows = EventBatch.objects.filter(conversation=conversation).order_by("-last")
     for batch in rows.filter(events__contains='"prompt"').values_list("events", flat=True).iterator(10):
-        if prompts := [seq for seq, name, _data in batch if name == "prompt"]:
-            return int(prompts[-1] - 1)
-    return 0
+        yield from (seq for seq, name, _data in reversed(batch) if name == "prompt")
 
 
 def stored_events(conversation_id: UUID, seq: int, *, upto: int | None = None) -> tuple[list[Event], bool]:

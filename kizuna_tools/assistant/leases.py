@@ -111,7 +111,9 @@ class Lease:
 
     def add_message(self, role: str, content: list[Block], kind: str = Message.Kind.SAID) -> None:
         """Add to the model's history at the next `save`."""
-        self._messages.append(Message.build(self.id, role, content, kind, self.seq))
+        message = Message.build(self.id, role, content, kind, self.seq)
+        message.tokens_before = self.conversation.token_counts
+        self._messages.append(message)
 
     def refuse_messages(self, ids: Iterable[int]) -> None:
         """Keep these stored messages from the model, at the next `save`."""

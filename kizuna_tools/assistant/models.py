@@ -53,6 +53,10 @@ class TokenCounts(models.Model):
     class Meta:
         abstract = True
 
+    @property
+    def token_counts(self) -> list[int]:
+        return [getattr(self, name) for name in TOKEN_FIELDS]
+
 
 class Conversation(TokenCounts):
     """One person's chat with one assistant, and the state of its latest turn."""
@@ -157,6 +161,7 @@ class Message(models.Model):
     kind = models.CharField(max_length=20, choices=Kind, default=Kind.SAID, blank=True)
     refused = models.BooleanField(default=False)
     search_text = LenientTextField(blank=True)
+    tokens_before: Any = JSONTextField(null=True)  # the conversation's `token_counts` until then
 
     objects = PrimaryQuerySet.as_manager()
 
@@ -201,6 +206,37 @@ class EventBatch(models.Model):
 
     def __str__(self) -> str:
         return f"events up to {self.last}"
+
+
+class Feedback(models.Model):
+    """What a conversation's owner thought of one reply, which is all that came of one prompt."""
+
+    class Rating(models.TextChoices):
+        UP = "up", _("Good reply")
+        DOWN = "down", _("Bad reply")
+
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="feedback", db_index=False)
+    seq = models.PositiveBigIntegerField()  # of the prompt's event
+    last_seq = models.PositiveBigIntegerField()  # of the reply's last event when it was rated
+    rating = models.CharField(_("rating"), max_length=4, choices=Rating)
+    comment = LenientTextField(_("comment"), blank=True)
+    share = models.BooleanField(_("conversation shared"), default=False)
+    site = models.CharField(max_length=255)  # where it was given; see `site_of`
+    updated_at = models.DateTimeField(_("given"), auto_now=True, db_index=True)
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        base_manager_name = "objects"
+        verbose_name = _("feedback")
+        verbose_name_plural = _("feedback")
+        default_permissions = ("view",)
+        permissions = [("read_transcript", "Can read shared transcripts")]
+        constraints = [models.UniqueConstraint(fields=["conversation", "seq"], name="kizuna_feedback_once")]
+
+    def __str__(self) -> str:
+        # Admin's log keeps this after the conversation has gone, so it holds nothing that a person wrote.
+        return f"{self.conversation_id} #{self.seq}"
 
 
 class SentMessage(models.Model):

@@ -20,10 +20,11 @@ from kizuna_tools.api.openapi import (
     record,
 )
 from kizuna_tools.api.schema import BaseAPISchema
-from kizuna_tools.assistant.models import TurnState
+from kizuna_tools.assistant.models import Feedback, TurnState
 from kizuna_tools.assistant.serializers import (
     ConversationSerializer,
     ConversationTitleSerializer,
+    FeedbackSerializer,
     LinksSerializer,
     MessageSerializer,
     NewConversationSerializer,
@@ -35,6 +36,14 @@ from kizuna_tools.streams.openapi import StreamSchema
 _ATTACHMENT = record(
     {"id": TEXT, "name": TEXT, "contentType": TEXT, "size": INTEGER},
     {"note": noted(TEXT, "What the model cannot read of the file, for the person.")},
+)
+_FEEDBACK = record(
+    {
+        "seq": noted(INTEGER, "The number of the prompt that the reply answers."),
+        "rating": choice(*Feedback.Rating.values),
+        "comment": TEXT,
+        "share": BOOLEAN,
+    }
 )
 _STATE = choice(*TurnState.values)
 _FAILURE = {
@@ -63,6 +72,9 @@ _OPERATIONS = {
         {"multipart/form-data": record({"file": {"type": "string", "format": "binary"}})},
     ),
     "check_links": _Operation("Find which of these addresses may be shown as live links.", LinksSerializer),
+    "list_feedback": _Operation("The person’s feedback on the conversation’s replies."),
+    "give_feedback": _Operation("Rate a reply, in place of any earlier feedback on it.", FeedbackSerializer),
+    "withdraw_feedback": _Operation("Take back the feedback on the reply that holds this event."),
     "send": _Operation("Send a prompt, answer a waiting call, or retry.", MessageSerializer),
     "events": _Operation("Replay the events after a number, then follow a running turn."),
 }
@@ -96,7 +108,12 @@ class AssistantSchema(BaseAPISchema):
         missing = problem(register, 404, "There is no such conversation.")
         if operation == "check_links":
             return {200: register("KizunaLiveLinks", record({"live": array(TEXT)})), **missing}
-        if operation == "delete_conversation":
+        if operation == "list_feedback":
+            feedback = array(register("KizunaGivenFeedback", _FEEDBACK))
+            return {200: register("KizunaFeedbackList", record({"results": feedback})), **missing}
+        if operation == "give_feedback":
+            return {200: register("KizunaGivenFeedback", _FEEDBACK), **missing}
+        if operation in ("delete_conversation", "withdraw_feedback"):
             return {204: None, **missing}
         return {200: ConversationSerializer, **missing}
 

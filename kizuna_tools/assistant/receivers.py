@@ -13,7 +13,15 @@ from django.utils import timezone
 
 from kizuna_tools import signals
 from kizuna_tools.assistant import actions, attachments, turn
-from kizuna_tools.assistant.models import Attachment, Conversation, EventBatch, Message, ToolList, TurnState
+from kizuna_tools.assistant.models import (
+    Attachment,
+    Conversation,
+    EventBatch,
+    Feedback,
+    Message,
+    ToolList,
+    TurnState,
+)
 from kizuna_tools.calls.retention import Person, erasing, swept
 from kizuna_tools.conf import conf
 from kizuna_tools.models import HistoryEntry
@@ -43,6 +51,7 @@ def erase(user: Any, username: str, dry_run: bool, **kwargs: Any) -> dict[str, i
     conversations = Conversation.objects.filter(person)
     files = Attachment.objects.filter(conversation__in=conversations)
     found = {"conversations": conversations.count(), "attachments": files.count()}
+    found["ratings"] = Feedback.objects.filter(conversation__in=conversations).count()
     if not dry_run:
         for conversation in list(conversations.only("pk")):
             actions.delete(conversation)

@@ -12,13 +12,14 @@ from rest_framework import serializers
 
 from kizuna_tools.assistant import following, leases
 from kizuna_tools.assistant.attachments import MAX_PER_PROMPT
-from kizuna_tools.assistant.models import Conversation, TurnState
+from kizuna_tools.assistant.models import Conversation, Feedback, TurnState
 from kizuna_tools.calls.approvals import ToolAnswerSerializer
 
 _MAX_SEQ = 2**53
 _MAX_CONTEXT_CHARS = 16_000
 _MAX_PARAMS = 20
 _MAX_LINKS = 100
+_MAX_COMMENT_CHARS = 2000
 
 
 class ConversationSerializer(serializers.ModelSerializer):
@@ -107,6 +108,22 @@ class LinksSerializer(serializers.Serializer):
     addresses = serializers.ListField(
         child=serializers.CharField(trim_whitespace=False), max_length=_MAX_LINKS
     )
+
+
+class FeedbackSerializer(serializers.Serializer):
+    seq = serializers.IntegerField(
+        min_value=1, max_value=_MAX_SEQ, help_text="The number of any event of the reply, or of its prompt."
+    )
+    rating = serializers.ChoiceField(Feedback.Rating.values)
+    comment = serializers.CharField(
+        max_length=_MAX_COMMENT_CHARS, allow_blank=True, allow_null=True, required=False
+    )
+    share = serializers.BooleanField(
+        allow_null=True, required=False, help_text="Let staff read the conversation up to this reply."
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        return {**attrs, "comment": attrs.get("comment") or "", "share": bool(attrs.get("share"))}
 
 
 class MessageSerializer(serializers.Serializer):

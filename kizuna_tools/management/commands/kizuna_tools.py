@@ -1,4 +1,4 @@
-"""`manage.py kizuna_tools`, with the subcommands list, show, call, sweep, erase and client."""
+"""`manage.py kizuna_tools`, with the subcommands list, show, call, sweep, erase, transcript and client."""
 
 import json
 import re
@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from django.apps import apps
 from django.contrib.auth import get_user_model
-from django.core.exceptions import ObjectDoesNotExist
+from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.core.management.base import BaseCommand, CommandError, CommandParser, OutputWrapper
 
 from kizuna_tools.api.serializers import definition_json, result_json
@@ -25,7 +26,7 @@ from kizuna_tools.types import Answer, EntryPoint, Refusal, State
 
 
 class Command(BaseCommand):
-    help = "List, show and call tools, sweep old calls, erase a person, and generate typed clients."
+    help = "List, show and call tools, sweep old calls, erase a person, print a chat, and generate clients."
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_subparsers(dest="subcommand", required=True).add_parser
@@ -34,6 +35,7 @@ class Command(BaseCommand):
         add_call_arguments(add("call", help="Call a tool through its view's own checks."))
         add("sweep", help="End overdue calls, wipe what they left sealed, and prune old ones.")
         add_erase_arguments(add("erase", help="Remove what a person said, sent and got."))
+        add("transcript", help="Print a conversation.").add_argument("id", help="The conversation's id.")
         add_client_arguments(add("client", help="Generate a typed client."))
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -43,6 +45,7 @@ class Command(BaseCommand):
             "call": call_tool,
             "sweep": sweep_calls,
             "erase": erase_person,
+            "transcript": print_transcript,
             "client": write_client,
         }
         handlers[options["subcommand"]](options, self.stdout)
@@ -192,6 +195,24 @@ def erase_person(options: dict[str, Any], stdout: OutputWrapper) -> None:
         stdout.write("Nothing was changed. Add --yes to erase, which cannot be undone.")
     elif running := person.running_calls():
         stdout.write(f"Still running: {running}. Erase again when they have ended, to remove what they got.")
+
+
+# transcript
+
+
+def print_transcript(options: dict[str, Any], stdout: OutputWrapper) -> None:
+    if not apps.is_installed("kizuna_tools.assistant"):
+        raise CommandError(
+            "There are no conversations, since “kizuna_tools.assistant” is not in INSTALLED_APPS."
+        )
+    from kizuna_tools.assistant.models import Conversation
+    from kizuna_tools.assistant.transcripts import as_text
+
+    try:
+        conversation = Conversation.objects.get(pk=options["id"].strip())
+    except (ObjectDoesNotExist, ValidationError):
+        raise CommandError(f"There is no conversation with the id “{options['id']}”.") from None
+    stdout.write(as_text(conversation))
 
 
 # client

@@ -4,6 +4,7 @@ import { Disconnected, Refused } from "./problems.js";
 import { Socket } from "./socket.js";
 import { readEvents } from "./sse.js";
 
+/** @import { Feedback } from "./feedback.js" */
 /** @import { Attachment } from "./files.js" */
 /** @import { Http } from "./http.js" */
 /** @import { Frame } from "./rows.js" */
@@ -117,6 +118,31 @@ export class Api {
    */
   async liveLinks(id, addresses) {
     return (await this.#json("POST", route(id, "links/"), { addresses })).live;
+  }
+
+  /**
+   * @param {string} id
+   * @returns {Promise<Feedback[]>}
+   */
+  async listFeedback(id) {
+    return (await this.#json("GET", route(id, "feedback/"))).results;
+  }
+
+  /**
+   * @param {string} id
+   * @param {Partial<Feedback>} feedback
+   * @returns {Promise<Feedback>}
+   */
+  giveFeedback(id, feedback) {
+    return this.#json("POST", route(id, "feedback/"), feedback);
+  }
+
+  /**
+   * @param {string} id
+   * @param {number} seq
+   */
+  async withdrawFeedback(id, seq) {
+    await this.#fetch("DELETE", route(id, `feedback/${seq}/`));
   }
 
   /**

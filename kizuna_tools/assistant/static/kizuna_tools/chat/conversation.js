@@ -1,5 +1,6 @@
 /** One conversation: what it holds, and what the person can do to it. */
 
+import { FeedbackStore } from "./feedback.js";
 import { Follower, backOff } from "./follower.js";
 import { Links } from "./links.js";
 import { Disconnected, FilesRefused, Refused } from "./problems.js";
@@ -54,6 +55,7 @@ export class Conversation {
     this.id = id;
     this.#api = api;
     this.#listener = listener;
+    this.feedback = new FeedbackStore(api, () => /** @type {string} */ (this.id));
     if (id) this.#follow(id);
     else this.#historyEnd = 0;
   }
@@ -214,7 +216,7 @@ export class Conversation {
   #follow(id) {
     this.#follower = new Follower(this.#api, {
       open: async (signal, follow) => {
-        this.#historyEnd ??= (await this.#api.get(id)).seq;
+        this.#historyEnd ??= (await Promise.all([this.#api.get(id), this.feedback.load()]))[0].seq;
         return this.#api.events(id, { after: this.transcript.seq, follow }, signal);
       },
       expectsNews: () => ["running", "waiting"].includes(this.transcript.turn.state),

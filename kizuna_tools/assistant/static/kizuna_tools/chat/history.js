@@ -1,6 +1,6 @@
 /** The drawer that lists the person's conversations, to search, reopen, rename and delete. */
 
-import { attempt, fill } from "./templates.js";
+import { attempt, fill, onEscape } from "./templates.js";
 
 /** @import { Api, Summary } from "./api.js" */
 /** @import { Parts, Templates } from "./templates.js" */
@@ -160,20 +160,6 @@ export class History {
   #attempt(work) {
     return attempt({ root: this.#parts.entries, problem: this.#parts.historyProblem }, this.#templates, work);
   }
-}
-
-/**
- * Only the innermost thing closes. The chat may also sit in a dialog of the page's, which should stay open.
- * @param {HTMLElement} element
- * @param {() => void} close
- */
-function onEscape(element, close) {
-  element.addEventListener("keydown", (event) => {
-    if (event.key !== "Escape" || event.isComposing) return;
-    event.preventDefault();
-    event.stopPropagation();
-    close();
-  });
 }
 
 /**

@@ -2,6 +2,7 @@
 
 import { CallView } from "./call-view.js";
 import { copyButton } from "./copying.js";
+import { feedbackView } from "./feedback.js";
 import { sentFile, uploadingFile } from "./files.js";
 import { showMarkdown } from "./markdown.js";
 import { attempt, fill, focusComposer } from "./templates.js";
@@ -11,7 +12,7 @@ import { textOf, titleOf } from "./transcript.js";
 /** @import { Conversation } from "./conversation.js" */
 /** @import { Links } from "./links.js" */
 /** @import { Parts, Templates } from "./templates.js" */
-/** @import { Call, Item, Note, Prompt, Reply } from "./transcript.js" */
+/** @import { Call, Footer, Item, Note, Prompt, Reply } from "./transcript.js" */
 
 /** @typedef {{root: HTMLElement, update?: (unfinished: boolean) => void, remove?: () => void}} View */
 
@@ -36,8 +37,9 @@ export class LogView {
   show(conversation) {
     const { transcript, pending, loaded, busy } = conversation;
     const { welcome, loading, working, workingMessage } = this.#parts;
+    const footer = loaded && !["running", "waiting"].includes(transcript.turn.state) ? transcript.footer : null;
     // Half a history would show cards that are answered further on.
-    const items = [...(loaded ? transcript.items : []), ...(pending ? [transcript.stopped ?? [], pending].flat() : [])];
+    const items = [...(loaded ? transcript.items : []), pending && transcript.stopped, footer, pending].filter((item) => !!item);
     this.#showItems(items, conversation);
     loading.hidden = loaded;
     welcome.hidden = !loaded || items.length > 0;
@@ -102,6 +104,7 @@ export class LogView {
     const { templates } = this.#page;
     if (item.kind === "call") return new CallView(item, this.#page, conversation);
     if (item.kind === "prompt") return promptView(item, templates, conversation, this.#parts);
+    if (item.kind === "footer") return footerView(item, templates, conversation);
     if (item.kind === "note") return noteView(item, templates);
     return (item.kind === "reply" ? replyView : thinkingView)(item, templates, conversation.links);
   }
@@ -188,7 +191,6 @@ function thinkingView(thinking, templates, links) {
  */
 function replyView(reply, templates, links) {
   const { root, text } = templates.clone("reply");
-  root.append(...copyButton(templates, () => textOf(reply)));
   const show = markdownOf(reply, text, links, templates);
   /** @param {boolean} unfinished */
   function update(unfinished) {
@@ -196,6 +198,17 @@ function replyView(reply, templates, links) {
     show(unfinished);
   }
   return { root, update };
+}
+
+/**
+ * Draw the buttons under a turn that has ended.
+ * @param {Footer} footer
+ * @param {Templates} templates
+ * @param {Conversation} conversation
+ */
+function footerView({ seq, reply }, templates, { feedback }) {
+  const copy = reply?.pieces.length ? copyButton(templates, () => textOf(reply)) : [];
+  return feedbackView(seq, feedback, templates, copy);
 }
 
 /**

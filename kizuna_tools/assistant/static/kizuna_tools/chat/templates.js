@@ -99,3 +99,17 @@ export async function attempt({ root, problem }, templates, press) {
     root.ariaBusy = null;
   }
 }
+
+/**
+ * Only the innermost thing closes. The chat may also sit in a dialog of the page's, which should stay open.
+ * @param {HTMLElement} element
+ * @param {() => void} close
+ */
+export function onEscape(element, close) {
+  element.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape" || event.isComposing) return;
+    event.preventDefault();
+    event.stopPropagation();
+    close();
+  });
+}

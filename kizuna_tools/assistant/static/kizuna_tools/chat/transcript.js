@@ -7,6 +7,7 @@ import { foldFrame } from "./rows.js";
 
 /**
  * @typedef {{kind: "prompt", text: string, files: (File | Attachment)[], id?: string}} Prompt
+ * @typedef {{kind: "footer", seq: number, reply?: Reply}} Footer What ends a turn: its prompt's number and its last text.
  * @typedef {{kind: "reply" | "thinking", pieces: {seq: number, text: string}[]}} Reply
  * @typedef {{kind: "note", text: string | null}} Note A line of the server's, or with no text, "Stopped."
  * @typedef {object} Call
@@ -19,7 +20,7 @@ import { foldFrame } from "./rows.js";
  * @property {boolean} [cancellable]
  * @property {boolean} [repeated] Its last event gave its outcome again.
  *
- * @typedef {Prompt | Reply | Note | Call} Item
+ * @typedef {Prompt | Reply | Note | Call | Footer} Item
  * @typedef {{state: string, message?: string, code?: string, retry?: boolean}} Turn
  */
 
@@ -32,6 +33,8 @@ export class Transcript {
   notice = "";
   /** @type {Note | null} For the last turn, if it was stopped. It joins the items when a prompt follows. */
   stopped = null;
+  /** @type {Footer | null} For the last turn. It joins the items when a prompt follows. */
+  footer = null;
   /** The highest event number so far. */
   seq = 0;
   /** @type {Row[]} */
@@ -77,7 +80,11 @@ export class Transcript {
   /** @param {{text: string, id?: string, attachments?: Attachment[]}} data */
   #addPrompt({ text, id, attachments = [] }) {
     if (this.stopped) this.#append(this.stopped);
+    if (this.footer) this.#append(this.footer);
     this.stopped = null;
+    this.footer = { kind: "footer", seq: this.seq };
+    // The event that says so comes next, and until then the new turn would look as if it had ended.
+    this.turn = { state: "running" };
     return this.#append({ kind: "prompt", text, files: attachments, id });
   }
 
@@ -97,6 +104,7 @@ export class Transcript {
     /** @type {Reply} */
     const reply = last?.kind === kind ? last : this.#append({ kind, pieces: [] });
     reply.pieces.push({ seq: this.seq, text });
+    if (kind === "reply" && this.footer) this.footer.reply = reply;
     return reply;
   }
 
