@@ -98,11 +98,11 @@ def test_without_the_extras_the_checks_run_and_the_routes_name_what_to_install()
     script = """if True:
         import sys, django
         from django.conf import settings
-        sys.modules.update(mcp_types=None, oauth2_provider=None)
+        sys.modules.update(mcp_types=None, oauth2_provider=None, allauth=None)
         settings.INSTALLED_APPS.remove("oauth2_provider")
         django.setup()
         django.core.checks.run_checks()
-        for name in ("kizuna_tools.mcp.urls", "kizuna_tools.mcp.oauth.urls"):
+        for name in ("kizuna_tools.mcp.urls", "kizuna_tools.mcp.oauth.urls", "kizuna_tools.mcp.allauth"):
             try:
                 __import__(name)
             except ImportError as error:
@@ -111,3 +111,4 @@ def test_without_the_extras_the_checks_run_and_the_routes_name_what_to_install()
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT)
     assert "kizuna-tools[mcp]" in done.stdout, done.stderr
     assert "kizuna-tools[oauth]" in done.stdout
+    assert "kizuna-tools[allauth]" in done.stdout

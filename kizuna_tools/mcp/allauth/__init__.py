@@ -29,7 +29,7 @@ __all__ = ["Adapter", "TokenAuthentication"]
 _ANONYMOUS = "registered_anonymously"
 
 
-class _Verification(authentication.TokenAuthentication):
+class _Verification(authentication.TokenAuthentication):  # type: ignore[misc]
     """Verifies a token as allauth does, but leaves it to a subclass to say where one for MCP works."""
 
     def authenticate(self, request: Any) -> Any:
@@ -61,7 +61,7 @@ class TokenAuthentication(tokens.AudienceMixin, _Verification):
         return not tokens.endpoints_among(self.get_audiences(token)) or super().allows(url, token)
 
 
-class Adapter(DefaultOIDCAdapter):
+class Adapter(DefaultOIDCAdapter):  # type: ignore[misc]
     """Limits clients that register themselves. Name it, or a subclass, in `IDP_OIDC_ADAPTER`."""
 
     redirect_schemes: Sequence[str] = ("https",)
@@ -81,7 +81,7 @@ class Adapter(DefaultOIDCAdapter):
         data["authorization_response_iss_parameter_supported"] = route.url_name == "kizuna_tools_authorize"
 
     def get_scope_choices(self) -> list[tuple[str, Any]]:
-        choices = super().get_scope_choices()
+        choices = list(super().get_scope_choices())
         if tokens.OFFLINE_ACCESS in dict(choices):
             return choices
         return [*choices, (tokens.OFFLINE_ACCESS, _("Stay connected"))]
