@@ -25,7 +25,7 @@ from django.utils.translation import gettext_lazy as _
 
 from kizuna_tools.calls.fields import JSONTextField
 from kizuna_tools.extras import lazy_module
-from kizuna_tools.models import STATES, in_states
+from kizuna_tools.models import STATES, Approval, in_states
 from kizuna_tools.types import OPEN_STATES, WITHDRAWALS, State
 
 # Imported on first use, for the reason that `options.py` gives.
@@ -52,13 +52,26 @@ class CallList(ChangeList):
     """A list of calls, each with the `row` that its columns show."""
 
     def get_results(self, request: Any) -> None:
+        calls = self.queryset
+        if self._is_queue():
+            self.queryset = lists.one_for_each_batch(calls)
         super().get_results(request)
         if not (self.query or self.has_active_filters):
             # Or the search bar offers to "Show all" when nothing is left out.
             self.full_result_count = self.result_count
         self.result_list = context.for_lists(self.result_list, request.user)
+        if self._is_queue():
+            lists.note_members(self.result_list, calls)
         for record in self.result_list:
             record.row = context.Row.of(record, request.user)
+
+    def url_for_result(self, result: Any) -> str:
+        return self.model_admin.page_url(result.row.slug)  # type: ignore[attr-defined,no-any-return]
+
+    def _is_queue(self) -> bool:
+        """Whether a batch is one entry. A search, a filter and the history find single calls."""
+        is_whole = self.get_filters_params() in ({}, {"show": ["waiting"]}, {"show": ["recent"]})
+        return is_whole and not self.query and issubclass(self.model, Approval)
 
 
 class BoundedPaginator(Paginator):

@@ -11,7 +11,7 @@ from django.db.models.functions import Now
 from django.forms import CheckboxInput
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
-from django.urls import URLPattern, path, reverse_lazy
+from django.urls import URLPattern, path, reverse, reverse_lazy
 from django.utils.safestring import SafeString
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
@@ -121,6 +121,12 @@ class BaseCallAdmin(OwnPagesAdmin):
         """Return the calls from which filters take their choices."""
         return self.get_queryset(request).order_by("-created_at", "-pk")[:200]
 
+    def page_url(self, slug: str) -> str:
+        """Return the address of a call's page or a batch's."""
+        page, _dash, batch_id = slug.partition("batch-")
+        name = f"admin:{self.opts.app_label}_{self.opts.model_name}_{'change' if page else 'batch'}"
+        return reverse(name, args=[page or batch_id], current_app=self.admin_site.name)
+
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return CallList
 
@@ -150,7 +156,11 @@ class BaseCallAdmin(OwnPagesAdmin):
         title = capfirst(self.opts.verbose_name_plural)
         return super().changelist_view(request, {"title": title, **(extra_context or {})})
 
-    def response_action(self, request: HttpRequest, queryset: QuerySet, *args: Any, **kwargs: Any) -> Any:
+    def response_action(self, request: Any, queryset: QuerySet, *args: Any, **kwargs: Any) -> Any:
+        # One box may stand for many calls, since Django takes only 1,000 fields.
+        ids = [id for value in request.POST.getlist(ACTION_CHECKBOX_NAME) for id in value.split(",")]
+        request.POST = request.POST.copy()
+        request.POST.setlist(ACTION_CHECKBOX_NAME, ids)
         try:
             return super().response_action(request, queryset, *args, **kwargs)
         except ValidationError as error:  # a selected id is no UUID
@@ -172,7 +182,7 @@ class BaseCallAdmin(OwnPagesAdmin):
         checkbox = CheckboxInput(
             {"class": "action-select", "aria-label": obj.row.question}, lambda value: False
         )
-        return checkbox.render(ACTION_CHECKBOX_NAME, str(obj.pk))
+        return checkbox.render(ACTION_CHECKBOX_NAME, ",".join(getattr(obj, "members", [str(obj.pk)])))
 
     @admin.display(description=_("call"))
     def call(self, obj: Any) -> str:
@@ -219,6 +229,9 @@ class ApprovalAdmin(BaseCallAdmin):
         "-created_at",
     )
 
+    def get_views(self) -> dict[str, tuple[str, Any]]:
+        return {"batch": ("batch-<uuid:batch_id>/", self.batch_view), **super().get_views()}
+
     def has_module_permission(self, request: HttpRequest) -> bool:
         return self.has_view_permission(request)
 
@@ -227,7 +240,10 @@ class ApprovalAdmin(BaseCallAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         rows = super().get_queryset(request)
-        if object_id := request.resolver_match and request.resolver_match.kwargs.get("object_id"):
+        kwargs = request.resolver_match.kwargs if request.resolver_match else {}
+        if "batch_id" in kwargs:
+            return rows.filter(batch_id=kwargs["batch_id"])  # Its view checks each call.
+        if object_id := kwargs.get("object_id"):
             # A call that somebody else has answered has left an approver's queue, but its page still opens.
             record = store.find(object_id)
             if record and permissions.rights(request, record).see:
@@ -250,6 +266,9 @@ class ApprovalAdmin(BaseCallAdmin):
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> Any:
         return self._serve(views.ApprovalView, request, extra_context, object_id=object_id)
+
+    def batch_view(self, request: HttpRequest, batch_id: Any) -> Any:
+        return self._serve(views.BatchView, request, None, batch_id=batch_id)
 
     @admin.action(description=_("Decline the selected calls"))
     def decline(self, request: HttpRequest, queryset: QuerySet) -> Any:

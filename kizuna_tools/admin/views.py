@@ -21,17 +21,17 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 from django.views import View
 
-from kizuna_tools.calls import approvals, lists, permissions, store
+from kizuna_tools.calls import approvals, batches, permissions, store
 from kizuna_tools.calls.running import Requester, tool_of
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.models import Approval, ToolCall, ToolInventory
-from kizuna_tools.pages.context import Detail, Row, for_lists
+from kizuna_tools.pages.batches import BatchPage
+from kizuna_tools.pages.context import Detail, Row, for_lists, neighbours
 from kizuna_tools.pages.export import history_csv
 from kizuna_tools.pages.forms import AnswerForm, NoteField
 from kizuna_tools.types import Answer, EntryPoint, HistoryEvent, Refusal
 
-MAX_DECLINED = 500
-"""How many calls can be declined at once. Each is a field of the form, and Django takes 1,000 fields."""
+MAX_DECLINED = batches.MAX_CALLS
 
 
 class AdminView(View):
@@ -64,6 +64,10 @@ class AdminView(View):
         """Add to a URL the search and filters of the list that the person came from."""
         filters = self.model_admin.get_preserved_filters(self.request)
         return add_preserved_filters({"opts": self.model_admin.opts, "preserved_filters": filters}, url)
+
+    def links_from(self, record: ToolCall) -> dict[str, Any]:
+        slugs = neighbours(self.request, record)
+        return {name: self.with_filters(self.model_admin.page_url(slug)) for name, slug in slugs.items()}
 
     def missing(self, title: str) -> HttpResponse:
         hint = _("The link may be incomplete or old, or it may be meant for another account.")
@@ -135,9 +139,27 @@ class ApprovalView(CallView):
         form = AnswerForm(self.request, record)
         if form.submit(EntryPoint.ADMIN):
             return HttpResponseRedirect(self.request.get_full_path())
-        following = lists.next_for_viewer(self.request, record)
-        next_url = following and self.with_filters(self.url(Approval, following.pk))
-        return super().show(record, form.status, form=form, next_url=next_url)
+        return super().show(record, form.status, form=form, **self.links_from(record))
+
+
+class BatchView(AdminView):
+    """The calls of a batch, with the form that answers them."""
+
+    def get(self, request: HttpRequest, batch_id: Any) -> HttpResponse:
+        self.require_permission()
+        listed = set(self.model_admin.get_queryset(request).values_list("pk", flat=True))
+        records = []
+        with suppress(Refusal):
+            records = [record for record in batches.find(request, batch_id) if record.pk in listed]
+        if not records:
+            return self.missing(_("No such call"))
+        page = BatchPage(request, records, EntryPoint.ADMIN)
+        if page.submit():
+            return HttpResponseRedirect(self.with_filters(request.path))
+        context = page.context() | self.links_from(records[0])
+        return page.follow(self.render("batch", page.title, page.status, **context))
+
+    post = get
 
 
 class ExportView(AdminView):

@@ -5,13 +5,13 @@ with the table.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from django.db import connections
-from django.db.models import Case, OuterRef, Q, QuerySet, Subquery, Value, When
+from django.db.models import Case, Count, Exists, Min, OuterRef, Q, QuerySet, Subquery, Value, When
 from django.utils import timezone
 from django.utils.functional import SimpleLazyObject, empty
 
@@ -37,6 +37,10 @@ FEW_CALLS = 1000
 """Up to this many calls are quicker to sort than to look for among the calls of other sites."""
 
 COUNTED_AHEAD = 250
+
+MAX_BATCHES_FOLDED = 200
+"""The largest so many are each one entry of a list. SQLite takes no condition of more than 1,000 parts."""
+_ALIKE = ("batch_id", "state", "approvers")
 
 _ANSWERS = (HistoryEvent.APPROVED, HistoryEvent.DECLINED, HistoryEvent.ANSWERED, HistoryEvent.SKIPPED)
 _DELETED_ACCOUNTS_ANSWER = Q(event__in=_ANSWERS, user=None)
@@ -133,12 +137,44 @@ def waiting() -> Q:
 
 
 def recent(request: Any, count: int) -> Q:
-    """Select whatever waits, and the last `count` approvals that this person asked for and answered."""
+    """Select whatever waits, and the last `count` approvals that this person asked for and answered.
+
+    A batch counts as one.
+    """
     # For a bare `True` Django writes no comparison, and SQLite then passes over the index.
     rows = ToolCall.objects.filter(unindexed(_within_reach(request)), gated=Value(True))
-    newest = rows.order_by("-created_at", "-pk").values_list("pk", flat=True)
-    own = (asked_by(request.user), _answered_by(request.user))
-    return waiting() | Q(pk__in=[pk for each in own for pk in newest.filter(each)[:count]])
+    earlier = ToolCall.objects.filter(batch_id=OuterRef("batch_id"), batch_row__lt=OuterRef("batch_row"))
+    last: list[tuple[Any, Any]] = []
+    for own in (asked_by(request.user), _answered_by(request.user)):
+        firsts = rows.filter(own, ~Exists(earlier.filter(unindexed(own))))
+        last += firsts.order_by("-created_at", "-pk").values_list("pk", "batch_id")[:count]
+    alone = Q(pk__in=[pk for pk, batch_id in last if not batch_id])
+    return waiting() | alone | Q(batch_id__in=[batch_id for _pk, batch_id in last if batch_id])
+
+
+def one_for_each_batch(rows: QuerySet) -> QuerySet:
+    """Keep only the first of the calls of a batch that are in one state and wait for the same people."""
+    groups = rows.filter(unindexed(Q(batch_id__isnull=False))).values(*_ALIKE)
+    groups = groups.annotate(size=Count("pk"), first=Min("batch_row")).filter(size__gt=1).order_by("-size")
+    for group in groups[:MAX_BATCHES_FOLDED]:
+        rows = rows.exclude(batch_row__gt=group["first"], **{name: group[name] for name in _ALIKE})
+    return rows
+
+
+def note_members(firsts: Iterable[ToolCall], rows: QuerySet) -> None:
+    """Set `members` on calls from `one_for_each_batch(rows)`: the ids of the calls that each stands for."""
+    firsts, members = list(firsts), defaultdict(list)
+    batches = rows.filter(batch_id__in={record.batch_id for record in firsts}).order_by("batch_row")
+    for pk, *alike in batches.values_list("pk", *_ALIKE):
+        members[tuple(alike)].append(str(pk))
+    for record in firsts:
+        alike_ids = members[tuple(getattr(record, name) for name in _ALIKE)]
+        is_first = alike_ids[:1] == [str(record.pk)]
+        vars(record)["members"] = alike_ids if is_first else [str(record.pk)]
+
+
+def is_one_of_many(record: ToolCall) -> bool:
+    return bool(record.batch_id) and ToolCall.objects.filter(batch_id=record.batch_id)[1:].exists()
 
 
 def most_urgent_first(request: Any, rows: QuerySet) -> QuerySet:
@@ -154,8 +190,9 @@ def count_for_viewer(request: Any) -> int:
 
 
 def next_for_viewer(request: Any, current: ToolCall) -> ToolCall | None:
-    """Return the call that waits for this person after this one, or after the last of them the first."""
-    others = _for_viewer(request).exclude(pk=current.pk).only("pk")
+    """Return the next call that waits for this person outside this batch, going round at the end."""
+    same = Q(batch_id=current.batch_id) if current.batch_id else Q(pk=current.pk)
+    others = _for_viewer(request).exclude(same).only("pk", "batch_id")
     if not current.waiting:
         return others.first()
     is_later = Q(expires_at__gt=current.expires_at) | Q(expires_at=current.expires_at, pk__gt=current.pk)
@@ -168,7 +205,9 @@ def _for_viewer(request: Any) -> QuerySet[ToolCall]:
 
 def _is_their_turn(request: Any) -> Q:
     own = asked_by(request.user)
-    return (Q(state=State.NEEDS_APPROVAL) & (Q(approvers="") | ~own)) | (Q(state=State.APPROVED) & own)
+    return (Q(state=State.NEEDS_APPROVAL) & (Q(approvers="") | ~own)) | (
+        Q(state=State.APPROVED, queue=None) & own
+    )
 
 
 # Other people's calls that a person may answer

@@ -16,6 +16,7 @@ from django.utils import timezone
 from django.utils.text import Truncator
 from django.utils.timesince import timesince, timeuntil
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 from rest_framework.utils.encoders import JSONEncoder
 
 from kizuna_tools.calls import approvals, lists, permissions
@@ -53,6 +54,8 @@ class Row:
     """One line of a list. Making one takes no query."""
 
     id: str
+    slug: str
+    """The last part of its page's address. For a line that stands for many calls, that is their batch's."""
     question: str
     summary: str
     """The start of the input, which tells one call of a tool from the next."""
@@ -86,20 +89,26 @@ class Row:
         lines = (f"{line.label}: {line.value}".lstrip(": ") for line in card.fields[:_MAX_SUMMARY_LINES])
         failure = getattr(record, "own_failure", None) or {}
         cause = (record.reason_text or failure.get("message", "")) if state is State.FAILED else ""
+        if others := len(getattr(record, "members", [record])) - 1:
+            text = ngettext(
+                "%(first)s (and %(count)d more call)", "%(first)s (and %(count)d more calls)", others
+            )
+            question = text % {"first": _brief(question, 120), "count": others}
         return cls(
             id=str(record.pk),
+            slug=batch_slug(record) if others else str(record.pk),
             question=readable(question),
             summary=_brief(" · ".join(_brief(line, 60) for line in lines), 160),
             title=record.title,
             key=record.key,
             state=state,
-            state_label=_("Withdrawn") if record.is_withdrawn else str(dict(STATES)[state]),
+            state_label=state_label(record),
             is_withdrawn=record.is_withdrawn,
             status=record.status,
             cause=_brief(cause, 160),
             is_own=is_own,
             waits_for_viewer=(state is State.NEEDS_APPROVAL and not (is_own and record.approvers))
-            or (state is State.APPROVED and is_own),
+            or (state is State.APPROVED and is_own and not record.is_queued),
             asked_by=record.requested_by or (_("a deleted account") if record.gated else _("no account")),
             asked_through=record.get_door_display(),
             asked=Moment(record.created_at),
@@ -242,6 +251,25 @@ def state_now(record: ToolCall) -> State:
     return State.UNKNOWN if record.state == State.RUNNING and record.started_at else State.EXPIRED
 
 
+def state_label(record: ToolCall) -> str:
+    if record.is_withdrawn:
+        return _("Withdrawn")
+    state = state_now(record)
+    return _("Waiting its turn") if record.is_queued and state is State.APPROVED else str(dict(STATES)[state])
+
+
+def batch_slug(record: ToolCall) -> str:
+    return f"batch-{record.batch_id}"
+
+
+def neighbours(request: Any, record: ToolCall) -> dict[str, str]:
+    """Return the slugs of the pages that a call's page leads to: its batch's, and the next that waits."""
+    slugs = {"batch_url": batch_slug(record)} if lists.is_one_of_many(record) else {}
+    if following := lists.next_for_viewer(request, record):
+        slugs["next_url"] = batch_slug(following) if lists.is_one_of_many(following) else str(following.pk)
+    return slugs
+
+
 def _answerer(record: ToolCall) -> str:
     if record.is_withdrawn and record.answered_by_id == record.user_id:
         return ""
@@ -254,6 +282,8 @@ def _answerer(record: ToolCall) -> str:
 
 def _standing(record: ToolCall, row: Row, rights: permissions.Rights, outcome: Outcome | None) -> str:
     """Say in a sentence what a call's state means for this person."""
+    if record.is_queued:
+        return _("It is approved, and runs after the calls before it.")
     explanations = {
         State.NEEDS_APPROVAL: _unanswered(row, rights),
         State.APPROVED: _(

@@ -21,11 +21,12 @@ from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 
 from kizuna_tools.api.base import BaseAPIView, non_atomic
-from kizuna_tools.calls import lists, permissions
+from kizuna_tools.calls import batches, lists, permissions
 from kizuna_tools.calls.approvals import MAX_NOTE_CHARS
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall
-from kizuna_tools.pages.context import Detail, Row, for_lists, readable
+from kizuna_tools.pages.batches import BatchPage
+from kizuna_tools.pages.context import Detail, Row, for_lists, neighbours, readable
 from kizuna_tools.pages.export import history_csv
 from kizuna_tools.pages.forms import UNSENT_ANSWER, AnswerForm
 from kizuna_tools.types import EntryPoint, Refusal
@@ -68,8 +69,9 @@ def _page(view: View) -> Any:
 def approvals(request: HttpRequest, **kwargs: Any) -> HttpResponse:
     number, selection = request.GET.get("page", "1"), lists.approvals_of(request)
     records = selection.rows.filter(lists.recent(request, lists.rows_to_reach(number, PAGE_SIZE)))
-    records = lists.most_urgent_first(request, for_lists(records, request.user))
-    page = Paginator(records, PAGE_SIZE).get_page(number)
+    entries = lists.most_urgent_first(request, for_lists(lists.one_for_each_batch(records), request.user))
+    page = Paginator(entries, PAGE_SIZE).get_page(number)
+    lists.note_members(page, records)
     always = for_lists(permissions.always_allowed(request), request.user).order_by("-created_at")
     return _render(
         request,
@@ -90,15 +92,30 @@ def approval(request: HttpRequest, record_id: str, **kwargs: Any) -> HttpRespons
     if form.submit(EntryPoint.PAGE):
         return HttpResponseRedirect(request.get_full_path())
     call = Detail.shown_to(request, record, EntryPoint.PAGE)
-    following = lists.next_for_viewer(request, record)
-    links = {"csv_url": "history.csv", "next_url": following and f"../{following.pk}/"}
-    return _render(request, "detail", form.status, call=call, form=form, **links)
+    links = _links(request, record)
+    return _render(request, "detail", form.status, call=call, form=form, csv_url="history.csv", **links)
+
+
+@_page
+@require_http_methods(["GET", "HEAD", "POST"])
+def batch(request: HttpRequest, batch_id: str, **kwargs: Any) -> HttpResponse:
+    records = batches.find(request, batch_id)
+    page = BatchPage(request, records, EntryPoint.PAGE)
+    if page.submit():
+        return HttpResponseRedirect(request.path)
+    return page.follow(
+        _render(request, "batch", page.status, **page.context(), **_links(request, records[0]))
+    )
 
 
 @_page
 @require_safe
 def history(request: HttpRequest, record_id: str, **kwargs: Any) -> HttpResponse:
     return history_csv(ToolCall.objects.filter(pk=permissions.find(request, record_id).pk))
+
+
+def _links(request: HttpRequest, record: ToolCall) -> dict[str, Any]:
+    return {name: f"../{slug}/" for name, slug in neighbours(request, record).items()}
 
 
 def _render(request: HttpRequest, name: str, status: int = 200, **context: Any) -> HttpResponse:
