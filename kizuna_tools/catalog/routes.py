@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import inflection
 from django.conf import settings
 from django.contrib.admindocs.views import simplify_regex
 from django.db.models import Model
@@ -101,6 +102,18 @@ def is_standard(route: Route) -> bool:
     return action is not None and _are_drfs(route.view, steps)
 
 
+def overrides_write(route: Route) -> bool:
+    """Say whether the route is a generic view's create or update, with a handler of the project's own.
+
+    Such a handler nearly always gives the body to the view's serializer, but it may change the body first.
+    """
+    if standard_action(route) not in ("create", "update", "partial_update") or is_standard(route):
+        return False
+    chooses = not _are_drfs(route.view, ("get_serializer", "get_serializer_class"))
+    has_serializer = chooses or view_setting(route, "serializer_class") is not None
+    return has_serializer and issubclass(route.view, generics.GenericAPIView)
+
+
 def only_drf_follows(route: Route, serializer: Any = None) -> bool:
     """Say whether only DRF's code runs after validation, so that a field it did not read is ignored."""
     if not is_standard(route):
@@ -127,6 +140,20 @@ def declared_model(route: Route) -> Any:
     meta = getattr(view_setting(route, "serializer_class"), "Meta", None)
     model = getattr(view_setting(route, "queryset"), "model", None) or getattr(meta, "model", None)
     return model if isinstance(model, type) and issubclass(model, Model) else None
+
+
+def plural_of(model: type[Model]) -> str:
+    """Return the plural of a model's name, or the name itself if its plural is not known.
+
+    Where a model declares none, Django adds an "s" to any word, in any language.
+    """
+    name, plural = str(model._meta.verbose_name), str(model._meta.verbose_name_plural)
+    if plural != f"{name}s" or "verbose_name_plural" in model._meta.original_attrs:
+        return plural
+    with translation.override("en"):
+        is_untranslated = name == str(model._meta.verbose_name)
+    is_english = is_untranslated and name.isascii() and settings.LANGUAGE_CODE.startswith("en")
+    return inflection.pluralize(name) if is_english else name
 
 
 def function_of(view: type, name: str) -> Any:

@@ -301,7 +301,7 @@ def _docstring(subject: Any) -> str:
 
 def _nouns(group: str, route: Route) -> dict[str, Any]:
     if model := routes.declared_model(route):
-        return {"one": model._meta.verbose_name, "many": model._meta.verbose_name_plural}
+        return {"one": model._meta.verbose_name, "many": routes.plural_of(model)}
     return dict.fromkeys(("one", "many"), _words(group))
 
 

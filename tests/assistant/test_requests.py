@@ -138,7 +138,7 @@ def test_a_large_toolset_is_searched_and_a_card_names_the_real_tool(chat, model,
     ]
     assert "chores, memos" in model.requests[0]["system"][-1]["text"]
     assert found["output"]["tools"][0]["name"] == "memos_create"
-    assert "body" in described["output"]["inputSchema"]["properties"]
+    assert "body*:{" in described["output"]["input"]
     assert (card["name"], card["state"], outside["state"]) == ("memos.create", "needs-approval", "failed")
     assert chat.answer(card, approved=True).text == "Saved."
     assert [result.get("is_error") for result in results(model.requests[-1])] == [None, True]
@@ -150,7 +150,7 @@ def test_the_overview_of_a_searched_toolset_follows_the_request(chat, model, hel
 
     for group in ("memos", "chores"):
         chat.say("Hi", context=group)
-        assert model.requests[-1]["system"][-1]["text"].endswith(f"for: {group}.")
+        assert f"for: {group}." in model.requests[-1]["system"][-1]["text"]
 
 
 def test_tokens_add_up_over_steps_and_count_a_reply_that_failed(chat, model):

@@ -83,9 +83,9 @@ def test_a_tool_is_named_only_while_its_permission_is_held(site, alice, way):
 
 
 def test_a_forbidden_tool_is_not_described(site, alice):
-    assert "inputSchema" not in searched(alice, "describe_tool", name="payroll_create")
+    assert "body*:" not in searched(alice, "describe_tool", name="payroll_create")
     grant(alice)
-    assert "inputSchema" in searched(alice, "describe_tool", name="payroll_create")
+    assert "body*:" in searched(alice, "describe_tool", name="payroll_create")
 
 
 def test_a_project_can_list_everything(site, alice):

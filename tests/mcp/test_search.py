@@ -39,7 +39,7 @@ def test_a_tool_is_found_described_and_called(alice, version):
     assert (names(found)[0], len(names(found))) == ("notes_list", 3)
     assert "Schema" not in text(found)
     described = body(client.call("describe_tool", {"name": "notes_list"}))
-    assert described["inputSchema"] == Wire(alice).tools()["notes_list"]["inputSchema"]
+    assert "fields:string[]" in described["input"]
     assert body(client.call("call_tool", {"name": "notes_list"}))[0]["text"] == "Tea"
 
 

@@ -1,14 +1,22 @@
 """Three tools that stand for a large toolset: search it, describe one of its tools, and call one."""
 
-from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+from django.conf import settings
+from django.utils.translation import get_language_info
+from rest_framework.settings import api_settings
 
 from kizuna_tools.calls.builtin.base import BuiltIn, Context
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.catalog.names import listing
+from kizuna_tools.catalog.routes import default_version
+from kizuna_tools.catalog.schemas.outline import NOTATION, outline
+from kizuna_tools.catalog.search.topics import MAX_TOPICS, topics_of
+from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.types import Call, Refusal, Result
 
 DEFAULT_RESULTS, MAX_RESULTS = 8, 25
-_MAX_AREAS = 40
 
 INSTRUCTIONS = (
     "This site has more tools than are listed. Find them with search_tools, read how to call one with "
@@ -18,12 +26,19 @@ INSTRUCTIONS = (
 
 def overview(tools: BoundToolset) -> str:
     """Say what the tools are about, so that a model knows which words to search by."""
-    groups = Counter(tool.group for tool in tools.offered)
-    if len(groups) > _MAX_AREAS:
-        areas = Counter(group.replace("-", "_").partition("_")[0] for group in groups)
-        groups = areas if len(areas) > 1 else groups
-    names = sorted(groups, key=lambda name: (-groups[name], name))
-    return f"There are {len(tools.offered)} tools, for: {listing(names, _MAX_AREAS)}." if names else ""
+    if not (topics := topics_of(tuple(tools.offered))):
+        return ""
+    return f"There are {len(tools.offered)} tools, for: {listing(topics, MAX_TOPICS)}. {_language()}"
+
+
+def _language() -> str:
+    """Say which language to search in. Code is mostly English, also on a site that is not."""
+    code = settings.LANGUAGE_CODE
+    if code.startswith("en"):
+        return "The tools are in English, so search in English."
+    with suppress(KeyError):
+        code = get_language_info(code)["name"]
+    return f"The tools are in English or {code}, so search in one of those, and then in the other."
 
 
 def inner_call(call: Call) -> Call:
@@ -42,9 +57,11 @@ def _search(call: Call, context: Context) -> Result:
         for each in context.tools.search(given["query"], int(limit))
     ]
     if found:
-        return SEARCH.done(call, context, {"tools": found})
-    hint = f"Nothing matches. Try other words. {overview(context.tools)}".strip()
-    return SEARCH.done(call, context, {"tools": [], "hint": hint})
+        # A name or a borrowed word may match by chance, and the rest of the search not at all.
+        hint = {} if given["query"].isascii() else {"hint": _language()}
+        return SEARCH.done(call, context, {"tools": found, **hint})
+    advice = f"Nothing matches. Try other words. {overview(context.tools)}".strip()
+    return SEARCH.done(call, context, {"tools": [], "hint": advice})
 
 
 def _describe(call: Call, context: Context) -> Result:
@@ -52,14 +69,22 @@ def _describe(call: Call, context: Context) -> Result:
     if (tool := tools.find(name)) not in tools.offered:
         raise Refusal(404, f"There is no tool named “{name}”.")
     definition = tools.definition(tool)
-    described = {
-        "name": definition.name,
-        "title": definition.title,
-        "description": definition.description,
-        "inputSchema": definition.input_schema,
-    }
+    input = outline(_without_negotiation(tool, definition.input_schema))
     # A schema that is cut is wrong, so this is not held to the cap on results.
-    return DESCRIBE.done(call, context, described)
+    return DESCRIBE.done(call, context, {"description": definition.description, "input": input})
+
+
+def _without_negotiation(tool: Tool, schema: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the query parameters that choose a format or a version, where the view has a default."""
+    if tool.declared or not (query := schema["properties"].get("query", {})).get("properties"):
+        return schema
+    version, default = default_version(tool.route) or (None, None)
+    needless = {api_settings.URL_FORMAT_OVERRIDE, default and version} - set(query.get("required", ()))
+    kept = {name: each for name, each in query["properties"].items() if name not in needless}
+    parts = {**schema["properties"], "query": {**query, "properties": kept}}
+    if not (kept or query.get("description")):
+        del parts["query"]
+    return {**schema, "properties": parts}
 
 
 _NAME = {"type": "string", "description": "A tool’s name, as search_tools gave it."}
@@ -80,7 +105,7 @@ SEARCH = BuiltIn(
 DESCRIBE = BuiltIn(
     "describe_tool",
     "Describe a tool",
-    "Get a tool’s full description and the schema of its input. Read it before you first call that tool.",
+    f"Get a tool’s full description and its input. Read it before you first call that tool. {NOTATION}",
     {"name": _NAME},
     required=("name",),
     run=_describe,
@@ -93,7 +118,7 @@ CALL = BuiltIn(
         "name": _NAME,
         "input": {
             "type": "object",
-            "description": "As the tool’s input schema says.",
+            "description": "As describe_tool gave it.",
             "additionalProperties": True,
         },
     },

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from kizuna_tools.catalog.names import snake_case
-from kizuna_tools.catalog.routes import declared_model, view_setting
+from kizuna_tools.catalog.routes import declared_model, plural_of, view_setting
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.runtime import internals
 
@@ -56,7 +56,7 @@ def document_for(tool: Tool) -> SearchDocument:
     names = [words_in(each) for each in (segments[:-1] if is_own else segments)[-1:]]
     names.append([word for word in words_in(view.__name__) if word not in _CODE_WORDS])
     if model and tool.route.actions:
-        names += [words_in(model._meta.verbose_name), words_in(model._meta.verbose_name_plural)]
+        names += [words_in(model._meta.verbose_name), words_in(plural_of(model))]
     else:
         names.append(group)
     names += [[each] for name in names for each in _other_spellings(name)]
