@@ -210,6 +210,12 @@ def test_writable_nested_rows_keep_their_ids(serve, alice, review):
     input = {"params": {"id": review.product_id}, "body": {"review_set": rows}}
     as_over_http(alice, "things.partial_update", input, f"PATCH /things/{review.product_id}/", status=200)
     assert Review.objects.get(pk=review.pk).stars == 1
+    new, changed = (
+        body_schema(f"things.{action}")["properties"]["review_set"]["items"]
+        for action in ("create", "update")
+    )
+    assert (list(new["properties"]), list(changed["properties"])) == (["stars"], ["id", "stars"])
+    assert (changed["properties"]["id"]["type"], changed["required"]) == ("integer", ["stars"])
     rows[1]["strs"] = 2
     assert "“strs” in body.review_set[1]" in call_tool("things.partial_update", input).content
 

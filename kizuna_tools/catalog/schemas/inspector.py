@@ -45,6 +45,8 @@ _DRF_MODULES = {
     each.__module__ for each in (serializers.Field, serializers.RelatedField, serializers.Serializer)
 }
 
+_NESTED_KEY = "Send it to keep an existing row. Without it, a new row is made."
+
 Side = Literal["request", "response"]
 
 
@@ -379,6 +381,9 @@ class Inspector(AutoSchema):
 
     def _map_serializer_field(self, field: Any, direction: Any, *args: Any, **kwargs: Any) -> Any:
         if self.side == "request" and field.read_only and field.parent is not None:
+            if self.route.method in ("PUT", "PATCH") and identifies_nested_row(field):
+                key = super()._map_serializer_field(field, direction, *args, **kwargs)
+                return {"type": key.get("type", "string"), "description": _NESTED_KEY}
             # Only its name counts, and a nested one can take long to describe.
             return {"readOnly": True}
         if isinstance(field, serializers.ChoiceField):
@@ -513,6 +518,16 @@ def also_read(fields: Mapping[str, Any]) -> list[str]:
                 field.get_value(data)
     names = (name for name in data.lookups.names if isinstance(name, str))
     return [name for name in names if name not in fields or fields[name].read_only]
+
+
+def identifies_nested_row(field: Any) -> bool:
+    """Say whether a field is the key by which drf-writable-nested finds a row, though it is read-only."""
+    row = field.parent
+    holder = row.parent.parent if isinstance(row.parent, serializers.ListSerializer) else row.parent
+    if not any(base.__module__.startswith("drf_writable_nested.") for base in type(holder).__mro__):
+        return False
+    model = getattr(getattr(row, "Meta", None), "model", None)
+    return model is not None and field.field_name in ("pk", model._meta.pk.attname)
 
 
 def is_guessed_text(field: Any, schema: Mapping[str, Any]) -> bool:
