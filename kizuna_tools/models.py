@@ -266,6 +266,23 @@ class Queue(models.Model):
         return str(self.id)
 
 
+class FirstTry(models.Model):
+    """Notes for a few minutes that a serializer refused some input, which its handler may yet accept."""
+
+    digest = models.CharField(primary_key=True, max_length=64)
+    batch_id = models.UUIDField(null=True)
+    expires_at = models.DateTimeField(db_index=True)
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        base_manager_name = "objects"
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.digest
+
+
 class Approval(ToolCall):
     """Gives the queue of approvals a place of its own in admin."""
 

@@ -188,6 +188,8 @@ class Preview:
     """Each version that stands for what this card shows, in any language. The current one is first."""
     is_missing: bool = field(default=False, compare=False)
     """Whether the reader's GET of the object was answered with 404."""
+    may_show_hidden: bool = field(default=False, compare=False)
+    """Whether it was read from views with fields that are hidden from the model."""
     facts: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     """What each place on the card shows from the database."""
     tally: Mapping[str, tuple[str, int]] = field(default_factory=dict, compare=False, repr=False)

@@ -431,7 +431,7 @@ class _Answering:
         input = restore(self.said.input, asked.input)
         arguments = prepare(plan.tool, input, self.by.request, pinned=asked.pinned, caller=plan.caller)
         try:
-            return preflight.check(replace(plan, arguments=arguments))
+            return preflight.check(replace(plan, arguments=arguments), is_new=False)
         except preflight.BoundToFail as failure:
             labels, prefix = self.record.preview.get("labels", {}), "" if plan.tool.declared else "body."
             errors = builder.with_labels(failure.reply.body, labels, prefix)

@@ -21,10 +21,13 @@ from rest_framework import fields, serializers
 from rest_framework.exceptions import APIException, ValidationError
 from rest_framework.request import Request
 
-from kizuna_tools.calls import store
+from kizuna_tools.calls import repeats, store
 from kizuna_tools.calls.previews import builder
 from kizuna_tools.calls.previews.inspection import observe, observe_anyone
 from kizuna_tools.calls.running import CannotRun, Plan, Requester
+from kizuna_tools.catalog import routes
+from kizuna_tools.catalog.schemas import inspection as schema_inspection
+from kizuna_tools.catalog.schemas.cache import quietly
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.probe import ProbeResult, forgiving, probe
@@ -40,6 +43,10 @@ logger = logging.getLogger("kizuna_tools")
 _ON_AN_OBJECT = ("retrieve", "update", "partial_update", "destroy")
 _UPDATES = ("update", "partial_update")
 _LIMITS = (validators.BaseValidator, validators.RegexValidator)
+_MAY_REPEAT = (
+    "Nothing ran, and nobody was asked. Correct the input. Only if the view itself fills in or converts "
+    "what was refused, such as the owner, send the same input again."
+)
 
 
 _AS_ASKED = ""
@@ -64,13 +71,20 @@ class BoundToFail(Refusal):
 # Before a call waits
 
 
-def check(plan: Plan) -> Plan:
+def check(plan: Plan, *, is_new: bool = True) -> Plan:
     """Run the view's authentication, permissions, look-up and validation, but not its handler or throttles.
 
     Returns the plan with its card and the user whom the view authenticated. Raises `Refusal`.
+    An overridden handler may change the input before it validates it, so a new call that only its serializer
+    refuses passes at the second try.
     """
-    checked = _probe(plan, inspect=partial(_inspect, plan))
+    doubted: list[Request] = []
+    checked = _probe(plan, inspect=partial(_inspect, plan, doubted))
     if refusal := checked.refusal:
+        if doubted and is_new:
+            if repeats.is_second_try(plan, doubted[0].user):
+                return check(replace(plan, is_second_try=True))
+            refusal = replace(refusal, notes={"hint": _MAY_REPEAT})
         # Middleware that answers in the view's place, say with a redirect to sign in, has refused it too.
         raise BoundToFail(refusal if refusal.status >= 400 else replace(refusal, status=403))
     identity = None if checked.user is None else str(checked.user.pk)
@@ -83,15 +97,42 @@ def _probe(plan: Plan, **options: Any) -> ProbeResult:
     return probe(plan.tool.route, plan.arguments.parts, plan.caller, context, **options)
 
 
-def _inspect(plan: Plan, view: Any, request: Request) -> Any:
-    """Look up the call's object and validate its input, then return what the card needs of the view."""
+def _inspect(plan: Plan, doubted: list[Request], view: Any, request: Request) -> Any:
+    """Look up the call's object and validate its input, then return what the card needs of the view.
+
+    The request is added to `doubted` if it is refused for something that the handler might put right.
+    """
     tool = plan.tool
     with forgiving(view):
         instance = _object(tool, view)
         if tool.options.validate_first and not tool.route.is_safe:
             with _undone_if_valid():
                 _validate(tool, view, request, instance)
+            if _may_validate_for_handler(plan, view):
+                try:
+                    _validate_for_handler(tool, view, request, instance)
+                except (APIException, Http404, PermissionDenied):
+                    doubted.append(request)
+                    raise
     return observe(plan, view, request)
+
+
+def _may_validate_for_handler(plan: Plan, view: Any) -> bool:
+    """Say whether a person may be asked about a call whose overridden handler uses the view's serializer."""
+    tool = plan.tool
+    if plan.is_second_try or tool.options.needs_approval is False or not routes.overrides_write(tool.route):
+        return False
+    with quietly():
+        is_declared, declared = schema_inspection.declared_request(tool.route, view)
+    return not is_declared or type(declared) is view.get_serializer_class()
+
+
+def _validate_for_handler(tool: Tool, view: Any, request: Request, instance: Any) -> None:
+    if instance is None and tool.standard_action in _UPDATES:
+        with suppress(Http404):
+            instance = view.get_object()
+    with _undone_if_valid():
+        tool.view_serializer(view, instance, request.data).is_valid(raise_exception=True)
 
 
 def _object(tool: Tool, view: Any) -> Any:
@@ -251,7 +292,7 @@ def obstacle(record: ToolCall, plan: Plan, card: Preview) -> CannotRun | None:
     if record.version in card.digests:
         return None
     try:
-        check(plan)
+        check(plan, is_new=False)
     except Refusal as refusal:
         if isinstance(refusal, BoundToFail) and refusal.reply.status == 403:
             return CannotRun(403, Reason.NO_LONGER_ALLOWED)

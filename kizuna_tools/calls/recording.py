@@ -18,6 +18,7 @@ from django.utils.translation import gettext as _
 
 from kizuna_tools import runtime
 from kizuna_tools.calls import output, repeats, running, store
+from kizuna_tools.calls.previews import builder
 from kizuna_tools.calls.running import Plan, Requester
 from kizuna_tools.calls.secrets import seal
 from kizuna_tools.conf import conf
@@ -65,13 +66,14 @@ def run_and_store(
     savepoint = transaction.atomic(store.database()) if runtime.in_transaction() else nullcontext()
     with Monitor(plan, record, emit) as monitor:
         with savepoint:
+            before = builder.before_for_model(plan) if record.gated else {}
             is_approved_by_other = record.gated and record.answered_by_id != record.user_id
             context = monitor.context(record.answered_by if is_approved_by_other else None)
             reply = running.reply_to(plan.with_idempotency_key(str(record.pk)), context, step)
         if monitor.cancellation.accepted and reply.status >= 400:
             _persist(lambda: store.finish_cancelled(record))
             return store.current(record.pk)
-        return store_outcome(plan, record, reply)
+        return store_outcome(plan, record, replace(reply, notes=before) if reply.status < 300 else reply)
 
 
 def wait_after_read(plan: Plan, requester: Requester, reply: RawResponse) -> Result:

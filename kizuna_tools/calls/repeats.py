@@ -2,10 +2,12 @@
 
 An MCP client has no memory, so asking again is its only way to hear how a call ended. The same person's
 call of the same tool with the same input finds the row that it left, until its outcome has been handed
-over once. A form in admin may be sent twice, and gives the call the same id both times.
+over once. A form in admin may be sent twice, and gives the call the same id both times. And input that
+only a serializer has refused may be sent a second time, for its handler to judge.
 """
 
 import json
+from datetime import timedelta
 from typing import Any
 
 from django.db.models import Q
@@ -16,8 +18,10 @@ from kizuna_tools.calls.running import Plan
 from kizuna_tools.calls.secrets import digests
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch import tenants
-from kizuna_tools.models import ToolCall, identity_of, is_person
+from kizuna_tools.models import FirstTry, ToolCall, identity_of, is_person
 from kizuna_tools.types import EntryPoint, Result, State
+
+SECOND_TRY_WITHIN = timedelta(minutes=10)
 
 
 def key_for(plan: Plan, request: Any, *, held: bool) -> str | None:
@@ -50,6 +54,19 @@ def handed_over(record_id: Any) -> None:
     store.forget(Q(pk=record_id), repeat_key=None)
 
 
+def is_second_try(plan: Plan, user: Any) -> bool:
+    """Note that a call's serializer has refused it, and say whether that has happened before.
+
+    Equal calls in one batch are all a first try, since whoever made them had not yet read the refusal.
+    """
+    now, call = timezone.now(), [plan.tool.key, plan.arguments.input]
+    digest = _digests([identity_of(user), plan.thread_id, *call], purpose="tries")[0]
+    FirstTry.objects.filter(expires_at__lt=now).delete()
+    columns = {"batch_id": plan.batch_id, "expires_at": now + SECOND_TRY_WITHIN}
+    first, is_new = FirstTry.objects.get_or_create(digest=digest, defaults=columns)
+    return not is_new and (plan.batch_id is None or plan.batch_id != first.batch_id)
+
+
 def _find(plan: Plan, request: Any) -> ToolCall | None:
     return ToolCall.objects.filter(repeat_key__in=_keys(plan, request)).first()
 
@@ -64,11 +81,13 @@ def _keys(plan: Plan, request: Any) -> list[str]:
     hosts = [caller.meta.get(name, "").lower() for name in ("HTTP_HOST", "HTTP_X_FORWARDED_HOST")]
     path = (caller.script_name + caller.prefix + caller.path).rstrip("/")
     form = [plan.call.id] if plan.entry_point is EntryPoint.ADMIN else []
-    text = json.dumps(
-        [*who, *hosts, path, *form, plan.tool.key, plan.arguments.input], sort_keys=True, default=str
-    )
+    return _digests([*who, *hosts, path, *form, plan.tool.key, plan.arguments.input], purpose="repeats")
+
+
+def _digests(parts: list[Any], *, purpose: str) -> list[str]:
+    text = json.dumps(parts, sort_keys=True, default=str)
     text = json.dumps(json.loads(text, parse_float=_number))
-    return [digest.hex() for digest in digests(text, purpose="repeats")]
+    return [digest.hex() for digest in digests(text, purpose=purpose)]
 
 
 def _number(text: str) -> float:

@@ -117,6 +117,8 @@ class Plan:
     view_tenant: str | None = None
     """The tenant that the view's request was in then."""
     card: ActionCard | None = field(default=None, repr=False)
+    is_second_try: bool = False
+    """Whether its serializer refused it and it was sent again, so that its handler is left to judge it."""
     trace: str | None = None
     """The span in which it was last stored."""
     view_user: Any = field(default=None, repr=False, compare=False)
@@ -188,6 +190,7 @@ class Plan:
             "identity": self.identity,
             "view_tenant": self.view_tenant,
             "card": self.card and dump_card(self.card),
+            "is_second_try": self.is_second_try,
             "trace": tracing.traceparent(),
         }
         return seal(data, purpose=f"plan:{record.pk}")
@@ -212,6 +215,7 @@ class Plan:
             identity=data["identity"],
             view_tenant=data["view_tenant"],
             card=data["card"] and load_card(data["card"]),
+            is_second_try=data.get("is_second_try", False),
             trace=data["trace"],
         )
         if tool.fingerprint != data["fingerprint"] or (record.gated and plan.approvers != record.approvers):
@@ -372,6 +376,7 @@ def _content(plan: Plan, reply: RawResponse, rich: Rich | None, notes: dict[str,
     if rich:
         hiding.remove(reply.body)  # The content may quote a secret of the body that it was made from.
         return output.of_rich(tool, rich.content, fields, hiding, **notes)
+    notes |= reply.notes
     source = reply.source if reply.source and reply.source[0] is reply.body else None
     if source and not (fields or notes) and (text := output.of_source(tool, hiding, reply.status, *source)):
         return text

@@ -63,6 +63,8 @@ class RawResponse:
     """A body, and the compact JSON that it was parsed from. It does not hold for any other body."""
     is_csv: bool = False
     """Whether the response says that its text is a table."""
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """What the library tells the model beside the body. A rich result goes without."""
 
 
 class ToolResponse(Response):

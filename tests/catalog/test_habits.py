@@ -176,13 +176,11 @@ def own_create(self, request):
     return api.ProductViewSet.create(self, request)
 
 
-@pytest.mark.parametrize(
-    ("view", "options"),
-    [(products(OneTime), {"validate_first": False}), (products(OneTime, create=own_create), {})],
-)
-def test_a_validator_that_can_run_only_once(call, view, options):
+@pytest.mark.parametrize("view", [products(OneTime), products(OneTime, create=own_create)])
+def test_a_validator_that_can_run_only_once(call, view):
     cache.set("code", 1)
-    assert approve(call(view, "create", {"approve_writes": True, **options}, body=TEA)).status == 201
+    options = {"approve_writes": True, "validate_first": False}
+    assert approve(call(view, "create", options, body=TEA)).status == 201
 
 
 def test_related_objects_are_shown_by_name(call):

@@ -46,7 +46,7 @@ from kizuna_tools.calls.previews.objects import Value, VisibleObject, parent_fie
 from kizuna_tools.calls.previews.reader import PARAMETER, Reader
 from kizuna_tools.calls.running import Plan, tool_of
 from kizuna_tools.calls.secrets import HIDDEN, holds_hidden
-from kizuna_tools.catalog.routes import bulk_action
+from kizuna_tools.catalog.routes import bulk_action, plural_of
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.models import ToolCall, account_of, identity_of
@@ -57,6 +57,7 @@ logger = logging.getLogger("kizuna_tools")
 
 _MAX_DETAILS = 30
 _MAX_DETAIL_CHARS = 300
+_MAX_OLD_CHARS = 1000
 _MAX_NAME_CHARS = 200
 _MAX_NAMES = 10
 _MAX_TRAITS = 3
@@ -64,6 +65,10 @@ _MAX_TRAIT_CHARS = 60
 _MAX_REFUSALS = 3
 """How many refused yeses may each find another value in one place, before the card stops showing it."""
 _NUMBERS = (serializers.IntegerField, serializers.FloatField, serializers.DecimalField)
+_UNDO_DELETE = (
+    "This is all that is known of it. Creating it again gives a new id, and does not bring back other values "
+    "or the objects that went with it. If you are asked to undo this, say first what you cannot bring back."
+)
 
 Tally = Mapping[str, tuple[str, int]]
 """See `Preview.tally`."""
@@ -104,6 +109,32 @@ def for_reader(request: Any, record: ToolCall, *, is_gone: bool = False) -> Prev
 def from_input(record: ToolCall) -> Preview:
     """Build a card from the input alone, which makes no request. Anyone who may see the call may read it."""
     return _plain(tool_of(record), record.title, record.input_as_run)
+
+
+def before_for_model(plan: Plan) -> dict[str, Any]:
+    """Return what the asker's card shows that an update or a delete is about to remove, for the model.
+
+    Call it before the call runs. It reads again only if the card may show a field that is hidden.
+    """
+    card, deletes = plan.preview, plan.tool.method == "DELETE"
+    if card is None or plan.tool.declared or plan.tool.method not in ("PUT", "PATCH", "DELETE"):
+        return {}
+    if card.may_show_hidden:
+        # Nothing says what a `preview` function has put in its lines.
+        inspection = replace(inspect(plan, plan.caller) or uninspected(plan), custom=None)
+        card = _card(plan, plan.caller, inspection, card.tally, for_model=True)
+    if deletes:
+        lost = [(line.label, line.value) for line in (*card.details, *card.fields)]
+    else:
+        lost = [(line.label, line.old) for line in card.fields if line.old not in (None, line.value)]
+    lines = [
+        f"{label}: {_cut(str(value), _MAX_OLD_CHARS)}".removeprefix(": ")
+        for label, value in lost
+        if not plan.secrets.covers(label, value)
+    ]
+    if deletes:
+        return {"deleted": {"object": card.subject, "held": lines, "undo": _UNDO_DELETE}}
+    return {"oldValues": lines} if lines else {}
 
 
 def after_refused_yes(plan: Plan, card: Preview, approvers: Preview | None = None) -> Preview:
@@ -175,6 +206,8 @@ def _card(
     tally: Tally,
     approver: str = "",
     is_waiting: bool = True,
+    *,
+    for_model: bool = False,
 ) -> Preview:
     inspection = inspection or uninspected(plan)
     if not is_waiting:
@@ -182,7 +215,8 @@ def _card(
         inspection = replace(inspection, custom=None)
     try:
         with timezone.override(inspection.zone or timezone.get_current_timezone()):
-            card = _Builder(plan, inspection, caller, tally, approver, is_waiting)
+            reader = Reader(plan, caller, for_model=for_model)
+            card = _Builder(plan, inspection, reader, tally, approver, is_waiting)
             lines, details = _bounded(card.lines()), tuple(card.details())
     except Exception:
         # The person can still read what was asked, and a fault here must not stop them from answering.
@@ -200,6 +234,7 @@ def _card(
         question,
         digests,
         card.objects.is_missing,
+        reader.met_hidden,
         card.facts,
         tally,
     )
@@ -229,8 +264,8 @@ def _question(tool: Tool | None, title: str, input: Any, subject: str) -> str:
 
 def _bulk_title(plan: Plan, inspection: Inspection) -> str:
     tool, count = plan.tool, inspection.count
-    options: Any = inspection.model and inspection.model._meta
-    kind = options.verbose_name if count == 1 else options.verbose_name_plural
+    model: Any = inspection.model
+    kind = model._meta.verbose_name if count == 1 else plural_of(model)
     titles = {
         "POST": _("Create %(count)d %(kind)s"),
         "PUT": _("Replace %(count)d %(kind)s"),
@@ -361,14 +396,14 @@ class _Builder:
         self,
         plan: Plan,
         inspection: Inspection,
-        caller: Caller,
+        reader: Reader,
         tally: Tally,
         approver: str,
         is_waiting: bool,
     ) -> None:
         self._plan, self._inspection, self._tally, self._is_waiting = plan, inspection, tally, is_waiting
         self._approver = approver  # who reads the card, or "" for the asker
-        self._reader = Reader(plan, caller)
+        self._reader = reader
         self.objects = _Objects(plan, inspection, self._reader, is_waiting)
         self.covered: list[str] = []
         """The stored values that the card's version is a digest of."""
@@ -490,7 +525,7 @@ class _Builder:
             by_model[type(instance)].append(instance)
         heading = _("Also deletes") if dependents.is_certain else _("May also delete")
         for model, instances in by_model.items():
-            kind = capfirst(str(model._meta.verbose_name_plural))
+            kind = capfirst(plural_of(model))
             names = self._fact(("dependents", model._meta.label), self._names, instances)
             if names != _keeps_changing():
                 more = "+" if model in dependents.cut and len(instances) > _MAX_NAMES else ""

@@ -26,6 +26,7 @@ from kizuna_tools.calls.running import Plan
 from kizuna_tools.calls.secrets import Secrets
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.routes import template_of, view_setting
+from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.dispatch.handler import send
 from kizuna_tools.dispatch.probe import probe, resolved
 from kizuna_tools.dispatch.request import Caller, Parts, Route
@@ -49,14 +50,21 @@ class Address(NamedTuple):
 
 
 class Reader:
-    """Makes one person's reads for one card. They count against no throttle, and their writes are undone."""
+    """Makes one person's reads for one card. They count against no throttle, and their writes are undone.
 
-    def __init__(self, plan: Plan, caller: Caller) -> None:
+    With `for_model`, it also masks what any tool of the views that it reads hides from the model.
+    """
+
+    def __init__(self, plan: Plan, caller: Caller, *, for_model: bool = False) -> None:
         self._catalog = get_catalog(plan.tool.urlconf)
         self.addresses = _addresses_in(self._catalog.routes)
         hidden = hidden_in(plan.tool, plan.arguments)
         # An MCP client is sent the card in a result, where nothing that is kept from the model may be.
-        self.secrets = Secrets([*hidden.redact, *(hidden.hide if plan.entry_point is EntryPoint.MCP else ())])
+        hides = for_model or plan.entry_point is EntryPoint.MCP
+        self._masked, self._for_model = [*hidden.redact, *(hidden.hide if hides else ())], for_model
+        self.secrets = Secrets(self._masked)
+        self.met_hidden = bool(hidden.hide)
+        """Whether the tool, or a view that was read, hides any field from the model."""
         self._plan, self._caller = plan, caller
         self._context = replace(plan.context(), is_check=True)
         self._found: dict[Any, VisibleObject | None] = {}
@@ -140,8 +148,12 @@ class Reader:
         """Run the view's handler inside a probe, and return the objects that it shows, or `_CACHED`."""
         if only is not None:
             _narrow(view, only)
-        options = [tool.options for tool in self._catalog.tools if tool.route.view is route.view]
-        private = Secrets(name for each in options for name in (*(each.redact or ()), *(each.hide or ())))
+        tools = (tool for tool in self._catalog.tools if tool.route.view is route.view)
+        names = [name for tool in tools for name in _hidden_names(tool)]
+        self.met_hidden |= not {*self._masked}.issuperset(names)
+        private, secrets = Secrets(names), self.secrets
+        if self._for_model:
+            secrets = Secrets([*self._masked, *names])
         try:
             with rolled_back():
                 response = getattr(type(view), route.action)(view, request, *view.args, **view.kwargs)
@@ -155,11 +167,21 @@ class Reader:
                     return []
                 data = response.data if hasattr(response, "data") else read_response(response, request).body
                 rows = _rows(data) if only is not None else _row(data, view)
-                return [VisibleObject.of(*row, wanted, self.secrets, private) for row in rows]
+                if self._for_model:
+                    # An object then goes without a name that is made from a hidden value.
+                    rows = [(instance, secrets.hide_input(row), fields) for instance, row, fields in rows]
+                return [VisibleObject.of(*row, wanted, secrets, private) for row in rows]
         except (APIException, Http404, PermissionDenied) as error:
             # A refusal is an answer here, and not a fault for the project's log.
             self.was_not_found = isinstance(error, Http404 | NotFound)
             return []
+
+
+def _hidden_names(tool: Tool) -> list[str]:
+    """List the fields that a tool hides or redacts, also under the names that its serializer gives them."""
+    names = [*(tool.options.redact or ()), *tool.options.hide]
+    filters = tool.input().query.hidden if names else None
+    return [*names, *(name for each in filters.renamed.values() for name in each)] if filters else names
 
 
 def key_of(instance: Model) -> tuple[Any, Any]:

@@ -70,7 +70,7 @@ class Body:
     json_type: str | None
     """The one among them that is read as JSON."""
     certain: bool = False
-    """Whether the shape is known to be what the view reads. If not, it is only a suggestion."""
+    """Whether the shape is that of the serializer which reads the body. If not, it is only a suggestion."""
     described: bool = True
     """Whether the shape is meant for this action at all. If not, it only helps to send files and forms."""
     closed: bool = False
@@ -221,7 +221,8 @@ def body_of(route: Route, options: Options, inspector: Inspector | None, operati
         body = replace(body, advice='Not declared. Probably a list such as [{"id": 1}, {"id": 2}].')
     # A serializer that is chosen by the data may differ from one call to the next.
     by_data = not inspector.serializer_reads.isdisjoint(("data", "POST", "FILES"))
-    certain = is_whole and raw is not None and (declared or (standard and not by_data))
+    serializes = standard or routes.overrides_write(route)
+    certain = is_whole and raw is not None and (declared or (serializes and not by_data))
     takes_more = options.allow_unknown or not (
         declared or routes.only_drf_follows(route, inspector.serializer)
     )
