@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +11,7 @@ from kizuna_tools import runtime
 from tests.project.models import Effect
 from tests.runtime import site
 from tests.support.calls import call, stream
+from tests.support.programs import eventually
 
 pytestmark = [pytest.mark.urls("tests.runtime.site"), pytest.mark.django_db(transaction=True)]
 
@@ -48,6 +50,40 @@ def test_a_full_pool_still_does_quick_work_and_drops_what_is_cancelled(settings)
     assert dropped.cancel()
     gate.set()
     assert (held.result(20), kept.result(20), ran) == (True, None, ["kept"])
+
+
+@pytest.fixture
+def hang():
+    """Submit jobs that hang until the test ends, and check how many of them get a thread."""
+    gate, futures = threading.Event(), []
+
+    def submit(shares, *, expected):
+        futures.extend(new := [runtime.submit(lambda: gate.wait(60), share=share) for share in shares])
+        runtime.submit(lambda: None).result(20)
+        eventually(lambda: sum(future.running() for future in new) >= expected)
+        time.sleep(0.1)
+        assert sum(future.running() for future in new) == expected
+
+    yield submit
+    gate.set()
+    assert all(future.result(20) for future in futures)
+
+
+def test_one_person_holds_half_of_the_threads_for_calls_and_can_still_answer(hang):
+    hang([runtime.Share("alice", f"tool{number % 5}") for number in range(40)], expected=14)
+    for share in (runtime.Share("bob", "tool0"), runtime.Share("alice")):
+        assert runtime.submit(lambda: "ran", share=share).result(20) == "ran"
+
+
+def test_one_tool_that_hangs_for_everybody_leaves_threads_to_the_others(hang):
+    hang([runtime.Share(person, "hung") for person in range(40)], expected=21)
+    assert runtime.submit(lambda: "ran", share=runtime.Share(0, "other")).result(20) == "ran"
+
+
+def test_calls_of_any_number_leave_threads_for_answers_and_for_talking_to_the_model(hang):
+    hang([runtime.Share(number, f"tool{number}") for number in range(40)], expected=28)
+    for share in (runtime.Share(0), None):
+        assert runtime.submit(lambda: "ran", share=share).result(20) == "ran"
 
 
 def test_a_task_and_its_work_keep_the_language_of_whoever_started_it():
