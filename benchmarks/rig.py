@@ -29,14 +29,14 @@ def ratio(measure, seconds, baseline):
     return measure, f"{seconds / baseline:.2f} ({seconds * 1000:.2f} ms ÷ {baseline * 1000:.2f} ms)"
 
 
-def sender(server, path, headers, body=None, *, expect, status=200):
+def sender(server, path, headers, body=None, *, expect, status=200, method="POST"):
     """A function that sends one request and reads the reply, which has to hold `expect`."""
     connection = HTTPConnection("127.0.0.1", server.port, timeout=120)
     data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
     headers = {"Content-Type": "application/json", **headers}
 
     def send():
-        connection.request("GET" if data is None else "POST", path, data, headers)
+        connection.request("GET" if data is None else method, path, data, headers)
         response = connection.getresponse()
         content = response.read()
         assert response.status == status, (path, response.status, content[:500])

@@ -15,12 +15,15 @@ from kizuna_tools import Toolset, tool
 from kizuna_tools.streams import ToolStreamView
 
 _writes = []
+_totals = {"queries": 0, "bytes": 0}
 
 
-def _count(execute, sql, *arguments):
+def _count(execute, sql, params, *arguments):
+    _totals["queries"] += 1
     if sql.startswith(("INSERT", "UPDATE", "DELETE")):
         _writes.append(time.monotonic())
-    return execute(sql, *arguments)
+        _totals["bytes"] += sum(len(str(value)) for value in params or ())
+    return execute(sql, params, *arguments)
 
 
 @receiver(connection_created)
@@ -30,7 +33,8 @@ def _watch(connection, **kwargs):
 
 def stats(request):
     memory = re.search(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())[1]
-    return JsonResponse({"kB": int(memory), "threads": threading.active_count(), "writes": _writes})
+    counts = {"writes": _writes, "totals": _totals}
+    return JsonResponse({"kB": int(memory), "threads": threading.active_count(), **counts})
 
 
 @api_view()

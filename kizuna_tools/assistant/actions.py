@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
@@ -23,6 +23,7 @@ from kizuna_tools.assistant.history import tagged
 from kizuna_tools.assistant.models import OPEN_TURN, Conversation, Message, SentMessage, TurnState
 from kizuna_tools.assistant.providers import text_block, text_of
 from kizuna_tools.assistant.turn import Turn, advance, starting
+from kizuna_tools.calls import batches
 from kizuna_tools.calls import store as call_store
 from kizuna_tools.conf import duration
 from kizuna_tools.runtime import notifications
@@ -101,28 +102,41 @@ def retry(principal: Principal) -> None:
 
 def answer(principal: Principal, record_id: str, said: Answer) -> Future[Result]:
     """Answer a waiting call. The future raises `Refusal` if the call does not take this answer."""
-    pk, record = principal.conversation.pk, call_store.find(record_id)
-    if record is None or record.thread_id != str(pk):
+    record = call_store.find(record_id)
+    if record is None or record.thread_id != str(principal.conversation.pk):
         raise Refusal(404, _("No such call."))
+    return _give(principal, partial(principal.tools.answer, record.pk, said), str(record.pk))
+
+
+def answer_many(
+    principal: Principal, answers: Sequence[tuple[str, Answer]]
+) -> Future[list[batches.Answered]]:
+    """Answer many waiting calls. The future raises `Refusal` if one of the answers cannot be given."""
+    tools, (record_ids, said) = principal.tools, zip(*answers, strict=True)
+    records = batches.find_calls(principal.request, record_ids)
+    for record in records:
+        if record.thread_id != str(principal.conversation.pk) or not tools.toolset.includes_key(record.key):
+            raise Refusal(404, _("No such call."), recordId=str(record.pk))
+    return _give(principal, partial(batches.answer, list(zip(records, said, strict=True)), tools.requester))
+
+
+def _give(principal: Principal, give: Callable[..., Any], record_id: str | None = None) -> Future[Any]:
+    """Give an answer in the pool. Unless the turn takes it up, the turn learns of it as of one in admin."""
+    pk, future = principal.conversation.pk, None
     Conversation.objects.filter(pk=pk, state__in=OPEN_TURN).update(
         credentials=principal.sealed(), page_context=principal.request.page_context
     )
-    give = partial(principal.tools.answer, record.pk, said)
     if lease := leases.take(principal.conversation):
         with starting(lease, principal) as turn:
             if turn.calls.unreported and (lease.inherited or turn.conversation.state == TurnState.FAILED):
                 turn.begin()
-            future = turn.calls.answer(str(record.pk), give) or runtime.submit(
-                give, share=principal.tools.share()
-            )
-    else:
-        # The turn is busy with another call. It learns of this answer as it would of one in admin.
-        future = runtime.submit(give, share=principal.tools.share())
+            future = turn.calls.answer(record_id, give) if record_id else None
+    future = future or runtime.submit(give, share=principal.tools.share())
     future.add_done_callback(partial(_answered, pk))
     return future
 
 
-def _answered(conversation_id: UUID, future: Future[Result]) -> None:
+def _answered(conversation_id: UUID, future: Future[Any]) -> None:
     if (error := future.exception()) and not isinstance(error, Refusal):
         logger.error("An answer in conversation %s failed.", conversation_id, exc_info=error)
     notifications.notify_local([leases.topic(conversation_id)])

@@ -20,6 +20,7 @@ from kizuna_tools.assistant.exceptions import in_current_language
 from kizuna_tools.assistant.models import Conversation, EventBatch, TurnState
 from kizuna_tools.assistant.turn import advance
 from kizuna_tools.calls.approvals import Conflict
+from kizuna_tools.calls.batches import Answered
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.events import LAST_EVENTS, Event, error_event, event_for
@@ -43,7 +44,7 @@ class Follower:
     """Stay after the turn ends, for as long as this caller may read the conversation."""
     brief: bool = False
     """Leave out what the sender of a message already knows."""
-    answer: Future[Result] | None = None
+    answer: Future[Result] | Future[list[Answered]] | None = None
     """The stream's own answer, which it does not end before."""
 
     def __post_init__(self) -> None:
@@ -84,7 +85,7 @@ class Follower:
         answered = self.answer is None or self.answer.done() or time.monotonic() > self._answer_due
         inactive = advance(self.conversation_id)
         if inactive is None:
-            current = Conversation.objects.filter(pk=self.conversation_id).first()
+            current = Conversation.objects.filter(pk=self.conversation_id).defer("calls").first()
             if current is None:
                 return [self._error(_("This conversation has been deleted."), 404)]
             inactive = None if waits else current
@@ -138,9 +139,14 @@ class Follower:
 
     def _repeat(self) -> Iterator[Event]:
         """Tell an answer that came too late where its call stands, unless the stream has said so."""
-        if self.answer and self.answer.done() and isinstance(conflict := self.answer.exception(), Conflict):
-            event = event_for(conflict.result)
-            told = ((seen.name, seen.data.get("id")) for seen in self._tool_events)
+        if not (self.answer and self.answer.done()):
+            return
+        outcome = self.answer.exception() or self.answer.result()
+        late = [outcome.result] if isinstance(outcome, Conflict) else []
+        if isinstance(outcome, list):
+            late = [each.result for each in outcome if each.conflict]
+        told = {(seen.name, seen.data.get("id")) for seen in self._tool_events}
+        for event in map(event_for, late):
             if (event.name, event.data["id"]) not in told:
                 yield replace(event, seq=self.seq)
 

@@ -14,6 +14,7 @@ from kizuna_tools.assistant import following, leases
 from kizuna_tools.assistant.attachments import MAX_PER_PROMPT
 from kizuna_tools.assistant.models import Conversation, Feedback, TurnState
 from kizuna_tools.calls.approvals import ToolAnswerSerializer
+from kizuna_tools.calls.batches import MAX_CALLS, RowAnswerSerializer
 
 _MAX_SEQ = 2**53
 _MAX_CONTEXT_CHARS = 16_000
@@ -142,7 +143,11 @@ class MessageSerializer(serializers.Serializer):
     def get_fields(self) -> dict[str, serializers.Field]:
         # As an attribute it would hide the serializer's own `context`.
         context = serializers.JSONField(required=False, allow_null=True, help_text="About the page, as data.")
-        return {**super().get_fields(), "context": context}
+        # Generated clients take these by position, so a new field goes last.
+        answers = serializers.ListField(
+            child=RowAnswerSerializer(), max_length=MAX_CALLS, required=False, allow_null=True
+        )
+        return {**super().get_fields(), "context": context, "answers": answers}
 
     def validate_context(self, context: Any) -> Any:
         if (length := len(json.dumps(context, ensure_ascii=False))) > _MAX_CONTEXT_CHARS:
@@ -159,6 +164,7 @@ class MessageSerializer(serializers.Serializer):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         prompts = attrs.get("prompt") or attrs.get("attachments")
-        if sum(map(bool, (prompts, attrs.get("answer"), attrs.get("retry")))) != 1:
-            raise serializers.ValidationError(_("Send one of “prompt” (not empty), “answer” and “retry”."))
+        if sum(map(bool, (prompts, attrs.get("answer"), attrs.get("answers"), attrs.get("retry")))) != 1:
+            message = _("Send one of “prompt” (not empty), “answer”, “answers” and “retry”.")
+            raise serializers.ValidationError(message)
         return attrs

@@ -1,17 +1,19 @@
 """Run the calls of one reply, and follow those that wait.
 
 Reads run side by side, and writes one at a time in the order asked. Each call is a `PendingCall`, stored with
-the conversation, so that any process can carry on.
+the conversation, so that any process can carry on. Calls that are answered together run in a queue of their
+own (`calls.queues`), and are followed by their rows.
 """
 
 import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import takewhile
 from typing import Any
+from uuid import UUID, uuid4
 
 from django.db.models import Q
 from django.utils import timezone
@@ -23,7 +25,8 @@ from kizuna_tools.assistant.config import Principal
 from kizuna_tools.assistant.leases import Lease
 from kizuna_tools.assistant.models import Conversation, TurnState
 from kizuna_tools.assistant.providers import FAULT, Block, text_block
-from kizuna_tools.calls import builtin, output, running, store
+from kizuna_tools.calls import batches, builtin, output, queues, running, store
+from kizuna_tools.calls.builtin import call_many
 from kizuna_tools.calls.output.file_bodies import file_in
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.conf import conf
@@ -35,13 +38,17 @@ logger = logging.getLogger("kizuna_tools")
 
 _MAX_SIDE_BY_SIDE = 8
 _POLL_SECONDS = 1
+_SAVES_PER_REPLY = 8
+"""The list of pending calls is stored whole, so a longer one than this is not stored after every call."""
+_LOOK_SECONDS_PER_CALL, _MAX_LOOK_SECONDS = 0.002, 0.5
+"""While calls run, the more rows there are to follow, the less often they are read."""
 _STILL_RUNNING = "This call was still running when the turn ended. It may take effect, so do not repeat it."
 _NO_RESULT = "This call gave no result: it failed on the server, or took too long."
 
 # A call's input is in the history alone, and its result goes there as it settles.
 _STORED = {
     **{key: key for key in ("id", "key", "started_at", "record_id", "seen_at", "state", "detail", "offers")},
-    "reported": "reported",
+    **{key: key for key in ("reported", "reply_id", "queue", "batch_id", "parent")},
     "in_hand": "executing",
 }
 """Each stored key, and the field of `PendingCall` that it holds."""
@@ -65,6 +72,14 @@ class PendingCall:
     """The version of its question, and what else a client may do about it."""
     reported: bool = False
     """The model has had a result for it. It is kept only while `is_followed`."""
+    reply_id: str | None = None
+    """The batch that it joins if it has to wait."""
+    queue: str | None = None
+    """The queue in which it waits or runs."""
+    batch_id: str | None = None
+    """For a `call_many`: the batch that it makes. It has no row, and is open while any of those calls is."""
+    parent: str | None = None
+    """For a call of such a batch: that `batch_id`. The model gets no result of its own for it."""
     content: Any = ""
     cancelled: bool = False
 
@@ -77,6 +92,11 @@ class PendingCall:
         """Whether the chat may yet have to show a change: its end, or that its "always" is revoked."""
         return self.is_open or bool(self.offers and self.offers["always"])
 
+    @property
+    def may_begin(self) -> bool:
+        """Whether it is stored as started, and has no result yet."""
+        return self.state is None and self.started_at is not None
+
     def differs_from(self, result: Result) -> bool:
         same_offers = self.offers is None or self.offers == _offers(result)
         return (self.state, self.detail) != (result.state, _detail(result)) or not same_offers
@@ -88,8 +108,13 @@ class PendingCall:
             source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
             self.content = [text_block(result.content), {"type": "image", "source": source}]
 
+    def note_read(self, record: ToolCall) -> None:
+        self.seen_at, self.queue = record.updated_at.isoformat(), record.queue and str(record.queue)
+
     def to_json(self) -> dict[str, Any]:
-        return {key: getattr(self, name) for key, name in _STORED.items()}
+        stored = {key: getattr(self, name) for key, name in _STORED.items()}
+        stored["in_hand"] = self.executing or self.may_begin
+        return {key: value for key, value in stored.items() if value}
 
 
 @dataclass
@@ -108,12 +133,13 @@ class ToolCalls:
         self._lease, self._get_principal = lease, get_principal
         self._pending = _read_pending(lease.conversation)
         self._jobs: dict[PendingCall, _Job] = {}
-        self._reply: list[Block] = []
+        self._reply: dict[str, Block] = {}
+        self._next_look = 0.0
         self.were_only_waiting = bool(self.unreported) and all(
             s.is_open and not s.executing for s in self.unreported
         )
         """Whether the last holder of the lease was only waiting, for a person or a worker."""
-        for pending in self._pending:
+        for pending in list(self._pending):
             if pending.executing:
                 self._recover(pending, Reason.SERVER_STOPPED if lease.inherited else None)
 
@@ -123,8 +149,8 @@ class ToolCalls:
         return [pending for pending in self._pending if not pending.reported]
 
     def add(self, blocks: list[Block]) -> None:
-        self._reply = blocks
-        self._pending += [PendingCall(block["id"]) for block in blocks]
+        self._reply, reply_id = _by_id(blocks), str(uuid4())
+        self._pending += [PendingCall(block["id"], reply_id=reply_id) for block in blocks]
         self._stage()
 
     async def run(self) -> TurnState | None:
@@ -134,19 +160,20 @@ class ToolCalls:
             self._lease.check()
             if not (unstarted := [pending for pending in self.unreported if pending.state is None]):
                 break
-            await self._lease.in_pool(partial(self._start, unstarted[:_MAX_SIDE_BY_SIDE]))
+            await self._lease.in_pool(partial(self._start, unstarted))
         if not self.unreported:
             return None
-        return (
-            TurnState.RUNNING if any(s.state == State.RUNNING for s in self.unreported) else TurnState.WAITING
-        )
+        runs = any(each.queue or each.state == State.RUNNING for each in self._awaited)
+        return TurnState.RUNNING if runs else TurnState.WAITING
 
     async def finish(self) -> None:
-        """Wait for the calls in the pool, and meanwhile show what happens to the others."""
+        """Wait for the calls in the pool or in a queue, and meanwhile show what happens to the others."""
         while self._pending:
             if not await runtime.off_loop(self._catch_up, quick=True):
                 return
             await self._lease.changed.await_notification(_POLL_SECONDS)
+            while not (self._jobs or self._is_leaving) and (left := self._next_look - time.monotonic()) > 0:
+                await self._lease.changed.await_notification(left)
 
     def answer(self, record_id: str, give: Callable[[Emit], Result]) -> Future[Result] | None:
         """Give an answer with its events shown in the chat. None if the turn is not waiting for it."""
@@ -160,69 +187,114 @@ class ToolCalls:
 
     def close_pending(self, reason: Reason, told: str) -> None:
         """Close every call that has not run, and give the model a result for each call that lacks one."""
+        awaited = [pending for pending in self._awaited if pending.is_open]
+        store.withdraw_all(Q(pk__in=[pending.record_id for pending in awaited]), reason, EntryPoint.CHAT)
+        self._look()
         for pending in self.unreported:
             if pending.state is None:
                 self._end(pending, State.DECLINED, str(reason.label), told)
-            elif pending.is_open and store.find(pending.record_id):
-                store.withdraw_all(Q(pk=pending.record_id), reason, EntryPoint.CHAT)
-                self._show(pending, result := store.current(pending.record_id))
-                if result.content == store.content_for(reason):
-                    pending.content = told
+            elif pending.is_open and pending.batch_id:
+                self._sum_up(pending)
+            elif pending.content == store.content_for(reason):
+                pending.content = told
         self._stage(every=True)
+
+    @property
+    def _awaited(self) -> list[PendingCall]:
+        """The calls with which the turn waits, with those of a `call_many` in its place."""
+        parents = {pending.batch_id for pending in self.unreported if pending.batch_id}
+        return [
+            pending
+            for pending in self._pending
+            if pending.parent in parents or not (pending.reported or pending.batch_id)
+        ]
+
+    @property
+    def _is_leaving(self) -> bool:
+        return self._lease.stopping or self._lease.handing_over
 
     def _catch_up(self) -> bool:
         """Take the results that are in. True while there are more to wait for."""
         for pending, job in list(self._jobs.items()):
             self._collect(pending, job)
+        if self._lease.stopping and (stopped := _queues_of(self._pending)):
+            store.withdraw_all(Q(queue__in=stopped), Reason.STOPPED, EntryPoint.CHAT)
+        goes_on = self._jobs or (not self._is_leaving and any(each.may_begin for each in self._pending))
+        can_put_off = goes_on and len(self._pending) > _SAVES_PER_REPLY
+        if not can_put_off or time.monotonic() >= self._next_look:
+            self._look()
+        if any(pending.cancelled for pending in self.unreported):
+            self._lease.stop()
+        is_in_queue = bool(_queues_of(self._pending)) and not self._lease.handing_over
+        if not ((can_put_off and not self._is_leaving) or is_in_queue):
+            self._stage()
+        if is_in_queue or (self._jobs and self._lease.has_events):
+            self._lease.mark_running()
+        if (is_in_queue or self._jobs) and self._lease.has_changes:
+            self._lease.save()
+        return is_in_queue or bool(self._jobs)
+
+    def _look(self) -> None:
+        """Show what has happened to the rows that are followed, and end each `call_many` that is over."""
         for pending, result in _changed(self._pending):
+            if pending.queue:
+                self._lease.mark_running()
             if result:
                 self._show(pending, result)
             else:
                 self._end(pending, State.UNKNOWN, _("The record of this call is gone."), output.UNKNOWN)
-        if any(pending.cancelled for pending in self.unreported):
-            self._lease.stop()
-        self._stage()
-        if self._jobs and self._lease.has_events:
-            self._lease.mark_running()
-        if self._jobs and self._lease.has_changes:
-            self._lease.save()
-        return bool(self._jobs)
+        still_open = [pending for pending in self._pending if pending.is_open]
+        unfinished = {pending.parent for pending in still_open}
+        for pending in still_open:
+            if pending.batch_id and pending.batch_id not in unfinished:
+                self._sum_up(pending)
+        queues.carry_on_with(_queues_of(self._pending))
+        self._next_look = time.monotonic() + min(_LOOK_SECONDS_PER_CALL * len(still_open), _MAX_LOOK_SECONDS)
 
     def _start(self, unstarted: list[PendingCall]) -> None:
         """Start the reads that come first, or else one write."""
-        tools = self._get_principal().tools
-        self._reply = self._reply or self._lease.conversation.latest_message(role="assistant").content
-        calls = {block["id"]: Call.of(block) for block in self._reply if block["type"] == "tool_use"}
-        search = self._lease.conversation.tools_searched
-        found = {pending: _find(tools, calls[pending.id], search=search) for pending in unstarted}
-        reads = list(takewhile(lambda pending: not found[pending][1], unstarted))
-        for pending in (batch := reads or unstarted[:1]):
-            pending.key, pending.started_at, pending.executing = (
-                found[pending][0],
-                timezone.now().isoformat(),
-                True,
-            )
-        # Stored first, so that whoever takes over after a crash looks for the call's row.
-        self._stage()
-        self._lease.mark_running()
-        self._lease.save()
-        for pending in batch:
-            work = partial(self._perform, tools, pending, calls[pending.id])
+        tools, conversation = self._get_principal().tools, self._lease.conversation
+        self._reply = self._reply or _by_id(conversation.latest_message(role="assistant").content)
+
+        @cache
+        def find(pending: PendingCall) -> tuple[str, bool]:
+            return _find(tools, Call.of(self._reply[pending.id]), search=conversation.tools_searched)
+
+        reads = list(takewhile(lambda pending: not find(pending)[1], unstarted[:_MAX_SIDE_BY_SIDE]))
+        beginning = reads or unstarted[:1]
+        if not all(pending.may_begin for pending in beginning) or conversation.state == TurnState.WAITING:
+            # Stored first, so that whoever takes over after a crash looks for the rows of these calls.
+            for pending in unstarted[: max(len(beginning), len(self._pending) // _SAVES_PER_REPLY)]:
+                pending.key, pending.started_at = find(pending)[0], timezone.now().isoformat()
+                if pending.key == call_many.TOOL.key:
+                    pending.batch_id = pending.batch_id or str(uuid4())
+            self._stage()
+            self._lease.mark_running()
+            self._lease.save()
+        for pending in beginning:
+            work = partial(self._perform, tools, pending, Call.of(self._reply[pending.id]))
             self._submit(pending, work, tools.share({"name": pending.key}), writes=not reads)
 
     def _perform(self, tools: BoundToolset, pending: PendingCall, call: Call, emit: Emit) -> Result:
         conversation = self._lease.conversation
-        if fault := next((block.get(FAULT) for block in self._reply if block.get("id") == call.id), None):
+        if fault := self._reply[call.id].get(FAULT):
             return announce(running.refused(call, None, Refusal(400, fault)), emit)
         call, built_in = builtin.resolve(call, tools, search=conversation.tools_searched)
+        if built_in is not call_many.TOOL:
+            pending.batch_id = None  # A project may have its own tool of that name.
         if built_in:
             context = builtin.Context(tools, emit, lambda: self._lease.stopping or not pending.executing)
-            return built_in.perform(call, context)
+            put_attachments = partial(attachments.put_into, conversation=conversation)
+            batch_id = store.parse_id(pending.batch_id)
+            return built_in.perform(
+                call, replace(context, put_attachments=put_attachments, batch_id=batch_id)
+            )
         try:
             call = attachments.put_into(call, conversation)
         except Refusal as refusal:
             return announce(running.refused(call, None, refusal), emit)
-        result = tools.perform(call, emit)
+        batch = (UUID(pending.reply_id), list(self._reply).index(call.id) + 1) if pending.reply_id else None
+        result = tools.perform(call, emit, batch=batch)
         # If it was left behind, nobody would see its card.
         if not pending.executing and result.state.is_waiting:
             store.withdraw(result.record_id, Reason.STOPPED)
@@ -248,7 +320,7 @@ class ToolCalls:
         Stop drops what is queued and leaves reads behind, but waits to learn what came of a write. A
         background call that runs here, for want of a worker, is asked to stop.
         """
-        leaving = self._lease.stopping or self._lease.handing_over
+        leaving = self._is_leaving
         overdue = time.monotonic() - job.heard_at > conf.RUN_TIMEOUT.total_seconds()
         if (leaving or overdue) and pending.state is None and job.future.cancel():
             pending.started_at = None
@@ -264,6 +336,8 @@ class ToolCalls:
                 self._abandon(pending, job)
         elif (error := job.future.exception()) is None:
             pending.take(job.future.result())
+            if pending.batch_id and pending.is_open:
+                self._follow_batch(pending)
         elif pending.state is None:
             logger.error("The call of %s failed.", pending.key, exc_info=error)
             self._abandon(pending, job)
@@ -281,6 +355,8 @@ class ToolCalls:
     def _recover(self, pending: PendingCall, given_up: Reason | None) -> bool:
         """Follow a call by its row from now on. One without a row has changed nothing."""
         pending.executing = False
+        if pending.batch_id and self._follow_batch(pending):
+            return True
         if (record := _record_of(pending, self._lease.conversation)) is None:
             return False
         if pending.state is None:
@@ -289,6 +365,28 @@ class ToolCalls:
         if given_up and record.state == State.RUNNING and not record.background:
             store.end(record, given_up)  # If the call does report back, its row will say so.
         return True
+
+    def _follow_batch(self, pending: PendingCall) -> bool:
+        """Show the calls that a `call_many` has made, and follow them. False if it has made none."""
+        if not (records := list(batches.rows_of(pending.batch_id).select_related("user"))):
+            return False
+        pending.state = State.RUNNING.value
+        self._emit(call_many.checked_event(pending.id, records))
+        for record in records:
+            inner = PendingCall(record.call_id, record.key, pending.started_at, reported=True)
+            inner.parent = pending.batch_id
+            inner.note_read(record)
+            inner.take(announce(store.result_of(record), self._emit))
+            self._pending.append(inner)
+        self._stage()
+        return True
+
+    def _sum_up(self, pending: PendingCall) -> None:
+        call = Call(pending.id, pending.key, None)
+        self._show(pending, call_many.result(call, batches.rows_of(pending.batch_id)))
+
+    def _emit(self, event: Event) -> None:
+        self._lease.emit(event.name, event.data)
 
     def _show(self, pending: PendingCall, result: Result) -> None:
         """Send an event for the result, if it differs from what the chat has shown."""
@@ -303,7 +401,7 @@ class ToolCalls:
     def _end(self, pending: PendingCall, state: State, message: str, told: str) -> None:
         """Settle a call that has no row to say how it ended."""
         shown = pending.started_at and (pending.state is None or pending.is_open)
-        pending.state, pending.content, pending.offers = state.value, told, None
+        pending.state, pending.content, pending.offers, pending.queue = state.value, told, None, None
         if shown:
             data = {
                 "id": pending.id,
@@ -332,7 +430,16 @@ def is_due(conversation: Conversation) -> bool:
     calls = _read_pending(conversation)
     started = [pending.state for pending in calls if not pending.reported]
     handed_over = not (started and all(started)) and conversation.state == TurnState.RUNNING
-    return handed_over or any(_changed(calls))
+    return handed_over or bool(_queues_of(calls)) or any(_changed(calls))
+
+
+def _queues_of(calls: list[PendingCall]) -> set[str]:
+    """Return the queues to wait for. Work that is pinned to one thread cannot wait for that thread."""
+    return set() if runtime.is_pinned() else {pending.queue for pending in calls if pending.queue}
+
+
+def _by_id(reply: list[Block]) -> dict[str, Block]:
+    return {block["id"]: block for block in reply if block["type"] == "tool_use"}
 
 
 def _find(tools: BoundToolset, call: Call, *, search: bool) -> tuple[str, bool]:
@@ -357,17 +464,17 @@ def _read_pending(conversation: Conversation) -> list[PendingCall]:
 
 def _changed(calls: list[PendingCall]) -> Iterator[tuple[PendingCall, Result | None]]:
     """Yield the calls whose records differ from what was shown, or are gone, with their results."""
-    followed = [pending for pending in calls if pending.is_followed and not pending.executing]
-    rows = ToolCall.objects.filter(pk__in=[pending.record_id for pending in followed if pending.record_id])
+    followed = [each for each in calls if each.is_followed and each.record_id and not each.executing]
+    rows = ToolCall.objects.filter(pk__in=[pending.record_id for pending in followed])
     in_time = rows.exclude(expires_at__lte=timezone.now()).values_list("pk", "updated_at")
     unchanged = {(str(pk), updated_at.isoformat()) for pk, updated_at in in_time}
-    for pending in followed:
-        if (pending.record_id, pending.seen_at) in unchanged:
-            continue
-        if (record := store.find(pending.record_id)) is None:
+    changed = [pending for pending in followed if (pending.record_id, pending.seen_at) not in unchanged]
+    records = store.find_all(pending.record_id for pending in changed)
+    for pending in changed:
+        if (record := records.get(str(pending.record_id))) is None:
             yield pending, None
             continue
-        pending.seen_at = record.updated_at.isoformat()
+        pending.note_read(record)
         if pending.differs_from(result := store.result_of(record)):
             yield pending, result
 
@@ -376,10 +483,8 @@ def _record_of(pending: PendingCall, conversation: Conversation) -> ToolCall | N
     """Find the call's record, even if its process died before it learned the id."""
     if pending.record_id or not pending.started_at:
         return store.find(pending.record_id)
-    rows = ToolCall.objects.filter(thread_id=str(conversation.pk))
-    return next(
-        (row for row in rows.filter(created_at__gte=pending.started_at) if row.call_id == pending.id), None
-    )
+    rows = ToolCall.objects.filter(thread_id=str(conversation.pk), created_at__gte=pending.started_at)
+    return rows.filter(call_id=pending.id).first()
 
 
 def _offers(result: Result) -> dict[str, Any]:
@@ -387,5 +492,7 @@ def _offers(result: Result) -> dict[str, Any]:
 
 
 def _detail(result: Result) -> Any:
+    if result.shown.queued:
+        return "queued"
     progress = result.shown.progress if result.state is State.RUNNING else None
     return result.card.id if result.card else progress and vars(progress)

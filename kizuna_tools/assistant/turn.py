@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Q
 from django.utils import timezone, translation
 
 from kizuna_tools import runtime
@@ -169,8 +170,8 @@ def advance(conversation_id: UUID) -> Conversation | None:
     if lease := leases.held.get(conversation_id):
         lease.changed.notify()
         return None
-    conversation: Conversation | None = Conversation.objects.filter(pk=conversation_id).first()
-    if conversation is None or (conversation.lease and not conversation.abandoned):
+    unheld = Conversation.objects.filter(Q(lease=None) | Q(lease_until__lt=timezone.now()))
+    if (conversation := unheld.filter(pk=conversation_id).first()) is None:
         return None
     if not (conversation.lease or conversation.stop_requested or is_due(conversation)):
         return conversation

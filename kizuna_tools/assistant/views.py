@@ -1,6 +1,7 @@
 """The views of an assistant: conversations, their streams and attachments, and what the widget needs."""
 
 import json
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -225,16 +226,20 @@ class ConversationStreamView(AssistantView, ToolStreamView):
 
     def send(self, conversation: Conversation, data: Any) -> Follower:
         """A refusal is raised before any response begins, and the turn needs no reader."""
-        is_prompt = not (data.get("answer") or data.get("retry"))
+        is_prompt = not (data.get("answer") or data.get("answers") or data.get("retry"))
         if is_prompt or data.get("context") is not None:
             conversation.page_context = data.get("context")
-        principal, future = self.get_principal(conversation), None
+        principal = self.get_principal(conversation)
+        future: Future[Any] | None = None
         after = following.latest_seq(conversation) if data.get("after") is None else data["after"]
         try:
             if runtime.is_stopping():
                 raise AtCapacity
             if answer := data.get("answer"):
                 future = actions.answer(principal, answer["call"]["recordId"], answer_from(answer))
+            elif answers := data.get("answers"):
+                said = [(each["call"]["recordId"], answer_from(each)) for each in answers]
+                future = actions.answer_many(principal, said)
             elif is_prompt:
                 principal = replace(principal, page_params=data.get("params") or {})
                 files = data.get("attachments") or []

@@ -108,27 +108,32 @@ def asker_of(plan: Plan, requester: Requester, *, gated: bool) -> Any:
     return outer or inner
 
 
-def hold(plan: Plan, request: Any, user: Any, *, gated: bool, queued: bool) -> ToolCall:
-    """Store a checked call. It waits for a yes or for a worker, or starts now if it is always allowed."""
+def hold(
+    plan: Plan, request: Any, user: Any, *, gated: bool, queued: bool = False, queue: UUID | None = None
+) -> ToolCall:
+    """Store a checked call. It waits for a yes, in `queue` or for a worker, or else starts now."""
     options, record = plan.tool.options, store.new_record(plan, request, user)
     columns = {
         "gated": gated,
-        "batch_id": plan.batch_id if gated else None,
-        "batch_row": plan.batch_row if gated else None,
         "approvers": plan.approvers if gated else "",
         "offers_always": bool(gated and options.allow_always and plan.thread_id and not plan.approvers),
         "sealed": plan.sealed_for(record),
-        "repeat_key": repeats.key_for(plan, request, held=True),
+        "repeat_key": None if queue else repeats.key_for(plan, request, held=True),
         **preflight.question_columns(plan.preview or Preview()),
     }
     history, is_allowed = [], columns["offers_always"] and _is_always_allowed(plan, request)
     if is_allowed:
         entry, answered = _always_allowed(record, user)
         history, columns = [entry], columns | answered
-    with transaction.atomic(store.database()):
-        if gated and not is_allowed:
+    waits = gated and not is_allowed
+    if waits or queue:
+        record.batch_id, record.batch_row = plan.batch or (None, None)
+    with transaction.atomic(store.database(), savepoint=queue is None):
+        if waits:
             return store.begin(record, State.NEEDS_APPROVAL, lasts=options.expires_in, **columns)
         columns["version"] = ""  # nobody is shown the card, so there is no yes for a change to outdate
+        if queue:
+            return store.begin(record, State.APPROVED, *history, queue=queue, **columns)
         store.begin(record, State.RUNNING, *history, started_at=None if queued else timezone.now(), **columns)
         if queued:
             workers.enqueue(record, plan)
@@ -231,7 +236,7 @@ def allow_the_rest(granted: ToolCall, by: Requester, queue: UUID) -> None:
     batch = ToolCall.objects.filter(batch_id=granted.batch_id).select_related("user")
     for record in batch.filter(key=granted.key, state=State.NEEDS_APPROVAL, offers_always=True):
         entry, columns = _always_allowed(record, by.request.user)
-        store.line_up(record, queue, entry, lasts=conf.RUN_TIMEOUT, **columns)
+        store.line_up(record, queue, entry, lasts=conf.EXPIRES_IN, **columns)
 
 
 def _require_person(by: Requester) -> None:

@@ -4,10 +4,8 @@ All the answers are checked, and then stored in one transaction. `queues` runs t
 """
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from uuid import UUID
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -39,7 +37,7 @@ class Answered:
 
 def rows_of(batch_id: Any) -> QuerySet[ToolCall]:
     """Return a batch's rows in the order asked. To check who is asking, use `find`."""
-    pk = _uuid(batch_id)
+    pk = store.parse_id(batch_id)
     return ToolCall.objects.filter(batch_id__in=[pk] if pk else []).order_by("batch_row")
 
 
@@ -55,27 +53,18 @@ def find(request: Any, batch_id: Any) -> list[ToolCall]:
 
 def find_calls(request: Any, record_ids: Sequence[Any]) -> list[ToolCall]:
     """Return these calls, or raise a 404 `Refusal` that names the first which this person may not see."""
-    rows = _read(filter(None, map(_uuid, record_ids)))
+    rows, found = store.find_all(record_ids), []
     for record_id in record_ids:
-        if (record := rows.get(_uuid(record_id))) is None or not permissions.rights(request, record).see:
+        record = rows.get(str(store.parse_id(record_id)))
+        if record is None or not permissions.rights(request, record).see:
             raise Refusal(404, _("No such call."), recordId=str(record_id)[:100])
-    return [rows[_uuid(record_id)] for record_id in record_ids]
+        found.append(record)
+    return found
 
 
 def refused(records: Iterable[ToolCall]) -> list[dict[str, Any]]:
     """Return the `row` and the `message` of each input of a batch that was refused. They are the asker's."""
     return [each for record in records for each in record.batch_refused or ()]
-
-
-def _read(pks: Iterable[UUID]) -> dict[UUID | None, ToolCall]:
-    rows = ToolCall.objects.select_related("user").in_bulk(list(pks))
-    return {pk: store.apply_deadline(record) for pk, record in rows.items()}
-
-
-def _uuid(text: Any) -> UUID | None:
-    with suppress(ValueError):
-        return UUID(str(text))
-    return None
 
 
 # Answering
@@ -95,8 +84,8 @@ def answer(answers: Sequence[tuple[ToolCall, Answer]], by: Requester, *, wait: b
         for granted in {(each.batch_id, each.key): each for each in taken if each.always}.values():
             approvals.allow_the_rest(granted, by, queue)
     (queues.run if wait else queues.start)(queue, by)
-    current = _read(record.pk for record in said_to)
-    return [_answered(current.get(record.pk, record), record in taken, by) for record, _said in answers]
+    current = store.find_all(record.pk for record in said_to)
+    return [_answered(current.get(str(record.pk), record), record in taken, by) for record, _said in answers]
 
 
 def stop(records: Iterable[ToolCall], by: Requester) -> None:

@@ -6,7 +6,7 @@ that process dies, the lease runs out, and whoever next reads one of the calls o
 
 import asyncio
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from uuid import UUID, uuid4
@@ -18,13 +18,12 @@ from django.utils import timezone
 from kizuna_tools import runtime
 from kizuna_tools.calls import store, workers
 from kizuna_tools.calls.running import Requester
-from kizuna_tools.models import Queue, ToolCall
+from kizuna_tools.models import Queue, ToolCall, identity_of
 from kizuna_tools.types import Reason, State
 
 logger = logging.getLogger("kizuna_tools")
 
 LEASE = timedelta(seconds=10)
-ORDER_ASKED = ("created_at", "batch_row")
 
 
 @contextmanager
@@ -46,7 +45,7 @@ def start(queue: UUID, by: Requester | None = None) -> None:
         except Exception:
             logger.exception("Queue %s broke off. It goes on when its lease has run out.", queue)
 
-    runtime.submit(run_and_log)
+    runtime.submit(run_and_log, share=runtime.Share(by and identity_of(by.user())))
 
 
 def run(queue: UUID, by: Requester | None = None) -> None:
@@ -58,7 +57,7 @@ def run(queue: UUID, by: Requester | None = None) -> None:
     ours = Queue.objects.filter(pk=queue, lease=token)
     calls = ToolCall.objects.filter(queue=queue, state__in=(State.APPROVED, State.RUNNING))
     with runtime.delaying_shutdown(), _Renewal(queue, token) as renewal:
-        for pk in list(calls.order_by(*ORDER_ASKED).values_list("pk", flat=True)):
+        for pk in list(calls.order_by(*store.ORDER_ASKED).values_list("pk", flat=True)):
             if renewal.is_lost or runtime.is_stopping():
                 ours.update(lease=None, lease_until=timezone.now())
                 return
@@ -72,7 +71,10 @@ def carry_on(records: Iterable[ToolCall]) -> None:
     carry_on_with({record.queue for record in records if record.queue})
 
 
-def carry_on_with(queues: Iterable[UUID | str]) -> None:
+def carry_on_with(queues: Collection[UUID | str]) -> None:
+    # After an outage, the holder of a lease may be alive, and have had no chance to renew it.
+    if not queues or runtime.database_was_away(LEASE.total_seconds()):
+        return
     abandoned = Queue.objects.filter(lease_until__lt=timezone.now())
     for pk in list(abandoned.filter(pk__in=queues).values_list("pk", flat=True)):
         # So that the next reader does not start it too, while it waits for a thread.

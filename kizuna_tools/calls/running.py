@@ -109,9 +109,8 @@ class Plan:
     entry_point: EntryPoint
     thread_id: str | None = None
     depth: int = 1
-    batch_id: UUID | None = None
-    batch_row: int | None = None
-    """The batch that it joins if it has to wait, and its place there. Its row stores these."""
+    batch: tuple[UUID, int] | None = None
+    """The batch that it joins if it has to wait, and its place there. Its row stores that."""
     identity: str | None = None
     """The primary key of the person whom the view authenticated when the call was checked."""
     view_tenant: str | None = None

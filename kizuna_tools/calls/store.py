@@ -5,7 +5,7 @@ A change and the history entries that tell of it are written in one transaction.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -45,6 +45,8 @@ from kizuna_tools.types import (
 )
 
 logger = logging.getLogger("kizuna_tools")
+
+ORDER_ASKED = ("created_at", "batch_row")
 
 _BATCH_SIZE = 500
 
@@ -208,7 +210,13 @@ def _client_of(token: Any) -> str:
 
 def withdraw_all(rows: Q, reason: Reason, through: EntryPoint | None = None) -> None:
     """Close those of these calls that wait, and cancel those that are in the background."""
-    for pk in list(ToolCall.objects.filter(rows, state__in=OPEN_STATES).values_list("pk", flat=True)):
+    still_open = ToolCall.objects.filter(rows, state__in=OPEN_STATES)
+    waiting = list(still_open.filter(waiting=True).select_related("user").order_by(*ORDER_ASKED))
+    # In one transaction, so that a queue cannot run ahead of it.
+    with transaction.atomic(database()):
+        for record in waiting:
+            end(record, reason, by=_entry_through(record, HistoryEvent.WITHDRAWN, through))
+    for pk in list(still_open.values_list("pk", flat=True)):
         withdraw(pk, reason, through)
         if (record := find(pk)) and record.is_cancellable:
             cancel(record, through, reason)
@@ -272,12 +280,22 @@ def delete(rows: QuerySet) -> int:
 
 def find(record_id: Any) -> ToolCall | None:
     """Return a row with its deadline applied, or None. To check who is asking, use `permissions.find`."""
-    try:
-        pk = UUID(str(record_id))
-    except ValueError:
+    if (pk := parse_id(record_id)) is None:
         return None
     record = ToolCall.objects.select_related("user").filter(pk=pk).first()
     return record and apply_deadline(record)
+
+
+def find_all(record_ids: Iterable[Any]) -> dict[str, ToolCall]:
+    """Do as `find` does for many rows at once, and return those that exist by their ids."""
+    rows = ToolCall.objects.select_related("user").in_bulk(list(filter(None, map(parse_id, record_ids))))
+    return {str(pk): apply_deadline(record) for pk, record in rows.items()}
+
+
+def parse_id(text: Any) -> UUID | None:
+    with suppress(ValueError):
+        return UUID(str(text))
+    return None
 
 
 def current(record_id: Any) -> Result:

@@ -9,10 +9,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import lru_cache, partial
 from typing import Any, ClassVar
+from uuid import UUID
 from weakref import WeakSet
 
 from django.conf import settings
@@ -139,7 +140,7 @@ class BoundToolset:
         self.toolset = toolset
         self.request = requester.request
         self.instructions = toolset.instructions
-        self._requester, self._extra, self._pinned = requester, extra or {}, pinned
+        self.requester, self._extra, self._pinned = requester, extra or {}, pinned
 
     # Making a call
 
@@ -166,29 +167,43 @@ class BoundToolset:
 
     def share(self, call: Any = None, identity: str | None = None) -> runtime.Share:
         """Return whom a call counts against in the pool, or with no call, an answer."""
-        identity = identity or identity_of(self._requester.user()) or self.request.META.get("REMOTE_ADDR")
+        identity = identity or identity_of(self.requester.user()) or self.request.META.get("REMOTE_ADDR")
         person = f"{identity} of {tenant}" if (tenant := tenant_of(self.request)) else identity
         if call is None:
             return runtime.Share(person)
         tool = self.get(name := Call.of(call).name)
         return runtime.Share(person, tool.key if tool else name[:200])
 
-    def perform(self, call: Any, emit: Emit | None = None) -> Result:
-        """Make a call on this thread, handing its events to `emit`. Every call begins here."""
+    def perform(
+        self, call: Any, emit: Emit | None = None, *, batch: tuple[UUID, int] | None = None
+    ) -> Result:
+        """Make a call on this thread, handing its events to `emit`. Every call begins here.
+
+        `batch` is the batch that the call joins if it has to wait, and its place there.
+        """
         call = Call.of(call)
         try:
             tool = self.find(call.name)
         except Refusal as refusal:
             return announce(running.refused(call, None, refusal), emit)
-        return running.traced(tool, call, partial(self._plan, tool, call, emit))
+        return running.traced(tool, call, partial(self._perform, tool, call, emit, batch))
 
-    def _plan(self, tool: Tool, call: Call, emit: Emit | None) -> Result:
+    def plan(self, tool: Tool, call: Call, batch: tuple[UUID, int] | None) -> Plan:
+        """Prepare a call of one of these tools, or raise `Refusal`."""
         try:
-            plan = Plan.new(tool, call, self._requester, self.params)
-        except Refusal as refusal:
+            plan = Plan.new(tool, call, self.requester, self.params)
+        except Refusal:
+            if self._visible([tool]):
+                raise
             # What is wrong with the input would describe a tool that is hidden from this person.
-            told = refusal if self._visible([tool]) else Refusal(403, str(PermissionDenied.default_detail))
-            return announce(running.refused(call, tool, told), emit)
+            raise Refusal(403, str(PermissionDenied.default_detail)) from None
+        return replace(plan, batch=batch) if batch else plan
+
+    def _perform(self, tool: Tool, call: Call, emit: Emit | None, batch: tuple[UUID, int] | None) -> Result:
+        try:
+            plan = self.plan(tool, call, batch)
+        except Refusal as refusal:
+            return announce(running.refused(call, tool, refusal), emit)
         if not (tool.may_need_row or conf.RECORD_READS):
             return self._read(plan, emit)
         with runtime.delaying_shutdown():
@@ -220,9 +235,9 @@ class BoundToolset:
         if gated or queued:
             plan = preflight.check(plan)
             # An anonymous caller could never fetch a worker's result, so their call runs at once.
-            if user := approvals.asker_of(plan, self._requester, gated=gated):
+            if user := approvals.asker_of(plan, self.requester, gated=gated):
                 return plan, approvals.hold(plan, self.request, user, gated=gated, queued=queued)
-        return plan, recording.begin(plan, self._requester)
+        return plan, recording.begin(plan, self.requester)
 
     def _run_and_record(self, plan: Plan, record: ToolCall, emit: Emit | None) -> Result:
         if emit:
@@ -244,7 +259,7 @@ class BoundToolset:
         # The Tools API answers with the body, so there nobody would read the content.
         result = running.result_of(plan, reply, with_content=plan.entry_point is not EntryPoint.API)
         if result.state is State.ACTION_REQUIRED:
-            result = recording.wait_after_read(plan, self._requester, reply)
+            result = recording.wait_after_read(plan, self.requester, reply)
         if emit:
             emit(event_for(result))
         return result
@@ -257,7 +272,7 @@ class BoundToolset:
         if not self.toolset.includes_key(record.key):
             raise Refusal(404, _("No such call."))
         events = _WithoutRepeats(emit) if emit else None
-        result = approvals.answer(record, said, self._requester, events)
+        result = approvals.answer(record, said, self.requester, events)
         if events:
             events(event_for(result))
         return result
@@ -364,7 +379,7 @@ class BoundToolset:
         if urlconf is None and getattr(self.request, "resolver_match", None) is None:
             # The request was made by hand, so middleware has not chosen its URLconf yet.
             with suppress(Refusal):
-                urlconf = state_of(self._requester.caller).run(get_urlconf)
+                urlconf = state_of(self.requester.caller).run(get_urlconf)
         return get_catalog(urlconf or settings.ROOT_URLCONF)
 
     @cached_property
@@ -377,7 +392,7 @@ class BoundToolset:
     def _can_run_here(self, tool: Tool) -> bool:
         return (
             not (tool.target and tool.target.needs_thread)
-            or self._requester.entry_point.source is Source.THREAD
+            or self.requester.entry_point.source is Source.THREAD
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from kizuna_tools import files
 from kizuna_tools.calls import running
@@ -25,6 +26,10 @@ class Context:
     """Say whether the person has pressed Stop, or the client has gone."""
     read_attachment: Callable[[str], list[files.Table]] | None = None
     """Return the sheets that "attachment:<id>" refers to, or raise `Refusal`. Only a chat has any."""
+    put_attachments: Callable[[Call], Call] = lambda call: call
+    """Replace each reference to an attachment in a call by its file, or raise `Refusal`."""
+    batch_id: UUID | None = None
+    """The id for a batch of `call_many`, from an entry point that follows the batch until it is over."""
 
     def send(self, event: Event) -> None:
         if self.emit:
@@ -69,7 +74,8 @@ class BuiltIn:
             result = self.run(call, context)
         except Refusal as refusal:
             result = running.refused(call, None, refusal)
-        context.send(event_for(result))
+        if result.state.is_settled:
+            context.send(event_for(result))
         return result
 
     def input(self, call: Call) -> Mapping[str, Any]:
