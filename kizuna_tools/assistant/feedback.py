@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.utils import timezone
 from django.utils.translation import gettext as _
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -25,11 +26,11 @@ class FeedbackListView(AssistantView):
         conversation = self.get_conversation()
         data = dict(self.validated(FeedbackSerializer, request.data))
         first, last = _reply_holding(conversation, data.pop("seq"))
-        feedback, _created = Feedback.objects.update_or_create(
-            conversation=conversation,
-            seq=first,
-            defaults={**data, "last_seq": last, "site": tenants.site_of(request)},
-        )
+        fields = {**data, "last_seq": last, "site": tenants.site_of(request), "updated_at": timezone.now()}
+        feedback = Feedback(conversation=conversation, seq=first, **fields)
+        # `update_or_create` reads first, and SQLite refuses such a transaction while a turn is writing.
+        Feedback.objects.bulk_create([feedback], ignore_conflicts=True)
+        conversation.feedback.filter(seq=first).update(**fields)
         return Response(FeedbackSerializer(feedback).data)
 
 

@@ -24,7 +24,7 @@ _EXCERPT_CHARS = 120
 class FeedbackAdmin(ReadOnlyAdmin):
     """The feedback of the request's tenant or site. A conversation is shown only as far as it is shared."""
 
-    list_display = ("updated_at", "rating", "excerpt", "person", "assistant", "share")
+    list_display = ("updated_at", "rating", "excerpt", "person", "share")
     list_filter = ("rating", "share", "conversation__assistant", "updated_at")
     list_select_related = ("conversation__owner",)
     ordering = ("-updated_at",)
@@ -75,7 +75,7 @@ class FeedbackAdmin(ReadOnlyAdmin):
         conversation = feedback.conversation
         return conversation.owner or conversation.username or conversation.external_id
 
-    @admin.display(description=_("assistant"), ordering="conversation__assistant")
+    @admin.display(description=_("assistant"))
     def assistant(self, feedback: Feedback) -> str:
         return feedback.conversation.assistant
 

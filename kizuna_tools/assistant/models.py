@@ -220,9 +220,9 @@ class Feedback(models.Model):
     last_seq = models.PositiveBigIntegerField()  # of the reply's last event when it was rated
     rating = models.CharField(_("rating"), max_length=4, choices=Rating)
     comment = LenientTextField(_("comment"), blank=True)
-    share = models.BooleanField(_("conversation shared"), default=False)
+    share = models.BooleanField(_("shared"), default=False)
     site = models.CharField(max_length=255)  # where it was given; see `site_of`
-    updated_at = models.DateTimeField(_("given"), auto_now=True, db_index=True)
+    updated_at = models.DateTimeField(_("date"), auto_now=True, db_index=True)
 
     objects = PrimaryQuerySet.as_manager()
 

@@ -35,9 +35,9 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("comment", kizuna_tools.calls.fields.LenientTextField(blank=True, verbose_name="comment")),
-                ("share", models.BooleanField(default=False, verbose_name="conversation shared")),
+                ("share", models.BooleanField(default=False, verbose_name="shared")),
                 ("site", models.CharField(max_length=255)),
-                ("updated_at", models.DateTimeField(auto_now=True, db_index=True, verbose_name="given")),
+                ("updated_at", models.DateTimeField(auto_now=True, db_index=True, verbose_name="date")),
                 (
                     "conversation",
                     models.ForeignKey(
