@@ -96,3 +96,15 @@ def test_files_that_the_migrating_machine_lacked_keep_opening_until_sweep_moves_
 
 def test_released_migrations_are_as_they_were():
     assert {name: sha256((ROOT / name).read_bytes()).hexdigest()[:16] for name in MIGRATIONS} == MIGRATIONS
+
+
+@pytest.mark.slow
+def test_every_saved_conversation_has_a_transcript(tmp_path):
+    code = (
+        "from kizuna_tools.assistant import models, transcripts;"
+        "print(*map(transcripts.as_text, models.Conversation.objects.all()))"
+    )
+    with upgraded(min(SAVED.glob("*.sql")), tmp_path) as stack:
+        printed = stack.manage("shell", "-v0", "-c", code)
+
+    assert all(f"\n{heading}\n" in printed for heading in ("Prompt", "Reply", "Call")), printed
