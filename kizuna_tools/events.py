@@ -61,7 +61,7 @@ def event_for(result: Result) -> Event:
     """Return the event that says where a call stands."""
     shown = result.shown
     if result.state is State.DONE:
-        rich = _given(markdown=result.markdown, embedUrl=result.embed_url)
+        rich = _given(markdown=result.markdown, embedUrl=result.embed_url, message=shown.message or None)
         return _event("tool_result", result, output=shown.output, **rich)
     if result.is_error:
         failure = {"message": shown.message, "status": result.status, "state": result.state.value}

@@ -18,7 +18,9 @@ from django.core.files.uploadedfile import UploadedFile
 from django.db import transaction
 from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
+from django.utils.formats import number_format
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
 from kizuna_tools.assistant import readings
 from kizuna_tools.assistant.history import tagged
@@ -198,10 +200,17 @@ def move_to_database() -> None:
                 transaction.on_commit(partial(attachment.file.delete, save=False), rows.db)
 
 
+def _in_bytes(count: int) -> str:
+    number = number_format(count, force_grouping=True)
+    return ngettext("%(number)s byte", "%(number)s bytes", count) % {"number": number}
+
+
 def _check(files: Sequence[UploadedFile], conversation: Conversation, max_bytes: int) -> None:
     for file in files:
         if (size := file.size or 0) > max_bytes:
             sizes = {"name": file.name, "size": filesizeformat(size), "limit": filesizeformat(max_bytes)}
+            if sizes["size"] == sizes["limit"]:  # Rounding hides the difference.
+                sizes |= {"size": _in_bytes(size), "limit": _in_bytes(max_bytes)}
             raise Refusal(413, _("“%(name)s” is %(size)s, and the limit is %(limit)s.") % sizes)
     if files and conversation.attachments.count() + len(files) > MAX_PER_CONVERSATION:
         detail = _("A conversation holds up to %(limit)d files. Start a new one.")

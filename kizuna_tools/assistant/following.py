@@ -194,7 +194,9 @@ def stored_events(conversation_id: UUID, seq: int, *, upto: int | None = None) -
     if upto is not None:
         rows = rows.filter(last__lte=upto)
     batches = list(rows.values_list("events", flat=True)[: _PAGE + 1])
-    events = [Event(name, data, seq=n) for batch in batches[:_PAGE] for n, name, data in batch if n > seq]
+    # By number, since batches overlap if one was stored again after a connection was lost.
+    numbered = {n: Event(name, data, seq=n) for batch in batches[:_PAGE] for n, name, data in batch}
+    events = [event for n, event in numbered.items() if n > seq]
     return _joined(events) if len(events) > _LONG_REPLAY else events, len(batches) > _PAGE
 
 

@@ -20,12 +20,15 @@ from uuid import UUID, uuid4
 from django.db import transaction
 from django.db.models import F, Value
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from kizuna_tools import runtime
 from kizuna_tools.assistant.exceptions import AtCapacity, HandedOver, LeaseLost, ShareUsed, Stopped
 from kizuna_tools.assistant.models import Conversation, EventBatch, Message, TurnState
 from kizuna_tools.assistant.providers import Block
 from kizuna_tools.calls.fields import dump_json
+from kizuna_tools.calls.output import shortening
+from kizuna_tools.calls.output.file_bodies import MAX_FILE_CHARS, is_file
 from kizuna_tools.conf import conf
 from kizuna_tools.events import Event
 from kizuna_tools.runtime import notifications
@@ -105,6 +108,8 @@ class Lease:
 
     def emit(self, name: str, data: Mapping[str, Any]) -> None:
         """Add an event. This touches no database, so it is safe on the event loop or in a transaction."""
+        if name == "tool_result":
+            data = _within_limit(data)
         with self._adding:
             self._events.append(dump_json([self.seq + 1, name, data]))
         notifications.notify_local(self._topics)
@@ -211,6 +216,16 @@ class Lease:
             return None
         events = Value(f"[{', '.join(rows)}]")
         return EventBatch(conversation_id=self.id, last=self._saved + len(rows), events=events)
+
+
+def _within_limit(result: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Shorten a result's output if it is too large to keep, and to send again at each reload."""
+    output, limit = result["output"], conf.MAX_SHOWN_CHARS
+    # The start of a file is of no use, so a file may be larger.
+    if shortening.within(output, max(limit, MAX_FILE_CHARS) if is_file(output) else limit):
+        return result
+    message = _("This result is too large for the chat, so only its start is kept.")
+    return {**result, **shortening.shortened({"output": output}, limit)[0], "message": message}
 
 
 def take(conversation: Conversation, *, ignore_limit: bool = False) -> Lease | None:

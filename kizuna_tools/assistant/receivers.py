@@ -43,6 +43,9 @@ def sweep(**kwargs: Any) -> None:
     attachments.delete_abandoned()
     attachments.move_to_database()
     turn.advance_all()
+    # A turn that is beginning may have stored its tools, and not yet saved its reference to them.
+    if not Conversation.objects.filter(tool_list=None, lease_until__gt=timezone.now()).exists():
+        _delete_unused_tool_lists()
 
 
 @receiver(erasing)
@@ -56,8 +59,7 @@ def erase(user: Any, username: str, dry_run: bool, **kwargs: Any) -> dict[str, i
         for conversation in list(conversations.only("pk")):
             actions.delete(conversation)
         # Definitions may hold choices that were made from the person's own data.
-        in_use = Conversation.objects.filter(tool_list=OuterRef("pk"))
-        ToolList.objects.filter(~Exists(in_use)).delete()
+        _delete_unused_tool_lists()
         noted = HistoryEntry.objects.filter(Person(user, username).rows, call__door=EntryPoint.CHAT)
         noted = noted.exclude(note="").exclude(call__thread_id="")
         for thread_id, call_id, note in noted.values_list("call__thread_id", "call__call_id", "note"):
@@ -68,6 +70,12 @@ def erase(user: Any, username: str, dry_run: bool, **kwargs: Any) -> dict[str, i
 @receiver(post_delete, sender=Attachment)
 def delete_file(instance: Attachment, using: str, **kwargs: Any) -> None:
     transaction.on_commit(partial(instance.file.delete, save=False), using)
+
+
+def _delete_unused_tool_lists() -> None:
+    ToolList.objects.filter(~Exists(Conversation.objects.filter(tool_list=OuterRef("pk")))).only(
+        "pk"
+    ).delete()
 
 
 def _remove_note(conversation_id: UUID, call_id: str, note: str) -> None:

@@ -101,7 +101,8 @@ def store_outcome(plan: Plan, record: ToolCall, reply: RawResponse) -> Result:
         reply = RawResponse(reply.status, {"detail": output.UNREADABLE}, uncertain=reply.uncertain)
         result, columns = _outcome(plan, record, reply)
     stored = _persist(lambda: store.finish(record, result.state, **asker, **columns))
-    if not stored and result.state.is_waiting:
+    was_cancelled = record.background and _persist(partial(_is_cancel_requested, record))
+    if was_cancelled or (not stored and result.state.is_waiting):
         return store.current(record.pk)
     if result.handler or record.always:
         input = reply.body if result.handler else result.shown.input
@@ -164,6 +165,10 @@ def _persist(write: Callable[[], bool]) -> bool:
     return runtime.retrying(write, math.inf)
 
 
+def _is_cancel_requested(record: ToolCall) -> bool:
+    return ToolCall.objects.filter(pk=record.pk, cancel_requested=True).exists()
+
+
 class Monitor:
     """Passes on the progress of a running call. For a background call it also keeps up the heartbeat.
 
@@ -218,7 +223,7 @@ class Monitor:
     def _beat(self, record: ToolCall, lease: timedelta) -> None:
         # A view that hangs is given up after `RUN_TIMEOUT`, although its process lives.
         deadline = min(timezone.now() + lease, self._reported_at + conf.RUN_TIMEOUT)
-        if ToolCall.objects.filter(pk=record.pk, cancel_requested=True).exists():
+        if _is_cancel_requested(record):
             self.cancellation.requested = True
         if deadline - self._deadline > min(lease, conf.RUN_TIMEOUT) / 8:
             store.extend(record, deadline)

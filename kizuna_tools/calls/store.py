@@ -17,6 +17,7 @@ from django.db import router, transaction
 from django.db.models import F, Q, QuerySet, Subquery
 from django.dispatch import Signal
 from django.utils import timezone, translation
+from django.utils.translation import gettext as _
 
 from kizuna_tools import signals
 from kizuna_tools.calls import output
@@ -317,12 +318,15 @@ def result_of(record: ToolCall, *, whole: bool = True) -> Result:
     body = outcome.get("body")
     if record.reason and record.status:
         body = problem(record.status, record.reason_text)
+    message = outcome.get("message") or f"{record.reason_text} {outcome.get('note', '')}".strip()
+    if state is State.DONE and record.cancel_requested:
+        message = _("It was too late to cancel this call, so it ran to its end.")
     shown = Presentation(
         key=record.key,
         title=record.title,
         input=outcome.get("handlerInput", record.input_as_run),
         output=body,
-        message=outcome.get("message") or f"{record.reason_text} {outcome.get('note', '')}".strip(),
+        message=message,
         confirm=record.confirm,
         preview=record.preview and Preview.from_json(record.preview),
         needs_approver=bool(record.approvers),

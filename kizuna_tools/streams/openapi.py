@@ -128,7 +128,9 @@ def tool_events(register: Register) -> dict[str, Schema]:
         {**_OPTIONAL, **waiting},
         description="A call begins or waits. One that is about to fail may name any tool, with any input.",
     )
-    result = record({**_CALL, "output": {}}, {**_OPTIONAL, **RICH}, description="A call is done.")
+    result = record(
+        {**_CALL, "output": {}}, {**_OPTIONAL, **RICH, "message": TEXT}, description="A call is done."
+    )
     error = record(
         {**_CALL, "message": TEXT, "status": nullable(INTEGER), "state": _FAILURE},
         {

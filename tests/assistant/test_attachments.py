@@ -120,6 +120,8 @@ def test_past_a_limit_nothing_is_stored_and_the_refusal_names_it(chat, helper):
         413,
         "“big.bin” is 4.0\xa0KB, and the limit is 2.0\xa0KB.",
     )
+    just_over = upload(chat, "big.bin", b"x" * 2049).json()["detail"]
+    assert just_over == "“big.bin” is 2,049 bytes, and the limit is 2,048 bytes."
     assert chat.post(prompt="Hi", attachments=[small, large]).status_code == 413
     bad = [[small] * 11, ["receipt.png"], [{"data": "%%%"}], [{**small, "name": ".."}], [None], "x", [[]]]
     assert {chat.post(prompt="Hi", attachments=files).status_code for files in bad} == {400}
