@@ -44,9 +44,9 @@ class Recovery:
         """Yield each different omission that may get past this failure. `options` are the assistant's."""
         if (named := _ARGUMENT.search(failure.detail)) and (named[1] or named[2]) in {*options, "tools"}:
             return
-        always, tried = Omission(), [Omission()]
-        # A gateway may take no system message within the history. Leaving those out loses nothing.
-        if failure.code in ("rejected", "broken") and (always := self.history.system_changes(self.system)):
+        # Changes to the system text take room, and a gateway may take no system message within the history.
+        always, tried = self.history.system_changes(self.system), [Omission()]
+        if always and failure.code in ("rejected", "too-long", "broken"):
             yield always
         async for step in self._steps(failure):
             if step not in tried:
@@ -90,8 +90,7 @@ class Recovery:
                 rest = [history.unread(), all_new, *of_turns]
             case "too-long":
                 before_length = [unanswered]
-                is_past_long = history.conversation.summary or history.older_turns()
-                rest = [*of_old_files, *of_new_files, *(of_turns if is_past_long else ())]
+                rest = [*of_old_files, *of_new_files, *of_turns]
             case "refused":  # After two in a row, the cause may lie in a turn that was answered.
                 rest = [unanswered, *(of_turns if history.was_refused() else ())]
             case _:

@@ -148,7 +148,7 @@ def test_the_sdks_own_retries_hide_a_brief_overload(chat, model, helper):
     ],
 )
 def test_a_conversation_that_outgrows_the_model_goes_on_in_a_new_one(chat, model, alice, failure):
-    model.add("Noted: Friday.", failure, "On Friday.")
+    model.add("Noted: Friday.", *[failure] * 3, "On Friday.")  # Also with the earlier turn left out.
     chat.say("The demo is on Friday")
 
     failed = chat.say("When is it?").end

@@ -95,7 +95,7 @@ def test_the_page_and_new_instructions_outlast_a_summary(chat, model, helper):
     for _ in range(7):
         chat.say("word " * 800, context={"order": 17})
 
-    sent = json.dumps(model.requests[-1]["messages"])
+    sent = json.dumps(model.requests[-1])
     assert ("<summary>" in sent, sent.count("Speak French."), sent.count('\\"order\\": 17')) == (True, 1, 1)
 
 

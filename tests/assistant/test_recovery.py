@@ -196,7 +196,7 @@ def test_a_result_that_is_rejected_is_left_out_and_the_turn_goes_on(chat, model,
     assert Effect.objects.filter(name="end 0").count() == 1
 
 
-@pytest.mark.parametrize("failure", [NO, Failure()])
+@pytest.mark.parametrize("failure", [NO, Failure(), Failure("request_too_large")])
 @pytest.mark.parametrize(
     ("part", "what", "kept"), [("Second", "last-turn", 1), ("First", "earlier-turns", 0)]
 )
