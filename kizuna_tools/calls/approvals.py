@@ -4,12 +4,11 @@ The first answer wins, and a yes runs the call once.
 """
 
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from django.db import transaction
 from django.db.models import Q
@@ -55,8 +54,6 @@ logger = logging.getLogger("kizuna_tools")
 
 MAX_NOTE_CHARS = 2000
 
-Decision = Callable[[UUID], bool]
-"""Stores a checked answer, and returns whether it was in time. It is given the queue that a yes joins."""
 
 _EVENT_OF_A_YES = {
     State.NEEDS_APPROVAL: HistoryEvent.APPROVED,
@@ -188,7 +185,7 @@ def answer(record: ToolCall, said: Answer, by: Requester, emit: Emit | None = No
         except _TooLate:
             raise conflict(store.apply_deadline(store.reload(record)), by) from None
         if said.always and record.batch_id:
-            with queues.filling() as queue:
+            with queues.filling(queue := uuid4()):
                 allow_the_rest(record, by, queue)
             queues.start(queue, by)
     return permissions.result_for(by.request, record, result or store.result_of(record))
@@ -206,22 +203,16 @@ def _show(by: Requester, record: ToolCall, own: Result | None = None, *, is_gone
     return result
 
 
-def decide(record: ToolCall, said: Answer, by: Requester) -> Decision | None:
-    """Check a yes or a no as `answer` does, and return what stores it. None if it comes too late."""
+def decide(record: ToolCall, said: Answer, by: Requester, queue: UUID) -> store.Transition | None:
+    """Check a yes or a no as `answer` does, and return its change, or None if it comes too late.
+
+    A yes puts the call in this queue.
+    """
     _require_person(by)
     permissions.require_write_scope(by.request)
-    try:
-        store_answer = _Answering(record, said, by, None).decide()
-    except _TooLate:
-        return None
-
-    def decision(queue: UUID) -> bool:
-        with suppress(_TooLate):
-            store_answer(queue)
-            return True
-        return False
-
-    return decision
+    with suppress(_TooLate):
+        return _Answering(record, said, by, None).decide(queue)
+    return None
 
 
 def conflict(record: ToolCall, by: Requester) -> Conflict:
@@ -234,9 +225,11 @@ def allow_the_rest(granted: ToolCall, by: Requester, queue: UUID) -> None:
     if not (granted.always and granted.batch_id):
         return
     batch = ToolCall.objects.filter(batch_id=granted.batch_id).select_related("user")
+    changes = []
     for record in batch.filter(key=granted.key, state=State.NEEDS_APPROVAL, offers_always=True):
         entry, columns = _always_allowed(record, by.request.user)
-        store.line_up(record, queue, entry, lasts=conf.EXPIRES_IN, **columns)
+        changes.append(store.lining_up(record, queue, entry, **columns))
+    store.apply(changes)
 
 
 def _require_person(by: Requester) -> None:
@@ -264,40 +257,33 @@ class _Answering:
         elif self._is_too_late(rights):
             raise _TooLate
         elif said.is_no:
-            self._decline(withdraws=rights.withdraws)
+            return self._store(self._declining(withdraws=rights.withdraws))
         else:
             self._authorize(rights)
             return self._approve()
         return None
 
-    def decide(self) -> Callable[[UUID], object]:
-        """Check a yes or a no, and return what stores it. A yes puts the call in the queue that is given."""
+    def decide(self, queue: UUID) -> store.Transition:
+        """Check a yes or a no, and return its change without storing it."""
         record, rights = self.record, permissions.rights(self.by.request, self.record)
         if self._is_too_late(rights):
             raise _TooLate
         if self.said.is_no:
-            self._answerer_columns()  # It may make requests, which do not belong in a transaction.
-            return lambda queue: self._decline(withdraws=rights.withdraws)
+            return self._declining(withdraws=rights.withdraws)
         self._authorize(rights)
         try:
             plan = Plan.of(record)
             if not is_still_valid(plan.tool, plan.arguments, self.by.request, plan.caller):
                 raise CannotRun(409, Reason.TOOL_CHANGED)
         except CannotRun as error:
-            fail = partial(self._fail, error.reason, error.status)
-            return lambda queue: fail()
+            return self._failing(error.reason, error.status)
         if record.state == State.NEEDS_APPROVAL and (self.is_edit or not self._covers(plan)):
             plan = preflight.recheck(plan, record, self.by) or plan
             self._check_version(plan)
         # Otherwise the yes is to the stored card, which is read again when the call's turn comes.
         columns = self._approved(plan)[1] if self.is_edit or plan.preview else self._yes_columns()
         lasts = max(plan.tool.options.expires_in or conf.EXPIRES_IN, conf.RUN_TIMEOUT)
-
-        def line_up(queue: UUID) -> None:
-            if not store.line_up(record, queue, *self._history(), lasts=lasts, **columns):
-                raise _TooLate
-
-        return line_up
+        return store.lining_up(record, queue, *self._history(), lasts=lasts, **columns)
 
     def _is_too_late(self, rights: permissions.Rights) -> bool:
         record, said = self.record, self.said
@@ -312,7 +298,7 @@ class _Answering:
             store.amend(granted, Q(always=True), self._entry(HistoryEvent.REVOKED), always=False)
         store.reload(self.record)
 
-    def _decline(self, *, withdraws: bool) -> None:
+    def _declining(self, *, withdraws: bool) -> store.Transition:
         said = self.said
         if self.is_for_card:
             reason = Reason.CANCELLED if said.cancel else Reason.SKIPPED
@@ -321,8 +307,7 @@ class _Answering:
         text = output.with_note(store.content_for(reason), said.note)
         outcome = {"content": text, "note": said.note, "cancelled": said.cancel}
         entry = self._entry(HistoryEvent.DECLINED)
-        if not store.end(self.record, reason, by=entry, outcome=outcome, **self._answerer_columns()):
-            raise _TooLate
+        return store.ending(self.record, reason, by=entry, outcome=outcome, **self._answerer_columns())
 
     def _authorize(self, rights: permissions.Rights) -> None:
         """Raise unless the answer fits what the call waits for, and this person may give it."""
@@ -345,7 +330,7 @@ class _Answering:
         try:
             stored = Plan.of(self.record)
         except CannotRun as error:
-            return self._fail(error.reason, error.status)
+            return self._store(self._failing(error.reason, error.status))
         return running.traced(
             stored.tool, stored.call, partial(self._check_and_run, stored), link=stored.trace
         )
@@ -361,10 +346,10 @@ class _Answering:
         if plan is None:
             return self._await_credentials(stored)
         if not (self.is_for_card or is_still_valid(plan.tool, plan.arguments, request, plan.caller)):
-            return self._fail(Reason.TOOL_CHANGED, 409)
+            return self._store(self._failing(Reason.TOOL_CHANGED, 409))
         if record.state == State.NEEDS_APPROVAL:
             if plan.preview and (error := preflight.obstacle(record, plan, plan.preview)):
-                return self._fail(error.reason, error.status)
+                return self._store(self._failing(error.reason, error.status))
             self._check_version(plan)
         elif preflight.stop_if_changed(record, plan):
             if record.state == State.FAILED:
@@ -385,9 +370,12 @@ class _Answering:
             return workers.enqueue(record, plan)
         return recording.run_and_store(plan, record, self.emit if self.is_by_asker else None, step)
 
-    def _fail(self, reason: Reason, status: int) -> Result:
-        """Record the yes, and that the call could not run."""
-        if not store.end(self.record, reason, *self._history(), status=status, **self._answerer_columns()):
+    def _failing(self, reason: Reason, status: int) -> store.Transition:
+        """Return the change that records the yes, and that the call could not run."""
+        return store.ending(self.record, reason, *self._history(), status=status, **self._answerer_columns())
+
+    def _store(self, change: store.Transition) -> Result:
+        if not store.apply([change]):
             raise _TooLate
         return store.result_of(self.record)
 

@@ -5,9 +5,10 @@ All the answers are checked, and then stored in one transaction. `queues` runs t
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+from uuid import UUID, uuid4
 
-from django.db import transaction
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 from rest_framework import serializers
@@ -78,9 +79,10 @@ def answer(answers: Sequence[tuple[ToolCall, Answer]], by: Requester, *, wait: b
     """
     said_to = _without_repeats(answers)
     queues.carry_on(said_to)
-    decisions = {record: _decide(record, said, by) for record, said in said_to.items()}
-    with queues.filling() as queue:
-        taken = {record for record, decision in decisions.items() if decision and decision(queue)}
+    queue = uuid4()
+    changes = [_decide(record, said, by, queue) for record, said in said_to.items()]
+    with queues.filling(queue):
+        taken = set(store.apply(filter(None, changes)))
         for granted in {(each.batch_id, each.key): each for each in taken if each.always}.values():
             approvals.allow_the_rest(granted, by, queue)
     (queues.run if wait else queues.start)(queue, by)
@@ -92,16 +94,14 @@ def stop(records: Iterable[ToolCall], by: Requester) -> None:
     """End those of these calls that wait their turn, and that this person asked for or approved."""
     permissions.require_write_scope(by.request)
     queued = [each for each in records if each.is_queued and permissions.rights(by.request, each).decline]
-    with transaction.atomic(store.database()):
-        for record in queued:
-            entry = store.entry(HistoryEvent.WITHDRAWN, by.request.user, through=by.entry_point.value)
-            store.end(record, Reason.STOPPED, by=entry)
+    entry = partial(store.entry, HistoryEvent.WITHDRAWN, by.request.user, through=by.entry_point.value)
+    store.apply(store.ending(record, Reason.STOPPED, by=entry()) for record in queued)
 
 
 def _without_repeats(answers: Sequence[tuple[ToolCall, Answer]]) -> dict[ToolCall, Answer]:
-    """Return each call's one answer, in the order asked, so that rows are always locked in one order."""
+    """Return each call's one answer."""
     said_to: dict[ToolCall, Answer] = {}
-    for record, said in sorted(answers, key=lambda each: (each[0].created_at, each[0].batch_row or 0)):
+    for record, said in answers:
         if said.approved is None:
             raise Refusal(400, _("This call waits for “approved”: true or false."), recordId=str(record.pk))
         if said_to.setdefault(record, said) != said:
@@ -109,9 +109,9 @@ def _without_repeats(answers: Sequence[tuple[ToolCall, Answer]]) -> dict[ToolCal
     return said_to
 
 
-def _decide(record: ToolCall, said: Answer, by: Requester) -> approvals.Decision | None:
+def _decide(record: ToolCall, said: Answer, by: Requester, queue: UUID) -> store.Transition | None:
     try:
-        return approvals.decide(record, said, by)
+        return approvals.decide(record, said, by, queue)
     except Refusal as refusal:
         refusal.problem["recordId"] = str(record.pk)
         raise

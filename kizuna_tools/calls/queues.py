@@ -6,9 +6,12 @@ that process dies, the lease runs out, and whoever next reads one of the calls o
 
 import asyncio
 import logging
+import time
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from itertools import islice
 from uuid import UUID, uuid4
 
 from django.db import DatabaseError, transaction
@@ -25,15 +28,17 @@ logger = logging.getLogger("kizuna_tools")
 
 LEASE = timedelta(seconds=10)
 
+_READ_AT_ONCE = 25
+_FRESH_SECONDS = 1
+
 
 @contextmanager
-def filling() -> Iterator[UUID]:
+def filling(queue: UUID) -> Iterator[None]:
     """Make a queue, in one transaction with the block that puts calls in it. Then `run` or `start` it."""
     with transaction.atomic(store.database()):
         # A write comes first, since SQLite cannot wait for its lock in a transaction that has read.
-        queue = Queue.objects.create(lease_until=timezone.now() + LEASE)
-        yield queue.pk
-        Queue.objects.filter(pk=queue.pk).update(lease_until=timezone.now() + LEASE)
+        Queue.objects.create(pk=queue, lease_until=timezone.now() + LEASE)
+        yield
 
 
 def start(queue: UUID, by: Requester | None = None) -> None:
@@ -55,14 +60,12 @@ def run(queue: UUID, by: Requester | None = None) -> None:
     if not free.update(lease=token, lease_until=now + LEASE):
         return
     ours = Queue.objects.filter(pk=queue, lease=token)
-    calls = ToolCall.objects.filter(queue=queue, state__in=(State.APPROVED, State.RUNNING))
     with runtime.delaying_shutdown(), _Renewal(queue, token) as renewal:
-        for pk in list(calls.order_by(*store.ORDER_ASKED).values_list("pk", flat=True)):
+        for record in _in_order(queue):
             if renewal.is_lost or runtime.is_stopping():
                 ours.update(lease=None, lease_until=timezone.now())
                 return
-            if (record := store.find(pk)) and record.queue == queue:
-                _run_call(record, by)
+            _run_call(record, by)
         ours.delete()
 
 
@@ -86,6 +89,21 @@ def run_abandoned() -> None:
     """Run, on this thread, every queue that no process runs any longer."""
     for pk in list(Queue.objects.filter(lease_until__lt=timezone.now()).values_list("pk", flat=True)):
         run(pk)
+
+
+def _in_order(queue: UUID) -> Iterator[ToolCall]:
+    """Yield a queue's calls, each as it was a moment ago. One that has since changed will lose its claim."""
+    calls = ToolCall.objects.filter(queue=queue, state__in=(State.APPROVED, State.RUNNING))
+    left = deque(calls.order_by("created_at", "batch_row").values_list("pk", flat=True))
+    while left:
+        pks = list(islice(left, _READ_AT_ONCE))
+        records, read_at = store.find_all(pks), time.monotonic()
+        for pk in pks:
+            left.popleft()
+            if (record := records.get(str(pk))) and record.queue == queue:
+                yield record
+            if time.monotonic() - read_at > _FRESH_SECONDS:
+                break
 
 
 def _run_call(record: ToolCall, by: Requester | None) -> None:

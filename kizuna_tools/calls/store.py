@@ -5,16 +5,19 @@ A change and the history entries that tell of it are written in one transaction.
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.conf import settings
-from django.db import router, transaction
-from django.db.models import F, Q, QuerySet, Subquery
+from django.db import connections, router, transaction
+from django.db.models import F, Q, QuerySet
+from django.db.models.expressions import RawSQL
 from django.dispatch import Signal
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
@@ -47,9 +50,7 @@ from kizuna_tools.types import (
 
 logger = logging.getLogger("kizuna_tools")
 
-ORDER_ASKED = ("created_at", "batch_row")
-
-_BATCH_SIZE = 500
+_BATCH_SIZE = 400
 
 _ENDINGS: dict[Reason, tuple[State, HistoryEvent]] = {
     Reason.DECLINED: (State.DECLINED, HistoryEvent.DECLINED),
@@ -70,6 +71,15 @@ _ENDINGS: dict[Reason, tuple[State, HistoryEvent]] = {
 
 
 _CONTENT = {Reason.SKIPPED: output.SKIPPED, Reason.CANCELLED: output.CANCELLED}
+
+
+@dataclass(frozen=True)
+class Transition:
+    """A change of a call's state that is not stored yet."""
+
+    record: ToolCall
+    columns: dict[str, Any]
+    history: Sequence[HistoryEntry]
 
 
 def database() -> str:
@@ -137,17 +147,11 @@ def move(
     return _update(record, _unchanged(record), _entering(state, lasts) | fields, history)
 
 
-def line_up(record: ToolCall, queue: UUID, *history: HistoryEntry, lasts: timedelta, **fields: Any) -> bool:
-    """Store a yes and put the call in a queue, as `move` would, if its card too is still as it was read."""
-    columns = _entering(State.APPROVED, lasts) | {"queue": queue} | fields
-    return _update(record, _unchanged(record) & Q(version=record.version), columns, history)
-
-
 def end(
     record: ToolCall, reason: Reason, *history: HistoryEntry, by: HistoryEntry | None = None, **fields: Any
 ) -> bool:
     """End a call for one of the library's reasons, as `move` would. `by` says who ended it."""
-    return _end(record, _unchanged(record), reason, history, by, fields)
+    return _end(_unchanged(record), ending(record, reason, *history, by=by, **fields))
 
 
 def finish(record: ToolCall, state: State, *, lasts: timedelta | None = None, **fields: Any) -> bool:
@@ -160,7 +164,7 @@ def finish(record: ToolCall, state: State, *, lasts: timedelta | None = None, **
 
 def finish_cancelled(record: ToolCall, **fields: Any) -> bool:
     """Record that a view stopped because it was asked to."""
-    return _end(record, _still_running(or_given_up=True), Reason.INTERRUPTED, (), None, fields)
+    return _end(_still_running(or_given_up=True), ending(record, Reason.INTERRUPTED, **fields))
 
 
 def apply_deadline(record: ToolCall) -> ToolCall:
@@ -174,7 +178,7 @@ def apply_deadline(record: ToolCall) -> ToolCall:
     if record.expires_at is None or record.expires_at > now:
         return record
     overdue = Q(revision=record.revision, expires_at__lte=now)
-    if not _end(record, overdue, _why_overdue(record), (), HistoryEntry(at=record.expires_at), {}):
+    if not _end(overdue, ending(record, _why_overdue(record), by=HistoryEntry(at=record.expires_at))):
         reload(record)
     return record
 
@@ -212,11 +216,11 @@ def _client_of(token: Any) -> str:
 def withdraw_all(rows: Q, reason: Reason, through: EntryPoint | None = None) -> None:
     """Close those of these calls that wait, and cancel those that are in the background."""
     still_open = ToolCall.objects.filter(rows, state__in=OPEN_STATES)
-    waiting = list(still_open.filter(waiting=True).select_related("user").order_by(*ORDER_ASKED))
-    # In one transaction, so that a queue cannot run ahead of it.
-    with transaction.atomic(database()):
-        for record in waiting:
-            end(record, reason, by=_entry_through(record, HistoryEvent.WITHDRAWN, through))
+    # All at once, so that a queue cannot run ahead of it.
+    apply(
+        ending(record, reason, by=_entry_through(record, HistoryEvent.WITHDRAWN, through))
+        for record in still_open.filter(waiting=True).select_related("user")
+    )
     for pk in list(still_open.values_list("pk", flat=True)):
         withdraw(pk, reason, through)
         if (record := find(pk)) and record.is_cancellable:
@@ -227,6 +231,67 @@ def on_account_deleted(instance: Any, **kwargs: Any) -> None:
     """Close the waiting calls of a user who is being deleted. It receives `pre_delete`."""
     for record in ToolCall.objects.filter(user=instance.pk, state__in=WAITING_STATES):
         end(record, Reason.ACCOUNT_DELETED)
+
+
+# Changing the state of many calls
+
+
+def lining_up(
+    record: ToolCall, queue: UUID, *history: HistoryEntry, lasts: timedelta | None = None, **fields: Any
+) -> Transition:
+    """Return the change that stores a yes, and puts the call in a queue."""
+    return Transition(record, _entering(State.APPROVED, lasts) | {"queue": queue} | fields, history)
+
+
+def ending(
+    record: ToolCall, reason: Reason, *history: HistoryEntry, by: HistoryEntry | None = None, **fields: Any
+) -> Transition:
+    """Return the change that `end` makes."""
+    state, event = _ENDINGS[reason]
+    last = by or HistoryEntry()
+    last.event, last.reason_code = event.value, reason.value
+    with translation.override(None):
+        why = {"reason": str(reason.label), "reason_code": reason.value, "outcome": None}
+    return Transition(record, _entering(state, None) | why | fields, [*history, last])
+
+
+def apply(changes: Iterable[Transition]) -> list[ToolCall]:
+    """Make these changes in one transaction, each as `move` would, and return the rows that changed.
+
+    Changes that differ by less than a second in their times share a statement. A yes is stored only if the
+    card too is still as it was read.
+    """
+    alike = defaultdict(list)
+    for change in changes:
+        columns = [
+            (name, int(value.timestamp()) if isinstance(value, datetime) else getattr(value, "pk", value))
+            for name, value in change.columns.items()
+        ]
+        alike[change.record.key, change.record.revision, repr(columns)].append(change)
+    made = []
+    with transaction.atomic(database(), savepoint=False):
+        for group in alike.values():
+            for start in range(0, len(group), _BATCH_SIZE):
+                made += _apply_alike(group[start : start + _BATCH_SIZE])
+    return made
+
+
+def _apply_alike(changes: list[Transition]) -> list[ToolCall]:
+    first, now = changes[0], timezone.now()
+    columns = {**first.columns, "updated_at": now, "revision": first.record.revision + 1}
+    rows = ToolCall.objects.filter(pk__in=[change.record.pk for change in changes])
+    cards = Q(version__in=[change.record.version for change in changes]) if columns["queue"] else Q()
+    if rows.filter(_unchanged(first.record), cards).update(**columns) < len(changes):
+        ours = set(rows.filter(revision=columns["revision"], updated_at=now).values_list("pk", flat=True))
+        changes = [change for change in changes if change.record.pk in ours]
+    for change in changes:
+        for each in change.history:
+            each.call = change.record
+    HistoryEntry.objects.bulk_create(each for change in changes for each in change.history)
+    for change in changes:
+        _assign(change.record, columns)
+        _announce(change.record, answered=columns.get("answered_at") is not None)
+    return [change.record for change in changes]
 
 
 # Changing other columns
@@ -393,7 +458,11 @@ def entry(event: HistoryEvent, user: Any = None, **details: Any) -> HistoryEntry
 def entry_by_asker(record: ToolCall, event: HistoryEvent, **details: Any) -> HistoryEntry:
     """Return an unsaved history entry in the name of the person who asked."""
     # The row says whether the account still exists. The call may just have deleted it.
-    asker = Subquery(ToolCall.objects.filter(pk=record.pk).values("user"))
+    # As a `Subquery`, this would take half as long to compile as all the rest of storing an outcome.
+    connection = connections[database()]
+    table = connection.ops.quote_name(ToolCall._meta.db_table)
+    pk = ToolCall._meta.pk.get_db_prep_value(record.pk, connection)
+    asker = RawSQL(f"SELECT user_id FROM {table} WHERE id = %s", [pk])
     return HistoryEntry(event=event.value, user_id=asker, username=record.requested_by or "", **details)
 
 
@@ -433,20 +502,8 @@ def _entering(state: State, lasts: timedelta | None) -> dict[str, Any]:
     return {**fields, "expires_at": now + lasts}
 
 
-def _end(
-    record: ToolCall,
-    condition: Q,
-    reason: Reason,
-    history: Sequence[HistoryEntry],
-    last: HistoryEntry | None,
-    fields: dict[str, Any],
-) -> bool:
-    state, event = _ENDINGS[reason]
-    last = last or HistoryEntry()
-    last.event, last.reason_code = event.value, reason.value
-    with translation.override(None):
-        why = {"reason": str(reason.label), "reason_code": reason.value, "outcome": None}
-    return _update(record, condition, _entering(state, None) | why | fields, [*history, last])
+def _end(condition: Q, change: Transition) -> bool:
+    return _update(change.record, condition, change.columns, change.history)
 
 
 def _update(record: ToolCall, condition: Q, fields: dict[str, Any], history: Sequence[HistoryEntry]) -> bool:

@@ -9,7 +9,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -30,7 +30,7 @@ from kizuna_tools.types import Call, Presentation, Refusal, Result, State
 
 _REFUSED = "refused"
 _PROGRESS_SECONDS = 0.5
-_MAX_ERROR_CHARS = 400
+_MAX_ERROR_CHARS = 600
 _MAX_FAILURES_CHARS = 3000
 _MAX_ROWS_NAMED = 100
 _INPUTS_OF_FULL_SIZE = 10
@@ -86,7 +86,7 @@ def start(call: Call, context: Context, batch_id: UUID, *, wait: bool = False) -
     checked, refused = _check_all(call, context, tool, _inputs(call, context, given), batch_id)
     if not checked:
         raise _AllRefused(refused)
-    with queues.filling() as queue:
+    with queues.filling(queue := uuid4()):
         records = [
             approvals.hold(each.plan, tools.request, each.user, gated=each.gated, queue=queue)
             for each in checked
@@ -121,8 +121,7 @@ def _check_count(count: int) -> None:
 def _paths(columns: Sequence[str]) -> list[list[str]]:
     """Split each column's name into a path, or raise `Refusal` if two lead to the same place."""
     paths = [column.split(".") for column in columns]
-    ordered = sorted(paths)
-    for first, second in zip(ordered, ordered[1:], strict=False):
+    for first, second in pairwise(sorted(paths)):
         if second[: len(first)] == first:
             names = f"“{'.'.join(first)}” and “{'.'.join(second)}”"
             raise Refusal(400, f"The columns {names} name the same part of the input.")
@@ -145,13 +144,21 @@ def _nested(paths: list[list[str]], row: Sequence[Any]) -> Any:
 def _check_all(
     call: Call, context: Context, tool: Tool, inputs: list[Any], batch_id: UUID
 ) -> tuple[list[_Checked], list[_Failure]]:
-    outcomes, size, reported_at = [], 0, time.monotonic()
+    outcomes: list[_Checked | _Failure] = []
+    refused: dict[str, _Failure] = {}
+    size, reported_at = 0, time.monotonic()
     for row, input in enumerate(inputs, 1):
         inner = Call.of({"id": f"{call.id}:{row}", "name": tool.name, "input": input})
-        outcomes.append(outcome := _check(context, tool, inner, (batch_id, row)))
+        # Checked again, a row that repeats a refused one would count as the model's second try.
+        text = json.dumps(input, sort_keys=True, default=str)
+        outcome = refused.get(text) or _check(context, tool, inner, (batch_id, row))
+        if isinstance(outcome, _Failure):
+            refused[text] = outcome = replace(outcome, row=row)
+        else:
+            size += len(json.dumps(outcome.plan.call.input, default=str))
+        outcomes.append(outcome)
         if context.is_stopped():
             raise Refusal(409, _("Stopped."))
-        size += len(json.dumps(outcome.plan.call.input, default=str)) if isinstance(outcome, _Checked) else 0
         if size > (limit := _INPUTS_OF_FULL_SIZE * conf.MAX_INPUT_BYTES):
             raise Refusal(413, f"The inputs and their files are over {limit} bytes. Take fewer at a time.")
         if time.monotonic() - reported_at > _PROGRESS_SECONDS:
