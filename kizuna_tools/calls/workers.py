@@ -66,7 +66,7 @@ def _publish(record: ToolCall, arguments: list[str]) -> None:
 
 def run_queued(record_id: str, sealed_caller: str | None = None) -> None:
     """Run a queued call. If its message is delivered twice, only one delivery starts the call."""
-    with runtime.like_a_request():
+    with runtime.like_a_request(), runtime.waiting_to_connect():
         _state_for(record_id, sealed_caller).run(partial(_run, record_id))
 
 
