@@ -50,7 +50,7 @@ def prompt(principal: Principal, text: str, prompt_id: str, files: Sequence[Any]
     conversation = principal.conversation
     if prompt_id and prompt_id == conversation.prompt_id:
         return
-    files = attachments.gather(files, conversation, principal.assistant.max_attachment_bytes)
+    files = attachments.gather(files, principal)
     try:
         with _new_turn(principal) as turn:
             if not (prompt_id and prompt_id == turn.conversation.prompt_id):

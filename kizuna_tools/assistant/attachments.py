@@ -23,6 +23,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from kizuna_tools.assistant import readings
+from kizuna_tools.assistant.config import Principal
 from kizuna_tools.assistant.history import tagged
 from kizuna_tools.assistant.models import (
     Attachment,
@@ -32,9 +33,12 @@ from kizuna_tools.assistant.models import (
     has_attachment_storage,
 )
 from kizuna_tools.assistant.providers import Block
+from kizuna_tools.calls import builtin
+from kizuna_tools.calls.builtin.query_data import QUERY_DATA
+from kizuna_tools.calls.builtin.query_data.tables import read_sheets
 from kizuna_tools.calls.input.encoding import AttachedBase64
 from kizuna_tools.catalog.schemas.shapes import FILE_FIELDS
-from kizuna_tools.files import PDF
+from kizuna_tools.files import PDF, Table
 from kizuna_tools.types import Call, Refusal
 
 logger = logging.getLogger("kizuna_tools")
@@ -63,25 +67,26 @@ class NewFile:
 File = Attachment | NewFile
 
 
-def upload(file: UploadedFile, conversation: Conversation, max_bytes: int) -> Attachment:
+def upload(file: UploadedFile, principal: Principal) -> Attachment:
     """Store a file that a later prompt is to send."""
+    conversation = principal.conversation
     own = {
         "conversation__owner": conversation.owner_id,
         "conversation__external_id": conversation.external_id,
     }
     delete_abandoned(**own)
-    _check([file], conversation, max_bytes)
+    _check([file], principal)
     if Attachment.objects.filter(sent=False, **own).count() >= MAX_UNSENT:
         detail = _("You have %(limit)d files that are not sent yet. Send or remove some, or wait a day.")
         raise Refusal(429, detail % {"limit": MAX_UNSENT})
-    return _store(_read_new(file), conversation)
+    return _store(_read_new(file, principal), conversation)
 
 
-def gather(files: Sequence[UUID | UploadedFile], conversation: Conversation, max_bytes: int) -> list[File]:
+def gather(files: Sequence[UUID | UploadedFile], principal: Principal) -> list[File]:
     """Find, check and read a prompt's files. Nothing is stored until they are sent."""
-    _check([file for file in files if not isinstance(file, UUID)], conversation, max_bytes)
+    _check([file for file in files if not isinstance(file, UUID)], principal)
     return [
-        find(file, conversation) if isinstance(file, UUID) else _read_new(file)
+        find(file, principal.conversation) if isinstance(file, UUID) else _read_new(file, principal)
         for file in dict.fromkeys(files)
     ]
 
@@ -175,6 +180,14 @@ def put_into(call: Call, conversation: Conversation) -> Call:
     return replace(call, input=resolved(call.input))
 
 
+def sheets_in(conversation: Conversation, reference: str) -> list[Table]:
+    """Return the tables of the file that a reference leads to, or raise `Refusal`."""
+    if not (attachment_id := _referred_to(reference)):
+        raise Refusal(400, "Give the attachment’s whole reference, as in attachment:<id>.")
+    file = find(attachment_id, conversation)
+    return read_sheets(_read(file), file.content_type, file.name)
+
+
 def delete_abandoned(**filters: Any) -> None:
     """Delete the files that were uploaded more than a day ago and never sent."""
     Attachment.objects.filter(sent=False, created_at__lt=timezone.now() - KEEP_UNSENT, **filters).delete()
@@ -205,7 +218,8 @@ def _in_bytes(count: int) -> str:
     return ngettext("%(number)s byte", "%(number)s bytes", count) % {"number": number}
 
 
-def _check(files: Sequence[UploadedFile], conversation: Conversation, max_bytes: int) -> None:
+def _check(files: Sequence[UploadedFile], principal: Principal) -> None:
+    conversation, max_bytes = principal.conversation, principal.assistant.max_attachment_bytes
     for file in files:
         if (size := file.size or 0) > max_bytes:
             sizes = {"name": file.name, "size": filesizeformat(size), "limit": filesizeformat(max_bytes)}
@@ -217,14 +231,16 @@ def _check(files: Sequence[UploadedFile], conversation: Conversation, max_bytes:
         raise Refusal(413, detail % {"limit": MAX_PER_CONVERSATION})
 
 
-def _read_new(file: UploadedFile) -> NewFile:
+def _read_new(file: UploadedFile, principal: Principal) -> NewFile:
     """Read a file for the model. Raises `Refusal` if it is corrupt, or too large once unpacked."""
     name, given = file.name or "file", _MEDIA_TYPE.match(file.content_type or "")
     if not given or given[0] == "application/octet-stream":
         content_type = mimetypes.guess_type(name)[0] or "application/octet-stream"
     else:
         content_type = given[0].lower()
-    return NewFile(file, name, content_type, readings.read(b"".join(file.chunks()), content_type, name))
+    can_query = builtin.is_included(QUERY_DATA, principal.tools)
+    reading = readings.read(b"".join(file.chunks()), content_type, name, can_query=can_query)
+    return NewFile(file, name, content_type, reading)
 
 
 def _store(file: NewFile, conversation: Conversation) -> Attachment:

@@ -8,19 +8,22 @@ import json
 from collections.abc import Awaitable, Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 from django.db.models import Q
 from rest_framework.utils.encoders import JSONEncoder
 
+from kizuna_tools.assistant import readings
 from kizuna_tools.assistant.config import Principal
 from kizuna_tools.assistant.exceptions import TurnFailed
 from kizuna_tools.assistant.leases import Lease
-from kizuna_tools.assistant.models import Conversation, Message, ToolList
+from kizuna_tools.assistant.models import AttachmentReading, Conversation, Message, ToolList
 from kizuna_tools.assistant.providers import FROM_OPERATOR, Block, estimate_tokens, text_block, text_of
 from kizuna_tools.calls import builtin
 from kizuna_tools.calls.builtin import search_tools
+from kizuna_tools.calls.builtin.query_data import QUERY_DATA
 
 Kind = Message.Kind
 
@@ -314,7 +317,8 @@ def update(lease: Lease, principal: Principal, system: list[Block]) -> History:
     news goes at the history's end. Permission is checked when a call runs.
     """
     conversation, history = lease.conversation, History(lease.conversation)
-    if conversation.tool_list is None or conversation.tools_basis != _tools_basis(principal):
+    is_outdated = conversation.tools_basis != _tools_basis(principal) or _lacks_query_data(history, principal)
+    if conversation.tool_list is None or is_outdated:
         fields = _describe_tools(principal, system)
         has_new_overview = fields["tools_searched"] and fields["system"][-1:] != conversation.system[-1:]
         is_new = has_new_overview or fields["tool_list"] != conversation.tool_list
@@ -347,13 +351,27 @@ def _tools_basis(principal: Principal) -> list[str]:
     return basis
 
 
+def _lacks_query_data(history: History, principal: Principal) -> bool:
+    """Say whether a table was attached to a conversation that began without the tool that reads it."""
+    listed = history.conversation.tool_list.tools if history.conversation.tool_list else ()
+    if not history.last_of(Kind.FILES) or any(tool["name"] == QUERY_DATA.name for tool in listed):
+        return False
+    return builtin.is_included(QUERY_DATA, principal.tools) and _has_table(history.conversation)
+
+
+def _has_table(conversation: Conversation) -> bool:
+    sent = AttachmentReading.objects.filter(attachment__conversation=conversation, attachment__sent=True)
+    return any(note.get("code") == readings.FOR_QUERIES for note in sent.values_list("note", flat=True))
+
+
 def _describe_tools(principal: Principal, system: list[Block]) -> dict[str, Any]:
     """Store the tools' definitions, and return the conversation's fields that refer to them."""
     tools, limit = principal.tools, principal.assistant.search_above
     searched = limit is not None and len(tools.offered) > limit
     if searched:
         system = [*system, text_block(f"{search_tools.INSTRUCTIONS} {search_tools.overview(tools)}")]
-    built_in = [*(search_tools.TOOLS.values() if searched else ()), *builtin.offered(tools)]
+    built_in = builtin.offered(tools, has_attached_table=partial(_has_table, principal.conversation))
+    built_in += search_tools.TOOLS.values() if searched else ()
     listed = [*(() if searched else tools.definitions), *(tool.definition for tool in built_in)]
     definitions = [
         {"name": tool.name, "description": str(tool.description), "input_schema": tool.input_schema}

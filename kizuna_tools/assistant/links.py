@@ -18,6 +18,7 @@ from django.http.request import split_domain_port, validate_host
 from rest_framework.settings import api_settings
 
 from kizuna_tools.assistant.models import Conversation, EventBatch, Message
+from kizuna_tools.calls import builtin
 from kizuna_tools.conf import conf
 
 # Browsers end a host at a backslash and drop white space, so a host with either is never taken.
@@ -139,7 +140,7 @@ def _sources(conversation: Conversation) -> Iterator[_Source]:
         for seq, name, data in batch:
             if name == "prompt":
                 yield _Source(seq, data["text"], is_prompt=True)
-            elif name == "tool_result":
+            elif name == "tool_result" and data["name"] not in builtin.TOOLS:  # SQL can spell any address.
                 markdown = re.sub(r"\\(\W|_)", r"\1", data.get("markdown") or "").replace("&amp;", "&")
                 texts = _strings([data.get("output"), data.get("embedUrl"), markdown])
                 yield _Source(seq, "\n".join(text for _path, text in texts), is_prompt=False)

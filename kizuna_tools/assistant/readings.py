@@ -1,22 +1,34 @@
 """What the model gets of an attached file, and what the person is told if that is not all of it."""
 
+from itertools import islice
+
 from django.utils.translation import gettext as _
 from django.utils.translation import override
 
 from kizuna_tools import files
 from kizuna_tools.assistant.models import AttachmentReading
+from kizuna_tools.calls.builtin.query_data.pages import MAX_ROWS
 from kizuna_tools.conf import conf
 from kizuna_tools.files import Problem
 from kizuna_tools.types import Refusal
 
 MAX_BYTES_SHOWN = 15_000_000
 """How many bytes of pictures and PDFs one request can carry."""
+FOR_QUERIES = "table"
+"""The code of a reading whose rows `query_data` reads."""
 
+_PREVIEW_CHARS = 1500
+_MIN_PREVIEW_ROWS = 3
 _REFUSED = {Problem.CORRUPT: 400, Problem.TOO_LARGE: 413}
 
 
-def read(data: bytes, content_type: str, name: str, *, refuse: bool = True) -> AttachmentReading:
-    """Return an unsaved reading. With `refuse`, a file that is corrupt or too large raises `Refusal`."""
+def read(
+    data: bytes, content_type: str, name: str, *, refuse: bool = True, can_query: bool = False
+) -> AttachmentReading:
+    """Return an unsaved reading. With `refuse`, a file that is corrupt or too large raises `Refusal`.
+
+    `can_query` says that the model has `query_data`, and so needs only the first rows of a table.
+    """
     try:
         content = files.read(data, content_type, name)
     except files.Unreadable as error:
@@ -28,13 +40,18 @@ def read(data: bytes, content_type: str, name: str, *, refuse: bool = True) -> A
             return AttachmentReading(text=f"You cannot read it. {reason}", note={"code": error.problem})
     if isinstance(content, files.Media):
         return _of_media(content, data)
-    return _of_text(content) if isinstance(content, str) else _of_tables(content)
+    if isinstance(content, str):
+        return _of_text(content)
+    if can_query and content and all(len(table.rows) <= MAX_ROWS for table in content):
+        return _for_queries(content)
+    return _of_tables(content)
 
 
 def note_for_person(reading: AttachmentReading) -> str:
     """Say, in the active language, what the model cannot read of a file. Return "" if it reads all."""
     notes = {
         "": "",
+        FOR_QUERIES: "",
         "characters": _("The assistant reads only the first %(shown)d of its %(total)d characters."),
         "rows": _("The assistant reads only %(shown)d of its %(total)d rows."),
         "frames": _("The assistant sees only the first of its %(total)d pages or frames."),
@@ -65,9 +82,29 @@ def _of_text(text: str) -> AttachmentReading:
     )
 
 
+def _for_queries(tables: list[files.Table]) -> AttachmentReading:
+    heads = (islice(table.lines(), len(table.titles) + 1 + _MIN_PREVIEW_ROWS) for table in tables)
+    least = len(tables) * max(len("".join(head)) + 100 for head in heads)
+    limit = conf.MAX_CONTENT_CHARS
+    text, _shown = _first_rows(tables, min(max(_PREVIEW_CHARS, least), limit))
+    told = "query_data reads all of its rows by that reference. Its content, as data:"
+    return AttachmentReading(text=f"{told}\n{text[: 2 * limit]}", note={"code": FOR_QUERIES})
+
+
 def _of_tables(tables: list[files.Table]) -> AttachmentReading:
-    """Write as many first rows of each sheet as fit. The short sheets leave their room to the long ones."""
-    room, parts, shown, is_cut = conf.MAX_CONTENT_CHARS, {}, 0, False
+    text, shown = _first_rows(tables, conf.MAX_CONTENT_CHARS)
+    total = sum(len(table.rows) for table in tables)
+    if shown == total or len(text) > 2 * conf.MAX_CONTENT_CHARS:  # Thousands of sheets leave no room.
+        return _of_text(text)
+    return AttachmentReading(
+        text=f"Its first rows, as data. Tell the person if you need the others:\n{text}",
+        note={"code": "rows", "shown": shown, "total": total},
+    )
+
+
+def _first_rows(tables: list[files.Table], room: int) -> tuple[str, int]:
+    """Write as many first rows of each sheet as fit, and count them. Short sheets leave room to long ones."""
+    parts, shown = {}, 0
     for done, index in enumerate(sorted(range(len(tables)), key=lambda index: len(tables[index].rows))):
         table, share = tables[index], room // (len(tables) - done)
         text, rows = files.heading(table, tables), -len(table.titles) - 1
@@ -77,12 +114,5 @@ def _of_tables(tables: list[files.Table]) -> AttachmentReading:
             text, rows = text + line, rows + 1
         if rows < len(table.rows):
             text += f"[This table has {len(table.rows)} rows. Only the first {max(rows, 0)} are shown.]\n"
-            is_cut = True
         parts[index], room, shown = text, room - len(text), shown + max(rows, 0)
-    whole = "".join(parts[index] for index in sorted(parts))
-    if not is_cut or len(whole) > 2 * conf.MAX_CONTENT_CHARS:  # Thousands of sheets leave no room for rows.
-        return _of_text(whole)
-    return AttachmentReading(
-        text=f"Its first rows, as data. Tell the person if you need the others:\n{whole}",
-        note={"code": "rows", "shown": shown, "total": sum(len(table.rows) for table in tables)},
-    )
+    return "".join(parts[index] for index in sorted(parts)), shown

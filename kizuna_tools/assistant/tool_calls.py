@@ -283,7 +283,12 @@ class ToolCalls:
         if built_in is not call_many.TOOL:
             pending.batch_id = None  # A project may have its own tool of that name.
         if built_in:
-            context = builtin.Context(tools, emit, lambda: self._lease.stopping or not pending.executing)
+            context = builtin.Context(
+                tools,
+                emit,
+                lambda: self._lease.stopping or not pending.executing,
+                read_attachment=partial(attachments.sheets_in, conversation),
+            )
             put_attachments = partial(attachments.put_into, conversation=conversation)
             batch_id = store.parse_id(pending.batch_id)
             return built_in.perform(

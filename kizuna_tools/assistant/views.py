@@ -157,7 +157,7 @@ class AttachmentListView(AssistantView):
     def post(self, request: Request, **kwargs: Any) -> Response:
         conversation = self.get_conversation()
         file = self.validated(serializers.UploadSerializer, request.data)["file"]
-        stored = attachments.upload(file, conversation, self.assistant.max_attachment_bytes)
+        stored = attachments.upload(file, self.get_principal(conversation))
         return Response(attachments.to_json(stored), 201)
 
 

@@ -310,7 +310,7 @@ def result_of(plan: Plan, reply: RawResponse, *, with_content: bool = True, **no
     if reply.card and plan.entry_point.source is not Source.THREAD:
         reply = RawResponse(409, no_thread(reply.card))
     state = _state(reply)
-    rich = _rich(plan.tool, reply) if state is State.DONE else None
+    rich = rich_result(plan.tool, reply) if state is State.DONE else None
     if state is State.DONE and not reply.rich and not plan.card and conf.VALIDATE_OUTPUT:
         _check_output(plan.tool, reply.body)
     is_waiting = state is State.ACTION_REQUIRED
@@ -396,7 +396,7 @@ def _shown(plan: Plan, reply: RawResponse, state: State) -> Presentation:
     return replace(shown, output=errors, message=message[:MAX_MESSAGE_CHARS])
 
 
-def _rich(tool: Tool, reply: RawResponse) -> Rich | None:
+def rich_result(tool: Tool, reply: RawResponse) -> Rich | None:
     """Return the view's own rich result, or else the one that `present=` makes of its body."""
     rich = reply.rich or (_present(tool, reply.body) if tool.options.present else None)
     if rich and rich.embed_url is not None and not is_web_url(rich.embed_url):

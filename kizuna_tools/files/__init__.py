@@ -18,6 +18,7 @@ from enum import StrEnum
 from io import StringIO
 from itertools import islice
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from django.utils.translation import gettext_lazy as _
@@ -106,14 +107,14 @@ class Table:
         """Take as the header the first row that fills more than half as many cells as the fullest."""
         filled = [sum(cell != "" for cell in row) for row in rows[:_HEADER_ROWS]]
         at = next(index for index, count in enumerate(filled) if 2 * count > max(filled))
-        return cls(name, rows[:at], [_cell_text(cell) for cell in rows[at]], rows[at + 1 :])
+        return cls(name, rows[:at], [cell_text(cell) for cell in rows[at]], rows[at + 1 :])
 
     def lines(self, ending: str = "\n") -> Iterator[str]:
         """Yield each row as a line of CSV with commas, whatever the table was saved as."""
         writer = csv.writer(_Echo())
         for part in (self.titles, [self.columns], self.rows):
             for row in part:
-                cells = [*map(_cell_text, row)]
+                cells = [*map(cell_text, row)]
                 if part is self.rows:
                     cells += [""] * (len(self.columns) - len(cells))
                 yield _plain_lines(writer.writerow(cells)[:-2]) + ending
@@ -163,11 +164,13 @@ def decode(data: bytes, charset: str = "") -> str | None:
     guesses = chardet.detect_all(
         data, ignore_threshold=True, max_bytes=len(data), prefer_superset=True, no_match_encoding=None
     )
-    # A few accented letters fit several code pages about equally, and Windows-1252 is by far the commonest.
-    best = max(
-        guesses, key=lambda guess: guess["confidence"] * (2 if guess["encoding"] == "Windows-1252" else 1)
-    )
+    best = max(guesses, key=lambda guess: guess["confidence"] * _likelihood(guess["encoding"] or ""))
     return _BYTE_ORDER_MARKS.sub("", data.decode(best["encoding"], "replace")) if best["encoding"] else None
+
+
+def _likelihood(encoding: str) -> float:
+    """Say how common an encoding is. A few accented letters fit several code pages about equally."""
+    return 2 if encoding == "Windows-1252" else 0.25 if re.match("cp[478]", encoding) else 1
 
 
 def is_csv(media_type: str, name: str) -> bool:
@@ -202,16 +205,21 @@ def heading(table: Table, tables: Sequence[Table]) -> str:
     return f"Sheet “{table.name}”:\n" if len(tables) > 1 else ""
 
 
-def _unpack(kind: str, data: bytes) -> Any:
-    """Run one of the readers in `unpacking`, in a process of its own."""
-    _require(*_LIBRARIES[kind])
+def command_for(script: ModuleType) -> list[str]:
+    """Return the command that runs a module's file in a Python of its own."""
     # Under uWSGI and mod_wsgi, `sys.executable` is the server.
     is_python = Path(sys.executable).name.lower().startswith("python")
     python = sys.executable if is_python else str(Path(sys.exec_prefix, "bin", "python3"))
+    return [python, "-I", str(script.__file__)]
+
+
+def _unpack(kind: str, data: bytes) -> Any:
+    """Run one of the readers in `unpacking`, in a process of its own."""
+    _require(*_LIBRARIES[kind])
     job = pickle.dumps((sys.path, kind, data))
     try:
         with _processes:
-            command = [python, "-I", unpacking.__file__]
+            command = command_for(unpacking)
             ended = subprocess.run(command, input=job, capture_output=True, timeout=MAX_SECONDS)
     except subprocess.TimeoutExpired:
         raise Unreadable(Problem.TOO_LARGE) from None
@@ -239,7 +247,8 @@ def _plain_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _cell_text(cell: Any) -> str:
+def cell_text(cell: Any) -> str:
+    """Write a cell as a spreadsheet shows it."""
     if isinstance(cell, bool):
         return str(cell).upper()
     if isinstance(cell, float):

@@ -1,25 +1,27 @@
 """The library's own tools: which of them the assistant and MCP offer, and which one a call is for."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from kizuna_tools.calls.builtin import search_tools
 from kizuna_tools.calls.builtin.base import BuiltIn, Context
+from kizuna_tools.calls.builtin.query_data import QUERY_DATA
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.types import Call, Refusal
 
-__all__ = ["TOOLS", "BuiltIn", "Context", "offered", "resolve"]
+__all__ = ["TOOLS", "BuiltIn", "Context", "is_included", "offered", "resolve"]
 
-TOOLS: dict[str, BuiltIn] = {tool.name: tool for tool in ()}
+TOOLS: dict[str, BuiltIn] = {tool.name: tool for tool in (QUERY_DATA,)}
 """Those that are offered beside a toolset's tools, unless it excludes them."""
 
 
-def offered(tools: BoundToolset, *, has_attached_table: bool = False) -> list[BuiltIn]:
+def offered(tools: BoundToolset, *, has_attached_table: Callable[[], bool] = bool) -> list[BuiltIn]:
     """Return those of `TOOLS` that have something to work with."""
     return [
         tool
         for tool in TOOLS.values()
-        if _is_included(tool, tools)
-        and (any(map(tool.can_use, tools.offered)) or (has_attached_table and tool.reads_attachments))
+        if is_included(tool, tools)
+        and (any(map(tool.can_use, tools.offered)) or (tool.reads_attachments and has_attached_table()))
     ]
 
 
@@ -37,9 +39,9 @@ def resolve(call: Call, tools: BoundToolset, *, search: bool) -> tuple[Call, Bui
             return call, search_tools.TOOLS[call.name]
         call = inner
     tool = TOOLS.get(call.name)
-    return call, tool if tool and _is_included(tool, tools) else None
+    return call, tool if tool and is_included(tool, tools) else None
 
 
-def _is_included(tool: BuiltIn, tools: BoundToolset) -> bool:
+def is_included(tool: BuiltIn, tools: BoundToolset) -> bool:
     """Say whether a toolset has a built-in tool. One of its own with the same name takes its place."""
     return not (tool.name in tools.toolset.exclude or tools.get(tool.name))
