@@ -43,10 +43,7 @@ logger = logging.getLogger("kizuna_tools")
 _ON_AN_OBJECT = ("retrieve", "update", "partial_update", "destroy")
 _UPDATES = ("update", "partial_update")
 _LIMITS = (validators.BaseValidator, validators.RegexValidator)
-_MAY_REPEAT = (
-    "Nothing ran, and nobody was asked. Correct the input. Only if the view itself fills in or converts "
-    "what was refused, such as the owner, send the same input again."
-)
+_MAY_REPEAT = "Correct the input. Send the same input again only if the view itself fills in what is refused."
 
 
 _AS_ASKED = ""

@@ -1,21 +1,21 @@
 """A create or an update whose handler is the project's own, and gives the body to the view's serializer."""
 
-from dataclasses import replace
 from datetime import timedelta
-from uuid import uuid4
 
 import pytest
+from django.urls import include, path
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.response import Response
 
 from kizuna_tools import expose
-from kizuna_tools.calls import preflight
+from kizuna_tools.mcp import MCPView
 from kizuna_tools.models import FirstTry, ToolCall
 from kizuna_tools.testing import approve, call_tool
 from tests.catalog.conftest import serve  # noqa: F401
 from tests.catalog.views import body_schema, products, routed
+from tests.mcp.wire import Wire
 from tests.shop import api
 from tests.shop.models import Product
 from tests.support.declared import declarations  # noqa: F401
@@ -40,7 +40,7 @@ def shop(serve, ran):  # noqa: F811
             ran.append("update")
             return super().update(request, *args, **kwargs)
 
-    serve(routed(expose(Shop)))
+    serve(routed(expose(Shop)), path("mcp/", MCPView.as_view()), path("", include("kizuna_tools.urls")))
 
 
 def create(user, **body):
@@ -74,7 +74,7 @@ def test_an_update_is_checked_against_its_own_object(shop, alice, action):
 
 
 def test_a_view_that_fills_in_a_field_is_called_at_the_second_try(shop, alice, bob):
-    assert "send the same input again" in create(alice, title="Tea").content
+    assert "Send the same input again" in create(alice, title="Tea").content
     assert [create(bob, title="Tea").status, create(alice, title="Jam").status] == [400, 400]
     assert approve(create(alice, title="Tea")).body["slug"] == "filled-in"
 
@@ -85,12 +85,11 @@ def test_a_try_is_forgotten(shop, alice):
     assert (create(alice, title="Tea").status, FirstTry.objects.count()) == (400, 1)
 
 
-def test_equal_rows_of_one_batch_are_each_a_first_try(shop, alice, monkeypatch):
-    batch, check = uuid4(), preflight.check
-    monkeypatch.setattr(preflight, "check", lambda plan: check(replace(plan, batch_id=batch)))
-    assert [create(alice, slug="tea").status for _row in range(2)] == [400, 400]
-    batch = uuid4()
-    assert create(alice, slug="tea").state == "needs-approval"
+def test_call_many_reports_refused_rows_by_number_also_if_they_are_equal(shop, alice, ran):
+    inputs = [{"body": body} for body in ({"slug": "jam"}, TEA, {"slug": "jam"})]
+    Wire(alice, path="/mcp/").call("call_many", {"name": "things_create", "inputs": inputs})
+    waiting = ToolCall.objects.get()
+    assert (waiting.batch_row, [each["row"] for each in waiting.batch_refused], ran) == (2, [1, 3], [])
 
 
 def test_an_edit_may_leave_out_what_the_view_fills_in(shop, alice):
