@@ -13,6 +13,8 @@ from django.apps import apps
 from django.conf import settings
 from django.contrib.auth import get_permission_codename
 from django.core import checks
+from django.template import TemplateDoesNotExist, TemplateSyntaxError
+from django.template.loader import get_template
 from django.urls import NoReverseMatch, is_valid_path, reverse
 from django.utils.module_loading import import_string
 from rest_framework.authentication import SessionAuthentication
@@ -238,6 +240,7 @@ def _check_options(catalog: Catalog) -> Messages:
         yield from _check_target(tool)
         yield from _check_query(tool)
         yield from _check_headers(tool)
+        yield from _check_ui(tool)
     yield from _check_approvers(catalog.tools)
     yield from _check_redact(catalog.tools)
 
@@ -308,6 +311,20 @@ def _check_headers(tool: Tool) -> Messages:
                 obj=tool.key,
                 id="kizuna_tools.E035",
             )
+
+
+def _check_ui(tool: Tool) -> Messages:
+    if not isinstance(name := tool.options.ui, str):
+        return
+    try:
+        get_template(name)
+    except TemplateDoesNotExist:
+        hint = "Put it in a folder that TEMPLATES searches, or correct the name."
+        yield checks.Error(f"ui= names “{name}”, which is no template.", hint, tool.key, "kizuna_tools.E026")
+    except TemplateSyntaxError as error:
+        yield checks.Error(
+            f"The template “{name}” cannot be read.", str(error), tool.key, "kizuna_tools.E026"
+        )
 
 
 def _check_approvers(tools: Sequence[Tool]) -> Messages:

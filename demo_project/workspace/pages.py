@@ -7,7 +7,7 @@ from django.http.request import split_domain_port
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.cache import never_cache
-from django.views.decorators.clickjacking import xframe_options_sameorigin
+from django.views.decorators.clickjacking import xframe_options_exempt
 from django.views.decorators.http import require_POST
 from rest_framework.authtoken.models import Token
 
@@ -52,7 +52,8 @@ def restore(request: HttpRequest) -> HttpResponse:
     return redirect("home")
 
 
-@xframe_options_sameorigin
+# An MCP host frames it from an origin of its own. It has no form, and its ticket is its only credential.
+@xframe_options_exempt
 def dashboard(request: HttpRequest, ticket: str) -> HttpResponse:
     try:
         workspace = workspace_for(ticket)

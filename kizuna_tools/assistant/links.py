@@ -14,12 +14,11 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from django.db.models import Q
-from django.http.request import split_domain_port, validate_host
 from rest_framework.settings import api_settings
 
 from kizuna_tools.assistant.models import Conversation, EventBatch, Message
 from kizuna_tools.calls import builtin
-from kizuna_tools.conf import conf
+from kizuna_tools.dispatch.response import is_trusted_host
 
 # Browsers end a host at a backslash and drop white space, so a host with either is never taken.
 _ADDRESS = re.compile(
@@ -65,10 +64,7 @@ def live(addresses: Iterable[str], conversation: Conversation, site: Collection[
 
 
 def _has_trusted_host(address: re.Match[str], site: Collection[str]) -> bool:
-    if address["scheme"].lower() == "mailto:":
-        return False
-    domain, _port = split_domain_port(address["host"])
-    return address["host"].lower() in site or bool(domain and validate_host(domain, conf.LINK_HOSTS))
+    return address["scheme"].lower() != "mailto:" and is_trusted_host(address["host"], site)
 
 
 def _was_given(address: re.Match[str], sources: list[_Source], inputs: list[_Input]) -> bool:

@@ -65,6 +65,8 @@ class CommonKeywords(TypedDict, total=False):
     """Whether a worker runs the call."""
     present: Function
     """A function that turns the response's body into a rich result."""
+    ui: str | bool | None
+    """The template that MCP Apps hosts show for the result. True is the library's page, and False none."""
     redact: Names
     """Fields to hide from records and people, besides the default ones."""
     hide: Names
@@ -158,6 +160,7 @@ def expose(
     validate_first: Flag = None,
     background: Flag | Action = None,
     present: Function = None,
+    ui: str | bool | None = None,
     redact: Names | Action = None,
     hide: Names | Action = None,
     reveal: Names | Action = None,
@@ -247,6 +250,7 @@ class Options:
     allow_always: bool = False
     background: bool = False
     present: Callable[..., Any] | None = None
+    ui: str | bool | None = None
     redact: tuple[str, ...] | None = None
     hide: tuple[str, ...] = ()
     reveal: tuple[str, ...] = ()
@@ -400,6 +404,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda value: _is_name(value) or _is_function(value),
         "a permission's name or a sync function of (request, record)",
     ),
+    "ui": (lambda value: _is_name(value) or _is_flag(value), "a template's name, True or False"),
     "expires_in": (_is_duration, "a positive timedelta or number of seconds"),
     **dict.fromkeys(("present", "preview"), (_is_function, "a sync function")),
 }

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from base64 import b64encode
-from collections.abc import AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncIterable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from asgiref.sync import async_to_sync
 from django.http import HttpRequest
+from django.http.request import split_domain_port, validate_host
 from django.utils.http import parse_header_parameters
 from rest_framework.response import Response
 
@@ -111,6 +112,12 @@ def is_web_url(url: Any) -> bool:
     except ValueError:
         return False
     return bool(parts and parts.scheme in ("http", "https") and parts.hostname)
+
+
+def is_trusted_host(host: str, site: Collection[str]) -> bool:
+    """Whether any link to a host may be live, since it is one of `site` or in `LINK_HOSTS`."""
+    domain, _port = split_domain_port(host)
+    return host.lower() in site or bool(domain and validate_host(domain, conf.LINK_HOSTS))
 
 
 def server_error(status: int = 500) -> RawResponse:

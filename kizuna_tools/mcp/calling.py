@@ -16,6 +16,7 @@ from kizuna_tools.conf import conf
 from kizuna_tools.events import Emit
 from kizuna_tools.mcp import protocol
 from kizuna_tools.mcp.protocol import RPCMessage
+from kizuna_tools.mcp.ui.results import meta_for
 from kizuna_tools.types import Answer, Call, Change, Presentation, Preview, Refusal, Result, State
 
 # A prompt that is longer is not read, and one that is cut would hide part of what it approves.
@@ -88,8 +89,9 @@ class Exchange:
         """Write the result, or a question if it needs approval. The client can take `limit` bytes at most."""
         if result.state is not State.NEEDS_APPROVAL:
             agent = self.tools.request.META.get("HTTP_USER_AGENT", "")
+            meta = self._meta_for_page(result) if self.message.shows_apps else None
             return _result_reply(
-                self.message, result, is_repeat=self.is_repeat, limit=limit, user_agent=agent
+                self.message, result, is_repeat=self.is_repeat, limit=limit, user_agent=agent, meta=meta
             )
         request = self.tools.request
         page = _address(request, "kizuna_tools:approval", result.record_id)
@@ -99,6 +101,10 @@ class Exchange:
         may_ask = not (result.shown.needs_approver or (self.retry and self.retry.is_final))
         question = self._question(result, page) if may_ask else None
         return question or _result_reply(self.message, result, page=page or in_admin, needs_staff=not page)
+
+    def _meta_for_page(self, result: Result) -> dict[str, Any] | None:
+        call, built_in = builtin.resolve(self.call, self.tools, search=self._search)
+        return meta_for(result, built_in or self.tools.get(call.name), self.tools)
 
     def _question(self, result: Result, page: str | None) -> bytes | None:
         request = self.tools.request
@@ -221,6 +227,7 @@ def _result_reply(
     is_repeat: bool = False,
     limit: int | None = None,
     user_agent: str = "",
+    meta: dict[str, Any] | None = None,
 ) -> bytes:
     """Write a call's result. `page` is the address at which a waiting call can be answered."""
     text = result.content if result.state.is_settled else _next_step(result, page, needs_staff)
@@ -235,6 +242,8 @@ def _result_reply(
     if file:
         blocks.append(_file_block(file))
     members = {"content": blocks, "structuredContent": structured, "isError": result.is_error}
+    if meta:
+        members["_meta"] = meta
     if file and file.is_picture and user_agent.startswith(_DROPS_PICTURES):
         del members["structuredContent"]
     return protocol.call_reply(message, members)

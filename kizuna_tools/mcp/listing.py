@@ -19,14 +19,15 @@ from kizuna_tools.catalog.schemas.cache import Scope
 from kizuna_tools.catalog.tools import Definition, Tool
 from kizuna_tools.mcp import protocol
 from kizuna_tools.mcp.protocol import RPCMessage
+from kizuna_tools.mcp.ui.resources import uri_for
 
 _CURSOR_SALT = "kizuna_tools.mcp.cursor"
 _RICH = {"type": "object", "properties": {"content": {}}}
 _SECRET = {"description": "A secret. Its value is given as [hidden]."}
 
 
-def _entries(language: str | None, cache_key: Any) -> WeakKeyDictionary[Tool, bytes]:
-    """Make the store of encoded entries for one language and audience."""
+def _entries(language: str | None, shows_apps: bool, cache_key: Any) -> WeakKeyDictionary[Tool, bytes]:
+    """Make the store of encoded entries for one language, kind of client and audience."""
     return WeakKeyDictionary()
 
 
@@ -42,12 +43,13 @@ def list_tools(message: RPCMessage, tools: BoundToolset, page_size: int) -> byte
     start = bisect_right(offered, _key_in(message.params.get("cursor")), key=attrgetter("key"))
     page = offered[start : start + page_size]
     cursor = signing.dumps(page[-1].key, salt=_CURSOR_SALT) if start + page_size < len(offered) else None
-    known = {scope: cache(get_language(), tools.cache_key(scope)) for scope, cache in _CACHES.items()}
+    kind = get_language(), message.shows_apps
+    known = {scope: cache(*kind, tools.cache_key(scope)) for scope, cache in _CACHES.items()}
     shared, own = known.values()
     entries = [
-        _built_in_entry(tool, tools)
+        _built_in_entry(message, tool, tools)
         if isinstance(tool, BuiltIn)
-        else shared.get(tool) or own.get(tool) or _render(tool, tools, known)
+        else shared.get(tool) or own.get(tool) or _render(message, tool, tools, known)
         for tool in page
     ]
     return protocol.list_reply(message, entries, cursor)
@@ -60,16 +62,20 @@ def list_search_tools(message: RPCMessage, tools: BoundToolset) -> bytes:
     ).strip()
     search = replace(search_tools.SEARCH, description=about)
     listed = [search_tools.CALL, search_tools.DESCRIBE, search, *builtin.offered(tools)]
-    return protocol.list_reply(message, [_built_in_entry(tool, tools) for tool in listed])
+    entries = [_built_in_entry(message, tool, tools) for tool in listed]
+    if message.shows_apps:
+        # A host shows a page only for a tool that is listed, and is called by its own name.
+        entries += [_render(message, tool, tools, {}) for tool in tools.offered if tool.options.ui]
+    return protocol.list_reply(message, entries)
 
 
-def _built_in_entry(built_in: BuiltIn, tools: BoundToolset) -> bytes:
+def _built_in_entry(message: RPCMessage, built_in: BuiltIn, tools: BoundToolset) -> bytes:
     """Describe a built-in tool, with the hints that hold whichever tool it calls."""
     used = [tool.hints for tool in tools.offered if built_in.can_use(tool)]
     rules = {"readOnlyHint": all, "destructiveHint": any, "idempotentHint": all, "openWorldHint": any}
     # To MCP, a tool that does not say may be destructive.
     hints = {name: rule(each.get(name, True) for each in used) for name, rule in rules.items()}
-    return _entry(built_in.definition, hints)
+    return _entry(built_in.definition, hints, uri_for(built_in) if message.shows_apps else None)
 
 
 def _key_in(cursor: str | None) -> str:
@@ -81,15 +87,20 @@ def _key_in(cursor: str | None) -> str:
         ) from None
 
 
-def _render(tool: Tool, tools: BoundToolset, known: dict[Scope, WeakKeyDictionary[Tool, bytes]]) -> bytes:
+def _render(
+    message: RPCMessage, tool: Tool, tools: BoundToolset, known: dict[Scope, WeakKeyDictionary[Tool, bytes]]
+) -> bytes:
     definition = tools.definition(tool)
-    entry = _entry(definition, tool.hints, _output_schema(tool, definition.output_schema))
+    page = uri_for(tool) if message.shows_apps else None
+    entry = _entry(definition, tool.hints, page, _output_schema(tool, definition.output_schema))
     if (scope := tools.scope(tool)) in known:
         known[scope][tool] = entry
     return entry
 
 
-def _entry(definition: Definition, hints: Mapping[str, bool], output_schema: Any = None) -> bytes:
+def _entry(
+    definition: Definition, hints: Mapping[str, bool], page: str | None, output_schema: Any = None
+) -> bytes:
     described = {
         "name": definition.name,
         "title": definition.title,
@@ -98,6 +109,7 @@ def _entry(definition: Definition, hints: Mapping[str, bool], output_schema: Any
         "outputSchema": output_schema,
         # Clients of 2025-03-26 look for the title here.
         "annotations": {"title": definition.title, **hints},
+        "_meta": page and {"ui": {"resourceUri": page}},
     }
     return protocol.list_entry(described)
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any
+from uuid import uuid4
 
 from django.http import HttpRequest, QueryDict
 from drf_spectacular.settings import spectacular_settings
@@ -36,12 +37,17 @@ else:
 JSON = "application/json"
 VERSION_HEADER = "HTTP_MCP_PROTOCOL_VERSION"
 MAX_BATCH = 50
+APP = "text/html;profile=mcp-app"
 
 # What a client means by sending no version header.
 _UNNAMED_VERSION = "2025-03-26"
 # Every older version drops these. What a person is offered is theirs alone, and a deploy soon shows.
 _MODERN_DEFAULTS = {"resultType": "complete", "cacheScope": "private", "ttlMs": 60_000}
 _SAFE_DEPTH = 190
+_APPS_EXTENSION = "io.modelcontextprotocol/ui"
+_APPS_SESSION = "apps-"
+_OLDER_NOT_FOUND = -32002
+_NAMED_BY = {"tools/call": "name", "resources/read": "uri"}
 
 _dump = JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -70,6 +76,11 @@ def invalid_params(message: str) -> ProtocolError:
     return ProtocolError(mcp_types.INVALID_PARAMS, message, status=200)
 
 
+def no_such_resource(message: "RPCMessage") -> ProtocolError:
+    code = mcp_types.INVALID_PARAMS if message.is_modern else _OLDER_NOT_FOUND
+    return ProtocolError(code, "There is no such resource.", status=200, data={"uri": message.params["uri"]})
+
+
 def internal_error() -> ProtocolError:
     return ProtocolError(mcp_types.INTERNAL_ERROR, "The server failed. The error is in its log.", status=200)
 
@@ -82,6 +93,8 @@ class RPCMessage:
     method: str
     params: Mapping[str, Any]
     version: str
+    shows_apps: bool = False
+    """Whether the client has declared the MCP Apps extension."""
 
     @property
     def is_modern(self) -> bool:
@@ -176,14 +189,37 @@ def read(data: Any, meta: Mapping[str, Any], served: Collection[str]) -> RPCMess
         _check_version(version)
     if request is None:
         return None
-    if request.method not in served or (request.method, version) not in methods.CLIENT_REQUESTS:
+    shows_apps = _shows_apps(request, meta, modern=modern)
+    # The only resources are the pages of MCP Apps, so to other clients the server has none.
+    is_served = request.method in served and (shows_apps or not request.method.startswith("resources/"))
+    if not is_served or (request.method, version) not in methods.CLIENT_REQUESTS:
         detail = f"This server has no method “{request.method[:100]}” in protocol version {version}."
         raise ProtocolError(mcp_types.METHOD_NOT_FOUND, detail, status=404 if modern else 200)
     if fault := _fault(request.method, version, request.params):
         # Discovery takes nothing but the envelope, so it tells a bad envelope from bad params.
         status = 400 if modern and _fault("server/discover", version, request.params) else 200
         raise ProtocolError(mcp_types.INVALID_PARAMS, fault, status=status)
-    return RPCMessage(request.id, request.method, request.params or {}, version)
+    return RPCMessage(request.id, request.method, request.params or {}, version, shows_apps)
+
+
+def session_headers(message: RPCMessage) -> dict[str, str]:
+    """Return the headers for the response to a request.
+
+    An older client declares MCP Apps only in its handshake, and the server remembers nothing. So the client
+    is given a session id that says so, which it has to send with each request. The id grants no access.
+    """
+    is_needed = message.shows_apps and message.method == "initialize"
+    return {"Mcp-Session-Id": f"{_APPS_SESSION}{uuid4().hex}"} if is_needed else {}
+
+
+def _shows_apps(request: "mcp_types.JSONRPCRequest", meta: Mapping[str, Any], *, modern: bool) -> bool:
+    if not modern and request.method != "initialize":
+        return bool(meta.get("HTTP_MCP_SESSION_ID", "").startswith(_APPS_SESSION))
+    params = request.params or {}
+    match params["_meta"][mcp_types.CLIENT_CAPABILITIES_META_KEY] if modern else params.get("capabilities"):
+        case {"extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": list(types)}}}:
+            return APP in types
+    return False
 
 
 def id_in(body: bytes) -> int | str | None:
@@ -257,9 +293,10 @@ def _check_envelope(request: "mcp_types.JSONRPCRequest", meta: Mapping[str, Any]
         raise _mismatch("MCP-Protocol-Version", "protocol version")
     if meta.get("HTTP_MCP_METHOD") != request.method:
         raise _mismatch("Mcp-Method", "method")
-    name = params.get("name") if request.method == "tools/call" else None
+    named = _NAMED_BY.get(request.method)
+    name = params.get(named) if named else None
     if name is not None and meta.get("HTTP_MCP_NAME") not in _spellings(name):
-        raise _mismatch("Mcp-Name", "name")
+        raise _mismatch("Mcp-Name", str(named))
 
 
 def _check_version(version: str) -> None:
@@ -322,7 +359,8 @@ def reply(message: RPCMessage, result: Mapping[str, Any]) -> bytes:
 def call_reply(message: RPCMessage, result: dict[str, Any]) -> bytes:
     """Write the response to a call. Its members are in every version, so no time goes into checking them."""
     if message.is_modern:
-        result = {**result, "resultType": "complete", "_meta": {mcp_types.SERVER_INFO_META_KEY: _server()}}
+        meta = {mcp_types.SERVER_INFO_META_KEY: _server(), **result.get("_meta", {})}
+        result = {**result, "resultType": "complete", "_meta": meta}
     return encode({"jsonrpc": "2.0", "id": message.id, "result": result})
 
 
@@ -336,11 +374,12 @@ def introduction(message: RPCMessage, instructions: str) -> bytes:
     """Write the response to `initialize`, or to `server/discover`."""
     asked = message.params.get("protocolVersion")
     is_spoken = asked in versions.HANDSHAKE_PROTOCOL_VERSIONS
+    apps = {"resources": {}, "extensions": {_APPS_EXTENSION: {}}} if message.shows_apps else {}
     result = {
         "protocolVersion": asked if is_spoken else versions.LATEST_HANDSHAKE_VERSION,
         "supportedVersions": list(versions.MODERN_PROTOCOL_VERSIONS),
         "serverInfo": _server(),
-        "capabilities": {"tools": {"listChanged": False}},
+        "capabilities": {"tools": {"listChanged": False}, **apps},
         "instructions": instructions or None,
     }
     return reply(message, result)

@@ -27,6 +27,7 @@ from kizuna_tools.mcp.calling import Exchange
 from kizuna_tools.mcp.listing import list_search_tools, list_tools
 from kizuna_tools.mcp.metadata import bearer_challenge, scopes_for
 from kizuna_tools.mcp.protocol import ProtocolError, RPCMessage
+from kizuna_tools.mcp.ui import resources
 from kizuna_tools.runtime import Share, tracing
 from kizuna_tools.types import Call, EntryPoint, Refusal, Result
 
@@ -37,7 +38,7 @@ MAX_EVENT_BYTES = 1_000_000
 # Clients and proxies give up on a request that is silent for a minute, and some for half of one.
 KEEP_ALIVE_SECONDS = 10.0
 
-_METHODS = ("initialize", "server/discover", "ping", "tools/list", "tools/call")
+_METHODS = ("initialize", "server/discover", "ping", "tools/list", "tools/call", *resources.METHODS)
 
 
 class MCPView(DeferringAPIView):
@@ -125,6 +126,9 @@ class MCPView(DeferringAPIView):
                 return list_tools(message, tools, self.page_size)
             case "ping":
                 return protocol.reply(message, {})
+            case method if method in resources.METHODS:
+                return resources.serve(message, tools)
+        self.headers |= protocol.session_headers(message)
         texts = (
             conf.MCP_INSTRUCTIONS,
             str(tools.instructions),

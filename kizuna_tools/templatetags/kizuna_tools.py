@@ -11,3 +11,11 @@ def kizuna_waiting_count(context: template.Context) -> int:
 
     request = getattr(context, "request", None) or context.get("request")
     return count_for_viewer(request) if hasattr(request, "user") else 0
+
+
+@register.simple_tag
+def kizuna_inline(path: str) -> str:
+    """Write out a static script or stylesheet, for a page that an MCP host shows with no server behind it."""
+    from kizuna_tools.mcp.ui.documents import static_text
+
+    return static_text(path)

@@ -20,7 +20,8 @@ def request(method, params=None, *, version=MODERN, capabilities=None):
             "io.modelcontextprotocol/clientCapabilities": capabilities or {},
             **params.get("_meta", {}),
         }
-        headers |= {"Mcp-Method": method, **({"Mcp-Name": params["name"]} if "name" in params else {})}
+        name = params.get("name", params.get("uri"))
+        headers |= {"Mcp-Method": method, **({} if name is None else {"Mcp-Name": name})}
     return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}, headers
 
 

@@ -1,4 +1,4 @@
-"""The view returns plain data, and the page draws it: see static/demo/chart.js."""
+"""The view returns plain data, and static/demo/chart.js draws it, in the chat and in MCP hosts."""
 
 from django.utils.translation import gettext_lazy as _
 from drf_spectacular.utils import extend_schema
@@ -27,7 +27,7 @@ class ChartSerializer(serializers.Serializer):
 
 
 class SignUpViewSet(ViewSet):
-    @tool(title=_("Chart sign-ups"))
+    @tool(title=_("Chart sign-ups"), ui="demo/chart-app.html")
     @extend_schema(parameters=[PeriodSerializer], responses=ChartSerializer)
     @action(detail=False)
     def chart(self, request: Request) -> Response:

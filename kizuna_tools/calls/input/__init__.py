@@ -99,8 +99,7 @@ def prepare(
     parts, body = arguments.parts, arguments.input.get("body") if takes.has_parts else arguments.input
     if parts.headers:
         _refuse_other_tenant(tool, parts, audience.caller, request)
-    renamed = takes.query.hidden.renamed if takes.query.hidden else {}
-    arguments = replace(arguments, renamed=renamed, filters=takes.query)
+    arguments = replace(arguments, filters=takes.query)
     if not (body or parts.query):
         return arguments
     if parts.query and takes.query.hidden:
@@ -127,9 +126,9 @@ def prepare(
     return replace(arguments, undeclared=names)
 
 
-def encode(tool: Tool, input: Any, request: Any) -> Arguments:
+def encode(tool: Tool, input: Any, request: Any, *, pinned: Mapping[str, Any] | None = None) -> Arguments:
     """Encode stored input that is not going to be sent, without trying the view."""
-    return _encoded(tool, bounded(input, is_stored=True), Audience(request), {})[0]
+    return _encoded(tool, bounded(input, is_stored=True), Audience(request), pinned or {})[0]
 
 
 def is_still_valid(tool: Tool, stored: Arguments, request: Any, caller: Caller) -> bool:
@@ -214,7 +213,8 @@ def _encoded(
         if given.get("body") not in (None, ""):
             cleaned["body"] = clean_body(given["body"], takes.body, ("body",))
         parts = encode_body(cleaned.get("body"), takes.body, parts)
-    return Arguments(cleaned, parts, pinned=pinned), takes, audience
+    renamed = takes.query.hidden.renamed if takes.query.hidden else {}
+    return Arguments(cleaned, parts, pinned=pinned, renamed=renamed), takes, audience
 
 
 def _fields(value: Any) -> list[str]:
