@@ -12,6 +12,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp_types import ElicitResult
 
 from tests.demo.tab import expect
+from tests.mcp.host import host_for
 
 pytestmark = pytest.mark.release
 
@@ -81,3 +82,11 @@ def test_cancel_tells_the_client_that_access_was_denied(demo, visit):
         client = threads.submit(asyncio.run, save_a_note(f"{demo.url}/mcp", "auto", addresses))
         visit("member", addresses.get(timeout=30)).button("Cancel").click()
         assert "access_denied" in repr(client.exception())
+
+
+def test_the_chart_and_the_dashboard_show_in_an_mcp_apps_host(demo, browser):
+    with host_for(browser, demo.url, demo.token("member")) as host:
+        chart = host.show("signups_chart", {"query": {"months": 9}}).content_frame
+        expect(chart.get_by_role("listitem")).to_have_count(9)
+        dashboard = host.show("dashboard_show").content_frame.locator("iframe").content_frame
+        expect(dashboard.get_by_role("heading")).to_contain_text("Acme")

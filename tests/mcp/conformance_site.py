@@ -1,8 +1,11 @@
 """The tools that the conformance suite calls. It sends no credentials, so middleware adds a token."""
 
+import json
 import os
 import time
 from base64 import b64decode
+from contextlib import suppress
+from io import BytesIO
 
 from django.http import HttpResponse
 from django.urls import include, path
@@ -20,6 +23,27 @@ PIXEL = b64decode(
 def with_a_token(get_response):
     def middleware(request):
         request.META["HTTP_AUTHORIZATION"] = f"Token {os.environ['CONFORMANCE_TOKEN']}"
+        return get_response(request)
+
+    return middleware
+
+
+def as_a_host(get_response):
+    """At /mcp?apps, declare MCP Apps for the suite, and turn the one text that it reads into a page of ours."""
+    text, page = "test://static-text", "ui://kizuna_tools/result.html"
+    extensions = {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}
+
+    def middleware(request):
+        if "apps" in request.GET:
+            with suppress(ValueError, LookupError, TypeError):
+                message = json.loads(request.body.replace(text.encode(), page.encode()))
+                params = message["params"]
+                for holder in (params, params.get("_meta") or {}):
+                    for key in holder.keys() & {"capabilities", "io.modelcontextprotocol/clientCapabilities"}:
+                        holder[key]["extensions"] = extensions
+                request._stream = BytesIO(json.dumps(message).encode())
+            if request.META.get("HTTP_MCP_NAME") == text:
+                request.META["HTTP_MCP_NAME"] = page
         return get_response(request)
 
     return middleware

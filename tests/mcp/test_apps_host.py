@@ -78,11 +78,11 @@ def test_a_write_from_a_page_waits_for_the_approval_page(connect, notes, site, m
 def test_a_write_from_a_page_waits_for_the_hosts_own_question(connect, notes):
     host = connect(asks=True)
     page = host.show("notes_count").content_frame.locator("html")
-    page.evaluate("() => { window.heard = []; addEventListener('message', ({data}) => heard.push(data)) }")
+    page.evaluate("() => { window.heard = new Promise((resolve) => (onmessage = ({data}) => resolve(data))) }")
     page.get_by_role("button").click()
     assert (host.first("questions").splitlines()[0], notes()) == ("Save “Milk”?", [])
     host.page.evaluate("host.answer('accept')")
-    [reply] = host.page.frames[1].wait_for_function("heard.length && heard").json_value()
+    reply = page.evaluate("() => heard")
     assert (reply["result"]["structuredContent"]["status"], notes()) == (201, ["Milk"])
     assert "requestState" not in json.dumps(reply)
 
@@ -101,8 +101,8 @@ def test_a_page_cannot_answer_for_the_person(connect, notes, mode):
         parent.postMessage({jsonrpc: "2.0", id: "own", method: "tools/call", params}, "*");
     })"""
     reply = page.evaluate(script, call)
-    print(reply)
-    assert ("requestState" in json.dumps(reply), notes()) == (False, [])
+    assert (reply["result"]["structuredContent"]["body"]["state"], notes()) == ("needs-approval", [])
+    assert "requestState" not in json.dumps(reply)
 
 
 def test_markdown_follows_the_rule_for_links_and_the_hosts_colours(connect, site):

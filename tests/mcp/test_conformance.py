@@ -17,13 +17,14 @@ pytestmark = pytest.mark.slow
 SITE, TOKEN = "tests.mcp.conformance_site", "t" * 40
 SECTION = (ROOT / "CONTRIBUTING.md").read_text().partition("### MCP conformance")[2]
 EXCUSED = re.findall(r"`([\w*-]+)`", "".join(re.findall(r"^\|(.*?)\|", SECTION, re.MULTILINE)))
+OF_RESOURCES = ["resources-*", "sep-2164-*", "sep-2549-resources-*"]
 
 
 @pytest.fixture(scope="module")
 def endpoint(tmp_path_factory):
     settings = {
         "ROOT_URLCONF": SITE,
-        "MIDDLEWARE": [f"{SITE}.with_a_token", *MIDDLEWARE],
+        "MIDDLEWARE": [f"{SITE}.with_a_token", f"{SITE}.as_a_host", *MIDDLEWARE],
         "ALLOWED_HOSTS": ["127.0.0.1", "localhost"],
     }
     with Stack(tmp_path_factory.mktemp("conformance"), env={"CONFORMANCE_TOKEN": TOKEN}, **settings) as stack:
@@ -31,15 +32,22 @@ def endpoint(tmp_path_factory):
         yield f"{stack.daphne().url}/mcp"
 
 
-def is_excused(name):
-    return any(fnmatch(name, pattern) for pattern in EXCUSED)
-
-
 @pytest.mark.parametrize(
-    ("version", "scenarios"), [("2025-06-18", 9), ("2025-11-25", 10), ("2026-07-28", 18)]
+    ("version", "has_apps", "scenarios"),
+    [
+        ("2025-06-18", False, 9),
+        ("2025-11-25", False, 10),
+        ("2026-07-28", False, 18),
+        ("2025-11-25", True, 12),
+        ("2026-07-28", True, 21),
+    ],
 )
-def test_every_scenario_that_applies_passes(endpoint, version, scenarios, tmp_path):
-    suite = [node(), HOME / "node_modules/.bin/conformance", "server", "--url", endpoint, "--suite", "all"]
+def test_every_scenario_that_applies_passes(endpoint, version, has_apps, scenarios, tmp_path):
+    def is_excused(name):
+        return any(fnmatch(name, pattern) for pattern in [*EXCUSED, *([] if has_apps else OF_RESOURCES)])
+
+    url = f"{endpoint}?apps" if has_apps else endpoint
+    suite = [node(), HOME / "node_modules/.bin/conformance", "server", "--url", url, "--suite", "all"]
     subprocess.run([*suite, "--spec-version", version, "-o", tmp_path], capture_output=True, timeout=100)
 
     passed, failed = set(), []
