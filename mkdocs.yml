@@ -58,6 +58,7 @@ nav:
           - evaluating.md
       - Other clients:
           - mcp.md
+          - mcp-apps.md
           - oauth.md
           - front-ends.md
           - clients.md

@@ -405,14 +405,18 @@ def rich_result(tool: Tool, reply: RawResponse) -> Rich | None:
     return rich
 
 
+def presented(tool: Tool, body: Any) -> Rich | None:
+    """Return what `present=` makes of a body."""
+    made = tool.options.present(body) if tool.options.present else None
+    if isinstance(made, Mapping):
+        made = ToolResponse(**{"embed_url" if name == "embedUrl" else name: made[name] for name in made})
+    return None if made is None else made.rich
+
+
 def _present(tool: Tool, body: Any) -> Rich | None:
     """Apply `present=`. The call has run by now, so a fault here costs only the presentation."""
     try:
-        presented = tool.options.present(body) if tool.options.present else None
-        if isinstance(presented, Mapping):
-            channels = {"embed_url" if name == "embedUrl" else name: presented[name] for name in presented}
-            presented = ToolResponse(**channels)
-        rich: Rich | None = None if presented is None else presented.rich
+        rich = presented(tool, body)
         output.of_rich(tool, rich and rich.content)
     except Exception:
         logger.exception("present= of %s failed, so its body is used as it is.", tool.key)

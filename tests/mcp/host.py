@@ -46,8 +46,9 @@ class Host:
 @contextmanager
 def host_for(browser, url, token, *, mode="auto", asks=False):
     headers = {"Authorization": f"Token {token}"}
+    # Playwright's own colour scheme would override the one that a frame takes from its host.
     with (
-        browser.new_context() as context,
+        browser.new_context(color_scheme="null") as context,
         httpx2.Client(headers=headers, timeout=60, trust_env=False) as http,
     ):
         host = Host(context.new_page(), http)

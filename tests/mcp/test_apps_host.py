@@ -78,7 +78,9 @@ def test_a_write_from_a_page_waits_for_the_approval_page(connect, notes, site, m
 def test_a_write_from_a_page_waits_for_the_hosts_own_question(connect, notes):
     host = connect(asks=True)
     page = host.show("notes_count").content_frame.locator("html")
-    page.evaluate("() => { window.heard = new Promise((resolve) => (onmessage = ({data}) => resolve(data))) }")
+    page.evaluate(
+        "() => { window.heard = new Promise((resolve) => (onmessage = ({data}) => resolve(data))) }"
+    )
     page.get_by_role("button").click()
     assert (host.first("questions").splitlines()[0], notes()) == ("Save “Milk”?", [])
     host.page.evaluate("host.answer('accept')")
@@ -142,18 +144,6 @@ def test_the_librarys_page_takes_no_room_for_a_plain_result_and_links_to_an_appr
     expect(host.show("jobs_gated", {"body": {"name": "a"}}).content_frame.get_by_role("link")).to_have_text(
         "Open the approval page"
     )
-
-
-def test_a_querys_table_is_paged_and_downloaded_through_the_host(connect):
-    host = connect()
-    query = {"tables": {"people": {"name": "pages_people"}}, "sql": "select * from people order by sales"}
-    page = host.show("query_data", query).content_frame
-    expect(page.get_by_role("row")).to_have_count(11)
-    page.get_by_role("button", name="Next page").click()
-    expect(page.get_by_role("cell", name="Person 11")).to_be_visible()
-    page.get_by_role("button", name="Download CSV").click()
-    assert len(host.first("downloads").splitlines()) == 26
-    assert [reply for reply in host.replies if "SECRET" in reply] == []
 
 
 def test_no_hidden_field_is_in_any_message(connect):

@@ -4,6 +4,7 @@ It travels in `_meta`. Only the host keeps that from its model, so it holds no h
 """
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from kizuna_tools.calls import running
@@ -13,7 +14,7 @@ from kizuna_tools.calls.input import encode, hidden_in
 from kizuna_tools.calls.output.file_bodies import is_file
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.catalog.tools import Tool
-from kizuna_tools.dispatch.response import RawResponse, Rich, is_trusted_host
+from kizuna_tools.dispatch.response import Rich, is_trusted_host
 from kizuna_tools.mcp import protocol
 from kizuna_tools.mcp.ui.resources import OWN_PAGE, uri_for
 from kizuna_tools.types import Refusal, Result, State
@@ -52,23 +53,22 @@ def _without_hidden(result: Result, tool: Tool, tools: BoundToolset) -> dict[str
     body = result.body
     arguments = encode(tool, result.call.input, tools.request, pinned=tools.params)
     hiding = Hiding(hidden_in(tool, arguments), arguments.input)
-    is_data, rich = _is_data(body), Rich(None, result.markdown, result.embed_url)
-    has_hidden = hiding.remove(body) != body or (hiding.fields.is_declared and not is_data)
-    given = {"output": hiding.remove(result.shown.output)} if is_data else {}
-    if not (rich.markdown or rich.embed_url):
+    has_hidden = hiding.remove(body) != body  # This also learns the tokens that other fields may quote.
+    given = {"output": hiding.remove(result.shown.output)} if _is_data(body) else {}
+    if not (result.markdown or result.embed_url):
         return given
+    rich: Rich | None = Rich(None, result.markdown, result.embed_url)
     is_from_view = isinstance(body, dict) and "content" in body and body.keys() <= _RICH_KEYS
     if is_from_view:
-        given = {"output": {"content": given["output"].get("content")}}
-    if has_hidden:
+        given["output"] = {"content": given["output"].get("content")}
+    if has_hidden or (hiding.fields.is_declared and not given):
         # Text that was made from a hidden value may show it in any form, so `present` has to make it anew.
-        remade = (
-            running._rich(tool, RawResponse(200, given["output"])) if is_data and not is_from_view else None
-        )
-        if remade is None:
-            return given | {"withheld": "hidden"}
-        rich = remade
-    return given | {"markdown": rich.markdown, "embedUrl": rich.embed_url}
+        rich = None
+        with suppress(Exception):  # It needs the hidden field, and the page says so.
+            rich = running.presented(tool, given["output"]) if given and not is_from_view else None
+    return given | (
+        {"markdown": rich.markdown, "embedUrl": rich.embed_url} if rich else {"withheld": "hidden"}
+    )
 
 
 def _is_data(body: Any) -> bool:
