@@ -62,9 +62,10 @@ def is_second_try(plan: Plan, user: Any) -> bool:
     now, call = timezone.now(), [plan.tool.key, plan.arguments.input]
     digest = _digests([identity_of(user), plan.thread_id, *call], purpose="tries")[0]
     FirstTry.objects.filter(expires_at__lt=now).delete()
-    columns = {"batch_id": plan.batch_id, "expires_at": now + SECOND_TRY_WITHIN}
+    batch_id = plan.batch[0] if plan.batch else None
+    columns = {"batch_id": batch_id, "expires_at": now + SECOND_TRY_WITHIN}
     first, is_new = FirstTry.objects.get_or_create(digest=digest, defaults=columns)
-    return not is_new and (plan.batch_id is None or plan.batch_id != first.batch_id)
+    return not is_new and (batch_id is None or batch_id != first.batch_id)
 
 
 def _find(plan: Plan, request: Any) -> ToolCall | None:
