@@ -8,6 +8,7 @@ import pytest
 from kizuna_tools import Toolset
 from kizuna_tools.assistant.models import Conversation, ToolList
 from kizuna_tools.assistant.testing import Reply, ScriptedModel, text, thinking, tool_use
+from kizuna_tools.calls import builtin
 from tests.assistant.chat import Chat, results
 
 MARK = {"type": "ephemeral"}
@@ -131,11 +132,8 @@ def test_a_large_toolset_is_searched_and_a_card_names_the_real_tool(chat, model,
 
     found, described, card, outside = chat.say("Save it").rows
 
-    assert [tool["name"] for tool in model.requests[0]["tools"]] == [
-        "call_tool",
-        "describe_tool",
-        "search_tools",
-    ]
+    listed = {tool["name"] for tool in model.requests[0]["tools"]}
+    assert listed == {"call_tool", "describe_tool", "search_tools", *builtin.TOOLS}
     assert "chores, memos" in model.requests[0]["system"][-1]["text"]
     assert found["output"]["tools"][0]["name"] == "memos_create"
     assert "body*:{" in described["output"]["input"]

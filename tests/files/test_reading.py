@@ -13,7 +13,7 @@ import pytest
 from django.http import FileResponse, HttpResponse
 from PIL import Image
 
-from kizuna_tools import files
+from kizuna_tools import Toolset, files
 from kizuna_tools.assistant.models import AttachmentReading
 from tests.assistant.chat import sent
 from tests.assistant.test_attachments import keep, upload
@@ -170,7 +170,8 @@ def test_a_workbook_gives_its_sheets_and_rows_as_values():
     assert (sums.name, "".join(sums.lines())) == ("Sums", "sum\n0.3\n")
 
 
-def test_a_long_attached_table_is_its_columns_its_count_and_its_first_rows(chat, model, settings):
+def test_without_queries_the_person_is_told_how_much_of_a_long_table_is_read(chat, model, helper, settings):
+    helper.toolset = Toolset("memos", exclude=["query_data"])
     settings.KIZUNA_TOOLS = {"MAX_CONTENT_CHARS": 200}
     data = samples.xlsx(Long=[["id", "name"], *([n, "x"] for n in range(100, 600))], Short=[["a"], [1]])
     file = upload(chat, "a.xlsx", data, "").json()

@@ -9,6 +9,7 @@ from jsonschema import Draft202012Validator
 from rest_framework import viewsets
 
 from kizuna_tools import expose
+from kizuna_tools.calls import builtin
 from kizuna_tools.mcp import MCPView
 from tests.mcp.wire import LEGACY, VERSIONS, Wire, status
 from tests.project.models import Note
@@ -41,7 +42,8 @@ def test_the_handshake_agrees_on_a_version_and_starts_no_session(alice, asked, g
 @pytest.mark.parametrize("path", ["/mcp", "/mcp/"])
 def test_the_list_is_the_tools_api_s_list(alice, version, path):
     parts = ("name", "title", "description", "inputSchema")
-    listed = Wire(alice, version=version, path=path).tools().values()
+    tools = Wire(alice, version=version, path=path).tools()
+    listed = [tool for name, tool in tools.items() if name not in builtin.TOOLS]
     same = alice.api.get("/tools/").json()["tools"]
     assert [[tool[part] for part in parts] for tool in listed] == [[t[part] for part in parts] for t in same]
 
@@ -131,7 +133,7 @@ def test_a_warm_list_queries_only_for_the_person(alice):
 
 def test_a_narrow_endpoint_lists_and_calls_only_its_toolset(alice):
     client = Wire(alice, path="/mcp/notes")
-    assert {name.partition("_")[0] for name in client.tools()} == {"notes"}
+    assert {name.partition("_")[0] for name in client.tools().keys() - builtin.TOOLS} == {"notes"}
     assert status(client.call("jobs_plain")) == 404
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
+from kizuna_tools.calls import builtin
 from kizuna_tools.models import ToolCall
 from tests.mcp.wire import LEGACY, MODERN, Wire, body, saying, status, text
 from tests.project.models import Note
@@ -23,9 +24,9 @@ def names(result):
 
 def test_the_list_is_short_and_says_what_there_is(alice):
     tools = searching(alice).tools()
-    assert list(tools) == ["call_tool", "describe_tool", "search_tools"]
+    assert list(tools) == ["call_tool", "describe_tool", "search_tools", *builtin.TOOLS]
     assert "notes" in tools["search_tools"]["description"]
-    assert [tool["annotations"]["readOnlyHint"] for tool in tools.values()] == [False, True, True]
+    assert [tool["annotations"]["readOnlyHint"] for tool in tools.values()][:3] == [False, True, True]
     assert "search_tools" in searching(alice).result("server/discover")["instructions"]
     for tool in tools.values():
         Draft202012Validator.check_schema(tool["inputSchema"])

@@ -20,6 +20,8 @@ from tests.files import samples
 from tests.shop.models import Product
 from tests.support.programs import eventually
 
+pytestmark = pytest.mark.slow  # Each query starts a process.
+
 PERSON = {
     "name": "Ann",
     "salary": 5,

@@ -11,6 +11,8 @@ from kizuna_tools.models import ToolCall
 from tests.calls.query_data.views import Cursors, Links, Numbers, Offsets, answering, envelope, listed, stock
 from tests.shop.models import Product
 
+pytestmark = pytest.mark.slow  # Each query starts a process.
+
 TOTALS = "select count(*), sum(price), sum(stock) from t"
 PAGINATORS = {
     "numbers": Numbers,
@@ -54,6 +56,8 @@ def test_larger_pages_are_asked_for_where_the_view_allows_it(site):
 def test_an_empty_list_has_the_columns_of_its_schema(site):
     site(listed())
     assert site.rows(TOTALS) == [[0, None, None]]
+    site(answering([]))
+    assert site.rows("select count(*) from t") == [[0]]
 
 
 @pytest.mark.parametrize("paginator", [Numbers, Links])

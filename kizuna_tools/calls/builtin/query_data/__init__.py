@@ -127,7 +127,9 @@ class _Query:
     def run(self, process: Any, tables: Mapping[str, Table], sql: str, max_rows: int) -> dict[str, Any]:
         """Hand the tables and the SQL to the engine, and return its reply."""
         encoded = [(name, [column.encoded() for column in table.columns]) for name, table in tables.items()]
-        job = (encoded, sql.encode(errors="replace").decode(), timezone.get_current_timezone_name(), max_rows)
+        # A table that a chat had to shorten could end in half a row.
+        limits = max_rows, max(conf.MAX_SHOWN_CHARS * 9 // 10, conf.MAX_CONTENT_CHARS)
+        job = encoded, sql.encode(errors="replace").decode(), timezone.get_current_timezone_name(), limits
         with suppress(BrokenPipeError):  # Its exit is reported below.
             pickle.dump(job, process.stdin)
         deadline = time.monotonic() + SQL_SECONDS
@@ -160,14 +162,13 @@ def _engine() -> Iterator[Any]:
     """Start the engine's process, and kill it when the block ends."""
     environment = {name: os.environ[name] for name in _ENVIRONMENT if name in os.environ}
     pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    command = files.command_for(engine)
-    with suppress(BrokenPipeError), subprocess.Popen(command, env=environment, **pipes) as process:
-        try:
-            process.stdin.write(pickle.dumps(sys.path))
-            process.stdin.flush()
-            yield process
-        finally:
-            process.kill()
+    command = [*files.command_for(engine), *map(str, sys.path)]
+    process = subprocess.Popen(command, env=environment, **pipes)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.communicate()
 
 
 def _notes(name: str, table: Table, used: str) -> list[str]:

@@ -14,7 +14,6 @@ from decimal import Decimal
 from typing import Any
 
 MAX_MEMORY_BYTES = 2**30
-MAX_RESULT_CHARS = 2_000_000
 OUT_OF_MEMORY = "The query needs more memory than it may use. Join or group fewer rows."
 
 _CPU_SECONDS = 60
@@ -38,18 +37,18 @@ _KINDS = {
 def main() -> None:
     """Start DuckDB, then read a job from standard input and write its result as JSON."""
     _limit_resources()
-    sys.path[:] = pickle.load(sys.stdin.buffer)
+    sys.path[:] = sys.argv[1:]
     import duckdb
 
     connection = duckdb.connect(config=_SETTINGS)
     connection.execute("SET temp_directory = ''; SET enable_external_access = false")
-    tables, sql, time_zone, max_rows = pickle.load(sys.stdin.buffer)
+    tables, sql, time_zone, limits = pickle.load(sys.stdin.buffer)
     try:
         connection.execute("SET TimeZone = ?", [time_zone])
         connection.execute("SET lock_configuration = true")
         while tables:
             _create(connection, *tables.pop())
-        reply = _select(connection, sql, max_rows)
+        reply = _select(connection, sql, *limits)
     except (MemoryError, duckdb.OutOfMemoryException):
         reply = {"error": OUT_OF_MEMORY}
     except (duckdb.Error, ValueError, OverflowError) as error:
@@ -79,7 +78,7 @@ def _create(connection: Any, name: str, columns: list[tuple[str, str, bytes]]) -
     connection.execute(f"CREATE TABLE {quoted(name)} AS SELECT {selected}", values)
 
 
-def _select(connection: Any, sql: str, max_rows: int) -> dict[str, Any]:
+def _select(connection: Any, sql: str, max_rows: int, room: int) -> dict[str, Any]:
     """Return as many of a query's rows as fit, and count them all."""
     # A PIVOT is several statements in one.
     if [each.type.name for each in connection.extract_statements(sql)] not in (["SELECT"], ["MULTI"]):
@@ -87,14 +86,14 @@ def _select(connection: Any, sql: str, max_rows: int) -> dict[str, Any]:
     cursor = connection.execute(sql)
     columns = [(name, str(kind).startswith("JSON"), kind.id) for name, kind, *_rest in cursor.description]
     rows: list[list[Any]] = []
-    count, room = 0, MAX_RESULT_CHARS
+    count = 0
     while fetched := cursor.fetchmany(2048):
         count += len(fetched)
         for row in fetched:
             if room < 0 or len(rows) == max_rows:
                 break
             plain = [_plain(value, column[1]) for value, column in zip(row, columns, strict=True)]
-            if (room := room - len(json.dumps(plain))) >= 0:
+            if (room := room - len(json.dumps(plain)) - 1) >= 0:
                 rows.append(plain)
     types = [
         "json" if is_json else next((each for each in _KINDS if kind.endswith(_KINDS[each])), "text")

@@ -33,6 +33,7 @@ CHECKED_ROWS = 1000
 ATTEMPTS = 3
 
 _LINK = re.compile(r"""<([^>]*)>[^<]*?\brel=(?:"[^"]*?|'[^']*?)?\b(next|prev)""", re.IGNORECASE)
+_OFFSET = re.compile(r"offset|^(start|skip)$", re.IGNORECASE)
 # The names that envelopes give to these, in the form that `plain` makes.
 _NEXT = (
     "next",
@@ -95,7 +96,8 @@ class Pages:
     def __init__(self, tools: BoundToolset, plan: Plan, pause: Callable[[float], None]) -> None:
         self._tools, self._plan, self._pause = tools, plan, pause
         self._start: Query = parse_qs(plan.arguments.parts.query, keep_blank_values=True)
-        self._paginator = None if plan.tool.declared else view_setting(plan.tool.route, "pagination_class")
+        paginator = None if plan.tool.declared else view_setting(plan.tool.route, "pagination_class")
+        self._paginator = paginator() if isinstance(paginator, type) else None
 
     def read(self, take: Callable[[Iterator[Page]], Any]) -> Any:
         """Return what `take` makes of the pages. If the rows shift meanwhile, it begins again."""
@@ -110,45 +112,54 @@ class Pages:
         )
 
     def _pages(self) -> Iterator[Page]:
-        page = first = self._get({**self._start, **self._larger_size()})
+        """Yield every page, and raise `Shifted` if together they may not be the whole table."""
+        first = self._get({**self._start, **self._larger_size()})
         if first.says(_PREVIOUS):
             raise _incomplete("Its input starts after the first page. Leave the page, offset or cursor out.")
-        following = self._next(first, len(first.rows))
-        count = None if following and first.count == len(first.rows) else first.count  # That is this page's.
+        second = self._next(first, len(first.rows))
+        # Some views count only the rows of the page.
+        count = None if second and first.count == len(first.rows) else first.count
         _check_size(count or 0, (count or 0) // max(len(first.rows), 1))
         # A row that comes as another goes leaves the count as it was, but it shows at an end of the table.
-        position = _position(first, following)
-        last = self._get(query) if position and (query := _last_query(first, *position)) else None
+        position = second and _position(first, second)
+        last_query = second and position and _last_query(first, second, position)
+        last = self._get(last_query) if last_query else None
         seen: set[Any] = set()
         read: list[tuple[Query, list[Any]]] = []
-        rows = 0
-        while True:
-            ids = page.ids or ()
-            if not seen.isdisjoint(ids) or (count is not None and page.count != count):
+        for page in self._from(first):
+            has_moved = last and last.query == page.query and last.identity != page.identity
+            if has_moved or not seen.isdisjoint(page.ids or ()) or count not in (None, page.count):
                 raise Shifted
-            if last and last.query == page.query and last.identity != page.identity:
-                raise Shifted
-            seen.update(ids)
+            seen.update(page.ids or ())
             read.append((page.query, page.identity))
-            _check_size(rows := rows + len(page.rows), len(read))
             yield page
-            if not (following := self._next(page, rows)):
-                break
-            if any(following == query for query, _identity in read[:1] + read[-10:]):
-                raise _incomplete("Its link to the next page leads back to an earlier one.")
-            if (after := self._get(following, may_end=not page.says(_NEXT))) is None:
-                break
-            if not (page.says(_NEXT) or after.identity != page.identity):
-                break  # The view has a paginator, and does not use it.
-            page = after
-        if len(read) > 1 and position:
+        rows = sum(len(identity) for _query, identity in read)
+        if position:
             checked = read[:-1] if rows <= CHECKED_ROWS or not seen else read[:1]
             if any(self._get(query).identity != identity for query, identity in checked):
                 raise Shifted
-        elif len(read) > 1 and seen:
+        elif second and seen:
             yield self._moved_to_front(first, seen)
-        if count is not None and rows != count:
+        if count not in (None, rows):
             raise _incomplete(f"It says that it has {count} rows, and its pages gave {rows}.")
+
+    def _from(self, page: Page) -> Iterator[Page]:
+        """Yield a page and those after it."""
+        asked, rows = {repr(page.query)}, 0
+        while True:
+            _check_size(rows := rows + len(page.rows), len(asked))
+            yield page
+            if not (query := self._next(page, rows)):
+                return
+            if repr(query) in asked:
+                raise _incomplete("Its link to the next page leads back to an earlier one.")
+            asked.add(repr(query))
+            is_promised = bool(page.says(_NEXT) or page.says(_MORE))
+            following = self._get(query, may_end=not is_promised)
+            # A view may have a paginator, and not use it.
+            if not is_promised and (following is None or following.identity == page.identity):
+                return
+            page = following
 
     def _moved_to_front(self, first: Page, seen: set[Any]) -> Page:
         """Return the rows that a cursor has passed over, because a change put them before it."""
@@ -189,7 +200,7 @@ class Pages:
                 return {**page.query, name: [str(link)]}
             if name := self._setting("offset_query_param"):
                 return {**page.query, name: [str(_number(page.query, name, 0) + len(page.rows))]}
-            if issubclass(self._paginator, pagination.PageNumberPagination):
+            if isinstance(self._paginator, pagination.PageNumberPagination):
                 name = self._paginator.page_query_param
                 return {**page.query, name: [str(_number(page.query, name, 1) + 1)]}
         if link or page.says(_MORE):
@@ -213,7 +224,9 @@ class Pages:
             raise Shifted
         if reply.status >= 300:
             said = running.result_of(plan, reply).content[:2000]
-            raise Refusal(reply.status if reply.status in range(400, 405) else 502, f"It answered {said}")
+            raise Refusal(
+                reply.status if reply.status in (400, 401, 403, 404, 429) else 502, f"It answered {said}"
+            )
         body = reply.body
         if isinstance(body, dict) and body.keys() == {"incomplete", "start"}:
             raise _incomplete("The response was too large or never ended.")
@@ -256,23 +269,21 @@ def _envelope(body: dict[str, Any], depth: int = 0) -> dict[str, Any]:
     return found
 
 
-def _position(first: Page, following: Query | None) -> tuple[Query, str] | None:
-    """Return the second page's query and the name of its page number or offset. None for a cursor."""
-    for name, values in (following or {}).items():
-        if following and values != first.query.get(name) and values in (["2"], [str(len(first.rows))]):
-            is_size = re.search("size|limit|per_?page", name, re.IGNORECASE)
-            if not is_size:
-                return following, name
+def _position(first: Page, second: Query) -> str | None:
+    """Return the name of the parameter that holds a page's number or offset. A cursor is neither."""
+    for name, values in second.items():
+        is_size = re.search("size|limit|per_?page", name, re.IGNORECASE)
+        if values != first.query.get(name) and (_OFFSET.search(name) or (values == ["2"] and not is_size)):
+            return name
     return None
 
 
 def _last_query(first: Page, second: Query, name: str) -> Query | None:
     """Return the query for the last page of a table that is too long to be read twice."""
-    if not (first.count and first.count > max(CHECKED_ROWS, len(first.rows)) and first.rows):
+    if not (first.rows and first.count and first.count > max(CHECKED_ROWS, len(first.rows))):
         return None
     before = (first.count - 1) // len(first.rows)
-    is_offset = second[name] == [str(len(first.rows))] and "page" not in name
-    return {**second, name: [str(before * len(first.rows) if is_offset else before + 1)]}
+    return {**second, name: [str(before * len(first.rows) if _OFFSET.search(name) else before + 1)]}
 
 
 def _number(query: Query, name: str, default: int) -> int:

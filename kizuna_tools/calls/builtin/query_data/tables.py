@@ -117,7 +117,7 @@ class Loader:
                 notes[f"The view may have ignored {listing(page.reply.undeclared)}."] = True
         # The schema describes the body, and so nothing that is made from it.
         declared = {} if rich else self._declared(plan, page.keys)
-        if not plan.arguments.input.get("fields"):
+        if not (count and plan.arguments.input.get("fields")):
             # Where there is no row, or an object is always null, only the schema shows the fields.
             nulls = {name for name, values in cells.items() if not any(values)} - _parents(cells)
             cells |= {name: [] for name in declared if not count or name.rpartition(".")[0] in nulls}
@@ -128,7 +128,8 @@ class Loader:
             if not (is_object or _is_hidden((*page.keys, *name.split(".")), values, hiding)):
                 found += columns.of_json(name, values + [None] * (count - len(values)), declared.get(name))
         if not found:
-            raise Refusal(422, "It has no rows, so its columns are not known.")
+            unknown = Column("value", columns.UNKNOWN, [None] * count)
+            return Table([unknown], [f"It has {count} rows and no columns."])
         return Table(found, list(notes), chars)
 
     def _declared(self, plan: Plan, keys: tuple[str, ...]) -> dict[str, str]:
