@@ -58,7 +58,7 @@ def note_for_person(reading: AttachmentReading) -> str:
         "size": _("The assistant cannot read a PDF of more than 15 MB."),
     }
     if (code := reading.note.get("code", "")) in notes:
-        return notes[code] % reading.note
+        return str(notes[code] % reading.note)
     return _("The assistant cannot read this file. %(reason)s") % {"reason": files.REASONS[Problem(code)]}
 
 

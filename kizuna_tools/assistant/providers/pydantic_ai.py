@@ -74,7 +74,7 @@ class PydanticAIProvider(Provider):
         return True
 
     async def media_types(self) -> Collection[str]:
-        profiles = [model.profile for model in _models_in(await self._get_model())]
+        profiles: list[Mapping[str, Any]] = [model.profile for model in _models_in(await self._get_model())]
         return {
             type
             for kind, types in (("image", PICTURES), ("document", {PDF}))
