@@ -139,9 +139,9 @@ class BaseUsageAdmin(ReadOnlyAdmin):
     @admin.display(description=_("tokens"), ordering=_TOKENS)
     def tokens(self, row: Any) -> str:
         counts = {self.opts.get_field(name).verbose_name: getattr(row, name) for name in TOKEN_FIELDS}  # type: ignore[union-attr]
-        kinds = ((floatformat(count, "g"), kind) for kind, count in counts.items() if count)
-        parts = format_html_join(" · ", "<span>{} {}</span>", kinds)
-        return format_html("{}<small>{}</small>", floatformat(sum(counts.values()), "g"), parts)
+        kinds = ((floatformat(count, "g"), kind) for kind, count in counts.items())
+        total, parts = floatformat(sum(counts.values()), "g"), format_html_join("", "<p>{} {}</p>", kinds)
+        return format_html("<details><summary>{}</summary>{}</details>", total, parts)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         return super().get_queryset(request).filter(tenants.visible_to(request, Q(owner=request.user.pk)))

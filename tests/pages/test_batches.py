@@ -65,7 +65,8 @@ def states(record_ids):
     return [ToolCall.objects.get(pk=each).state for each in record_ids]
 
 
-def test_ticks_outlast_pages_and_searches_and_one_answer_covers_them(alice, manager, place):
+def test_ticks_outlast_pages_and_searches_and_one_answer_covers_them(alice, manager, place, settings):
+    settings.DATA_UPLOAD_MAX_NUMBER_FIELDS = 8  # Enough for one page's boxes, and not for every call's.
     ids = jobs(alice, ["ash", "birch", "cedar", "Élm", "fir"])
     url = place + together(*ids)
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from uuid import uuid4
 
 import pytest
 from playwright.sync_api import expect
@@ -16,10 +17,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 SEED = """
 import json
 from django.test import Client
+from kizuna_tools.assistant.models import DailyUsage
 from tests.admin.crowd import crowd
 people = [User.objects.create_superuser(name) for name in ("alice", "manager")]
 crowd(1, 60, *people)
 Note.objects.create(pk=1, owner=people[0], text="wide" * 45)
+counts = dict.fromkeys(("requests", "input_tokens", "output_tokens", "cache_read_tokens"), 12_345_678)
+model = {"provider": "anthropic", "model": "claude-sonnet-4-5-20250929"}
+DailyUsage.objects.create(day="2026-09-30", owner=people[0], assistant="helper", **model, **counts)
 clients = {user.username: Client() for user in people}
 for user in people:
     clients[user.username].force_login(user)
@@ -98,6 +103,13 @@ def test_every_page_is_accessible_and_fits_its_screen(visit, width, scheme):
     assert label == ('"Asked by"' if width == 360 else "none")
 
 
+def test_usage_is_in_view_on_a_laptop(visit):
+    page = visit("manager")
+    page.goto("/admin/kizuna_assistant/dailyusage/")
+    expect(page.get_by_role("row", name="alice 12,345,678 37,037,034")).to_be_in_viewport(ratio=1)
+    assert page.locator(".results").evaluate("list => list.scrollWidth - list.clientWidth") == 0
+
+
 def test_a_manager_finds_and_approves_a_call_that_a_worker_runs(stack, visit):
     record_id = ask(visit("alice"), "jobs.gated_export", body={"name": "Café Müller"})
     page = visit("manager")
@@ -139,3 +151,30 @@ def test_forms_that_are_sent_twice_act_once(stack, visit):
     page.locator("button[name=index]").click()
     send_twice(page, page.get_by_role("button", name="Decline"))
     expect(page.locator(".messagelist li")).to_have_text(["Declined 3 calls."])
+
+
+@pytest.mark.parametrize(("queue", "width"), [("/tools/approvals/", 1280), (f"{ADMIN}approval/", 360)])
+def test_a_manager_answers_a_batch_without_scripts(stack, visit, queue, width):
+    asker, batch_id = visit("alice"), uuid4()
+    for row in range(1, 28):
+        record_id = ask(asker, "jobs.refund", body={"name": f"{width} order {row}", "amount": 500})
+        into_batch = "UPDATE kizuna_tools_toolcall SET batch_id = %s, batch_row = %s WHERE id = %s"
+        stack.sql(into_batch, batch_id, row, record_id)
+    checked = visit("manager", width, color_scheme="dark" if width == 360 else "light")
+    checked.goto(f"{queue}batch-{batch_id}/")
+    assert (serious_findings(checked), checked.evaluate(OVERFLOW)) == ([], 0)
+
+    page = visit("manager", width, java_script_enabled=False)
+    page.goto(queue)
+    page.locator(f"a[href*='{batch_id}']", has_text="and 26 more calls").click()
+    page.get_by_role("checkbox", name="Row 2 ·").uncheck()
+    page.get_by_role("button", name="Next page").click()
+    expect(page.get_by_text("24 ticked, 1 not ticked")).to_be_visible()
+    page.get_by_role("checkbox", name="Row 27").uncheck()
+    page.get_by_role("checkbox", name="Row 26").press("Enter")
+    expect(page.get_by_text("1 ticked, 1 not ticked")).to_be_visible()
+    page.get_by_role("button", name="Approve the ticked calls").click()
+
+    expect(page.get_by_text("Done: 25")).to_be_visible(timeout=60_000)
+    ran = stack.sql("SELECT name FROM project_effect WHERE name LIKE %s ORDER BY id", f"{width} order %")
+    assert ran == [(f"{width} order {row}",) for row in (1, *range(3, 27))]

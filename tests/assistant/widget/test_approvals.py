@@ -119,26 +119,11 @@ def test_an_update_shows_old_and_new(chat, model):
     expect(chat.card.locator("dd")).to_contain_text(["oat milk", "No (no change)"])
 
 
-def test_cards_are_answered_in_any_order(chat, model):
-    model.add([save("milk"), save("eggs")], "One saved.")
-    chat.say("remember both")
-    expect(chat.card).to_have_count(2)
-
-    chat.button("Yes").last.click()
-    expect(chat.card).to_have_count(1)
-    chat.press("No")
-
-    chat.hears("One saved.")
-    expect(chat.calls).to_contain_text(["Not run", "Done"])
-    assert chat.notes() == ["eggs"]
-
-
 def test_a_double_click_does_not_answer_the_card_that_moves_under_the_pointer(chat, model):
-    model.add([save("milk"), save("eggs")], "One saved.")
+    model.add(save("milk"), save("eggs"), "One saved.")
     chat.say("remember both")
-    expect(chat.card).to_have_count(2)
-    chat.button("Yes").first.click()
-    expect(chat.card).to_have_count(1)
+    chat.press("Yes")
+    expect(chat.card).to_contain_text("eggs")
 
     chat.button("Yes").hover()
     chat.page.mouse.down(click_count=2)

@@ -12,7 +12,7 @@ from django.shortcuts import redirect
 from django.template import engines
 from django.urls import include, path
 from django.utils.translation import gettext_lazy
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.authtoken.models import Token
 from rest_framework.decorators import api_view, parser_classes
@@ -147,6 +147,16 @@ def export(request):
     return Response({"rows": 1})
 
 
+@tool(key="export.part", title="Export a part", needs_approval=True)
+@extend_schema(parameters=[OpenApiParameter("part", int)])
+@api_view(["GET"])
+def export_part(request):
+    """Every part but the first takes until the person has a note."""
+    if request.GET["part"] != "0":
+        eventually(Note.objects.filter(owner=request.user).exists)
+    return Response({})
+
+
 @tool(key="export.slowly", title="Export everything", background=True, needs_approval=False)
 @api_view(["POST"])
 def export_until_cancelled(request):
@@ -239,6 +249,7 @@ urlpatterns = [
     path("offer/", take_offer),
     # A transaction would lock SQLite against the write that this view waits for.
     path("export/", transaction.non_atomic_requests(export)),
+    path("export/part/", transaction.non_atomic_requests(export_part)),
     path("export/all/", transaction.non_atomic_requests(export_until_cancelled)),
     path("receipts/", file_receipt),
     path("events/<event>/", show_event),

@@ -1,17 +1,20 @@
 /** Tell a screen reader what has happened: whole replies and questions, never each streamed word. */
 
+import { countsOf, titleOfBatch } from "./batch-view.js";
 import { showMarkdown } from "./markdown.js";
-import { stateOf, textOf, titleOf } from "./transcript.js";
+import { isInTable, stateOf, textOf, titleOf } from "./transcript.js";
 
 /** @import { Frame } from "./rows.js" */
 /** @import { Templates } from "./templates.js" */
-/** @import { Call, Item, Reply } from "./transcript.js" */
+/** @import { Batch, Call, Item, Reply } from "./transcript.js" */
 
 export class Announcer {
   #region;
   #templates;
   /** @type {Reply | null} */
   #unread = null;
+  /** @type {Batch | null} One whose calls have changed. It is told of as a whole, when something else follows. */
+  #batch = null;
 
   /**
    * @param {HTMLElement & {ariaNotify?: (text: string) => void}} region
@@ -27,6 +30,9 @@ export class Announcer {
    * @param {Item | null} item
    */
   hear({ event, data }, item) {
+    if (item?.kind === "call" && isInTable(item)) return void (this.#batch = item.batch ?? null);
+    if (this.#batch) this.#say(`${titleOfBatch(this.#batch, this.#templates)}: ${countsOf(this.#batch, this.#templates)}`);
+    this.#batch = null;
     if (item?.kind === "thinking") return;
     if (item?.kind === "reply") {
       this.#unread = item;
@@ -45,7 +51,7 @@ export class Announcer {
   }
 
   forget() {
-    this.#unread = null;
+    this.#unread = this.#batch = null;
   }
 
   /** @param {Call} call */

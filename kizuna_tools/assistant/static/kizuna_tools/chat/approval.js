@@ -86,6 +86,15 @@ export function approvalCard({ row, changed }, templates, answer) {
   return parts.root;
 }
 
+/**
+ * Whether the person has changed a value or written a note on a call's card, and not sent it yet.
+ * @param {Row} row
+ */
+export function hasDraft(row) {
+  const { edit, note } = thisTab.get(draftKey(row)) ?? {};
+  return Object.keys(edit ?? {}).length > 0 || Boolean(note?.trim());
+}
+
 /** @param {Row} row One that no longer waits. */
 export function forgetDraft(row) {
   if (row.recordId) thisTab.set(draftKey(row), null);
@@ -114,8 +123,8 @@ function quotes(question, name) {
 function showLines({ changes, holds, details, showAll }, { fields = [], details: held = [] }, templates) {
   changes.hidden = !fields.length;
   if (!held.length) holds.remove();
-  changes.append(...fields.map((each) => line(each, templates)));
-  details.append(...held.map((each) => line(each, templates)));
+  changes.append(...fields.map((each) => changeLine(each, templates)));
+  details.append(...held.map((each) => changeLine(each, templates)));
   const lines = [...changes.children, ...details.children];
   /** @param {number} count */
   function show(count) {
@@ -125,7 +134,7 @@ function showLines({ changes, holds, details, showAll }, { fields = [], details:
   }
   // A button in place of a line or two would hide them for nothing.
   show(lines.length > LINES_SHOWN + 3 ? LINES_SHOWN : lines.length);
-  showAll.textContent = templates.say("showAll", { count: lines.length.toLocaleString(templates.language) });
+  showAll.textContent = templates.say("showAll", { count: lines.length });
   showAll.addEventListener("click", () => {
     show(lines.length);
     Object.assign(changes, { tabIndex: -1 }).focus({ preventScroll: true });
@@ -136,7 +145,7 @@ function showLines({ changes, holds, details, showAll }, { fields = [], details:
  * @param {Line} line
  * @param {Templates} templates
  */
-function line({ label, value, old }, templates) {
+export function changeLine({ label, value, old }, templates) {
   const parts = templates.clone("change");
   fill(parts.label, label);
   fill(parts.value, value || templates.say("blank"));

@@ -4,6 +4,7 @@ import { approvalCard, forgetDraft } from "./approval.js";
 import { actionCard, handlerCard } from "./card.js";
 import { createEmbed } from "./embed.js";
 import { showMarkdown } from "./markdown.js";
+import { resultTable } from "./result-table.js";
 import { attempt, fill, readable } from "./templates.js";
 import { stateOf, titleOf } from "./transcript.js";
 
@@ -130,7 +131,8 @@ export class CallView {
       return this.#conversation.answer(row, said);
     };
     if (row.state !== "needs-approval") forgetDraft(row);
-    if (row.state === "done") return this.#rendered();
+    const isTable = row.name === "query_data" && Array.isArray(row.output?.types);
+    if (row.state === "done") return this.#rendered() ?? (isTable ? resultTable(row.output, templates) : null);
     if (row.state === "needs-approval") return approvalCard(call, templates, answer);
     if (row.state !== "action-required" || this.#runsHere) return null;
     if (latest.card) return actionCard(latest.card, device, templates, answer);
@@ -177,8 +179,8 @@ export class CallView {
 }
 
 /** @param {MouseEvent} event */
-function dropRepeatedPress(event) {
-  if (event.detail > 1 && /** @type {Element} */ (event.target).closest(".card button")) event.stopPropagation();
+export function dropRepeatedPress(event) {
+  if (event.detail > 1 && /** @type {Element} */ (event.target).closest(".card .buttons button")) event.stopPropagation();
 }
 
 /** @param {any} value */

@@ -109,6 +109,13 @@ export class Conversation {
     return this.#send({ answer: { call: { recordId }, ...answer } }, concernsCall);
   }
 
+  /** @param {{row: Row, approved: boolean}[]} said Each may also have a `version` and a `note`. */
+  answerMany(said) {
+    const ids = new Set(said.map(({ row }) => row.recordId));
+    const answers = said.map(({ row: { recordId }, ...answer }) => ({ call: { recordId }, ...answer }));
+    return this.#send({ answers }, ({ data }) => ids.has(data.recordId));
+  }
+
   retry() {
     return this.#send({ retry: true, after: this.transcript.seq });
   }

@@ -171,14 +171,21 @@ export function sentFile(templates, file, download) {
   if (!(file instanceof File)) fill(parts.note, file.note);
   parts.icon.setAttribute("href", "#down");
   parts.action.ariaLabel = templates.say("downloadFile", { name });
-  // A link could not send the page's token. As plain bytes, the file can never open as a page of this origin.
-  const save = async () => {
-    const href = URL.createObjectURL(new Blob([await load()], { type: "application/octet-stream" }));
-    Object.assign(document.createElement("a"), { href, download: name }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  };
+  // A link could not send the page's token.
+  const save = async () => saveFile(await load(), name);
   parts.action.addEventListener("click", () => attempt(parts, templates, save));
   return parts.root;
+}
+
+/**
+ * Have the browser save a file. As plain bytes, it can never open as a page of this origin.
+ * @param {BlobPart} content
+ * @param {string} name
+ */
+export function saveFile(content, name) {
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 /**

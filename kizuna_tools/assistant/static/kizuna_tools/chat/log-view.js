@@ -1,12 +1,14 @@
 /** The open conversation on screen: its messages, and how its last turn ended. */
 
+import { BatchView } from "./batch-view.js";
 import { CallView } from "./call-view.js";
 import { copyButton } from "./copying.js";
 import { feedbackView } from "./feedback.js";
 import { sentFile, uploadingFile } from "./files.js";
 import { showMarkdown } from "./markdown.js";
+import { PAGE_SIZE } from "./pager.js";
 import { attempt, fill, focusComposer } from "./templates.js";
-import { textOf, titleOf } from "./transcript.js";
+import { isInTable, textOf, titleOf } from "./transcript.js";
 
 /** @import { Page } from "./call-view.js" */
 /** @import { Conversation } from "./conversation.js" */
@@ -40,7 +42,7 @@ export class LogView {
     const footer = loaded && !["running", "waiting"].includes(transcript.turn.state) ? transcript.footer : null;
     // Half a history would show cards that are answered further on.
     const items = [...(loaded ? transcript.items : []), pending && transcript.stopped, footer, pending].filter((item) => !!item);
-    this.#showItems(items, conversation);
+    this.#showItems([...new Set(items.flatMap((item) => this.#shownFor(item)))], conversation);
     loading.hidden = loaded;
     welcome.hidden = !loaded || items.length > 0;
     const runs = items.some((item) => item.kind === "call" && item.row.state === "running");
@@ -49,6 +51,21 @@ export class LogView {
     fill(workingMessage, transcript.notice);
     this.#showEnding(conversation);
     this.#showAllowed(conversation);
+  }
+
+  /**
+   * A batch stands for its calls and for the `call_many` that made it.
+   * A call that has a question stands under it as well, and so does a rich result if there are few.
+   * @param {Item} item
+   * @returns {Item[]}
+   */
+  #shownFor(item) {
+    if (item.kind !== "call") return [item];
+    const { row, latest, batch, made } = item;
+    if (made?.calls.length && row.state !== "failed") return [];
+    if (!batch || !isInTable(item)) return [item];
+    const isRich = row.state === "done" && (latest.embedUrl || latest.markdown || this.#page.renderers.has(row.name));
+    return row.state === "action-required" || (isRich && batch.calls.length <= PAGE_SIZE) ? [batch, item] : [batch];
   }
 
   /** @param {Conversation} conversation */
@@ -103,6 +120,7 @@ export class LogView {
   #viewOf(item, conversation) {
     const { templates } = this.#page;
     if (item.kind === "call") return new CallView(item, this.#page, conversation);
+    if (item.kind === "batch") return new BatchView(item, this.#page, conversation);
     if (item.kind === "prompt") return promptView(item, templates, conversation, this.#parts);
     if (item.kind === "footer") return footerView(item, templates, conversation);
     if (item.kind === "note") return noteView(item, templates);

@@ -20,6 +20,9 @@
  * @property {boolean} allowAlways
  * @property {any} card
  * @property {string | null} handler
+ * @property {string} [batchId] Only for a call in a batch.
+ * @property {number} [batchRow]
+ * @property {any} [batch] Only for `call_many`: the `id` of the batch that it made, and what was `refused`.
  */
 
 /** @type {Map<string, RowState>} */
@@ -33,6 +36,8 @@ const STATE_AFTER = new Map([
 const SETTLED = ["done", "failed"];
 // These hold what the call's latest event said.
 const LATEST = /** @type {const} */ (["output", "message", "confirm", "preview", "version", "card", "handler"]);
+// These hold what was last said of them.
+const KEPT = /** @type {const} */ (["input", "batchId", "batchRow", "batch"]);
 const FLAGS = /** @type {const} */ (["needsApprover", "approved", "allowAlways"]);
 export const WAITING = ["needs-approval", "action-required"];
 
@@ -67,7 +72,7 @@ export function foldFrame(rows, { event, data }) {
   for (const key of FLAGS) row[key] = Boolean(data[key]);
   row.title = data.title ?? row.title;
   row.recordId = data.recordId || row.recordId;
-  if ("input" in data) row.input = data.input;
+  for (const key of KEPT) if (key in data) row[key] = data[key];
   return row;
 }
 

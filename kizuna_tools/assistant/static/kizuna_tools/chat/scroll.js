@@ -36,7 +36,7 @@ export function stickToEnd(scroller, content, button) {
   });
   // What the person opens stays under their pointer.
   content.addEventListener("click", ({ target }) => {
-    if (target instanceof Element && target.closest("summary")) {
+    if (target instanceof Element && target.closest("summary, [aria-expanded]")) {
       stuck = false;
       requestAnimationFrame(() => (stuck = distance() < NEAR));
     }

@@ -20,11 +20,11 @@ export class Templates {
 
   /**
    * @param {string} key
-   * @param {Record<string, string>} [values] For its `{placeholders}`.
+   * @param {Record<string, string | number>} [values] For its `{placeholders}`.
    */
   say(key, values = {}) {
     const text = this.#content("text").getElementById(key)?.textContent ?? "";
-    return text.replace(/\{(\w+)\}/g, (_, name) => values[name]);
+    return text.replace(/\{(\w+)\}/g, (_, name) => /** @type {number} */ (values[name]).toLocaleString(this.language));
   }
 
   /**

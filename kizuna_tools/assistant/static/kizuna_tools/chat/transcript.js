@@ -19,8 +19,18 @@ import { foldFrame } from "./rows.js";
  * @property {boolean} [changed] What it asks is not what it first asked.
  * @property {boolean} [cancellable]
  * @property {boolean} [repeated] Its last event gave its outcome again.
+ * @property {any} [asked] The data of the last event that asked for a yes.
+ * @property {Batch} [batch] The batch that it is in.
+ * @property {Batch} [made] For `call_many`, the batch that it made.
  *
- * @typedef {Prompt | Reply | Note | Call | Footer} Item
+ * @typedef {object} Batch Calls that were asked for together.
+ * @property {"batch"} kind
+ * @property {string} id
+ * @property {Call[]} calls
+ * @property {{row: number, message: string}[] | null} refused The inputs of `call_many` that became no call.
+ * @property {number} revision Grows with each event of its calls.
+ *
+ * @typedef {Prompt | Reply | Note | Call | Batch | Footer} Item
  * @typedef {{state: string, message?: string, code?: string, retry?: boolean}} Turn
  */
 
@@ -41,6 +51,8 @@ export class Transcript {
   #rows = [];
   /** @type {Map<Row, Call>} */
   #calls = new Map();
+  /** @type {Map<string, Batch>} */
+  #batches = new Map();
 
   get calls() {
     return [...this.#calls.values()];
@@ -125,12 +137,28 @@ export class Transcript {
     const call = this.#calls.get(row) ?? this.#append({ kind: "call", row, latest: {} });
     this.#calls.set(row, call);
     const { card, version } = frame.data;
-    const changed = call.changed || Boolean(version && call.latest.version && version !== call.latest.version);
+    const changed = call.changed || Boolean(version && call.asked?.version && version !== call.asked.version);
     call.repeated = frame.event === call.event && ["done", "failed"].includes(row.state);
     // A report of progress need not repeat this.
     call.cancellable = frame.data.cancellable ?? (frame.event === "tool_progress" && call.cancellable);
     call.event = frame.event;
+    if (frame.data.needsApproval) call.asked = frame.data;
+    this.#addToBatch(call, frame.data);
     return Object.assign(call, { cardId: card?.id ?? call.cardId, changed, latest: frame.data });
+  }
+
+  /**
+   * @param {Call} call
+   * @param {{batchId?: string, batch?: {id: string, refused: Batch["refused"]}}} data
+   */
+  #addToBatch(call, { batchId, batch: made }) {
+    const id = made?.id ?? batchId ?? call.batch?.id;
+    if (!id) return;
+    const batch = this.#batches.get(id) ?? { kind: "batch", id, calls: [], refused: null, revision: 0 };
+    this.#batches.set(id, batch);
+    batch.revision++;
+    if (made) call.made = Object.assign(batch, { refused: made.refused ?? [] });
+    else if (!call.batch) (call.batch = batch).calls.push(call);
   }
 
   /**
@@ -141,6 +169,14 @@ export class Transcript {
     this.items.push(item);
     return item;
   }
+}
+
+/**
+ * Whether a call is a line of a table. One that waits alone has a card of its own.
+ * @param {Call} call
+ */
+export function isInTable({ batch }) {
+  return Boolean(batch && (batch.calls.length > 1 || batch.refused));
 }
 
 /** @param {Reply} reply */
@@ -162,6 +198,7 @@ export function stateOf({ row, latest }) {
   if (latest.withdrawn) return "withdrawn";
   if (latest.cancelled) return "cancelled";
   if (row.state === "failed" && ["declined", "expired", "unknown"].includes(latest.state)) return latest.state;
+  if (latest.queued) return "queued";
   if (latest.approved) return "approved";
   return latest.needsApprover ? "needs-approver" : row.state;
 }
