@@ -165,6 +165,15 @@ def test_a_template_that_is_missing_or_broken_fails_a_check(settings, monkeypatc
     assert failed() == ["notes.count"]
 
 
+@pytest.mark.parametrize("start", ["", "<!doctype html>", '\n<!DOCTYPE html><html lang="de"><HEAD>'])
+def test_the_bridge_comes_before_a_templates_own_script(host, monkeypatch, start):
+    own = '<script>write("<head>")</script>'
+    monkeypatch.setitem(apps_site.MANUAL, "notes/count.html", start + own)
+    html = host.result("resources/read", uri="ui://templates/notes/count.html")["contents"][0]["text"]
+    assert html.index("var kizuna") < html.index(own)
+    assert (html.lower().count("<!doctype"), html.count("<html")) == (1, 1)
+
+
 def test_an_inlined_file_cannot_end_its_element(settings, tmp_path):
     settings.STATICFILES_DIRS = [tmp_path]
     (tmp_path / "a.js").write_text('if (a < b) say("</SCRIPT></style>")')

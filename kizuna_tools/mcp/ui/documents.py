@@ -21,7 +21,7 @@ _HERE = Path(__file__).resolve().parent
 _WIDGET = _HERE.parents[1] / "assistant"
 _STYLES = ("layout.css", "messages.css", "calls.css")
 
-_HEAD = re.compile(r"<head(\s[^>]*)?>", re.IGNORECASE)
+_HEAD = re.compile(r"(\s|<![^>]*>|<html[^>]*>)*<head(\s[^>]*)?>", re.IGNORECASE)
 _DOCTYPE = re.compile(r"^\s*<!doctype[^>]*>", re.IGNORECASE)
 _IMPORT = re.compile(r'^import (\w+|\{[^}]*\}) from "(.*)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=(?:async function|function|class|const) (\w+))", re.MULTILINE)
@@ -63,7 +63,7 @@ def _inline(source: str) -> SafeString:
 def _with_bridge(html: str) -> str:
     """Put `bridge.js` before any script of a document, or make a document of a fragment."""
     script = format_html("<script>{}</script>", _inline(_read(_HERE / "bridge.js")))
-    if head := _HEAD.search(html):
+    if head := _HEAD.match(html):
         return html[: head.end()] + script + html[head.end() :]
     start = '<!DOCTYPE html><html lang="{}" dir="{}"><head><meta charset="utf-8">{}</head>'
     direction = "rtl" if get_language_bidi() else "ltr"

@@ -35,7 +35,7 @@ def _may_be_rich(tool: Tool) -> bool:
     fields = schema.get("properties", {})
     if fields:
         return not fields.keys().isdisjoint(("markdown", "embedUrl", "embed_url"))
-    return schema.get("type", "object") == "object"
+    return "object" in schema.get("type", "object")
 
 
 def serve(message: RPCMessage, tools: BoundToolset) -> bytes:
