@@ -60,6 +60,18 @@ def test_a_background_call_can_be_cancelled(chat, model):
     expect(chat.button("Cancel")).to_be_hidden()
 
 
+def test_a_cancel_that_arrives_after_the_end_is_said_to_be_too_late(chat, model):
+    model.add(tool_use("export_slowly"), "Exported.")
+    chat.say("export")
+    cancel = chat.button("Cancel").element_handle()
+    chat.post("/notes/", {"text": "the last one"})
+    chat.hears("Exported.")
+
+    cancel.dispatch_event("click")  # as if it had been on its way
+
+    expect(chat.calls.locator(".message")).to_contain_text("It was too late to cancel this call")
+
+
 def test_a_handler_runs_once_in_the_tab_that_asked_and_not_on_replay(chat, second_tab, model):
     model.add(["Switching.", pause := Pause(), switch_to("dark")], "Dark it is.")
     chat.say("go dark")

@@ -162,7 +162,8 @@ def export_part(request):
 def export_until_cancelled(request):
     call = tool_context(request)
     call.progress("Packing everything", 0.25)
-    eventually(call.raise_if_cancelled)
+    eventually(lambda: call.raise_if_cancelled() or Note.objects.filter(owner=request.user).exists())
+    return Response({})
 
 
 class ReceiptSerializer(serializers.Serializer):

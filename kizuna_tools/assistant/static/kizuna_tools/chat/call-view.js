@@ -95,7 +95,8 @@ export class CallView {
     const cancellable = state === "running" && this.#call.cancellable && !this.#cancelling;
     if (!cancellable && parts.cancelling.matches(":focus-within")) parts.summary.focus({ preventScroll: true });
     parts.cancelling.hidden = !cancellable;
-    fill(message, row.message);
+    const ranAnyway = this.#cancelling && state === "done";
+    fill(message, ranAnyway ? this.#page.templates.say("not-cancelled") : row.message);
     progress.hidden = !("fraction" in latest);
     if (Number.isFinite(latest.fraction)) progress.value = latest.fraction;
     else progress.removeAttribute("value");
