@@ -82,6 +82,8 @@ def call_event(result: Result) -> Event:
     shown = result.shown
     data = {"title": shown.title, "input": shown.input, **_given(recordId=result.record_id)}
     data.update(_given(batchId=shown.batch_id, batchRow=shown.batch_row), **_flags(queued=shown.queued))
+    if shown.paused:
+        data["message"] = shown.message
     if result.state in (State.NEEDS_APPROVAL, State.APPROVED) and not shown.queued:
         data.update(needsApproval=True, confirm=shown.confirm)
         data.update(_given(preview=shown.preview and shown.preview.to_json(), version=shown.version))

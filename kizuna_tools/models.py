@@ -105,6 +105,8 @@ class ToolCall(models.Model):
     batch_row = models.PositiveIntegerField(null=True, blank=True)  # from 1
     batch_refused: Any = JSONTextField(null=True)  # on its first call: the inputs that got no row, and why
     queue = models.UUIDField(null=True, blank=True)  # its `Queue`, until it has run
+    paused = models.BooleanField(default=False)  # its queue has come to a call that is switched off
+    made_by = models.CharField(max_length=40, blank=True)  # the built-in tool that made it
 
     # What the person is shown
     gated = models.BooleanField(_("needed approval"), default=False)
@@ -281,6 +283,42 @@ class FirstTry(models.Model):
 
     def __str__(self) -> str:
         return self.digest
+
+
+class Switch(models.Model):
+    """Says that some tools or an assistant are off, or on again, and who last switched them."""
+
+    class Kind(models.TextChoices):
+        ALL = "all", _("All tools and assistants")
+        ASSISTANT = "assistant", _("Assistant")
+        TOOLS = "tools", _("Tool or group")
+
+    kind = models.CharField(max_length=10, choices=Kind)
+    name = models.CharField(max_length=255, blank=True)
+    is_off = models.BooleanField()
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    login = LenientTextField(blank=True)  # for the command: the operating system's account
+    through = models.CharField(max_length=20, choices=ENTRY_POINTS)
+    changed_at = models.DateTimeField()
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        base_manager_name = "objects"
+        verbose_name = _("switch")
+        verbose_name_plural = _("switches")
+        default_permissions = ["view", "change"]
+        ordering = ["-is_off", "-changed_at"]
+        constraints = [models.UniqueConstraint(fields=["kind", "name"], name="kizuna_switch_once")]
+
+    def __str__(self) -> str:
+        if self.kind == self.Kind.ASSISTANT:
+            return str(_("Assistant “%(name)s”") % {"name": self.name})
+        return self.name or str(self.Kind.ALL.label)
+
+    @property
+    def by(self) -> str:
+        return self.login or username_of(self.user) or str(_("a deleted account"))
 
 
 class Approval(ToolCall):

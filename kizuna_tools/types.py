@@ -158,6 +158,8 @@ class Presentation:
     batch_row: int | None = None
     queued: bool = False
     """Whether it has its yes, and waits for the calls before it to run."""
+    paused: bool = False
+    """Whether its queue waits for something to be switched on again. `message` says so."""
 
 
 @dataclass(frozen=True)
@@ -426,6 +428,7 @@ class Reason(TextChoices):
         _("It was approved, but the person who asked did not run it in time, so nothing ran."),
     )
     CARD_EXPIRED = "card-expired", _("Nobody answered in time, so nothing more ran.")
+    STAYED_OFF = "stayed-off", _("It was not switched on again in time, so nothing ran.")
     NO_BROWSER = "no-browser", _("No browser answered in time.")
     NO_WORKER = "no-worker", _("No worker took this call in time, so nothing ran.")
 
@@ -448,6 +451,7 @@ class Reason(TextChoices):
     # These explain a step, and end nothing.
     CREDENTIALS_LAPSED = "credentials-lapsed", _("The sign-in that it was asked with no longer worked.")
     CREDENTIALS_RENEWED = "credentials-renewed", _("The sign-in that it was asked with was renewed.")
+    SWITCHED_OFF = "switched-off", _("This is switched off for now. It will run once it is on again.")
     CHANGED = "changed", _("What it acts on had changed since the question was put.")
     ALWAYS = "always", _("Also for later calls of this tool in this conversation.")
     ALWAYS_ALLOWED = "always-allowed", _("This tool was always allowed in this conversation.")

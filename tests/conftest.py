@@ -1,4 +1,5 @@
 import gc
+import math
 import os
 from unittest.mock import patch
 from weakref import WeakSet
@@ -16,6 +17,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from rest_framework.authtoken.models import Token
 from rest_framework.test import APIClient
 
+from kizuna_tools.calls import switches
 from tests.support import services
 from tests.support.browser import chromium
 
@@ -46,6 +48,12 @@ def _default_language():
     yield
     translation.deactivate()
     timezone.deactivate()
+
+
+@pytest.fixture(autouse=True)
+def _nothing_switched_off(monkeypatch):
+    """Have the switches read only after a test sets one, so that a count of queries never depends on time."""
+    monkeypatch.setattr(switches, "_cache", {("default", None): (math.inf, frozenset())})
 
 
 @pytest.fixture(autouse=True)

@@ -17,6 +17,7 @@ from rest_framework.request import Request
 
 from kizuna_tools.admin.profiles import Cost, Profile, route_of, usage_of, view_of
 from kizuna_tools.admin.views import AdminView
+from kizuna_tools.calls import switches
 from kizuna_tools.calls.lists import reachable
 from kizuna_tools.calls.secrets import Secrets
 from kizuna_tools.calls.toolset import Toolset
@@ -73,6 +74,7 @@ class InventoryView(BaseToolView):
             total = Cost(sum(sizes.values()))
         page = Paginator(found, self.model_admin.list_per_page).get_page(request.GET.get("page"))
         context: dict[str, Any] = {"filters": filters, "page": page, "profiles": self.profiles(list(page))}
+        context["usable"] = switches.usable(list(page))
         return self.render(
             "inventory", _("Inventory"), total=total, history_url=self.link(ToolCall), list_url="", **context
         )

@@ -1,4 +1,4 @@
-"""The `ModelAdmin`s of the three entries in admin's index: approvals, calls and the inventory."""
+"""The `ModelAdmin`s of the entries in admin's index: approvals, calls, the inventory and the switches."""
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -32,19 +32,21 @@ from kizuna_tools.admin.changelist import (
     indexed_matches,
     readable_question,
 )
+from kizuna_tools.conf import conf
 from kizuna_tools.extras import lazy_module
 from kizuna_tools.types import Refusal
 
 # Admin imports this module while the apps are still loading. These import DRF's views, and with them the
 # project's authentication and permission classes, so they are imported on first use.
 if TYPE_CHECKING:
-    from kizuna_tools.admin import inventory, views
+    from kizuna_tools.admin import inventory, switches, views
     from kizuna_tools.calls import lists, permissions, store
     from kizuna_tools.catalog import registry
     from kizuna_tools.pages import export
     from kizuna_tools.pages import views as pages
 else:
     inventory = lazy_module("kizuna_tools.admin.inventory")
+    switches = lazy_module("kizuna_tools.admin.switches")
     views = lazy_module("kizuna_tools.admin.views")
     lists = lazy_module("kizuna_tools.calls.lists")
     permissions = lazy_module("kizuna_tools.calls.permissions")
@@ -327,6 +329,20 @@ class ToolInventoryAdmin(OwnPagesAdmin):
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> Any:
         return self._serve(inventory.ToolView, request, extra_context, object_id=object_id)
+
+
+class SwitchAdmin(OwnPagesAdmin):
+    """The off switch, for holders of `change_switch`. Tenants may share it, so then for superusers alone."""
+
+    def has_change_permission(self, request: Any, obj: Any = None) -> bool:
+        permission = "kizuna_tools.change_switch"
+        return bool(request.user.is_superuser if conf.TENANT else request.user.has_perm(permission))
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        return self._serve(switches.SwitchesView, request, extra_context)
+
+    def change_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        return self.changelist_view(request)
 
 
 def _cell(column: str, obj: Any) -> str:

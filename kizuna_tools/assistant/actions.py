@@ -18,12 +18,12 @@ from rest_framework.exceptions import Throttled
 from kizuna_tools import runtime
 from kizuna_tools.assistant import attachments, leases
 from kizuna_tools.assistant.config import Principal
-from kizuna_tools.assistant.exceptions import LeaseLost
+from kizuna_tools.assistant.exceptions import LeaseLost, TurnFailed
 from kizuna_tools.assistant.history import tagged
 from kizuna_tools.assistant.models import OPEN_TURN, Conversation, Message, SentMessage, TurnState
 from kizuna_tools.assistant.providers import text_block, text_of
 from kizuna_tools.assistant.turn import Turn, advance, starting
-from kizuna_tools.calls import batches
+from kizuna_tools.calls import batches, switches
 from kizuna_tools.calls import store as call_store
 from kizuna_tools.conf import duration
 from kizuna_tools.runtime import notifications
@@ -179,6 +179,8 @@ def _retract_what_broke_off(turn: Turn) -> Message:
 @contextmanager
 def _new_turn(principal: Principal) -> Iterator[Turn]:
     """Take the lease for a new turn, or refuse with 409 while the last one is running."""
+    if switches.is_assistant_off(principal.assistant.name):
+        raise Refusal(switches.STATUS, TurnFailed("switched-off").to_json()["message"])
     busy = Refusal(409, _("The assistant is still working on the last message. Wait for it, or stop it."))
     row, lease = Conversation.objects.filter(pk=principal.conversation.pk), None
     # The lease of a turn that is not running is held only for a moment.

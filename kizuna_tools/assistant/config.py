@@ -14,6 +14,7 @@ from kizuna_tools.assistant import providers
 from kizuna_tools.assistant.exceptions import TurnFailed
 from kizuna_tools.assistant.models import Conversation
 from kizuna_tools.assistant.usage import Meter
+from kizuna_tools.calls import switches
 from kizuna_tools.calls.secrets import SealBroken, seal, unseal
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.dispatch.handler import respond
@@ -62,6 +63,7 @@ class BaseAssistant:
         if not (isinstance(self.system, str | Promise) or callable(self.system)):
             raise ImproperlyConfigured(f"system= takes text, or a function of the request: {self.system!r}.")
         providers.check_arguments(self.model, self.client, self.options)
+        switches.assistants.add(self.name)
 
     def get_toolset(self, request: Any) -> Toolset:
         if not isinstance(toolset := _resolve(request, self.toolset), Toolset):

@@ -27,6 +27,7 @@ _FAILURES = {
     "interrupted": (503, _("The reply was interrupted, perhaps by a restart. Retry to carry on.")),
     "signed-out": (401, _("You were signed out while this was waiting. Sign in, then retry to carry on.")),
     "timeout": (504, _("The model took too long to answer. Try again.")),
+    "switched-off": (423, _("The assistant is switched off for now. Try again later.")),
     "over-budget": (429, _("You have used as much of the assistant as you may today.")),
 }
 _NOTICES = {
@@ -61,6 +62,10 @@ class LeaseLost(Exception):
 
 class Stopped(Exception):
     """The person pressed Stop, or Cancel on a card."""
+
+
+class SwitchedOff(Stopped):
+    """The assistant is switched off. The turn ends as on Stop, but its calls go on waiting."""
 
 
 class HandedOver(Exception):

@@ -23,9 +23,17 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from kizuna_tools import runtime
-from kizuna_tools.assistant.exceptions import AtCapacity, HandedOver, LeaseLost, ShareUsed, Stopped
+from kizuna_tools.assistant.exceptions import (
+    AtCapacity,
+    HandedOver,
+    LeaseLost,
+    ShareUsed,
+    Stopped,
+    SwitchedOff,
+)
 from kizuna_tools.assistant.models import Conversation, EventBatch, Message, TurnState
 from kizuna_tools.assistant.providers import Block
+from kizuna_tools.calls import switches
 from kizuna_tools.calls.fields import dump_json
 from kizuna_tools.calls.output import shortening
 from kizuna_tools.calls.output.file_bodies import MAX_FILE_CHARS, is_file
@@ -67,7 +75,7 @@ class Lease:
         self.id, self.token, self.person = conversation.pk, uuid4(), person_of(conversation)
         self.changed = notifications.Subscription()
         """Wakes the turn to look at the flags below, and at the work that it waits for."""
-        self.stopping = self.handing_over = False
+        self.stopping = self.handing_over = self.switched_off = False
         self.shared = False
         """Whether followers may read its events."""
         self._topics = [topic(self.id)]
@@ -92,6 +100,7 @@ class Lease:
             return False
         self.conversation, self.stopping = conversation, conversation.stop_requested
         self._first = self._saved = conversation.seq
+        self.switched_off = switches.is_assistant_off(conversation.assistant)
         return True
 
     @property
@@ -149,10 +158,17 @@ class Lease:
         self.handing_over = True
         self.changed.notify()
 
+    @property
+    def is_leaving(self) -> bool:
+        """Whether `check` would raise."""
+        return self.stopping or self.handing_over or self.switched_off
+
     def check(self) -> None:
-        """Raise if the turn has been stopped, or is to be left to another process."""
+        """Raise if the turn has been stopped or switched off, or is to be left to another process."""
         if self.stopping:
             raise Stopped
+        if self.switched_off:
+            raise SwitchedOff
         if self.handing_over:
             raise HandedOver
 
@@ -161,7 +177,7 @@ class Lease:
         future = runtime.submit(partial(runtime.retrying, work))
         future.add_done_callback(lambda _future: self.changed.notify())
         while not future.done():
-            if (self.stopping or self.handing_over) and future.cancel():
+            if self.is_leaving and future.cancel():
                 self.check()
             await self.changed.await_notification(None)
         return future.result()
@@ -298,7 +314,7 @@ async def _renew_regularly(key: Hashable) -> None:
             _renewed[key] = times
         try:
             if due:
-                await runtime.off_loop(partial(_renew, due), quick=True)
+                await runtime.off_loop(partial(_renew, due, list(times)), quick=True)
         except Exception:
             logger.warning("The running turns could not be saved, and will be tried again.", exc_info=True)
         else:
@@ -306,8 +322,16 @@ async def _renew_regularly(key: Hashable) -> None:
                 times.update(dict.fromkeys(due, now))
 
 
-def _renew(leases: list[Lease]) -> None:
-    """Extend these leases, store their new events and pass on Stop, in a few statements for them all."""
+def _renew(leases: list[Lease], running: list[Lease]) -> None:
+    """Extend these leases, store their new events and pass on Stop, in a few statements for them all.
+
+    All the `running` turns hear of the off switch, since a busy process renews each only now and then.
+    """
+    off = set(filter(switches.is_assistant_off, {lease.conversation.assistant for lease in running}))
+    for lease in running:
+        if lease.conversation.assistant in off:
+            lease.switched_off = True
+            lease.changed.notify()
     rows = Conversation.objects.filter(lease__in=[lease.token for lease in leases])
     batches = {}
     with ExitStack() as locks:

@@ -23,6 +23,8 @@ from kizuna_tools.assistant.models import (
     TurnState,
 )
 from kizuna_tools.calls.retention import Person, erasing, swept
+from kizuna_tools.calls.store import parse_id
+from kizuna_tools.calls.switches import finding_assistant
 from kizuna_tools.conf import conf
 from kizuna_tools.models import HistoryEntry
 from kizuna_tools.types import EntryPoint
@@ -32,6 +34,12 @@ from kizuna_tools.types import EntryPoint
 def carry_on(record: Any, **kwargs: Any) -> None:
     if record.door == EntryPoint.CHAT and record.thread_id:  # An erased call has none.
         turn.advance(UUID(record.thread_id))
+
+
+@receiver(finding_assistant)
+def assistant_of(record: Any, **kwargs: Any) -> str:
+    conversation = Conversation.objects.filter(pk=parse_id(record.thread_id))
+    return conversation.values_list("assistant", flat=True).first() or ""
 
 
 @receiver(swept)

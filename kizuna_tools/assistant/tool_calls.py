@@ -75,7 +75,7 @@ class PendingCall:
     reply_id: str | None = None
     """The batch that it joins if it has to wait."""
     queue: str | None = None
-    """The queue in which it waits or runs."""
+    """The queue in which it waits or runs, unless that is paused."""
     batch_id: str | None = None
     """For a `call_many`: the batch that it makes. It has no row, and is open while any of those calls is."""
     parent: str | None = None
@@ -109,7 +109,8 @@ class PendingCall:
             self.content = [text_block(result.content), {"type": "image", "source": source}]
 
     def note_read(self, record: ToolCall) -> None:
-        self.seen_at, self.queue = record.updated_at.isoformat(), record.queue and str(record.queue)
+        self.seen_at = record.updated_at.isoformat()
+        self.queue = str(record.queue) if record.queue and not record.paused else None
 
     def to_json(self) -> dict[str, Any]:
         stored = {key: getattr(self, name) for key, name in _STORED.items()}
@@ -172,7 +173,10 @@ class ToolCalls:
             if not await runtime.off_loop(self._catch_up, quick=True):
                 return
             await self._lease.changed.await_notification(_POLL_SECONDS)
-            while not (self._jobs or self._is_leaving) and (left := self._next_look - time.monotonic()) > 0:
+            while (
+                not (self._jobs or self._lease.is_leaving)
+                and (left := self._next_look - time.monotonic()) > 0
+            ):
                 await self._lease.changed.await_notification(left)
 
     def answer(self, record_id: str, give: Callable[[Emit], Result]) -> Future[Result] | None:
@@ -209,24 +213,20 @@ class ToolCalls:
             if pending.parent in parents or not (pending.reported or pending.batch_id)
         ]
 
-    @property
-    def _is_leaving(self) -> bool:
-        return self._lease.stopping or self._lease.handing_over
-
     def _catch_up(self) -> bool:
         """Take the results that are in. True while there are more to wait for."""
         for pending, job in list(self._jobs.items()):
             self._collect(pending, job)
         if self._lease.stopping and (stopped := _queues_of(self._pending)):
             store.withdraw_all(Q(queue__in=stopped), Reason.STOPPED, EntryPoint.CHAT)
-        goes_on = self._jobs or (not self._is_leaving and any(each.may_begin for each in self._pending))
+        goes_on = self._jobs or (not self._lease.is_leaving and any(each.may_begin for each in self._pending))
         can_put_off = goes_on and len(self._pending) > _SAVES_PER_REPLY
         if not can_put_off or time.monotonic() >= self._next_look:
             self._look()
         if any(pending.cancelled for pending in self.unreported):
             self._lease.stop()
         is_in_queue = bool(_queues_of(self._pending)) and not self._lease.handing_over
-        if not ((can_put_off and not self._is_leaving) or is_in_queue):
+        if not ((can_put_off and not self._lease.is_leaving) or is_in_queue):
             self._stage()
         if is_in_queue or (self._jobs and self._lease.has_events):
             self._lease.mark_running()
@@ -286,7 +286,7 @@ class ToolCalls:
             context = builtin.Context(
                 tools,
                 emit,
-                lambda: self._lease.stopping or not pending.executing,
+                lambda: self._lease.stopping or self._lease.switched_off or not pending.executing,
                 read_attachment=partial(attachments.sheets_in, conversation),
             )
             put_attachments = partial(attachments.put_into, conversation=conversation)
@@ -325,7 +325,7 @@ class ToolCalls:
         Stop drops what is queued and leaves reads behind, but waits to learn what came of a write. A
         background call that runs here, for want of a worker, is asked to stop.
         """
-        leaving = self._is_leaving
+        leaving = self._lease.is_leaving
         overdue = time.monotonic() - job.heard_at > conf.RUN_TIMEOUT.total_seconds()
         if (leaving or overdue) and pending.state is None and job.future.cancel():
             pending.started_at = None
@@ -498,6 +498,6 @@ def _offers(result: Result) -> dict[str, Any]:
 
 def _detail(result: Result) -> Any:
     if result.shown.queued:
-        return "queued"
+        return "paused" if result.shown.paused else "queued"
     progress = result.shown.progress if result.state is State.RUNNING else None
     return result.card.id if result.card else progress and vars(progress)

@@ -18,7 +18,14 @@ from kizuna_tools import runtime
 from kizuna_tools.assistant import config, leases
 from kizuna_tools.assistant.asking import ModelSteps
 from kizuna_tools.assistant.config import Principal
-from kizuna_tools.assistant.exceptions import AtCapacity, HandedOver, LeaseLost, Stopped, TurnFailed
+from kizuna_tools.assistant.exceptions import (
+    AtCapacity,
+    HandedOver,
+    LeaseLost,
+    Stopped,
+    SwitchedOff,
+    TurnFailed,
+)
 from kizuna_tools.assistant.leases import Lease
 from kizuna_tools.assistant.models import OPEN_TURN, Conversation, TurnState
 from kizuna_tools.assistant.tool_calls import ToolCalls, is_due
@@ -82,6 +89,8 @@ class Turn:
                 await self.calls.finish()
                 raise TurnFailed("interrupted")
             return await self._take_steps(), {}
+        except SwitchedOff:
+            return TurnState.FAILED, TurnFailed("switched-off").to_json()
         except Stopped:
             return TurnState.STOPPED, {}
         except HandedOver:

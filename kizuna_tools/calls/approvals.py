@@ -27,6 +27,7 @@ from kizuna_tools.calls import (
     repeats,
     running,
     store,
+    switches,
     workers,
 )
 from kizuna_tools.calls.input import is_still_valid, prepare
@@ -325,6 +326,9 @@ class _Answering:
             raise Refusal(403, _("You may not change this call’s input."))
         if said.always and not rights.always:
             raise Refusal(400, _("This call cannot be allowed “always”. Answer it without that."))
+        # A browser's handler has run by the time that it reports.
+        if not (self.is_for_card and self.record.handler) and switches.against(self.record):
+            raise Refusal(switches.STATUS, switches.why_waiting())
 
     def _approve(self) -> Result:
         try:

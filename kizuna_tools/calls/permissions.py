@@ -155,7 +155,7 @@ def result_for(
         result.shown,
         input=record.input_as_run,
         output=None,
-        message=record.reason_text,
+        message=result.shown.message if record.paused else record.reason_text,
         progress=None,
         offers_always=False,
         always=False,

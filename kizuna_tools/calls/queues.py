@@ -7,7 +7,7 @@ that process dies, the lease runs out, and whoever next reads one of the calls o
 import asyncio
 import logging
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -19,7 +19,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from kizuna_tools import runtime
-from kizuna_tools.calls import store, workers
+from kizuna_tools.calls import store, switches, workers
 from kizuna_tools.calls.running import Requester
 from kizuna_tools.models import Queue, ToolCall, identity_of
 from kizuna_tools.types import Reason, State
@@ -65,8 +65,26 @@ def run(queue: UUID, by: Requester | None = None) -> None:
             if renewal.is_lost or runtime.is_stopping():
                 ours.update(lease=None, lease_until=timezone.now())
                 return
+            if record.is_queued and workers.pause_if_off(record):
+                return
             _run_call(record, by)
         ours.delete()
+
+
+def resume(*, wait: bool) -> None:
+    """Run the paused queues in which nothing is switched off any longer, here or in the background."""
+    paused = defaultdict(list)
+    for record in ToolCall.objects.filter(state=State.APPROVED, paused=True).order_by("created_at"):
+        paused[record.queue].append(record)
+    # All are lined up first, so that if this process dies, the next reader or sweep carries on.
+    lined_up = []
+    for records in paused.values():
+        if not any(map(switches.against, records)):
+            with filling(queue := uuid4()):
+                store.apply(store.resuming(record, queue) for record in records)
+            lined_up.append(queue)
+    for queue in lined_up:
+        (run if wait else start)(queue)
 
 
 def carry_on(records: Iterable[ToolCall]) -> None:

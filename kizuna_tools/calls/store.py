@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from django.conf import settings
 from django.db import connections, router, transaction
@@ -61,6 +61,7 @@ _ENDINGS: dict[Reason, tuple[State, HistoryEvent]] = {
         (Reason.EXPIRED, Reason.APPROVAL_EXPIRED, Reason.CARD_EXPIRED, Reason.NO_BROWSER, Reason.NO_WORKER),
         (State.EXPIRED, HistoryEvent.EXPIRED),
     ),
+    Reason.STAYED_OFF: (State.EXPIRED, HistoryEvent.EXPIRED),
     **dict.fromkeys((Reason.NO_REPORT, Reason.SERVER_STOPPED), (State.UNKNOWN, HistoryEvent.UNKNOWN)),
     **dict.fromkeys(
         (Reason.NOT_QUEUED, Reason.KEY_CHANGED, Reason.TOOL_REMOVED, Reason.TOOL_CHANGED),
@@ -243,6 +244,18 @@ def lining_up(
     return Transition(record, _entering(State.APPROVED, lasts) | {"queue": queue} | fields, history)
 
 
+def pausing(record: ToolCall, lasts: timedelta | None = None) -> Transition:
+    """Return the change that pauses a queued call. One that a worker has taken gets a queue of its own."""
+    held = entry(HistoryEvent.HELD, reason_code=Reason.SWITCHED_OFF.value)
+    if record.is_queued:
+        return Transition(record, {"queue": record.queue, "paused": True}, [held])
+    return lining_up(record, uuid4(), held, lasts=lasts, paused=True)
+
+
+def resuming(record: ToolCall, queue: UUID) -> Transition:
+    return Transition(record, {"queue": queue, "paused": False}, [entry(HistoryEvent.RESUMED)])
+
+
 def ending(
     record: ToolCall, reason: Reason, *history: HistoryEntry, by: HistoryEntry | None = None, **fields: Any
 ) -> Transition:
@@ -386,6 +399,8 @@ def result_of(record: ToolCall, *, whole: bool = True) -> Result:
     message = outcome.get("message") or f"{record.reason_text} {outcome.get('note', '')}".strip()
     if state is State.DONE and record.cancel_requested:
         message = _("It was too late to cancel this call, so it ran to its end.")
+    if record.paused:
+        message = str(Reason.SWITCHED_OFF.label)
     shown = Presentation(
         key=record.key,
         title=record.title,
@@ -405,6 +420,7 @@ def result_of(record: ToolCall, *, whole: bool = True) -> Result:
         batch_id=record.batch_id and str(record.batch_id),
         batch_row=record.batch_row,
         queued=record.is_queued,
+        paused=record.paused,
     )
     real: dict[str, Any] = {"body": body, "content": outcome.get("content") or _content(record, body)}
     asked = record.input
@@ -482,6 +498,8 @@ def _still_running(*, or_given_up: bool) -> Q:
 
 
 def _why_overdue(record: ToolCall) -> Reason:
+    if record.paused:
+        return Reason.STAYED_OFF
     if record.state == State.RUNNING:
         return Reason.NO_REPORT if record.started_at else Reason.NO_WORKER
     if record.state == State.ACTION_REQUIRED:
@@ -493,6 +511,7 @@ def _entering(state: State, lasts: timedelta | None) -> dict[str, Any]:
     """Return the columns that every row has in this state."""
     now = timezone.now()
     fields = {"state": state.value, "waiting": state.is_waiting, "updated_at": now, "progress": None}
+    fields["paused"] = False
     if state is not State.RUNNING:
         fields["queue"] = None
     if state.is_settled:

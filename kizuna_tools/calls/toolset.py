@@ -24,7 +24,17 @@ from django.utils.translation import gettext as _
 from rest_framework.exceptions import PermissionDenied
 
 from kizuna_tools import runtime
-from kizuna_tools.calls import approvals, permissions, preflight, recording, repeats, running, store, workers
+from kizuna_tools.calls import (
+    approvals,
+    permissions,
+    preflight,
+    recording,
+    repeats,
+    running,
+    store,
+    switches,
+    workers,
+)
 from kizuna_tools.calls.approvals import ToolAnswerSerializer, answer_from
 from kizuna_tools.calls.input import pinned_for
 from kizuna_tools.calls.running import Plan, Requester
@@ -300,8 +310,9 @@ class BoundToolset:
         return tool if tool and self.toolset.includes(tool) and self._can_run_here(tool) else None
 
     def find(self, name: str) -> Tool:
-        """Do as `get` does, but raise `Refusal` if there is no such tool."""
+        """Do as `get` does, but raise `Refusal` if there is no such tool, or it is switched off."""
         if tool := self.get(name):
+            switches.require_tool(tool.key, tool.group)
             return tool
         name = name[:200]
         near = get_close_matches(name, [tool.name for tool in self.offered], n=3)
@@ -326,7 +337,7 @@ class BoundToolset:
     @cached_property
     def offered(self) -> list[Tool]:
         """The tools that this person is told of."""
-        tools = self._runnable
+        tools = switches.usable(self._runnable)
         if len(tools) <= MAX_CHECKED_EACH_TIME or not self.toolset.hide_forbidden:
             return self._visible(tools)
         audience = self._audience
@@ -337,7 +348,7 @@ class BoundToolset:
 
     @property
     def hidden(self) -> set[Tool]:
-        """The tools that this person's permissions rule out."""
+        """The tools that this person's permissions rule out, and those that are switched off."""
         return set(self._runnable).difference(self.offered)
 
     @cached_property
@@ -362,7 +373,7 @@ class BoundToolset:
 
     def search(self, text: str, limit: int = 10) -> list[Summary]:
         """Return the tools that best match some words, best first."""
-        return search(self._runnable, text, limit, self._visible)
+        return search(self._runnable, text, limit, lambda tools: self._visible(switches.usable(tools)))
 
     @cached_property
     def _runnable(self) -> list[Tool]:

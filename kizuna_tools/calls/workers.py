@@ -13,13 +13,13 @@ from django.utils import timezone, translation
 from django.utils.module_loading import import_string
 
 from kizuna_tools import runtime
-from kizuna_tools.calls import preflight, recording, running, store
+from kizuna_tools.calls import preflight, recording, running, store, switches
 from kizuna_tools.calls.running import CannotRun, Plan, Requester
 from kizuna_tools.calls.secrets import SealBroken, seal, unseal
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import state_of
 from kizuna_tools.dispatch.request import Caller
-from kizuna_tools.models import ToolCall
+from kizuna_tools.models import Queue, ToolCall
 from kizuna_tools.types import (
     HistoryEvent,
     Reason,
@@ -83,8 +83,24 @@ def _state_for(record_id: str, sealed_caller: str | None) -> runtime.RequestStat
 
 def _run(record_id: str) -> None:
     record = store.find(record_id)
-    if record and record.state == State.RUNNING and not record.started_at:
+    if record and record.state == State.RUNNING and not record.started_at and not pause_if_off(record):
         run_approved(record)
+
+
+def pause_if_off(record: ToolCall) -> bool:
+    """Pause a call that is switched off, and the rest of its queue, until `queues.resume` starts them."""
+    if not (off := switches.against(record)):
+        return False
+    with transaction.atomic(store.database()):
+        if not switches.lock(off):
+            return False
+        if record.is_queued:
+            Queue.objects.filter(pk=record.queue).delete()
+            store.apply(map(store.pausing, ToolCall.objects.filter(queue=record.queue, state=State.APPROVED)))
+        else:
+            tool = running.tool_of(record)
+            store.apply([store.pausing(record, tool.options.expires_in if tool else None)])
+    return True
 
 
 def run_approved(record: ToolCall, by: Requester | None = None) -> None:

@@ -19,12 +19,12 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 from rest_framework.utils.encoders import JSONEncoder
 
-from kizuna_tools.calls import approvals, lists, permissions
+from kizuna_tools.calls import approvals, lists, permissions, switches
 from kizuna_tools.calls.fields import JSONTextField
 from kizuna_tools.calls.previews import builder
 from kizuna_tools.calls.running import Requester
 from kizuna_tools.models import STATES, HistoryEntry, ToolCall
-from kizuna_tools.types import Change, EntryPoint, HistoryEvent, Preview, Progress, Result, State
+from kizuna_tools.types import Change, EntryPoint, HistoryEvent, Preview, Progress, Reason, Result, State
 
 MAX_BODY_CHARS = 100_000
 _MAX_SUMMARY_LINES = 5
@@ -255,6 +255,8 @@ def state_label(record: ToolCall) -> str:
     if record.is_withdrawn:
         return _("Withdrawn")
     state = state_now(record)
+    if record.paused and state is State.APPROVED:
+        return _("Paused")
     return _("Waiting its turn") if record.is_queued and state is State.APPROVED else str(dict(STATES)[state])
 
 
@@ -282,6 +284,10 @@ def _answerer(record: ToolCall) -> str:
 
 def _standing(record: ToolCall, row: Row, rights: permissions.Rights, outcome: Outcome | None) -> str:
     """Say in a sentence what a call's state means for this person."""
+    if record.paused:
+        return str(Reason.SWITCHED_OFF.label)
+    if record.waiting and not record.is_queued and switches.against(record):
+        return switches.why_waiting()
     if record.is_queued:
         return _("It is approved, and runs after the calls before it.")
     explanations = {

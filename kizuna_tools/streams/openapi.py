@@ -122,6 +122,7 @@ def tool_events(register: Register) -> dict[str, Schema]:
         "batchId": noted(TEXT, "Shared by the calls that were asked together."),
         "batchRow": noted(INTEGER, "Its place in its batch, from 1."),
         "queued": noted(BOOLEAN, "It needs nothing more, and waits for the calls before it to run."),
+        "message": noted(TEXT, "Why a queued call is paused."),
     }
     call = record(
         {**_CALL, "title": TEXT, "input": {}},

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from kizuna_tools.calls import switches
 from kizuna_tools.calls.builtin import search_tools
 from kizuna_tools.calls.builtin.base import BuiltIn, Context
 from kizuna_tools.calls.builtin.query_data import QUERY_DATA
@@ -21,6 +22,7 @@ def offered(tools: BoundToolset, *, has_attached_table: Callable[[], bool] = boo
         tool
         for tool in TOOLS.values()
         if is_included(tool, tools)
+        and not switches.is_tool_off(tool.key)
         and (any(map(tool.can_use, tools.offered)) or (tool.reads_attachments and has_attached_table()))
     ]
 

@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from kizuna_tools import files
-from kizuna_tools.calls import running
+from kizuna_tools.calls import running, switches
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.catalog.names import did_you_mean, listing
 from kizuna_tools.catalog.tools import Definition, Tool
@@ -71,6 +71,7 @@ class BuiltIn:
         """Carry out a call on this thread, and send the events that open and end it."""
         context.send(call_event(Result(call, State.RUNNING, lambda: self.shown(call, context))))
         try:
+            switches.require_tool(self.key)
             result = self.run(call, context)
         except Refusal as refusal:
             result = running.refused(call, None, refusal)

@@ -91,6 +91,7 @@ def start(call: Call, context: Context, batch_id: UUID, *, wait: bool = False) -
             approvals.hold(each.plan, tools.request, each.user, gated=each.gated, queue=queue)
             for each in checked
         ]
+        store.forget(Q(batch_id=batch_id), made_by=TOOL.key)
         if refused:
             store.amend(records[0], Q(), batch_refused=list(map(asdict, refused)))
     (queues.run if wait else queues.start)(queue, tools.requester)

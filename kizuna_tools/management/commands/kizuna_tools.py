@@ -1,10 +1,12 @@
-"""`manage.py kizuna_tools`, with the subcommands list, show, call, sweep, erase, transcript and client."""
+"""`manage.py kizuna_tools` and its subcommands."""
 
+import getpass
 import json
+import os
 import re
 import sys
 from argparse import ArgumentParser
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +14,31 @@ from django.apps import apps
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.core.management.base import BaseCommand, CommandError, CommandParser, OutputWrapper
+from django.db import connections
 
 from kizuna_tools.api.serializers import definition_json, result_json
-from kizuna_tools.calls import retention
+from kizuna_tools.calls import builtin, queues, retention, store, switches
 from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.names import did_you_mean, listing
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.clients.languages import LANGUAGES, STAMP, kotlin, render
 from kizuna_tools.clients.reading import read_client
+from kizuna_tools.models import Switch, ToolCall
 from kizuna_tools.testing import CannotSignIn, headers_for, request_from
 from kizuna_tools.types import Answer, EntryPoint, Refusal, State
 
 
 class Command(BaseCommand):
-    help = "List, show and call tools, sweep old calls, erase a person, print a chat, and generate clients."
+    help = "List, call and switch off tools, sweep old calls, erase a person, print a chat, generate clients."
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_subparsers(dest="subcommand", required=True).add_parser
         add("list", help="List the tools.").add_argument("selectors", nargs="*", help="Groups or keys.")
         add("show", help="Show what a model is told of a tool.").add_argument("tool", help="Its key or name.")
         add_call_arguments(add("call", help="Call a tool through its view's own checks."))
+        add_switch_arguments(add("disable", help="Switch off tools or an assistant, in every process."))
+        add_switch_arguments(add("enable", help="Switch them on again, and run the calls that were paused."))
         add("sweep", help="End overdue calls, wipe what they left sealed, and prune old ones.")
         add_erase_arguments(add("erase", help="Remove what a person said, sent and got."))
         add("transcript", help="Print a conversation.").add_argument("id", help="The conversation's id.")
@@ -43,6 +49,8 @@ class Command(BaseCommand):
             "list": list_tools,
             "show": show_tool,
             "call": call_tool,
+            "disable": switch,
+            "enable": switch,
             "sweep": sweep_calls,
             "erase": erase_person,
             "transcript": print_transcript,
@@ -162,6 +170,62 @@ def _header(text: str) -> tuple[str, str]:
     if not colon:
         raise CommandError("A --header is written as 'Name: value'.")
     return name.strip().title(), value.strip()
+
+
+# disable and enable
+
+
+def add_switch_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("name", nargs="?", help="A tool’s key or name, a group, or a built-in tool.")
+    add("--assistant", metavar="NAME", help="An assistant, with the calls that it has asked for.")
+    add("--all", action="store_true", help="All tools and assistants.")
+
+
+def switch(options: dict[str, Any], stdout: OutputWrapper) -> None:
+    connection, is_off = connections[store.database()], options["subcommand"] == "disable"
+    schema = getattr(connection, "schema_name", None)
+    place = f"the schema “{schema}”" if schema else f"the database “{connection.alias}”"
+    if Switch._meta.db_table not in connection.introspection.table_names():
+        raise CommandError(f"There are no switches in {place}. Migrate it, or run this within a tenant.")
+    kind, name = label = _switch_named(options)
+    switches.set_switch(label, is_off=is_off, through=EntryPoint.COMMAND, login=_login())
+    stdout.write(f"Switched {'off' if is_off else 'on'} in {place}: {Switch(kind=kind, name=name)}.")
+    for other in Switch.objects.filter(is_off=True).exclude(kind=kind, name=name):
+        stdout.write(f"Still off: {other}, by {other.by} at {other.changed_at:%Y-%m-%d %H:%M %Z}".rstrip())
+    if not is_off:
+        queues.resume(wait=True)
+
+
+def _switch_named(options: dict[str, Any]) -> switches.Label:
+    """Find the switch that the arguments name. A misspelt name must not pass for one that is off."""
+    if options["all"]:
+        return switches.ALL
+    catalog, stored = get_catalog(), Switch.objects.values_list("name", flat=True)
+    if (name := options["assistant"]) is not None:
+        known = {*switches.assistants, *stored.filter(kind=Switch.Kind.ASSISTANT)}
+        if name not in known:
+            raise CommandError(f"There is no assistant named “{name}”.{did_you_mean(name, known)}")
+        return switches.of_assistant(name)
+    name, groups = options["name"], {tool.group for tool in catalog.tools}
+    if name not in groups and (tool := catalog.find(name)):
+        return switches.of_tools(tool.key)
+    known = {*groups, *builtin.TOOLS, *(tool.key for tool in catalog.tools)}
+    # A tool of another URLconf is known by its calls.
+    if (
+        name in known
+        or stored.filter(kind=Switch.Kind.TOOLS, name=name)
+        or ToolCall.objects.filter(key=name)[:1]
+    ):
+        return switches.of_tools(name)
+    hint = f" Did you mean --assistant {name}?" if name in switches.assistants else did_you_mean(name, known)
+    raise CommandError(f"There is no tool or group named “{name}”.{hint}")
+
+
+def _login() -> str:
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    return "unknown"
 
 
 # sweep and erase

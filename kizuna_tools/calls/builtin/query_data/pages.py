@@ -15,7 +15,7 @@ from django.utils.functional import cached_property
 from rest_framework import pagination
 
 from kizuna_tools import runtime
-from kizuna_tools.calls import approvals, recording, running
+from kizuna_tools.calls import approvals, recording, running, switches
 from kizuna_tools.calls.output.narrowing import FieldSelection
 from kizuna_tools.calls.running import Plan
 from kizuna_tools.calls.toolset import BoundToolset
@@ -237,6 +237,8 @@ class Pages:
 
     def _send(self, plan: Plan) -> RawResponse:
         """Make one request, unless it would wait for the person. With `RECORD_READS` it gets a row."""
+        switches.require_tool(plan.tool.key, plan.tool.group)
+        switches.require_tool("query_data")
         if approvals.is_needed(plan, self._tools.request):
             raise Refusal(403, f"This call of {plan.tool.name} needs approval.")
         record = recording.begin(plan, self._tools.requester)
