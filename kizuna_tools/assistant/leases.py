@@ -200,16 +200,23 @@ class Lease:
 
     def _write(self, batch: EventBatch | None, seq: int) -> None:
         row = Conversation.objects.filter(pk=self.id, lease=self.token)
-        # An attempt that lost its connection may have been committed all the same.
-        is_repeat = any(message.pk for message in self._messages)
         # The write comes first: SQLite cannot wait for its lock in a transaction that has read.
         with transaction.atomic(using=row.db):
             if not row.update(seq=seq, **self._fields):
                 raise LeaseLost
-            Message.objects.bulk_create(self._messages, ignore_conflicts=is_repeat)
+            Message.objects.bulk_create(self._unstored_messages())
             if self._refused:
                 Message.objects.filter(pk__in=self._refused).update(refused=True)
             EventBatch.objects.bulk_create([batch] if batch else [], ignore_conflicts=True)
+
+    def _unstored_messages(self) -> list[Message]:
+        """Return the new messages, unless an attempt that lost its connection was committed all the same."""
+        ids = [message.pk for message in self._messages if message.pk]
+        if ids and Message.objects.filter(conversation=self.id, pk__in=ids).exists():
+            return []
+        for message in self._messages:
+            message.pk = None  # After a crash, PostgreSQL may give the same id to another row.
+        return self._messages
 
     def release(self, last: Event | None, **fields: Any) -> None:
         """Save for the last time, and give the lease back."""

@@ -223,7 +223,7 @@ class BoundToolset:
         if earlier := repeats.earlier(plan, self.request):
             return announce(earlier, emit)
         try:
-            plan, record = self._check_and_store(plan)
+            plan, record = runtime.retrying(partial(self._check_and_store, plan))
         except preflight.BoundToFail as failure:
             return announce(running.result_of(plan, failure.reply), emit)
         except Refusal as refusal:
@@ -278,6 +278,10 @@ class BoundToolset:
 
     def answer(self, record_id: Any, said: Answer, emit: Emit | None = None) -> Result:
         """Answer a call on this thread. Raises `Conflict` if it is already answered."""
+        # Only one claim can win, so an answer that is given again runs nothing twice.
+        return runtime.retrying(partial(self._answer, record_id, said, emit))
+
+    def _answer(self, record_id: Any, said: Answer, emit: Emit | None) -> Result:
         record = permissions.find(self.request, record_id)
         if not self.toolset.includes_key(record.key):
             raise Refusal(404, _("No such call."))

@@ -5,7 +5,7 @@ import threading
 from datetime import timedelta
 
 import pytest
-from django.db import transaction
+from django.db import OperationalError, connections, transaction
 from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework.decorators import api_view
@@ -13,7 +13,7 @@ from rest_framework.response import Response
 
 from kizuna_tools import Toolset, tool, tool_context
 from kizuna_tools.assistant import Assistant, leases
-from kizuna_tools.assistant.models import Conversation, DailyUsage, ToolList
+from kizuna_tools.assistant.models import Conversation, DailyUsage, Message, ToolList
 from kizuna_tools.assistant.testing import Pause, Reply, ScriptedModel, tool_use
 from kizuna_tools.calls import recording
 from kizuna_tools.calls.retention import sweep
@@ -109,6 +109,33 @@ def test_twenty_chats_at_once_pass_the_budget_by_one_reply_at_most(alice, monkey
         assert {Events(stream).end.get("code") for stream in streams} == {None, "over-budget"}
 
     assert 50_000 <= cost * DailyUsage.objects.get().requests < 50_000 + cost
+
+
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_save_whose_commit_breaks_off_stores_each_message_once(alice, model, monkeypatch, is_committed):
+    model.add("Hello.", "Hello.")
+    (other := Chat(alice.api)).say("Hi")
+    wrapper = type(connections["default"])
+    commit, broken = wrapper.commit, []
+
+    def break_off(connection):
+        if broken or not Message.objects.filter(content__contains="Hey").exists():
+            return commit(connection)
+        broken.append(Message.objects.latest("pk").pk)
+        if not is_committed:
+            # As after a crash, when a sequence gives an id out again.
+            connection.connection.rollback()
+            message = Message.build(other.id, "user", [], Message.Kind.SAID)
+            message.pk = broken[0]
+            message.save(force_insert=True)
+        commit(connection)
+        raise OperationalError("the connection is lost")
+
+    monkeypatch.setattr(wrapper, "commit", break_off)
+    assert (chat := Chat(alice.api)).say("Hey").text == "Hello."
+
+    stored = Message.objects.filter(conversation=chat.id).order_by("pk").values_list("role", flat=True)
+    assert (len(broken), list(stored), chat.replay().names.count("prompt")) == (1, ["user", "assistant"], 1)
 
 
 def test_the_sweep_deletes_tool_lists_that_no_conversation_uses(alice, model):
