@@ -211,17 +211,13 @@ def test_an_edit_and_a_note_survive_a_reload_but_a_secret_is_not_stored(chat, mo
     assert "oat milk" not in chat.page.evaluate("JSON.stringify(sessionStorage)")
 
 
-def test_a_yes_to_a_card_that_is_out_of_date_asks_again(chat, model):
+def test_a_yes_to_a_card_that_is_out_of_date_asks_again(chat, model, stack):
     note = chat.post("/notes/", {"text": "milk"})
-
-    def change(text):
-        return tool_use("notes_partial_update", {"params": {"id": note["id"]}, "body": {"text": text}})
-
-    model.add([change("tea"), change("coffee")], "Changed twice.")
-    chat.say("change it twice")
-    expect(chat.card).to_have_count(2)
-    chat.button("Yes").first.click()
-    expect(chat.calls.first).to_contain_text("Done")
+    input = {"params": {"id": note["id"]}, "body": {"text": "coffee"}}
+    model.add(tool_use("notes_partial_update", input), "Changed.")
+    chat.say("change it")
+    expect(chat.card.locator("del")).to_have_text("milk")
+    stack.sql("UPDATE project_note SET text = 'tea' WHERE id = %s", note["id"])
 
     chat.press("Yes")
 
@@ -230,7 +226,7 @@ def test_a_yes_to_a_card_that_is_out_of_date_asks_again(chat, model):
     expect(chat.alert).to_have_count(0)
     assert chat.notes() == ["tea"]
     chat.press("Yes")
-    chat.hears("Changed twice.")
+    chat.hears("Changed.")
     assert chat.notes() == ["coffee"]
 
 

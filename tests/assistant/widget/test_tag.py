@@ -137,6 +137,16 @@ def test_a_mistake_is_named(render, arguments, error, named):
 class HashedImports(ManifestStaticFilesStorage):
     support_js_module_import_aggregation = True
 
+    def post_process(self, paths, **options):
+        """Take each module before those that it imports, which is the order that needs the most passes."""
+
+        def depth(file):
+            imported = re.findall(r'^import .* from "(.*)";', file.read_text(encoding="utf-8"), re.M)
+            return max((depth(file.parent / name) + 1 for name in imported), default=0)
+
+        worst = sorted(paths, key=lambda name: -depth(Path(self.path(name))))
+        return super().post_process({name: paths[name] for name in worst}, **options)
+
 
 @pytest.mark.parametrize("storage", [ManifestStaticFilesStorage, HashedImports])
 def test_collected_files_find_each_other_under_hashed_names(render, settings, tmp_path, storage):

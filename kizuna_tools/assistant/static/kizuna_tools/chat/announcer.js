@@ -1,8 +1,7 @@
 /** Tell a screen reader what has happened: whole replies and questions, never each streamed word. */
 
-import { countsOf, titleOfBatch } from "./batch-view.js";
 import { showMarkdown } from "./markdown.js";
-import { isInTable, stateOf, textOf, titleOf } from "./transcript.js";
+import { countsOf, isInTable, stateOf, textOf, titleOf, titleOfBatch } from "./transcript.js";
 
 /** @import { Frame } from "./rows.js" */
 /** @import { Templates } from "./templates.js" */

@@ -1,14 +1,13 @@
 /** One call as a line of its batch's table. The line opens to the call's own row and card. */
 
 import { changeLine } from "./approval.js";
-import { CallView } from "./call-view.js";
 import { HIDDEN } from "./editor.js";
 import { labelFor } from "./problems.js";
 import { fill } from "./templates.js";
 import { stateOf, titleOf } from "./transcript.js";
 
 /** @import { Line } from "./approval.js" */
-/** @import { Page } from "./call-view.js" */
+/** @import { CallView, Page } from "./call-view.js" */
 /** @import { Conversation } from "./conversation.js" */
 /** @import { Call } from "./transcript.js" */
 
@@ -44,7 +43,7 @@ export class BatchLine {
     tick.addEventListener("change", () => onTick(tick.checked));
     open.addEventListener("click", () => {
       this.#opened?.remove();
-      this.#opened = this.#opened ? null : new CallView(call, page, conversation);
+      this.#opened = this.#opened ? null : new page.views.CallView(call, page, conversation);
       open.ariaExpanded = String(Boolean(this.#opened));
       whole.hidden = !this.#opened;
       if (!this.#opened) return;

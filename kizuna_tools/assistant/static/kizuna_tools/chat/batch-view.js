@@ -2,23 +2,19 @@
 
 import { forgetDraft, hasDraft } from "./approval.js";
 import { BatchLine, linesOf, ownQuestion } from "./batch-line.js";
-import { dropRepeatedPress } from "./call-view.js";
 import { PAGE_SIZE, Pager } from "./pager.js";
 import { thisTab } from "./storage.js";
-import { attempt, fill, readable } from "./templates.js";
-import { stateOf, titleOf } from "./transcript.js";
+import { attempt, dropRepeatedPress, fill, readable } from "./templates.js";
+import { STATES, countsOf, stateOf, titleOf, titleOfBatch } from "./transcript.js";
 
 /** @import { Page } from "./call-view.js" */
 /** @import { Conversation } from "./conversation.js" */
 /** @import { Row } from "./rows.js" */
-/** @import { Templates } from "./templates.js" */
 /** @import { Batch, Call } from "./transcript.js" */
 
 const ASKING = ["needs-approval", "approved"];
 const UNDER_WAY = ["running", "queued"];
 const TROUBLE = ["failed", "unknown", "expired"];
-// The first of these that any call is in stands for the batch.
-const STATES = [...UNDER_WAY, ...ASKING, "action-required", "needs-approver", ...TROUBLE, "done", "declined", "withdrawn", "cancelled"];
 const REFUSALS_SHOWN = 5;
 
 export class BatchView {
@@ -270,26 +266,6 @@ export class BatchView {
     Object.assign(progress, { max: count + left || 1, value: count });
     fill(finished, this.#page.templates.say("finished", { count, all: count + left }));
   }
-}
-
-/**
- * @param {Batch} batch
- * @param {Templates} templates
- */
-export function titleOfBatch({ calls }, templates) {
-  const titles = new Set(calls.map(({ row }) => titleOf(row)));
-  return new Intl.ListFormat(templates.language, { style: "narrow" }).format(titles);
-}
-
-/**
- * Say how many of a batch's calls are in each state.
- * @param {Batch} batch
- * @param {Templates} templates
- */
-export function countsOf({ calls }, templates) {
-  const states = calls.map(stateOf);
-  const counts = STATES.map((state) => ({ state: templates.say(state), count: states.filter((each) => each === state).length }));
-  return counts.flatMap((each) => (each.count ? templates.say("stateCount", each) : [])).join(" · ");
 }
 
 /** @param {Call} call */

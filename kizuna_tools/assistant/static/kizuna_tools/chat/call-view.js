@@ -5,9 +5,10 @@ import { actionCard, handlerCard } from "./card.js";
 import { createEmbed } from "./embed.js";
 import { showMarkdown } from "./markdown.js";
 import { resultTable } from "./result-table.js";
-import { attempt, fill, readable } from "./templates.js";
+import { attempt, dropRepeatedPress, fill, readable } from "./templates.js";
 import { stateOf, titleOf } from "./transcript.js";
 
+/** @import { BatchView } from "./batch-view.js" */
 /** @import { Conversation } from "./conversation.js" */
 /** @import { Handlers } from "./handlers.js" */
 /** @import { Row } from "./rows.js" */
@@ -22,6 +23,7 @@ import { stateOf, titleOf } from "./transcript.js";
  * @property {string} device
  * @property {Map<string, Renderer>} renderers
  * @property {Handlers} handlers
+ * @property {{CallView: typeof CallView, BatchView: typeof BatchView}} views
  */
 
 const JSON_SHOWN = 20000;
@@ -177,11 +179,6 @@ export class CallView {
     else shown.root.textContent = embedUrl;
     if (!this.#parts.body.contains(shown.root) || embed) this.#parts.body.replaceChildren(embed || shown.root);
   }
-}
-
-/** @param {MouseEvent} event */
-export function dropRepeatedPress(event) {
-  if (event.detail > 1 && /** @type {Element} */ (event.target).closest(".card .buttons button")) event.stopPropagation();
 }
 
 /** @param {any} value */

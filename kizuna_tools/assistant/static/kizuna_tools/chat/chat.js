@@ -1,5 +1,8 @@
 /** `<kizuna-chat>`: everything that a page may use. The other modules, except `rows.js`, are private. */
 
+// The views are handed down from here, since `collectstatic` can hash a chain of no more than five imports.
+import { BatchView } from "./batch-view.js";
+import { CallView } from "./call-view.js";
 import { pageHeaders, parseOption } from "./options.js";
 import { Panel } from "./panel.js";
 import { reconnectEvents } from "./session.js";
@@ -193,7 +196,7 @@ class KizunaChat extends HTMLElement {
       }
       this.#markupFor = wanted;
     }
-    this.#panel ??= new Panel(this, base, this.#options);
+    this.#panel ??= new Panel(this, base, this.#options, { BatchView, CallView });
     this.#panel.connect(signal);
     if (this.#wanted !== undefined) this.#panel.open(this.#wanted);
     this.#wanted = undefined;

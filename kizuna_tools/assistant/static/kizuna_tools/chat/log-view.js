@@ -1,7 +1,5 @@
 /** The open conversation on screen: its messages, and how its last turn ended. */
 
-import { BatchView } from "./batch-view.js";
-import { CallView } from "./call-view.js";
 import { copyButton } from "./copying.js";
 import { feedbackView } from "./feedback.js";
 import { sentFile, uploadingFile } from "./files.js";
@@ -118,9 +116,9 @@ export class LogView {
    * @returns {View}
    */
   #viewOf(item, conversation) {
-    const { templates } = this.#page;
-    if (item.kind === "call") return new CallView(item, this.#page, conversation);
-    if (item.kind === "batch") return new BatchView(item, this.#page, conversation);
+    const { templates, views } = this.#page;
+    if (item.kind === "call") return new views.CallView(item, this.#page, conversation);
+    if (item.kind === "batch") return new views.BatchView(item, this.#page, conversation);
     if (item.kind === "prompt") return promptView(item, templates, conversation, this.#parts);
     if (item.kind === "footer") return footerView(item, templates, conversation);
     if (item.kind === "note") return noteView(item, templates);

@@ -70,8 +70,9 @@ export class Panel {
    * @param {HTMLElement} host With the markup in its shadow root.
    * @param {URL} base
    * @param {Options} options
+   * @param {Page["views"]} views
    */
-  constructor(host, base, options) {
+  constructor(host, base, options, views) {
     const root = /** @type {ShadowRoot} */ (host.shadowRoot);
     const setting = (/** @type {string} */ name) => host.getAttribute(name) || host.dataset[name];
     const templates = new Templates(root);
@@ -90,7 +91,7 @@ export class Panel {
     this.#api = new Api(http, this.#session, setting("transport") !== "sse" && "WebSocket" in window);
 
     const handlers = new Handlers(templates, options.handlers);
-    this.#page = { host, templates, device, renderers: options.renderers, handlers };
+    this.#page = { host, templates, device, renderers: options.renderers, handlers, views };
     this.#conversation = this.#conversationFor(null);
     this.#log = new LogView(parts, this.#page);
     this.#announcer = new Announcer(parts.announcer, templates);

@@ -113,3 +113,8 @@ export function onEscape(element, close) {
     close();
   });
 }
+
+/** @param {MouseEvent} event */
+export function dropRepeatedPress(event) {
+  if (event.detail > 1 && /** @type {Element} */ (event.target).closest(".card .buttons button")) event.stopPropagation();
+}

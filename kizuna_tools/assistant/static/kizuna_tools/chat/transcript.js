@@ -4,6 +4,7 @@ import { foldFrame } from "./rows.js";
 
 /** @import { Attachment } from "./files.js" */
 /** @import { Frame, Row } from "./rows.js" */
+/** @import { Templates } from "./templates.js" */
 
 /**
  * @typedef {{kind: "prompt", text: string, files: (File | Attachment)[], id?: string}} Prompt
@@ -33,6 +34,12 @@ import { foldFrame } from "./rows.js";
  * @typedef {Prompt | Reply | Note | Call | Batch | Footer} Item
  * @typedef {{state: string, message?: string, code?: string, retry?: boolean}} Turn
  */
+
+// What `stateOf` gives. The first that any of its calls is in stands for a batch.
+export const STATES = [
+  ...["running", "queued", "needs-approval", "approved", "action-required", "needs-approver"],
+  ...["failed", "unknown", "expired", "done", "declined", "withdrawn", "cancelled"],
+];
 
 export class Transcript {
   /** @type {Item[]} */
@@ -201,4 +208,24 @@ export function stateOf({ row, latest }) {
   if (latest.queued) return "queued";
   if (latest.approved) return "approved";
   return latest.needsApprover ? "needs-approver" : row.state;
+}
+
+/**
+ * @param {Batch} batch
+ * @param {Templates} templates
+ */
+export function titleOfBatch({ calls }, templates) {
+  const titles = new Set(calls.map(({ row }) => titleOf(row)));
+  return new Intl.ListFormat(templates.language, { style: "narrow" }).format(titles);
+}
+
+/**
+ * Say how many of a batch's calls are in each state.
+ * @param {Batch} batch
+ * @param {Templates} templates
+ */
+export function countsOf({ calls }, templates) {
+  const states = calls.map(stateOf);
+  const counts = STATES.map((state) => ({ state: templates.say(state), count: states.filter((each) => each === state).length }));
+  return counts.flatMap((each) => (each.count ? templates.say("stateCount", each) : [])).join(" · ");
 }
