@@ -146,6 +146,18 @@ def test_the_librarys_page_takes_no_room_for_a_plain_result_and_links_to_an_appr
     )
 
 
+def test_a_querys_table_is_paged_and_downloaded_through_the_host(connect):
+    host = connect()
+    query = {"tables": {"people": {"name": "pages_people"}}, "sql": "select * from people order by sales"}
+    page = host.show("query_data", query).content_frame
+    expect(page.get_by_role("row")).to_have_count(11)
+    page.get_by_role("button", name="Next page").click()
+    expect(page.get_by_role("cell", name="Person 11")).to_be_visible()
+    page.get_by_role("button", name="Download CSV").click()
+    assert len(host.first("downloads").splitlines()) == 26
+    assert [reply for reply in host.replies if "SECRET" in reply] == []
+
+
 def test_no_hidden_field_is_in_any_message(connect):
     host = connect()
     shown = {

@@ -19,7 +19,7 @@ from kizuna_tools.dispatch.response import is_web_url
 _HERE = Path(__file__).resolve().parent
 # The widget's files are read by their paths, since a project that serves only MCP does not install its app.
 _WIDGET = _HERE.parents[1] / "assistant"
-_STYLES = ("layout.css", "messages.css", "calls.css")
+_STYLES = ("layout.css", "messages.css", "calls.css", "tables.css")
 
 _HEAD = re.compile(r"(\s|<![^>]*>|<html[^>]*>)*<head(\s[^>]*)?>", re.IGNORECASE)
 _DOCTYPE = re.compile(r"^\s*<!doctype[^>]*>", re.IGNORECASE)

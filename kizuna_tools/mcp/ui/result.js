@@ -2,6 +2,7 @@
 
 import { createEmbed, resizeEmbed } from "../../assistant/static/kizuna_tools/chat/embed.js";
 import { showMarkdown } from "../../assistant/static/kizuna_tools/chat/markdown.js";
+import { resultTable } from "../../assistant/static/kizuna_tools/chat/result-table.js";
 import { Templates } from "../../assistant/static/kizuna_tools/chat/templates.js";
 
 // The widget's styles are written for a shadow root.
@@ -27,6 +28,7 @@ kizuna.onResult((result) => {
 function nodesFor({ approvalUrl, withheld, table, markdown, embedUrl, liveOrigins = [] }) {
   if (approvalUrl) return [linked("waiting", approvalUrl)];
   if (withheld) return [templates.clone(`withheld-${withheld}`).root];
+  if (table) return [resultTable(table, templates, download)];
 
   const origins = new Set(liveOrigins.map(originOf));
   const links = { isLive: (/** @type {string} */ address) => !!originOf(address) && origins.has(originOf(address)) };

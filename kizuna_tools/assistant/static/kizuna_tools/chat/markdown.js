@@ -17,7 +17,7 @@ const ABSOLUTE = /^(https?:\/\/|mailto:)/i;
  * Show `source` in `container`. Nodes that have not changed stay, so a selection survives streaming.
  * @param {Element} container
  * @param {string} source
- * @param {{links?: Links, templates?: Templates, unfinished?: boolean}} [options] Without `links`, no link is live.
+ * @param {{links?: Pick<Links, "isLive">, templates?: Templates, unfinished?: boolean}} [options] Without `links`, no link is live.
  *   With `templates`, code can be copied.
  */
 export function showMarkdown(container, source, { links, templates, unfinished } = {}) {
@@ -134,7 +134,7 @@ function link(href) {
 /**
  * Make a link live if the server allows it. One that it refuses stays text, and shows where it would lead.
  * @param {HTMLElement} text
- * @param {Links} [links]
+ * @param {Pick<Links, "isLive">} [links]
  */
 function settleLink(text, links) {
   const href = text.title;

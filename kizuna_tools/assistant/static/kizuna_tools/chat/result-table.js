@@ -19,9 +19,10 @@ const MOST_DECIMALS_PADDED = 6;
 /**
  * @param {Table} table
  * @param {Templates} templates
+ * @param {(text: string, name: string) => void} [save]
  * @returns {HTMLElement}
  */
-export function resultTable(table, templates) {
+export function resultTable(table, templates, save = saveFile) {
   const { columns, types, rows, rowCount } = table;
   const parts = templates.clone("result-table");
   const writers = columns.map((_, index) => writerFor(table, index, decimalMark(templates.language)));
@@ -42,7 +43,7 @@ export function resultTable(table, templates) {
   fill(parts.remark, rows.length ? "" : templates.say("noRows"));
   if (rowCount > rows.length) fill(parts.remark, templates.say("rowsCut", { shown: rows.length, count: rowCount }));
   parts.download.before(pager.root);
-  parts.download.addEventListener("click", () => saveFile(asCsv(table, navigator.language), "table.csv"));
+  parts.download.addEventListener("click", () => save(asCsv(table, navigator.language), "table.csv"));
   showPage();
   return parts.root;
 }
