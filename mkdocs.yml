@@ -45,6 +45,7 @@ nav:
           - testing.md
       - Approval:
           - approvals.md
+          - batches.md
           - previews.md
           - admin.md
           - history.md
