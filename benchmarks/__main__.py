@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-PARTS = ("startup", "paths", "calls", "mcp", "chats", "rows", "files", "query", "chaos")
+PARTS = ("startup", "paths", "calls", "mcp", "chats", "batches", "rows", "files", "query", "chaos")
 
 if unknown := set(sys.argv[1:]) - set(PARTS):
     sys.exit(f"There is no part “{unknown.pop()}”. The parts are: {', '.join(PARTS)}.")

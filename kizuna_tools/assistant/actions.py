@@ -23,7 +23,7 @@ from kizuna_tools.assistant.history import tagged
 from kizuna_tools.assistant.models import OPEN_TURN, Conversation, Message, SentMessage, TurnState
 from kizuna_tools.assistant.providers import text_block, text_of
 from kizuna_tools.assistant.turn import Turn, advance, starting
-from kizuna_tools.calls import batches, switches
+from kizuna_tools.calls import approvals, batches, switches
 from kizuna_tools.calls import store as call_store
 from kizuna_tools.conf import duration
 from kizuna_tools.runtime import notifications
@@ -110,14 +110,21 @@ def answer(principal: Principal, record_id: str, said: Answer) -> Future[Result]
 
 def answer_many(
     principal: Principal, answers: Sequence[tuple[str, Answer]]
-) -> Future[list[batches.Answered]]:
+) -> Future[list[approvals.Conflict]]:
     """Answer many waiting calls. The future raises `Refusal` if one of the answers cannot be given."""
     tools, (record_ids, said) = principal.tools, zip(*answers, strict=True)
     records = batches.find_calls(principal.request, record_ids)
     for record in records:
         if record.thread_id != str(principal.conversation.pk) or not tools.toolset.includes_key(record.key):
             raise Refusal(404, _("No such call."), recordId=str(record.pk))
-    return _give(principal, partial(batches.answer, list(zip(records, said, strict=True)), tools.requester))
+
+    def give() -> list[approvals.Conflict]:
+        late = batches.take(list(zip(records, said, strict=True)), tools.requester)
+        current = call_store.find_all(record.pk for record in late)
+        in_order = (current.get(str(record.pk)) for record in records)
+        return [approvals.conflict(record, tools.requester) for record in in_order if record]
+
+    return _give(principal, give)
 
 
 def _give(principal: Principal, give: Callable[..., Any], record_id: str | None = None) -> Future[Any]:
@@ -149,6 +156,9 @@ def stop(conversation: Conversation) -> None:
         return
     if lease := leases.held.get(conversation.pk):
         lease.stop()
+    # Any process may be running a queue, and would go on until the turn had heard.
+    queued = Q(thread_id=str(conversation.pk), queue__isnull=False)
+    call_store.withdraw_all(queued, Reason.STOPPED, EntryPoint.CHAT)
     for _attempt in _attempts(conversation):
         advance(conversation.pk)
         if not row.filter(stop_requested=True).exists():

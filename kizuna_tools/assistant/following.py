@@ -20,7 +20,6 @@ from kizuna_tools.assistant.exceptions import in_current_language
 from kizuna_tools.assistant.models import Conversation, EventBatch, TurnState
 from kizuna_tools.assistant.turn import advance
 from kizuna_tools.calls.approvals import Conflict
-from kizuna_tools.calls.batches import Answered
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.events import LAST_EVENTS, Event, error_event, event_for
@@ -44,7 +43,7 @@ class Follower:
     """Stay after the turn ends, for as long as this caller may read the conversation."""
     brief: bool = False
     """Leave out what the sender of a message already knows."""
-    answer: Future[Result] | Future[list[Answered]] | None = None
+    answer: Future[Result] | Future[list[Conflict]] | None = None
     """The stream's own answer, which it does not end before."""
 
     def __post_init__(self) -> None:
@@ -142,9 +141,8 @@ class Follower:
         if not (self.answer and self.answer.done()):
             return
         outcome = self.answer.exception() or self.answer.result()
-        late = [outcome.result] if isinstance(outcome, Conflict) else []
-        if isinstance(outcome, list):
-            late = [each.result for each in outcome if each.conflict]
+        outcomes = outcome if isinstance(outcome, list) else [outcome]
+        late = [each.result for each in outcomes if isinstance(each, Conflict)]
         told = {(seen.name, seen.data.get("id")) for seen in self._tool_events}
         for event in map(event_for, late):
             if (event.name, event.data["id"]) not in told:

@@ -95,10 +95,12 @@ def _remove_note(conversation_id: UUID, call_id: str, note: str) -> None:
             if isinstance(holder.get(key), str):
                 holder[key] = "".join(holder[key].rsplit(form, 1))
 
-    rows, named = Message.objects.filter(conversation=conversation_id), json.dumps(call_id)[1:-1]
+    # The model reads of a call of `call_many` under that call's id, with which its own begins.
+    outer_id = call_id.rpartition(":")[0] or call_id
+    rows, named = Message.objects.filter(conversation=conversation_id), json.dumps(outer_id)[1:-1]
     for message in rows.filter(role="user", content__contains=named):
         for block in message.content:
-            if block.get("tool_use_id") == call_id:
+            if block.get("tool_use_id") in (call_id, outer_id):
                 remove(block, "content")
         message.save(update_fields=["content"])
     for batch in EventBatch.objects.filter(conversation=conversation_id, events__contains=named):

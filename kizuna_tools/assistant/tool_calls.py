@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import takewhile
 from typing import Any
@@ -32,6 +32,7 @@ from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.conf import conf
 from kizuna_tools.events import Emit, Event, announce, call_event, event_for
 from kizuna_tools.models import ToolCall
+from kizuna_tools.runtime import notifications
 from kizuna_tools.types import Call, EntryPoint, Reason, Refusal, Result, State
 
 logger = logging.getLogger("kizuna_tools")
@@ -40,8 +41,10 @@ _MAX_SIDE_BY_SIDE = 8
 _POLL_SECONDS = 1
 _SAVES_PER_REPLY = 8
 """The list of pending calls is stored whole, so a longer one than this is not stored after every call."""
-_LOOK_SECONDS_PER_CALL, _MAX_LOOK_SECONDS = 0.002, 0.5
-"""While calls run, the more rows there are to follow, the less often they are read."""
+_LOOK_SECONDS = 0.4
+"""How often the rows are read while a queue or a long reply runs."""
+_FOLLOWED = "followed"
+"""The `detail` of a `call_many` whose calls are pending too."""
 _STILL_RUNNING = "This call was still running when the turn ended. It may take effect, so do not repeat it."
 _NO_RESULT = "This call gave no result: it failed on the server, or took too long."
 
@@ -169,15 +172,12 @@ class ToolCalls:
 
     async def finish(self) -> None:
         """Wait for the calls in the pool or in a queue, and meanwhile show what happens to the others."""
-        while self._pending:
-            if not await runtime.off_loop(self._catch_up, quick=True):
-                return
-            await self._lease.changed.await_notification(_POLL_SECONDS)
-            while (
-                not (self._jobs or self._lease.is_leaving)
-                and (left := self._next_look - time.monotonic()) > 0
-            ):
-                await self._lease.changed.await_notification(left)
+        with notifications.subscribe(queues.topic(self._lease.id)) as queue_ended:
+            while self._pending and await runtime.off_loop(self._catch_up, quick=True):
+                if self._jobs:
+                    await self._lease.changed.await_notification(_POLL_SECONDS)
+                else:
+                    await queue_ended.await_notification(_LOOK_SECONDS)
 
     def answer(self, record_id: str, give: Callable[[Emit], Result]) -> Future[Result] | None:
         """Give an answer with its events shown in the chat. None if the turn is not waiting for it."""
@@ -236,6 +236,9 @@ class ToolCalls:
 
     def _look(self) -> None:
         """Show what has happened to the rows that are followed, and end each `call_many` that is over."""
+        for pending in self.unreported:
+            if pending.batch_id and pending.is_open and pending.detail != _FOLLOWED:
+                self._follow_batch(pending)
         for pending, result in _changed(self._pending):
             if pending.queue:
                 self._lease.mark_running()
@@ -249,7 +252,7 @@ class ToolCalls:
             if pending.batch_id and pending.batch_id not in unfinished:
                 self._sum_up(pending)
         queues.carry_on_with(_queues_of(self._pending))
-        self._next_look = time.monotonic() + min(_LOOK_SECONDS_PER_CALL * len(still_open), _MAX_LOOK_SECONDS)
+        self._next_look = time.monotonic() + _LOOK_SECONDS
 
     def _start(self, unstarted: list[PendingCall]) -> None:
         """Start the reads that come first, or else one write."""
@@ -288,12 +291,10 @@ class ToolCalls:
                 emit,
                 lambda: self._lease.stopping or self._lease.switched_off or not pending.executing,
                 read_attachment=partial(attachments.sheets_in, conversation),
+                put_attachments=partial(attachments.put_into, conversation=conversation),
+                batch_id=store.parse_id(pending.batch_id),
             )
-            put_attachments = partial(attachments.put_into, conversation=conversation)
-            batch_id = store.parse_id(pending.batch_id)
-            return built_in.perform(
-                call, replace(context, put_attachments=put_attachments, batch_id=batch_id)
-            )
+            return built_in.perform(call, context)
         try:
             call = attachments.put_into(call, conversation)
         except Refusal as refusal:
@@ -341,8 +342,6 @@ class ToolCalls:
                 self._abandon(pending, job)
         elif (error := job.future.exception()) is None:
             pending.take(job.future.result())
-            if pending.batch_id and pending.is_open:
-                self._follow_batch(pending)
         elif pending.state is None:
             logger.error("The call of %s failed.", pending.key, exc_info=error)
             self._abandon(pending, job)
@@ -375,7 +374,7 @@ class ToolCalls:
         """Show the calls that a `call_many` has made, and follow them. False if it has made none."""
         if not (records := list(batches.rows_of(pending.batch_id).select_related("user"))):
             return False
-        pending.state = State.RUNNING.value
+        pending.state, pending.detail = State.RUNNING.value, _FOLLOWED
         self._emit(call_many.checked_event(pending.id, records))
         for record in records:
             inner = PendingCall(record.call_id, record.key, pending.started_at, reported=True)

@@ -21,6 +21,8 @@ from kizuna_tools.types import Answer, HistoryEvent, Reason, Refusal, Result, St
 
 MAX_CALLS = 1000
 
+Answers = Sequence[tuple[ToolCall, Answer]]
+
 
 @dataclass(frozen=True)
 class Answered:
@@ -71,23 +73,28 @@ def refused(records: Iterable[ToolCall]) -> list[dict[str, Any]]:
 # Answering
 
 
-def answer(answers: Sequence[tuple[ToolCall, Answer]], by: Requester, *, wait: bool = True) -> list[Answered]:
+def answer(answers: Answers, by: Requester, *, wait: bool = True) -> list[Answered]:
     """Take a yes or a no to each of these rows from `find` or `find_calls`, and run the approved calls.
 
     Without `wait`, they run in the background. Raises `Refusal`, and takes none of the answers, if this
     person may not give one of them.
     """
-    said_to = _without_repeats(answers)
+    late = take(answers, by, wait=wait)
+    current = store.find_all(record.pk for record, _said in answers)
+    return [_answered(current.get(str(record.pk), record), record in late, by) for record, _said in answers]
+
+
+def take(answers: Answers, by: Requester, *, wait: bool = True) -> set[ToolCall]:
+    """Do as `answer` does, but return only the rows for which the answer came too late."""
+    said_to, queue = _without_repeats(answers), uuid4()
     queues.carry_on(said_to)
-    queue = uuid4()
     changes = [_decide(record, said, by, queue) for record, said in said_to.items()]
     with queues.filling(queue):
-        taken = set(store.apply(filter(None, changes)))
+        taken = store.apply(filter(None, changes))
         for granted in {(each.batch_id, each.key): each for each in taken if each.always}.values():
             approvals.allow_the_rest(granted, by, queue)
     (queues.run if wait else queues.start)(queue, by)
-    current = store.find_all(record.pk for record in said_to)
-    return [_answered(current.get(str(record.pk), record), record in taken, by) for record, _said in answers]
+    return set(said_to).difference(taken)
 
 
 def stop(records: Iterable[ToolCall], by: Requester) -> None:
@@ -98,7 +105,7 @@ def stop(records: Iterable[ToolCall], by: Requester) -> None:
     store.apply(store.ending(record, Reason.STOPPED, by=entry()) for record in queued)
 
 
-def _without_repeats(answers: Sequence[tuple[ToolCall, Answer]]) -> dict[ToolCall, Answer]:
+def _without_repeats(answers: Answers) -> dict[ToolCall, Answer]:
     """Return each call's one answer."""
     said_to: dict[ToolCall, Answer] = {}
     for record, said in answers:
@@ -117,8 +124,8 @@ def _decide(record: ToolCall, said: Answer, by: Requester, queue: UUID) -> store
         raise
 
 
-def _answered(record: ToolCall, is_taken: bool, by: Requester) -> Answered:
-    if is_taken and record.state != State.NEEDS_APPROVAL:
+def _answered(record: ToolCall, is_late: bool, by: Requester) -> Answered:
+    if not is_late and record.state != State.NEEDS_APPROVAL:
         return Answered(record, permissions.result_for(by.request, record, store.result_of(record)))
     conflict = approvals.conflict(record, by)
     return Answered(record, conflict.result, conflict.detail)

@@ -22,6 +22,7 @@ from kizuna_tools import runtime
 from kizuna_tools.calls import store, switches, workers
 from kizuna_tools.calls.running import Requester
 from kizuna_tools.models import Queue, ToolCall, identity_of
+from kizuna_tools.runtime import notifications
 from kizuna_tools.types import Reason, State
 
 logger = logging.getLogger("kizuna_tools")
@@ -60,6 +61,7 @@ def run(queue: UUID, by: Requester | None = None) -> None:
     if not free.update(lease=token, lease_until=now + LEASE):
         return
     ours = Queue.objects.filter(pk=queue, lease=token)
+    topics = set()
     with runtime.delaying_shutdown(), _Renewal(queue, token) as renewal:
         for record in _in_order(queue):
             if renewal.is_lost or runtime.is_stopping():
@@ -68,7 +70,14 @@ def run(queue: UUID, by: Requester | None = None) -> None:
             if record.is_queued and workers.pause_if_off(record):
                 return
             _run_call(record, by)
+            topics.add(topic(record.thread_id))
         ours.delete()
+    notifications.notify(*topics)
+
+
+def topic(thread_id: object) -> str:
+    """Return the name under which the end of a queue is announced to the conversation of its calls."""
+    return f"queue:{thread_id}"
 
 
 def resume(*, wait: bool) -> None:

@@ -367,7 +367,7 @@ def find(record_id: Any) -> ToolCall | None:
 
 def find_all(record_ids: Iterable[Any]) -> dict[str, ToolCall]:
     """Do as `find` does for many rows at once, and return those that exist by their ids."""
-    rows = ToolCall.objects.select_related("user").in_bulk(list(filter(None, map(parse_id, record_ids))))
+    rows = ToolCall.objects.prefetch_related("user").in_bulk(list(filter(None, map(parse_id, record_ids))))
     return {str(pk): apply_deadline(record) for pk, record in rows.items()}
 
 

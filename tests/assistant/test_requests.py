@@ -91,7 +91,7 @@ def test_the_toolset_and_the_client_can_depend_on_the_request(chat, model, helpe
     alice.save()
     assert chat.say("And now?").text == "Now it is."
 
-    assert [request["tools"][0]["name"].split("_")[0] for request in model.requests] == [
+    assert [request["tools"][1]["name"].split("_")[0] for request in model.requests] == [
         "memos",
         "memos",
         "chores",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from kizuna_tools.calls import switches
-from kizuna_tools.calls.builtin import search_tools
+from kizuna_tools.calls.builtin import call_many, search_tools
 from kizuna_tools.calls.builtin.base import BuiltIn, Context
 from kizuna_tools.calls.builtin.query_data import QUERY_DATA
 from kizuna_tools.calls.toolset import BoundToolset
@@ -12,7 +12,7 @@ from kizuna_tools.types import Call, Refusal
 
 __all__ = ["TOOLS", "BuiltIn", "Context", "is_included", "offered", "resolve"]
 
-TOOLS: dict[str, BuiltIn] = {tool.name: tool for tool in (QUERY_DATA,)}
+TOOLS: dict[str, BuiltIn] = {tool.name: tool for tool in (QUERY_DATA, call_many.TOOL)}
 """Those that are offered beside a toolset's tools, unless it excludes them."""
 
 

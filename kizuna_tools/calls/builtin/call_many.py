@@ -19,6 +19,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from kizuna_tools.calls import approvals, batches, preflight, queues, running, store
+from kizuna_tools.calls.builtin import query_data
 from kizuna_tools.calls.builtin.base import BuiltIn, Context, from_text
 from kizuna_tools.calls.running import Plan
 from kizuna_tools.catalog.tools import Tool
@@ -48,6 +49,9 @@ class _Failure:
     """For the model."""
     state: str = _REFUSED
     note: str = ""
+    """What the person said with their no."""
+    query_notes: Sequence[str] = ()
+    """On the first refused input: how the query read its tables, which may be the cause."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,10 @@ def start(call: Call, context: Context, batch_id: UUID, *, wait: bool = False) -
     """
     given, tools = TOOL.input(call), context.tools
     tool = tools.find(given["name"].strip())
-    checked, refused = _check_all(call, context, tool, _inputs(call, context, given), batch_id)
+    inputs, notes = _inputs(call, context, given)
+    checked, refused = _check_all(call, context, tool, inputs, batch_id)
+    if refused:
+        refused[0] = replace(refused[0], query_notes=notes)
     if not checked:
         raise _AllRefused(refused)
     with queues.filling(queue := uuid4()):
@@ -101,14 +108,23 @@ def start(call: Call, context: Context, batch_id: UUID, *, wait: bool = False) -
 # The inputs
 
 
-def _inputs(call: Call, context: Context, given: Mapping[str, Any]) -> list[Any]:
+def _inputs(call: Call, context: Context, given: Mapping[str, Any]) -> tuple[list[Any], list[str]]:
+    """Return the inputs, and what the query has to say of how it read its tables."""
     listed, has_query = from_text(given.get("inputs")), bool(given.get("sql") or given.get("tables"))
     if bool(listed) == has_query:
         raise Refusal(400, "call_many needs either “inputs”, not empty, or “tables” and “sql”.")
+    if has_query:
+        tables, sql = given.get("tables"), given.get("sql")
+        found = query_data.select(call, context, tables, sql, max_rows=batches.MAX_CALLS)
+        _check_count(found.count)
+        if found.count > len(found.rows):
+            raise Refusal(400, "The query’s rows are too large for one call_many. Take fewer at a time.")
+        paths = _paths(found.columns)
+        return [_nested(paths, row) for row in found.rows], found.notes
     if not isinstance(listed, list):
         raise Refusal(400, "“inputs” must be a list, with the tool’s input for each call.")
     _check_count(len(listed))
-    return listed
+    return listed, []
 
 
 def _check_count(count: int) -> None:
@@ -244,8 +260,9 @@ def _summary(records: list[ToolCall], failures: list[_Failure], *, for_model: bo
             listed.append({**failure, "note": note} if note else failure)
     edited = [record.batch_row or 0 for record in records if record.edited_input is not None]
     optional = {"otherFailedRows": _in_ranges(sorted(unlisted)), "rowsEditedByThePerson": _in_ranges(edited)}
+    notes = [note for each in failures for note in each.query_notes if for_model]
     summary = {"total": counts.total(), "counts": dict(counts), "failures": listed}
-    return summary | {name: rows for name, rows in optional.items() if rows}
+    return summary | {name: value for name, value in {**optional, "notes": notes}.items() if value}
 
 
 def _in_ranges(rows: list[int]) -> list[int | str]:
@@ -280,6 +297,7 @@ TOOL = BuiltIn(
             "items": {"type": "object", "additionalProperties": True},
             "description": "The tool’s input, for each call.",
         },
+        **query_data.PROPERTIES,
     },
     required=("name",),
     run=_run,
