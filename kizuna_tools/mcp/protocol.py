@@ -374,7 +374,9 @@ def introduction(message: RPCMessage, instructions: str) -> bytes:
     """Write the response to `initialize`, or to `server/discover`."""
     asked = message.params.get("protocolVersion")
     is_spoken = asked in versions.HANDSHAKE_PROTOCOL_VERSIONS
-    apps = {"resources": {}, "extensions": {_APPS_EXTENSION: {}}} if message.shows_apps else {}
+    apps: dict[str, Any] = (
+        {"resources": {}, "extensions": {_APPS_EXTENSION: {}}} if message.shows_apps else {}
+    )
     result = {
         "protocolVersion": asked if is_spoken else versions.LATEST_HANDSHAKE_VERSION,
         "supportedVersions": list(versions.MODERN_PROTOCOL_VERSIONS),

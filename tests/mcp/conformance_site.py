@@ -29,7 +29,7 @@ def with_a_token(get_response):
 
 
 def as_a_host(get_response):
-    """At /mcp?apps, declare MCP Apps for the suite, and turn the one text that it reads into a page of ours."""
+    """At /mcp?apps, declare MCP Apps for the suite, and map the one text that it reads to a page."""
     text, page = "test://static-text", "ui://kizuna_tools/result.html"
     extensions = {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}
 
