@@ -111,7 +111,8 @@ def with_deleted_answerer(rows: QuerySet) -> QuerySet:
     entries = HistoryEntry.objects.filter(unindexed(_DELETED_ACCOUNTS_ANSWER), call=OuterRef("pk"))
     is_deleted = Q(answered_by=None, answered_at__isnull=False)
     name = Subquery(entries.values("username")[:1])
-    return rows.annotate(deleted_answerer=Case(When(is_deleted, then=name)))
+    named: QuerySet = rows.annotate(deleted_answerer=Case(When(is_deleted, then=name)))
+    return named
 
 
 def rows_to_reach(page: Any, per_page: int) -> int:
