@@ -25,7 +25,7 @@ from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.declarations import MARK, Exposure, Mark
 from kizuna_tools.catalog.names import did_you_mean, folded, listing, snake_case
 from kizuna_tools.catalog.registry import Candidate, Catalog, get_catalog, mark_of
-from kizuna_tools.catalog.routes import template_of
+from kizuna_tools.catalog.routes import overrides_write, template_of
 from kizuna_tools.catalog.schemas import inspection
 from kizuna_tools.catalog.schemas.cache import quietly
 from kizuna_tools.catalog.schemas.parameters import why_forbidden
@@ -438,7 +438,7 @@ def _body_is_guessed(tool: Tool) -> bool:
     route = tool.route
     if tool.declared or route.is_safe or tool.options.allow_unknown or tool.is_standard:
         return False
-    if route.method == "DELETE":
+    if route.method == "DELETE" or overrides_write(route):
         return False
     with suppress(Exception), quietly():
         return not inspection.declared_request(route)[0]

@@ -1,21 +1,21 @@
 """A create or an update whose handler is the project's own, and gives the body to the view's serializer."""
 
 from datetime import timedelta
+from uuid import uuid4
 
 import pytest
-from django.urls import include, path
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.response import Response
 
-from kizuna_tools import expose
-from kizuna_tools.mcp import MCPView
+from kizuna_tools import Toolset, expose
+from kizuna_tools.calls.builtin import Context, call_many
 from kizuna_tools.models import FirstTry, ToolCall
-from kizuna_tools.testing import approve, call_tool
+from kizuna_tools.testing import approve, call_tool, request_from
+from kizuna_tools.types import Call
 from tests.catalog.conftest import serve  # noqa: F401
-from tests.catalog.views import body_schema, products, routed
-from tests.mcp.wire import Wire
+from tests.catalog.views import body_schema, findings, products, routed
 from tests.shop import api
 from tests.shop.models import Product
 from tests.support.declared import declarations  # noqa: F401
@@ -40,7 +40,7 @@ def shop(serve, ran):  # noqa: F811
             ran.append("update")
             return super().update(request, *args, **kwargs)
 
-    serve(routed(expose(Shop)), path("mcp/", MCPView.as_view()), path("", include("kizuna_tools.urls")))
+    serve(routed(expose(Shop)))
 
 
 def create(user, **body):
@@ -52,6 +52,7 @@ def test_the_schema_is_the_serializers(shop):
     assert (schema["type"], schema["required"]) == ("object", ["slug", "title"])
     assert schema["properties"]["title"]["maxLength"] == 80
     assert "required" not in body_schema("things.partial_update")
+    assert "things.create" not in findings().get("W030", "")
 
 
 def test_refused_input_reaches_neither_the_person_nor_the_handler(shop, alice, ran):
@@ -85,11 +86,20 @@ def test_a_try_is_forgotten(shop, alice):
     assert (create(alice, title="Tea").status, FirstTry.objects.count()) == (400, 1)
 
 
+def create_many(user, *bodies):
+    tools = Toolset("*").bind(request_from(user, {"Authorization": f"Token {user.token}"}))
+    call = Call("many", "call_many", {"name": "things_create", "inputs": [{"body": each} for each in bodies]})
+    call_many.TOOL.perform(call, Context(tools, None, lambda: False, batch_id=uuid4()))
+    return list(ToolCall.objects.order_by("batch_row"))
+
+
 def test_call_many_reports_refused_rows_by_number_also_if_they_are_equal(shop, alice, ran):
-    inputs = [{"body": body} for body in ({"slug": "jam"}, TEA, {"slug": "jam"})]
-    Wire(alice, path="/mcp/").call("call_many", {"name": "things_create", "inputs": inputs})
-    waiting = ToolCall.objects.get()
+    (waiting,) = create_many(alice, {"slug": "jam"}, TEA, {"slug": "jam"})
     assert (waiting.batch_row, [each["row"] for each in waiting.batch_refused], ran) == (2, [1, 3], [])
+
+
+def test_call_many_has_a_second_try_too(shop, alice):
+    assert [len(create_many(alice, {"title": "Tea"}, {"title": "Jam"})) for _try in range(2)] == [0, 2]
 
 
 def test_an_edit_may_leave_out_what_the_view_fills_in(shop, alice):
