@@ -56,7 +56,7 @@ export class Announcer {
   /** @param {Call} call */
   #about(call) {
     const { row, latest } = call;
-    if (row.state === "running" || latest.handler) return "";
+    if (row.state === "running" || latest.handler || (call.made && row.state === "done")) return "";
     const detail = latest.confirm ?? latest.card?.title ?? row.message ?? "";
     return `${titleOf(row)}: ${this.#templates.say(stateOf(call))}. ${detail}`.trim();
   }
