@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx2
 
+from kizuna_tools.assistant.testing import ScriptedChatModel
 from tests.support.databases import SQLite
 from tests.support.programs import ROOT, Program, free_port, running
 
@@ -74,3 +75,14 @@ def serve(folder, *, env=None):
         SQLite(demo.database).create(demo.fill, like="demo_project")
         with running(demo.server):
             yield demo
+
+
+@contextmanager
+def serve_scripted(folder):
+    """The demo on a model from its environment, whose replies a test adds to `demo.model`."""
+    with (model := ScriptedChatModel()).serve() as url:
+        env = {"DEMO_MODEL": "openai-chat:local", "OPENAI_API_KEY": "sample", "OPENAI_BASE_URL": url}
+        with serve(folder, env=env) as demo:
+            demo.model = model
+            yield demo
+    assert not model.refused

@@ -35,6 +35,8 @@ from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.events import Event
 from kizuna_tools.streams.feeds import Events
 
+PROTOCOL_VERSION = "1.0"
+
 _APPROVAL_SCHEMA = {
     "type": "object",
     "properties": {
@@ -196,7 +198,13 @@ class AGUITranslator(Translator):
     def translate(self, event: Event) -> Iterator[Json]:
         if not self._started:
             self._started = True
-            yield {"type": "RUN_STARTED", **self.run, "metadata": {"conversationId": self.conversation_id}}
+            metadata = {"conversationId": self.conversation_id}
+            yield {
+                "type": "RUN_STARTED",
+                **self.run,
+                "protocolVersion": PROTOCOL_VERSION,
+                "metadata": metadata,
+            }
             yield from self._snapshot()
         yield from super().translate(event)
 
@@ -222,7 +230,7 @@ class AGUITranslator(Translator):
 
     def begin_call(self, call: TranslatedCall) -> Chunks:
         id = {"toolCallId": call.id}
-        parent = {"parentMessageId": _parent_id(self.turn, call), "metadata": {"title": call.title}}
+        parent = {"parentMessageId": _parent_id(self.turn, call), "metadata": _metadata(call)}
         yield {"type": "TOOL_CALL_START", **id, "toolCallName": call.name, **parent}
         yield {"type": "TOOL_CALL_ARGS", **id, "delta": _dump(call.input)}
         yield {"type": "TOOL_CALL_END", **id}
@@ -270,7 +278,9 @@ class AGUITranslator(Translator):
                 continue
             id, function = _parent_id(turn, part), {"name": part.name, "arguments": _dump(part.input)}
             calls = messages.setdefault(id, {"id": id, "role": "assistant"}).setdefault("toolCalls", [])
-            calls.append({"id": part.id, "type": "function", "function": function})
+            calls.append(
+                {"id": part.id, "type": "function", "function": function, "metadata": _metadata(part)}
+            )
             if part.is_settled:
                 result = _result(turn, part)
                 messages[result["id"]] = result
@@ -299,6 +309,10 @@ def _kind(text: Text) -> str:
 
 def _role(text: Text) -> str:
     return "reasoning" if text.is_thinking else "assistant"
+
+
+def _metadata(call: TranslatedCall) -> Json:
+    return {"title": call.title, **call.batch_fields}
 
 
 def _parent_id(turn: TranslatedTurn, call: TranslatedCall) -> str:

@@ -36,6 +36,7 @@ from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.events import LAST_EVENTS, Event
 from kizuna_tools.streams.feeds import Events, Frame
 from kizuna_tools.streams.views import EventStreamResponse
+from kizuna_tools.types import State
 
 _FOR_THE_CLIENT = (Stage.CARD, Stage.HANDLER)
 _STATES = {
@@ -237,16 +238,16 @@ class AISDKTranslator(Translator):
 
     def change_call(self, call: TranslatedCall, was: Stage) -> Chunks:
         id = {"toolCallId": call.id}
-        if was is Stage.APPROVAL and call.stage in (Stage.RUNNING, Stage.DONE, Stage.DECLINED):
+        if was is Stage.APPROVAL and call.stage is not was and call.data.get("state") != State.EXPIRED:
             approved = call.stage is not Stage.DECLINED
             yield {"type": "tool-approval-response", "approvalId": call.approval_id, "approved": approved}
-        match call.stage:
+        match _stage(call):
             case Stage.RUNNING if was is not Stage.RUNNING:
                 yield _input(call, by_server=True)
             case Stage.APPROVAL:
                 yield self._ask(call)
             case Stage.DONE:
-                shown = {"output": call.data["output"], "toolMetadata": _tool_metadata(call)}
+                shown = {"output": _output(call), "toolMetadata": _tool_metadata(call)}
                 yield {"type": "tool-output-available", **id, **shown, "providerExecuted": True}
             case Stage.FAILED:
                 failure = {"errorText": call.data["message"], "toolMetadata": _tool_metadata(call)}
@@ -325,7 +326,19 @@ def _input(call: TranslatedCall, *, by_server: bool) -> Json:
 
 
 def _tool_metadata(call: TranslatedCall) -> Json:
-    return call.pick("card", "embedUrl", "handler", "markdown", "state", "status")
+    return call.pick("card", "embedUrl", "handler", "markdown", "state", "status") | call.batch_fields
+
+
+def _stage(call: TranslatedCall) -> Stage:
+    """Return a call's stage as the SDK is told it, in which a `call_many` is done once it has its batch.
+
+    While any part of a step is open, the SDK's own rule holds back the answers to the others.
+    """
+    return Stage.DONE if call.stage is Stage.RUNNING and "batch" in call.batch_fields else call.stage
+
+
+def _output(call: TranslatedCall) -> Any:
+    return call.data["output"] if call.stage is Stage.DONE else call.batch_fields
 
 
 def _reply_parts(turn: TranslatedTurn) -> Iterator[Json]:
@@ -344,18 +357,18 @@ def _tool_part(call: TranslatedCall) -> Json:
         "type": f"tool-{call.name}",
         "toolCallId": call.id,
         "title": call.title or call.name,
-        "state": _STATES.get(call.stage, "input-available"),
+        "state": _STATES.get(_stage(call), "input-available"),
         "input": call.input,
         "providerExecuted": call.stage not in _FOR_THE_CLIENT,
         "toolMetadata": _tool_metadata(call),
     }
-    match call.stage:
+    match _stage(call):
         case Stage.APPROVAL:
             part["approval"] = {"id": call.approval_id, "descriptor": call.approval_card}
         case Stage.DECLINED:
             part["approval"] = {"id": call.approval_id, "approved": False}
         case Stage.DONE:
-            part["output"] = call.data["output"]
+            part["output"] = _output(call)
         case Stage.FAILED:
             part["errorText"] = call.data["message"]
     return part

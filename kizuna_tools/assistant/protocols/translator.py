@@ -12,6 +12,7 @@ Json = dict[str, Any]
 Chunks = Iterable[Json]
 
 _CARD_FIELDS = ("allowAlways", "approved", "confirm", "needsApprover", "preview", "recordId")
+_BATCH_FIELDS = ("batch", "batchId", "batchRow")
 
 
 class Stage(Enum):
@@ -52,6 +53,8 @@ class TranslatedCall:
     data: Mapping[str, Any] = field(default_factory=dict)
     """Of its latest event."""
     approval_id: str | None = None
+    batch_fields: Json = field(default_factory=dict)
+    """Its `batchId` and `batchRow`, or for a `call_many`, the `batch` that it has made."""
 
     @property
     def is_settled(self) -> bool:
@@ -72,12 +75,13 @@ class TranslatedCall:
 
     @property
     def approval_card(self) -> Json:
-        return self.pick(*_CARD_FIELDS)
+        return self.pick(*_CARD_FIELDS) | self.batch_fields
 
     def take(self, event: Event) -> None:
         data = self.data = event.data
         self.title, self.input = data.get("title", self.title), data.get("input", self.input)
         self.record_id = data.get("recordId", self.record_id)
+        self.batch_fields = self.batch_fields | self.pick(*_BATCH_FIELDS)
         match event.name:
             case "tool_call" if data.get("needsApproval"):
                 self.stage = Stage.APPROVAL
@@ -201,7 +205,8 @@ class Translator(ABC):
             call.take(event)
             yield from self.change_call(call, was)
             if event.name == "tool_progress":
-                yield from self.note("progress", {"toolCallId": call.id, **call.pick("message", "fraction")})
+                progress = call.pick("message", "fraction", "batch")
+                yield from self.note("progress", {"toolCallId": call.id, **progress})
 
     @abstractmethod
     def before_part(self, *, continues: bool) -> Chunks:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import groupby
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -29,6 +30,7 @@ from kizuna_tools.assistant.protocols.translator import (
 from kizuna_tools.assistant.serializers import ConversationSerializer
 from kizuna_tools.assistant.views import ConversationStreamView
 from kizuna_tools.calls.approvals import Conflict
+from kizuna_tools.calls.batches import MAX_CALLS
 from kizuna_tools.conf import conf
 from kizuna_tools.events import Event
 from kizuna_tools.streams.feeds import Events, Frame
@@ -81,6 +83,7 @@ class Thread:
                 for call in translator.turn.calls:
                     self._asked_at.setdefault(call.question_id, event.seq or 0)
         self.turn: TranslatedTurn = translator.turn
+        self._by_record = {call.record_id: call for call in self.turn.calls}
 
     def has(self, prompt: Prompt) -> bool:
         """Whether this is the latest turn's own prompt, with the same text and files."""
@@ -95,8 +98,7 @@ class Thread:
         return (call for call in self.turn.calls if call.stage in stages)
 
     def call_for(self, reply: ClientAnswer) -> TranslatedCall | None:
-        record_id = reply.question_id.partition(".")[0]
-        return next((call for call in self.turn.calls if call.record_id == record_id), None)
+        return self._by_record.get(reply.question_id.partition(".")[0])
 
     def seen_by(self, reply: ClientAnswer) -> int:
         """Return the number of the event at which the client was asked. Others may have answered since."""
@@ -151,8 +153,8 @@ class ProtocolView(ConversationStreamView):
     def answer(self, thread: Thread, replies: Sequence[ClientAnswer], page: Json) -> Events:
         """Give the answers in order, since the calls are writes. One that is refused ends the stream."""
         conversation, after = self._existing(thread), min(map(thread.seen_by, replies))
-        answers = [self._answer_for(thread, reply) for reply in replies]
-        *earlier, last = [self.validate_message({**page, "answer": each, "after": after}) for each in answers]
+        messages = _as_messages([self._answer_for(thread, reply) for reply in replies])
+        *earlier, last = [self.validate_message({**page, **each, "after": after}) for each in messages]
         for data in earlier:
             follower = self.send(conversation, data)
             if not _is_taken(follower):
@@ -228,6 +230,15 @@ def _short(id: str) -> str:
     """Shorten a client's id so that a prompt's id has room for it, a tilde and a number."""
     fits = len(id) <= _MAX_ID_CHARS and "~" not in id and id.isprintable()
     return id if fits else sha256(id.encode(errors="replace")).hexdigest()[:_MAX_ID_CHARS]
+
+
+def _as_messages(answers: list[Json]) -> Iterator[Json]:
+    """Join each run of yeses and noes into one message. A card's or a handler's answer goes by itself."""
+    for is_yes_or_no, run in groupby(answers, lambda each: "version" in each and "approved" in each):
+        alike, size = list(run), MAX_CALLS if is_yes_or_no else 1
+        for start in range(0, len(alike), size):
+            joined = alike[start : start + size]
+            yield {"answers": joined} if len(joined) > 1 else {"answer": joined[0]}
 
 
 def _is_taken(follower: Follower) -> bool:

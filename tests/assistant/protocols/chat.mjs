@@ -13,7 +13,7 @@ const connect = (messages) =>
 const seen = [];
 let chat = connect();
 
-for (const { say, files, edit, regenerate, approve, output, reload, restore } of steps) {
+for (const { say, files, edit, regenerate, approve, approveAllBut, output, reload, restore } of steps) {
   const part = chat.lastMessage?.parts.findLast(ai.isToolUIPart);
   if (reload) await (chat = connect()).resumeStream();
   if (restore) chat = connect((await (await fetch(`${url}${id}/messages`, { headers })).json()).messages);
@@ -24,6 +24,12 @@ for (const { say, files, edit, regenerate, approve, output, reload, restore } of
   if (approve !== undefined) await chat.addToolApprovalResponse({ id: part.approval.id, approved: approve });
   if (output) await chat.addToolOutput({ tool: ai.getToolName(part), toolCallId: part.toolCallId, output });
   if (approve !== undefined || output) await chat.sendMessage();
+  if (approveAllBut) {
+    for (const { approval } of chat.lastMessage.parts.filter(({ state }) => state === "approval-requested")) {
+      await chat.addToolApprovalResponse({ id: approval.id, approved: approval.descriptor.batchRow !== approveAllBut });
+    }
+    if (ai.lastAssistantMessageIsCompleteWithApprovalResponses(chat)) await chat.sendMessage();
+  }
   await ai.validateUIMessages({ messages: chat.messages });
   seen.push(structuredClone({ messages: chat.messages, error: chat.error?.message ?? null }));
 }

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from kizuna_tools.assistant.testing import Failure, Pause, Reply, ScriptedChatModel, thinking, tool_use
-from tests.demo.server import serve
+from kizuna_tools.assistant.testing import Failure, Pause, Reply, thinking, tool_use
+from tests.demo.server import serve_scripted
 from tests.demo.tab import Tab
 from tests.mcp.node import node
 from tests.support.browser import serious_findings
@@ -28,12 +28,8 @@ def save(text):
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    with (model := ScriptedChatModel()).serve() as url:
-        env = {"DEMO_MODEL": "openai-chat:local", "OPENAI_API_KEY": "sample", "OPENAI_BASE_URL": url}
-        with serve(tmp_path_factory.mktemp("demo"), env=env) as demo:
-            demo.model = model
-            yield demo
-    assert not model.refused
+    with serve_scripted(tmp_path_factory.mktemp("demo")) as demo:
+        yield demo
 
 
 @pytest.fixture(scope="module")
@@ -204,6 +200,58 @@ def test_the_ag_ui_client_edits_a_message_with_a_file_after_a_reload(demo, proje
 
     assert edited["messages"][-1]["content"] == "Two."
     assert all(words in str(demo.model.requests[-1]["messages"][-1]) for words in ("Total: 12", "Sum"))
+
+
+def save_many(*texts):
+    return tool_use(
+        "call_many", {"name": "notes_create", "inputs": [{"body": {"text": each}} for each in texts]}
+    )
+
+
+def test_use_chat_answers_the_calls_of_a_call_many_in_one_request(demo, project):
+    demo.model.add(save_many("Sugar", "", "Salt", "Flour"), "Saved two.")
+    steps = [{"say": "Save"}, {"restore": True}, {"approveAllBut": 3}, {"restore": True}]
+    job = {
+        "url": f"{demo.url}/assistant/ai-sdk/",
+        "token": demo.token("member"),
+        "id": "many",
+        "steps": steps,
+    }
+
+    seen = json.loads(succeed(node(), project / "chat.mjs", json.dumps(job)))
+
+    parts = [[part for part in step["messages"][-1]["parts"] if "toolCallId" in part] for step in seen]
+    for many, *calls in parts[:2]:
+        batch = many["output"]["batch"]
+        assert [each["row"] for each in batch["refused"]] == [2]
+        assert [call["toolMetadata"] for call in calls] == [
+            {"batchId": batch["id"], "batchRow": row} for row in (1, 3, 4)
+        ]
+    for many, *calls in parts[2:]:
+        assert many["output"]["counts"] == {"done": 2, "declined": 1, "refused": 1}
+        assert [call["state"] for call in calls] == ["output-available", "output-denied", "output-available"]
+    assert [notes(demo, text) for text in ("Sugar", "Salt", "Flour")] == [1, 0, 1]
+
+
+def test_the_ag_ui_client_answers_the_calls_of_a_call_many_in_one_run(demo, project):
+    demo.model.add(save_many("Rice", "", "Oats", "Rye"), "Saved two.")
+    runs = [{"say": "Save"}, {"reload": True}, {"approve": True, "but": 3}, {"reload": True}]
+    job = {"url": f"{demo.url}/assistant/ag-ui/", "token": demo.token("member"), "threadId": "many"}
+
+    *asked, done, restored = json.loads(
+        succeed(node(), project / "agent.mjs", json.dumps({**job, "runs": runs}))
+    )
+
+    many = asked[1]["messages"][-1]["toolCalls"][0]
+    assert [each["row"] for each in many["metadata"]["batch"]["refused"]] == [2]
+    assert [[each["metadata"]["batchRow"] for each in run["interrupts"]] for run in asked] == [[1, 3, 4]] * 2
+    [summary] = [each["content"] for each in done["messages"] if each.get("toolCallId") == many["id"]]
+    assert json.loads(summary)["counts"] == {"done": 2, "declined": 1, "refused": 1}
+    assert (done["messages"][-1]["content"], sorted(outline(restored))) == (
+        "Saved two.",
+        sorted(outline(done)),
+    )
+    assert [notes(demo, text) for text in ("Rice", "Oats", "Rye")] == [1, 0, 1]
 
 
 def outline(run):
