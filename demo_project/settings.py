@@ -106,13 +106,17 @@ OAUTH2_PROVIDER = {
 
 SPECTACULAR_SETTINGS = {
     "TITLE": "Kizuna demo",
-    "DESCRIPTION": "An ordinary REST API. The assistant, the Tools API and MCP all call these same views.",
+    "DESCRIPTION": (
+        "An ordinary REST API. The assistant, the Tools API and MCP all call these same views. "
+        "To try an operation, [sign in](/accounts/login/?next=/api/docs/) first."
+    ),
     "VERSION": "1.0.0",
     "COMPONENT_SPLIT_REQUEST": True,
     "SCHEMA_PATH_PREFIX": "/api",
     "POSTPROCESSING_HOOKS": [
         "drf_spectacular.hooks.postprocess_schema_enums",
         "kizuna_tools.api.openapi.mark_tools",
+        "demo_project.workspace.api.docs.describe_as_tools",
     ],
     "SERVE_INCLUDE_SCHEMA": False,
     "SWAGGER_UI_DIST": "SIDECAR",

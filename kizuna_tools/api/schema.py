@@ -8,17 +8,22 @@ from typing import Any
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.plumbing import get_class
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiParameter
+from drf_spectacular.utils import OpenApiExample, OpenApiParameter
 from rest_framework.schemas.inspectors import DefaultSchema
 from rest_framework.views import APIView
 
 from kizuna_tools.api.openapi import Endpoint, Schema, in_dialect, noted, nullable, register, shielded
 from kizuna_tools.api.serializers import DescribedField
+from kizuna_tools.api.views import api_toolset
 from kizuna_tools.catalog.names import snake_case
 from kizuna_tools.catalog.registry import get_catalog
+from kizuna_tools.catalog.tools import Tool
+from kizuna_tools.types import EntryPoint
 
 OPERATION_NAME = "x-kizuna-operation"
 """What a generated client calls an operation. One without it is left out of clients."""
+
+_SAMPLES = {"string": "string", "integer": 1, "number": 1, "boolean": True, "object": {}}
 
 
 class BaseAPISchema(AutoSchema):
@@ -79,7 +84,10 @@ class BaseAPISchema(AutoSchema):
     def get_override_parameters(self) -> list[Any]:
         endpoint = self.get_endpoint()
         query = endpoint.query if endpoint else {}
-        return [OpenApiParameter(name, dict(schema)) for name, schema in query.items()]
+        return [
+            OpenApiParameter(name, dict(schema), description=schema.get("description", ""))
+            for name, schema in query.items()
+        ]
 
     def get_examples(self) -> list[Any]:
         endpoint = self.get_endpoint()
@@ -119,6 +127,47 @@ class BaseAPISchema(AutoSchema):
     def _map_basic_serializer(self, serializer: Any, direction: Any) -> Schema:
         schema: Schema = super()._map_basic_serializer(serializer, direction)
         return shielded(schema) if _is_ours(serializer) else schema
+
+
+class RunSchema(BaseAPISchema):
+    """Describes `run/{name}/`, with the name of each tool and a sample of its input."""
+
+    def get_override_parameters(self) -> list[Any]:
+        names = [tool.name for tool in self._tools()]
+        description = "The tool. Choose the example of the same name for the body."
+        return [OpenApiParameter("name", str, "path", description=description, enum=names)]
+
+    def get_examples(self) -> list[Any]:
+        return [
+            OpenApiExample(
+                tool.name,
+                _sample(tool.input_schema),
+                summary=tool.name,
+                description=tool.description,
+                request_only=True,
+            )
+            for tool in self._tools()
+        ]
+
+    def _tools(self) -> list[Tool]:
+        """Return the API's tools. A document that is not public has only those that its reader may use."""
+        if self.view.has_checked_permissions:
+            return api_toolset().bind(self.view.request, entry_point=EntryPoint.API).offered
+        return [tool for tool in api_toolset().tools if not (tool.target and tool.target.needs_thread)]
+
+
+def _sample(schema: Any) -> Any:
+    """Make a value of a schema's shape, with only the properties that it requires."""
+    match schema:
+        case {"default": value} | {"enum": [value, *_]} | {"const": value}:
+            return value
+        case {"properties": properties}:
+            return {name: _sample(properties.get(name)) for name in schema.get("required", ())}
+        case {"anyOf": [first, *_]}:
+            return _sample(first)
+        case {"type": [kind, *_]} | {"type": str(kind)}:
+            return [_sample(schema.get("items"))] if kind == "array" else _SAMPLES.get(kind)
+    return None
 
 
 def _is_ours(serializer: Any) -> bool:

@@ -13,8 +13,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from kizuna_tools.api.base import BaseAPIView
-from kizuna_tools.api.openapi import RUN_TOOL, TEXT, Endpoint, Register, array, problem
+from kizuna_tools.api.base import BaseAPIView, LazySchema
+from kizuna_tools.api.openapi import RUN_TOOL, TEXT, Endpoint, Register, array, noted, problem
 from kizuna_tools.api.serializers import (
     STATE,
     CallPageSerializer,
@@ -64,14 +64,17 @@ class ToolListView(BaseAPIView):
 
 
 class RunView(BaseAPIView):
-    """Call a tool, with its input as the body."""
+    """Call a tool, with its input as the body. `GET` the list of tools for each one's `inputSchema`.
+
+    A call that needs approval runs nothing yet. The status is then 202, and you answer its `recordId`.
+    """
 
     openapi_endpoint = Endpoint(
         RUN_TOOL,
         lambda register: {**_OUTCOMES, **problem(register, 404, "There is no such tool.")},
         OpenApiTypes.OBJECT,
-        examples=[_example("No input", {}, "Any other input follows the tool’s `inputSchema`.")],
     )
+    schema = LazySchema("kizuna_tools.api.schema.RunSchema")
     needs_write_scope = False
 
     def post(self, request: Request, name: str, **kwargs: Any) -> Response:
@@ -87,7 +90,11 @@ class CallListView(BaseAPIView):
     openapi_endpoint = Endpoint(
         "list_calls",
         lambda register: {200: CallPageSerializer},
-        query={"state": array(STATE), "cursor": TEXT, "batch": TEXT},
+        query={
+            "state": noted(array(STATE), "Only the calls in these states."),
+            "cursor": noted(TEXT, "From a `next` or `previous` link."),
+            "batch": noted(TEXT, "Only the calls with this `batchId`."),
+        },
     )
 
     def get(self, request: Request, **kwargs: Any) -> Response:
@@ -171,6 +178,13 @@ class AnswerManyView(BaseAPIView):
             **problem(register, 404, "One of the calls does not exist, so no answer was taken."),
         },
         batches.AnswersSerializer,
+        examples=[
+            _example(
+                "Approve one and decline another",
+                {"answers": [{"recordId": "…", "approved": each, "version": "…"} for each in (True, False)]},
+                "Copy `recordId` and `version` from each call.",
+            )
+        ],
     )
 
     def post(self, request: Request, **kwargs: Any) -> Response:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from drf_spectacular.utils import OpenApiParameter
+from drf_spectacular.utils import OpenApiExample, OpenApiParameter
 
 from kizuna_tools.api.openapi import (
     BOOLEAN,
@@ -75,9 +75,17 @@ _OPERATIONS = {
     "list_feedback": _Operation("The person’s feedback on the conversation’s replies."),
     "give_feedback": _Operation("Rate a reply, in place of any earlier feedback on it.", FeedbackSerializer),
     "withdraw_feedback": _Operation("Take back the feedback on the reply that holds this event."),
-    "send": _Operation("Send a prompt, answer a waiting call, or retry.", MessageSerializer),
+    "send": _Operation("Send a prompt, answer one waiting call or many, or retry.", MessageSerializer),
     "events": _Operation("Replay the events after a number, then follow a running turn."),
 }
+
+_YES = {"call": {"recordId": "…"}, "approved": True, "version": "…"}
+_MESSAGES = [
+    OpenApiExample("Prompt", {"prompt": "What can you do?"}, request_only=True),
+    OpenApiExample("Answer", {"answer": _YES}, description="From a `tool_call` event.", request_only=True),
+    OpenApiExample("Many answers", {"answers": [_YES, {**_YES, "approved": False}]}, request_only=True),
+    OpenApiExample("Retry", {"retry": True}, request_only=True),
+]
 
 
 class AssistantSchema(BaseAPISchema):
@@ -91,6 +99,7 @@ class AssistantSchema(BaseAPISchema):
             request=_OPERATIONS[operation].request,
             query={"cursor": TEXT, "search": TEXT} if operation == "list_conversations" else {},
             description=_OPERATIONS[operation].description,
+            examples=_MESSAGES if operation == "send" else (),
         )
 
     def _responses(self, operation: str, register: Register) -> dict[Any, Any]:

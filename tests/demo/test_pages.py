@@ -96,15 +96,25 @@ def test_the_samples_for_running_and_answering_in_the_api_docs_work(demo):
 
     def samples(path):
         [operation] = [item["post"] for name, item in paths.items() if re.fullmatch(path, name)]
-        return [
-            sample["value"]
-            for sample in operation["requestBody"]["content"]["application/json"]["examples"].values()
-        ]
+        found = operation["requestBody"]["content"]["application/json"]["examples"]
+        return {sample.get("summary", name): sample["value"] for name, sample in found.items()}
 
-    for sample in samples(r"/tools/run/\{\w+\}/"):
-        assert api.post("/tools/run/notes_list/", json=sample).json()["state"] == "done"
+    inputs, [name] = samples(r"/tools/run/\{\w+\}/"), paths["/tools/run/{name}/"]["post"]["parameters"]
+    assert (
+        set(inputs) == set(name["schema"]["enum"]) >= {t["name"] for t in api.get("/tools/").json()["tools"]}
+    )
+    for tool, state in {
+        "notes_list": "done",
+        "words_count": "done",
+        "notes_create": "needs-approval",
+    }.items():
+        assert api.post(f"/tools/run/{tool}/", json=inputs[tool]).json()["state"] == state
+    described = [
+        each["description"] for item in paths.values() for each in item.values() if "description" in each
+    ]
+    assert len(set(described)) == len(described) > 30
     states = []
-    for number, sample in enumerate(samples(r"/tools/calls/\{\w+\}/answer/")):
+    for number, sample in enumerate(samples(r"/tools/calls/\{\w+\}/answer/").values()):
         call = api.post("/tools/run/notes_create/", json={"body": {"text": f"Note {number}"}}).json()
         answered = api.post(f"/tools/calls/{call['recordId']}/answer/", json=sample)
         states.append((answered.status_code, answered.json().get("state")))

@@ -10,9 +10,8 @@ from demo_project.workspace.permissions import membership_of
 
 
 class OwnItemViewSet(GenericViewSet):
-    """A person reaches only what they made, in the workspace that they are in."""
-
     def get_queryset(self) -> QuerySet:
+        """A person reaches only what they made, in the workspace that they are in."""
         membership = membership_of(self.request)
         return super().get_queryset().filter(workspace=membership.workspace, author=membership.user)
 
