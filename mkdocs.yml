@@ -67,6 +67,7 @@ nav:
       - Production:
           - security.md
           - deployment.md
+          - switch.md
           - tenants.md
           - tracing.md
       - troubleshooting.md

@@ -5,7 +5,7 @@ from django.contrib import admin
 from kizuna_tools.admin.options import ApprovalAdmin, SwitchAdmin, ToolCallAdmin, ToolInventoryAdmin
 from kizuna_tools.models import Approval, Switch, ToolCall, ToolInventory
 
-__all__ = ["ApprovalAdmin", "ToolCallAdmin", "ToolInventoryAdmin", "register"]
+__all__ = ["ApprovalAdmin", "SwitchAdmin", "ToolCallAdmin", "ToolInventoryAdmin", "register"]
 
 
 def register(site: admin.AdminSite) -> None:

@@ -21,7 +21,7 @@ from kizuna_tools.assistant.exceptions import TurnFailed
 from kizuna_tools.assistant.leases import Lease
 from kizuna_tools.assistant.models import AttachmentReading, Conversation, Message, ToolList
 from kizuna_tools.assistant.providers import FROM_OPERATOR, Block, estimate_tokens, text_block, text_of
-from kizuna_tools.calls import builtin
+from kizuna_tools.calls import builtin, switches
 from kizuna_tools.calls.builtin import search_tools
 from kizuna_tools.calls.builtin.query_data import QUERY_DATA
 
@@ -348,7 +348,7 @@ def _tools_basis(principal: Principal) -> list[str]:
     basis = sorted([*selectors, *map("=".join, principal.tools.params.items())])
     if hidden := sorted(tool.key for tool in principal.tools.hidden):
         basis.append(hashlib.sha256(" ".join(hidden).encode()).hexdigest())
-    return basis
+    return basis + list(filter(switches.is_tool_off, builtin.TOOLS))
 
 
 def _lacks_query_data(history: History, principal: Principal) -> bool:

@@ -10,9 +10,9 @@ from django.test.utils import CaptureQueriesContext
 
 from kizuna_tools.assistant.testing import Reply, tool_use
 from kizuna_tools.calls import switches
-from kizuna_tools.models import Switch
+from kizuna_tools.models import Switch, ToolCall
 from tests.assistant.chat import Chat, Events, results, save, until
-from tests.assistant.test_batches import states, texts, yes
+from tests.assistant.test_batches import send, states, texts, yes
 from tests.mcp import wire
 from tests.support.calls import answer, ask, detail, effects, history, run
 from tests.support.forms import Visitor
@@ -132,6 +132,9 @@ def test_a_conversation_loses_and_regains_a_tool_and_no_query_reads_it(chat, mod
     manage("disable", "memos.list")
     assert ["switched off" in row["message"] for row in chat.say("List").rows] == [True, True]
     assert ("memos_list" in offered(model), "query_data" in offered(model)) == (False, True)
+    manage("disable", "query_data")
+    chat.say("Hello")
+    assert "query_data" not in offered(model)
     manage("enable", "memos.list")
     chat.say("Hello")
     assert "memos_list" in offered(model)
@@ -191,3 +194,13 @@ def test_a_batch_pauses_and_goes_on_in_order(chat, model, gate, alice, what):
     if eventually(lambda: (state := chat.state) in ("idle", "failed") and state) == "failed":
         chat.retry()
     assert len(results(model.requests[-1])) == 4
+
+
+def test_the_calls_of_call_many_wait_while_it_is_off(chat, model):
+    inputs = [{"body": {"text": text}} for text in "ab"]
+    model.add(tool_use("call_many", {"name": "memos_create", "inputs": inputs}), "Saved.")
+    rows = chat.say("Save").rows[1:]
+    manage("disable", "call_many")
+    assert (send(chat, yes(rows)).end["status"], ToolCall.objects.filter(waiting=True).count()) == (423, 2)
+    manage("enable", "call_many")
+    assert (send(chat, yes(rows)).text, texts()) == ("Saved.", ["a", "b"])

@@ -12,6 +12,7 @@ from kizuna_tools.assistant.testing import ScriptedModel, tool_use
 from tests.mcp import wire
 from tests.support.calls import call
 from tests.support.examples import example
+from tests.support.programs import eventually
 from tests.support.sse import events_in
 from tests.support.stack import Stack
 
@@ -169,3 +170,19 @@ def test_the_manuals_sweep_reaches_every_tenant(stack):
     stack.sql(f"UPDATE {table} SET expires_at = created_at WHERE id = %s", record_id)
     stack.manage(*example("tenants.md", "sweep").split()[2:])
     assert stack.sql(f"SELECT state FROM {table} WHERE id = %s", record_id) == [("expired",)]
+
+
+def test_each_schema_has_its_own_off_switch(stack):
+    def statuses():
+        return [tenant.post("/tools/run/notes.list/", json={}).status_code for tenant in (acme, other)]
+
+    def switch(to):
+        code = f"with schema_context('acme'): call_command('kizuna_tools', '{to}', 'notes.list')"
+        imports = "from django.core.management import *; from django_tenants.utils import *"
+        assert "in the schema “acme”" in stack.manage("shell", "-v0", "-c", f"{imports}\n{code}")
+
+    with Tenant(stack, "acme", "host", "asgi") as acme, Tenant(stack, "other", "host", "asgi") as other:
+        switch("disable")
+        eventually(lambda: statuses() == [423, 200])
+        switch("enable")
+        assert statuses() == [200, 200]
