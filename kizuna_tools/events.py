@@ -87,6 +87,9 @@ def call_event(result: Result) -> Event:
     if result.state in (State.NEEDS_APPROVAL, State.APPROVED) and not shown.queued:
         data.update(needsApproval=True, confirm=shown.confirm)
         data.update(_given(preview=shown.preview and shown.preview.to_json(), version=shown.version))
+        if shown.min_approvals > 1 and result.state is State.NEEDS_APPROVAL:
+            count = {"minApprovals": shown.min_approvals, "approvedBy": list(shown.approved_by)}
+            data.update(count, message=shown.message)
         approved = result.state is State.APPROVED
         data.update(
             _flags(needsApprover=shown.needs_approver, approved=approved, allowAlways=shown.offers_always)

@@ -111,6 +111,8 @@ class ToolCall(models.Model):
     # What the person is shown
     gated = models.BooleanField(_("needed approval"), default=False)
     approvers = models.CharField(max_length=255, blank=True)  # a permission, or APPROVERS_BY_RULE
+    min_approvals = models.PositiveSmallIntegerField(default=1)
+    approvals: Any = JSONTextField(null=True)  # the yeses so far: see `calls.counting`
     confirm = LenientTextField(_("question"), blank=True)
     preview: Any = JSONTextField(null=True)
     version = models.CharField(max_length=64, blank=True)  # a digest of what `preview` covers
@@ -209,6 +211,29 @@ class ToolCall(models.Model):
     def is_cancellable(self) -> bool:
         return self.background and self.state == State.RUNNING and not self.cancel_requested
 
+    @property
+    def approved_so_far(self) -> tuple[str, ...]:
+        """The usernames of those whose yes counts, while it waits for more."""
+        yeses = self.approvals if self.state == State.NEEDS_APPROVAL else None
+        return tuple(each["name"] for each in yeses or ())
+
+    @property
+    def count_text(self) -> str:
+        """How many approvals it has and whose, while it waits for several."""
+        if self.min_approvals == 1 or self.state != State.NEEDS_APPROVAL:
+            return ""
+        names = self.approved_so_far
+        text = (
+            _("Approvals: %(count)d of %(needed)d, by %(names)s.")
+            if names
+            else _("Approvals: 0 of %(needed)d.")
+        )
+        return str(text % {"count": len(names), "needed": self.min_approvals, "names": ", ".join(names)})
+
+    def has_yes_of(self, user: Any) -> bool:
+        """Whether it waits for more approvals, and has this person's."""
+        return bool(self.approved_so_far) and any(each["id"] == identity_of(user) for each in self.approvals)
+
     def is_by(self, user: Any) -> bool:
         """Whether this is the person who asked."""
         asker = self.external_id if self.user_id is None else str(self.user_id)
@@ -227,6 +252,9 @@ class HistoryEntry(models.Model):
     note = LenientTextField(_("note"), blank=True)
     reason_code = models.CharField(max_length=40, blank=True)
     status = models.PositiveSmallIntegerField(_("status"), null=True)
+    # For a yes to a call that needs several: which one it was, and of how many.
+    approvals = models.PositiveSmallIntegerField(null=True)
+    min_approvals = models.PositiveSmallIntegerField(null=True)
 
     objects = PrimaryQuerySet.as_manager()
 
@@ -248,7 +276,8 @@ class HistoryEntry(models.Model):
 
     @property
     def reason_text(self) -> str:
-        return str(Reason(self.reason_code).label) if self.reason_code else ""
+        count = _("Approval %(approvals)d of %(min_approvals)d.") % vars(self) if self.approvals else ""
+        return f"{count} {Reason(self.reason_code).label if self.reason_code else ''}".strip()
 
 
 class Queue(models.Model):

@@ -158,6 +158,9 @@ class Presentation:
     batch_row: int | None = None
     queued: bool = False
     """Whether it has its yes, and waits for the calls before it to run."""
+    min_approvals: int = 1
+    approved_by: tuple[str, ...] = ()
+    """While it waits for more approvals: the usernames of those who have said yes."""
     paused: bool = False
     """Whether its queue waits for something to be switched on again. `message` says so."""
 
@@ -194,6 +197,8 @@ class Preview:
     """Whether it was read from views with fields that are hidden from the model."""
     facts: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     """What each place on the card shows from the database."""
+    places: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """The same values, under keys that are alike for every reader."""
     tally: Mapping[str, tuple[str, int]] = field(default_factory=dict, compare=False, repr=False)
     """For each place: a digest of its value at the last refused yes, and how many values it has had."""
 

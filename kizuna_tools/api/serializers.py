@@ -12,6 +12,7 @@ from rest_framework.serializers import (
     DateTimeField,
     Field,
     IntegerField,
+    ListField,
     Serializer,
 )
 
@@ -150,6 +151,15 @@ class CallStatusSerializer(PartialSerializer):
     )
     queued = BooleanField(
         source="shown.queued", required=False, help_text="Whether it is approved, and waits its turn to run."
+    )
+    minApprovals = IntegerField(
+        source="shown.min_approvals", required=False, help_text="How many people have to approve."
+    )
+    approvedBy = ListField(
+        source="shown.approved_by",
+        child=CharField(),
+        required=False,
+        help_text="While it waits for more approvals: the usernames of those who have said yes.",
     )
 
 

@@ -498,5 +498,7 @@ def _offers(result: Result) -> dict[str, Any]:
 def _detail(result: Result) -> Any:
     if result.shown.queued:
         return "paused" if result.shown.paused else "queued"
+    if result.shown.approved_by:
+        return list(result.shown.approved_by)
     progress = result.shown.progress if result.state is State.RUNNING else None
     return result.card.id if result.card else progress and vars(progress)

@@ -4,6 +4,7 @@ The first answer wins, and a yes runs the call once.
 """
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,7 @@ from rest_framework import serializers
 
 from kizuna_tools import runtime
 from kizuna_tools.calls import (
+    counting,
     output,
     permissions,
     preflight,
@@ -54,6 +56,9 @@ from kizuna_tools.types import (
 logger = logging.getLogger("kizuna_tools")
 
 MAX_NOTE_CHARS = 2000
+
+Decision = Callable[[], store.Transition | None]
+"""Counts an answer that has been checked, and returns the change of state that it makes, if any."""
 
 
 _EVENT_OF_A_YES = {
@@ -114,6 +119,7 @@ def hold(
     columns = {
         "gated": gated,
         "approvers": plan.approvers if gated else "",
+        "min_approvals": options.min_approvals if gated else 1,
         "offers_always": bool(gated and options.allow_always and plan.thread_id and not plan.approvers),
         "sealed": plan.sealed_for(record),
         "repeat_key": None if queue else repeats.key_for(plan, request, held=True),
@@ -165,7 +171,7 @@ def review(record: ToolCall, by: Requester) -> Result:
         with suppress(CannotRun):
             if plan := preflight.recheck(Plan.of(record), record, by):
                 card = plan.preview
-    if card and record.is_by(by.request.user):
+    if card and (record.is_by(by.request.user) or record.approvals):
         preflight.refresh(record, card)
     return _show(by, record, is_gone=bool(card and card.is_missing))
 
@@ -204,16 +210,13 @@ def _show(by: Requester, record: ToolCall, own: Result | None = None, *, is_gone
     return result
 
 
-def decide(record: ToolCall, said: Answer, by: Requester, queue: UUID) -> store.Transition | None:
-    """Check a yes or a no as `answer` does, and return its change, or None if it comes too late.
-
-    A yes puts the call in this queue.
-    """
+def decide(record: ToolCall, said: Answer, by: Requester, queue: UUID) -> Decision:
+    """Check a yes or a no as `answer` does, without storing it. A yes puts the call in this queue."""
     _require_person(by)
     permissions.require_write_scope(by.request)
     with suppress(_TooLate):
         return _Answering(record, said, by, None).decide(queue)
-    return None
+    return lambda: None
 
 
 def conflict(record: ToolCall, by: Requester) -> Conflict:
@@ -246,6 +249,7 @@ class _Answering:
         self.is_by_asker = record.is_by(by.request.user)
         self.is_for_card = record.state == State.ACTION_REQUIRED
         self.is_edit = said.input is not None and said.input != record.input_as_run
+        self.is_one_of_many = record.min_approvals > 1 and record.state == State.NEEDS_APPROVAL
 
     def take(self) -> Result | None:
         """Act on the answer, and return the result of the run if it led to one."""
@@ -264,27 +268,34 @@ class _Answering:
             return self._approve()
         return None
 
-    def decide(self, queue: UUID) -> store.Transition:
-        """Check a yes or a no, and return its change without storing it."""
+    def decide(self, queue: UUID) -> Decision:
         record, rights = self.record, permissions.rights(self.by.request, self.record)
         if self._is_too_late(rights):
             raise _TooLate
         if self.said.is_no:
-            return self._declining(withdraws=rights.withdraws)
+            declined = self._declining(withdraws=rights.withdraws)
+            return lambda: declined
         self._authorize(rights)
         try:
             plan = Plan.of(record)
             if not is_still_valid(plan.tool, plan.arguments, self.by.request, plan.caller):
                 raise CannotRun(409, Reason.TOOL_CHANGED)
         except CannotRun as error:
-            return self._failing(error.reason, error.status)
-        if record.state == State.NEEDS_APPROVAL and (self.is_edit or not self._covers(plan)):
+            failed = self._failing(error.reason, error.status)
+            return lambda: failed
+        if record.state == State.NEEDS_APPROVAL and (
+            self.is_edit or self.is_one_of_many or not self._covers(plan)
+        ):
             plan = preflight.recheck(plan, record, self.by) or plan
             self._check_version(plan)
         # Otherwise the yes is to the stored card, which is read again when the call's turn comes.
         columns = self._approved(plan)[1] if self.is_edit or plan.preview else self._yes_columns()
         lasts = max(plan.tool.options.expires_in or conf.EXPIRES_IN, conf.RUN_TIMEOUT)
-        return store.lining_up(record, queue, *self._history(), lasts=lasts, **columns)
+        return lambda: (
+            store.lining_up(record, queue, *self._history(), lasts=lasts, **columns)
+            if self._count(plan)
+            else None
+        )
 
     def _is_too_late(self, rights: permissions.Rights) -> bool:
         record, said = self.record, self.said
@@ -320,7 +331,7 @@ class _Answering:
             raise Refusal(400, _("This call waits for a button or its handler’s output."))
         if fits_card and not self.is_for_card:
             raise Refusal(400, _("This call waits for “approved”: true or false."))
-        if not rights.approve:
+        if not (rights.approve or rights.counted):
             raise Refusal(403, _("Someone else has to approve this call. You may withdraw it."))
         if self.is_edit and not rights.edit:
             raise Refusal(403, _("You may not change this call’s input."))
@@ -355,6 +366,8 @@ class _Answering:
             if plan.preview and (error := preflight.obstacle(record, plan, plan.preview)):
                 return self._store(self._failing(error.reason, error.status))
             self._check_version(plan)
+            if not self._count(plan):
+                return self._counted()
         elif preflight.stop_if_changed(record, plan):
             if record.state == State.FAILED:
                 return store.result_of(record)
@@ -393,6 +406,8 @@ class _Answering:
         if record.state == State.NEEDS_APPROVAL:
             # What the asker could read cannot be read now, so a change to it shows when they resume.
             self._check_version(stored)
+            if not self._count(stored):
+                return self._counted()
             _plan, columns = self._approved(stored)
             history = self._history(Reason.CREDENTIALS_LAPSED)
             if not store.move(record, State.APPROVED, *history, expires_at=record.expires_at, **columns):
@@ -411,6 +426,25 @@ class _Answering:
                 card = builder.after_refused_yes(plan, plan.preview, self._approvers_card)
                 preflight.refresh(self.record, card)
             raise _TooLate
+        if self.is_one_of_many and plan.preview:
+            # The yes may be to a newer card than the stored one, which the earlier yeses were to.
+            revision = self.record.revision
+            preflight.refresh(self.record, plan.preview)
+            if self.record.revision != revision or self.record.version not in plan.preview.digests:
+                raise _TooLate
+
+    def _count(self, plan: Plan) -> bool:
+        """Return whether this yes approves the call. If more are needed, it is stored as one of them."""
+        if not self.is_one_of_many:
+            return True
+        return counting.count(
+            self.record, self._yes, counting.seen_beyond(plan.preview, self._approvers_card)
+        )
+
+    def _counted(self) -> Result:
+        if not self.record.has_yes_of(self.by.request.user):
+            raise _TooLate
+        return store.result_of(self.record)
 
     def _approved(self, plan: Plan) -> tuple[Plan, dict[str, Any]]:
         """Return the plan as this answer leaves it, and the columns that store both."""
@@ -474,9 +508,13 @@ class _Answering:
     def _yes_columns(self) -> dict[str, Any]:
         return {**self._answerer_columns(), **({"always": True} if self.said.always else {})}
 
+    @cached_property
+    def _yes(self) -> HistoryEntry:
+        return self._entry(_EVENT_OF_A_YES[State(self.record.state)])
+
     def _history(self, reason: Reason | None = None) -> list[HistoryEntry]:
         """Return the history entries of a yes or a press."""
-        entry = self._entry(_EVENT_OF_A_YES[State(self.record.state)])
+        entry = self._yes
         entry.reason_code = Reason.ALWAYS.value if self.said.always else str(reason or "")
         if not self.is_edit:
             return [entry]

@@ -88,13 +88,16 @@ def take(answers: Answers, by: Requester, *, wait: bool = True) -> set[ToolCall]
     """Do as `answer` does, but return only the rows for which the answer came too late."""
     said_to, queue = _without_repeats(answers), uuid4()
     queues.carry_on(said_to)
-    changes = [_decide(record, said, by, queue) for record, said in said_to.items()]
+    decisions = {record.pk: _decide(record, said, by, queue) for record, said in said_to.items()}
     with queues.filling(queue):
+        # Counting a yes locks its row. In one order for everybody, two approvers cannot deadlock.
+        changes = [decisions[pk]() for pk in sorted(decisions)]
         taken = store.apply(filter(None, changes))
         for granted in {(each.batch_id, each.key): each for each in taken if each.always}.values():
             approvals.allow_the_rest(granted, by, queue)
     (queues.run if wait else queues.start)(queue, by)
-    return set(said_to).difference(taken)
+    counted = (record for record in said_to if record.has_yes_of(by.request.user))
+    return set(said_to).difference(taken, counted)
 
 
 def stop(records: Iterable[ToolCall], by: Requester) -> None:
@@ -116,7 +119,7 @@ def _without_repeats(answers: Answers) -> dict[ToolCall, Answer]:
     return said_to
 
 
-def _decide(record: ToolCall, said: Answer, by: Requester, queue: UUID) -> store.Transition | None:
+def _decide(record: ToolCall, said: Answer, by: Requester, queue: UUID) -> approvals.Decision:
     try:
         return approvals.decide(record, said, by, queue)
     except Refusal as refusal:
@@ -125,7 +128,7 @@ def _decide(record: ToolCall, said: Answer, by: Requester, queue: UUID) -> store
 
 
 def _answered(record: ToolCall, is_late: bool, by: Requester) -> Answered:
-    if not is_late and record.state != State.NEEDS_APPROVAL:
+    if not is_late and (record.state != State.NEEDS_APPROVAL or record.has_yes_of(by.request.user)):
         return Answered(record, permissions.result_for(by.request, record, store.result_of(record)))
     conflict = approvals.conflict(record, by)
     return Answered(record, conflict.result, conflict.detail)

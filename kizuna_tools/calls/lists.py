@@ -15,6 +15,7 @@ from django.db.models import Case, Count, Exists, Min, OuterRef, Q, QuerySet, Su
 from django.utils import timezone
 from django.utils.functional import SimpleLazyObject, empty
 
+from kizuna_tools.calls.fields import dump_json
 from kizuna_tools.calls.permissions import approvers_function_accepts, asked_by, is_deactivated
 from kizuna_tools.dispatch import tenants
 from kizuna_tools.models import (
@@ -24,6 +25,7 @@ from kizuna_tools.models import (
     HistoryEntry,
     ToolCall,
     account_of,
+    identity_of,
     unindexed,
 )
 from kizuna_tools.types import WAITING_STATES, HistoryEvent, State
@@ -206,9 +208,9 @@ def _for_viewer(request: Any) -> QuerySet[ToolCall]:
 
 def _is_their_turn(request: Any) -> Q:
     own = asked_by(request.user)
-    return (Q(state=State.NEEDS_APPROVAL) & (Q(approvers="") | ~own)) | (
-        Q(state=State.APPROVED, queue=None) & own
-    )
+    counted = Q(approvals__contains=f'"id": {dump_json(identity_of(request.user))}')
+    to_answer = Q(state=State.NEEDS_APPROVAL) & (Q(approvers="") | ~own) & ~counted
+    return to_answer | (Q(state=State.APPROVED, queue=None) & own)
 
 
 # Other people's calls that a person may answer

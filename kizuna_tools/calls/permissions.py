@@ -45,6 +45,8 @@ class Rights:
     always: bool = False
     revoke: bool = False
     cancel: bool = False
+    counted: bool = False
+    """Whether it has their yes, and waits for other people's."""
 
 
 def find(request: Any, record_id: Any) -> ToolCall:
@@ -68,7 +70,8 @@ def rights(request: Any, record: ToolCall) -> Rights:
         return Rights(see=True, decline=True, withdraws=True)
     if may_answer(request, record):
         unanswered = record.state == State.NEEDS_APPROVAL
-        return Rights(see=True, approve=unanswered, decline=unanswered)
+        counted = record.has_yes_of(request.user)
+        return Rights(see=True, approve=unanswered and not counted, decline=unanswered, counted=counted)
     return Rights(see=answered)
 
 
@@ -155,7 +158,7 @@ def result_for(
         result.shown,
         input=record.input_as_run,
         output=None,
-        message=result.shown.message if record.paused else record.reason_text,
+        message=result.shown.message if record.waiting else record.reason_text,
         progress=None,
         offers_always=False,
         always=False,

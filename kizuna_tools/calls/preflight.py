@@ -307,7 +307,7 @@ def stop_if_changed(record: ToolCall, plan: Plan) -> bool:
     card = builder.after_refused_yes(plan, card)
     columns = {**_UNANSWERED, **question_columns(card), "seen_versions": _seen_versions(record)}
     lasts, sealed = plan.tool.options.expires_in, plan.sealed_for(record)
-    store.move(record, State.NEEDS_APPROVAL, _changed(), lasts=lasts, sealed=sealed, **columns)
+    store.move(record, State.NEEDS_APPROVAL, changed(), lasts=lasts, sealed=sealed, **columns)
     return True
 
 
@@ -318,15 +318,15 @@ def stop_if_changed(record: ToolCall, plan: Plan) -> bool:
 
 
 def question_columns(preview: Preview) -> dict[str, Any]:
-    """Return the columns that store a card and its version."""
+    """Return the columns that store a card and its version. No yes to an earlier card counts for it."""
     stored = {**preview.to_json(), "tally": preview.tally} if preview.tally else preview.to_json()
-    return {"confirm": preview.question, "preview": stored, "version": preview.digest}
+    return {"confirm": preview.question, "preview": stored, "version": preview.digest, "approvals": None}
 
 
 def refresh(record: ToolCall, card: Preview) -> None:
     """Store the asker's card as it is now. What anybody's yes covers stays as it was."""
     if record.version not in card.digests:
-        columns, history = {**question_columns(card), "seen_versions": _seen_versions(record)}, [_changed()]
+        columns, history = {**question_columns(card), "seen_versions": _seen_versions(record)}, [changed()]
     elif card.tally and card.tally != record.preview.get("tally"):
         columns, history = {"preview": {**record.preview, "tally": card.tally}}, []
     else:
@@ -373,5 +373,5 @@ def _as_read(record: ToolCall) -> Q:
     return Q(revision=record.revision, version=record.version, seen_versions=record.seen_versions)
 
 
-def _changed() -> HistoryEntry:
+def changed() -> HistoryEntry:
     return store.entry(HistoryEvent.CHANGED, reason_code=Reason.CHANGED.value)

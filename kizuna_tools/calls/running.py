@@ -217,7 +217,11 @@ class Plan:
             is_second_try=data.get("is_second_try", False),
             trace=data["trace"],
         )
-        if tool.fingerprint != data["fingerprint"] or (record.gated and plan.approvers != record.approvers):
+        is_same_rule = (plan.approvers, tool.options.min_approvals) == (
+            record.approvers,
+            record.min_approvals,
+        )
+        if tool.fingerprint != data["fingerprint"] or (record.gated and not is_same_rule):
             raise CannotRun(409, Reason.TOOL_CHANGED)
         return plan
 

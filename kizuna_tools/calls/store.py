@@ -399,8 +399,8 @@ def result_of(record: ToolCall, *, whole: bool = True) -> Result:
     message = outcome.get("message") or f"{record.reason_text} {outcome.get('note', '')}".strip()
     if state is State.DONE and record.cancel_requested:
         message = _("It was too late to cancel this call, so it ran to its end.")
-    if record.paused:
-        message = str(Reason.SWITCHED_OFF.label)
+    if record.waiting:
+        message = str(Reason.SWITCHED_OFF.label) if record.paused else record.count_text
     shown = Presentation(
         key=record.key,
         title=record.title,
@@ -420,6 +420,8 @@ def result_of(record: ToolCall, *, whole: bool = True) -> Result:
         batch_id=record.batch_id and str(record.batch_id),
         batch_row=record.batch_row,
         queued=record.is_queued,
+        min_approvals=record.min_approvals,
+        approved_by=record.approved_so_far,
         paused=record.paused,
     )
     real: dict[str, Any] = {"body": body, "content": outcome.get("content") or _content(record, body)}
@@ -515,7 +517,8 @@ def _entering(state: State, lasts: timedelta | None) -> dict[str, Any]:
     if state is not State.RUNNING:
         fields["queue"] = None
     if state.is_settled:
-        return {**fields, "ended_at": now, "expires_at": None, "sealed": "", "seen_versions": None}
+        emptied = dict.fromkeys(("expires_at", "seen_versions", "approvals"))
+        return {**fields, **emptied, "ended_at": now, "sealed": ""}
     if lasts is None:
         lasts = conf.RUN_TIMEOUT if state is State.RUNNING else conf.EXPIRES_IN
     return {**fields, "expires_at": now + lasts}

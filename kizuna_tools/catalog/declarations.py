@@ -53,6 +53,8 @@ class CommonKeywords(TypedDict, total=False):
     """The question that the person is asked. `${input.…}` reads the input."""
     approvers: Approvers
     """Who answers in place of the asker: a permission's name, or a function of `(request, record)`."""
+    min_approvals: int | None
+    """How many different people of the `approvers` have to say yes."""
     expires_in: Duration
     """How long a call can wait for its answer, as a timedelta or in seconds."""
     preview: Function
@@ -154,6 +156,7 @@ def expose(
     approve_writes: Flag = None,
     confirm: Text | Action = None,
     approvers: Approvers | Action = None,
+    min_approvals: int | None = None,
     expires_in: Duration = None,
     preview: Function = None,
     allow_always: Flag = None,
@@ -245,6 +248,7 @@ class Options:
     needs_approval: bool | Callable[[Any, Any], bool] = False
     confirm: Any = None
     approvers: str | Callable[[Any, Any], bool] | None = None
+    min_approvals: int = 1
     expires_in: timedelta | None = None
     preview: Callable[..., Any] | None = None
     allow_always: bool = False
@@ -349,6 +353,12 @@ def checked(options: Given, caller: str) -> dict[str, Any]:
         if value is not None and not fits(value):
             raise TypeError(f"{caller}(): “{name}” must be {wanted}, not {value!r}.")
     given = {name: value for name, value in options.items() if value is not None}
+    if given.get("min_approvals", 1) > 1:
+        if "approvers" not in given:
+            raise TypeError(f"{caller}(): “min_approvals” needs “approvers” beside it, to say who counts.")
+        for name, value in (("needs_approval", False), ("allow_always", True)):
+            if given.get(name) is value:
+                raise TypeError(f"{caller}(): “min_approvals” contradicts {name}={value}.")
     if "expires_in" in given:
         given["expires_in"] = duration(given["expires_in"])
     for name in given.keys() & _LISTS:
@@ -405,6 +415,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
         "a permission's name or a sync function of (request, record)",
     ),
     "ui": (lambda value: _is_name(value) or _is_flag(value), "a template's name, True or False"),
+    "min_approvals": (lambda value: type(value) is int and 1 <= value <= 100, "a whole number from 1 to 100"),
     "expires_in": (_is_duration, "a positive timedelta or number of seconds"),
     **dict.fromkeys(("present", "preview"), (_is_function, "a sync function")),
 }

@@ -65,6 +65,8 @@ class Row:
     state_label: str
     is_withdrawn: bool
     status: int | None
+    count: str
+    """How many approvals it has, while it waits for several."""
     cause: str
     """Why it failed, if the viewer may know."""
     is_own: bool
@@ -94,6 +96,7 @@ class Row:
                 "%(first)s (and %(count)d more call)", "%(first)s (and %(count)d more calls)", others
             )
             question = text % {"first": _brief(question, 120), "count": others}
+        is_for_others = (is_own and record.approvers) or record.has_yes_of(viewer)
         return cls(
             id=str(record.pk),
             slug=batch_slug(record) if others else str(record.pk),
@@ -105,9 +108,10 @@ class Row:
             state_label=state_label(record),
             is_withdrawn=record.is_withdrawn,
             status=record.status,
+            count=readable(record.count_text) if state is State.NEEDS_APPROVAL else "",
             cause=_brief(cause, 160),
             is_own=is_own,
-            waits_for_viewer=(state is State.NEEDS_APPROVAL and not (is_own and record.approvers))
+            waits_for_viewer=(state is State.NEEDS_APPROVAL and not is_for_others)
             or (state is State.APPROVED and is_own and not record.is_queued),
             asked_by=record.requested_by or (_("a deleted account") if record.gated else _("no account")),
             asked_through=record.get_door_display(),
@@ -163,7 +167,7 @@ class Step:
             at=Moment(entry.at),
             note=readable(entry.note),
             # The page begins with why the call ended.
-            reason="" if entry.reason_code == record.reason_code else entry.reason_text,
+            reason="" if entry.reason_code and entry.reason_code == record.reason_code else entry.reason_text,
             status=entry.status,
         )
 
@@ -291,7 +295,7 @@ def _standing(record: ToolCall, row: Row, rights: permissions.Rights, outcome: O
     if record.is_queued:
         return _("It is approved, and runs after the calls before it.")
     explanations = {
-        State.NEEDS_APPROVAL: _unanswered(row, rights),
+        State.NEEDS_APPROVAL: _unanswered(record, row, rights),
         State.APPROVED: _(
             "Nothing has run, because the sign-in that it was asked with no longer works. "
             "%(name)s can run it, and needs no second approval."
@@ -309,7 +313,11 @@ def _standing(record: ToolCall, row: Row, rights: permissions.Rights, outcome: O
     return explanations.get(row.state, "") % words
 
 
-def _unanswered(row: Row, rights: permissions.Rights) -> str:
+def _unanswered(record: ToolCall, row: Row, rights: permissions.Rights) -> str:
+    if rights.counted:
+        return _("Nothing has run yet. You have approved it, and someone else has to as well.")
+    if rights.approve and len(record.approved_so_far) + 1 < record.min_approvals:
+        return _("Nothing has run yet. When enough people have approved, it runs once, as %(name)s.")
     if rights.approve and row.is_own:
         return _("Nothing has run yet. If you approve, it runs once, as you.")
     if rights.approve:

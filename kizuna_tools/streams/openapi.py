@@ -122,7 +122,9 @@ def tool_events(register: Register) -> dict[str, Schema]:
         "batchId": noted(TEXT, "Shared by the calls that were asked together."),
         "batchRow": noted(INTEGER, "Its place in its batch, from 1."),
         "queued": noted(BOOLEAN, "It needs nothing more, and waits for the calls before it to run."),
-        "message": noted(TEXT, "Why a queued call is paused."),
+        "message": noted(TEXT, "Why a queued call is paused, or the count of approvals in words."),
+        "minApprovals": noted(INTEGER, "How many people have to approve, if more than one."),
+        "approvedBy": noted(array(TEXT), "The usernames of those who have so far."),
     }
     call = record(
         {**_CALL, "title": TEXT, "input": {}},

@@ -236,6 +236,7 @@ def _card(
         card.objects.is_missing,
         reader.met_hidden,
         card.facts,
+        card.places,
         tally,
     )
 
@@ -409,6 +410,7 @@ class _Builder:
         """The stored values that the card's version is a digest of."""
         self.facts: dict[str, str] = {}
         """The same values, by their place on the card."""
+        self.places: dict[str, str] = {}
         self.subject = self._subject()
 
     def lines(self) -> Iterator[Change]:
@@ -455,7 +457,7 @@ class _Builder:
         start = len(self.covered)
         text = describe(*args)
         if values := self.covered[start:]:
-            self.facts[key] = repr(values)
+            self.facts[key] = self.places[repr(place)] = repr(values)
         return text
 
     def _subject(self) -> str:

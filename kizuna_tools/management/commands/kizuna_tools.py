@@ -101,6 +101,8 @@ def _approval(tool: Tool) -> str:
     if not options.needs_approval:
         return "no"
     when = "by rule" if callable(options.needs_approval) else "always"
+    if options.min_approvals > 1:
+        return f"{when}, from {options.min_approvals} approvers"
     return f"{when}, from an approver" if options.approvers else when
 
 
