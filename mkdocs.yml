@@ -39,6 +39,7 @@ nav:
           - declaring.md
           - running.md
           - results.md
+          - queries.md
           - search.md
           - background.md
           - targets.md

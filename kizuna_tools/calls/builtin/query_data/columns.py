@@ -119,7 +119,7 @@ def of_sheet(table: files.Table) -> tuple[list[Column], list[str]]:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str):
-        return value.strip() or None
+        return value.replace("\N{NO-BREAK SPACE}", " ").rstrip("\0").strip() or None
     # A spreadsheet shows 15 digits, and so 0.3 for the sum of 0.1 and 0.2.
     return float(files.cell_text(value)) if isinstance(value, float) else value
 
