@@ -98,7 +98,7 @@ class CallListView(BaseAPIView):
     )
 
     def get(self, request: Request, **kwargs: Any) -> Response:
-        rows = ToolCall.objects.all()
+        rows: QuerySet[ToolCall] = ToolCall.objects.all()
         if (batch := request.query_params.get("batch")) is not None:
             rows = batches.rows_of(batch)
         if wanted := request.query_params.getlist("state"):

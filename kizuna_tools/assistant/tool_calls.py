@@ -173,7 +173,9 @@ class ToolCalls:
     async def finish(self) -> None:
         """Wait for the calls in the pool or in a queue, and meanwhile show what happens to the others."""
         with notifications.subscribe(queues.topic(self._lease.id)) as queue_ended:
-            while self._pending and await runtime.off_loop(self._catch_up, quick=True):
+            while self._pending:
+                if not await runtime.off_loop(self._catch_up, quick=True):
+                    return
                 if self._jobs:
                     await self._lease.changed.await_notification(_POLL_SECONDS)
                 else:
@@ -469,7 +471,7 @@ def _read_pending(conversation: Conversation) -> list[PendingCall]:
 def _changed(calls: list[PendingCall]) -> Iterator[tuple[PendingCall, Result | None]]:
     """Yield the calls whose records differ from what was shown, or are gone, with their results."""
     followed = [each for each in calls if each.is_followed and each.record_id and not each.executing]
-    rows = ToolCall.objects.filter(pk__in=[pending.record_id for pending in followed])
+    rows = ToolCall.objects.filter(pk__in=[str(pending.record_id) for pending in followed])
     in_time = rows.exclude(expires_at__lte=timezone.now()).values_list("pk", "updated_at")
     unchanged = {(str(pk), updated_at.isoformat()) for pk, updated_at in in_time}
     changed = [pending for pending in followed if (pending.record_id, pending.seen_at) not in unchanged]
