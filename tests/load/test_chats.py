@@ -132,7 +132,8 @@ def test_a_save_whose_commit_breaks_off_stores_each_message_once(alice, model, m
         raise OperationalError("the connection is lost")
 
     monkeypatch.setattr(wrapper, "commit", break_off)
-    assert (chat := Chat(alice.api)).say("Hey").text == "Hello."
+    chat = Chat(alice.api)
+    assert chat.say("Hey").text == "Hello."
 
     stored = Message.objects.filter(conversation=chat.id).order_by("pk").values_list("role", flat=True)
     assert (len(broken), list(stored), chat.replay().names.count("prompt")) == (1, ["user", "assistant"], 1)
