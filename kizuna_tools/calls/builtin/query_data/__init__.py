@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from django.utils import timezone
 from django.utils.translation import gettext as _
@@ -206,7 +206,7 @@ def _run(call: Call, context: Context) -> Result:
 
 QUERY_DATA = BuiltIn(
     "query_data",
-    gettext_lazy("Query data"),
+    cast(str, gettext_lazy("Query data")),
     "Count, total, group, filter or join with SQL, exactly. A table is every page of a tool’s result, or an "
     "attached table. Use it instead of paging or adding up yourself. `describe t` lists the columns.",
     PROPERTIES,

@@ -92,8 +92,8 @@ def of_json(name: str, values: list[Any], declared: str | None) -> list[Column]:
         return [Column(name, "JSON", [None if each is None else json.dumps(each) for each in values])]
     if kinds == {str} and declared != DECIMAL and _are_codes(values, is_declared=declared == TEXT):
         return [Column(name, TEXT, values)]
-    if kinds == {str} and (kind := _plain_type(values)):
-        return [Column(name, kind, values)]
+    if kinds == {str} and (plain := _plain_type(values)):
+        return [Column(name, plain, values)]
     # A program writes a decimal with a point, so here `1.234` is not in doubt.
     return _typed(name, values, kinds, usual=".")
 
@@ -194,7 +194,7 @@ def _read_all(
         if len(found) > 1 and convention not in found:
             either = " or ".join(map(str, found.values()))
             return [text(f"{example(value)} may be {either}. Ask the person which, then convert it.")]
-        meanings[value] = found[convention] if convention in found else next(iter(found.values()))
+        meanings[value] = found.get(convention or "", next(iter(found.values())))
     if not (kind := _type_of(list(meanings.values()), has_floats=float in set(map(type, distinct)))):
         return [text("only some of its times have a time zone.")]
     column = Column(name, kind, list(map(meanings.get, values)), f"is in {units[0]}." if units else "")
@@ -256,7 +256,7 @@ def _as_date(value: Any) -> tuple[Readings, str]:
         return {}, ""
     a, b, c = found["a"], found["b"], found["c"]
     if a.isalpha() or b.isalpha():
-        month = _MONTHS.get((a if a.isalpha() else b)[:3].lower(), 0)
+        month = str(_MONTHS.get((a if a.isalpha() else b)[:3].lower(), 0))
         orders = {"": (c, month, b if a.isalpha() else a)}
     elif len(a) == 4:
         orders = {"": (a, b, c)}

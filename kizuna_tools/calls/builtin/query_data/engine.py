@@ -19,7 +19,7 @@ OUT_OF_MEMORY = "The query needs more memory than it may use. Join or group fewe
 _CPU_SECONDS = 60
 """The server ends the process much sooner, unless it has died itself."""
 _EXACT_IN_JSON = 2**53
-_SETTINGS = {
+_SETTINGS: dict[str, Any] = {
     "threads": 1,
     "memory_limit": "640MB",
     "autoinstall_known_extensions": False,
@@ -109,8 +109,8 @@ def _plain(value: Any, is_json: bool = False) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int | Decimal):
-        if value == int(value):
-            return int(value) if abs(value) <= _EXACT_IN_JSON else str(int(value))
+        if value == (whole := int(value)):
+            return whole if abs(whole) <= _EXACT_IN_JSON else str(whole)
         return float(value) if Decimal(repr(float(value))) == value else f"{value:f}"
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)

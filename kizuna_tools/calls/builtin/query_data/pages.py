@@ -163,7 +163,7 @@ class Pages:
 
     def _moved_to_front(self, first: Page, seen: set[Any]) -> Page:
         """Return the rows that a cursor has passed over, because a change put them before it."""
-        page = self._get(first.query)
+        page: Page = self._get(first.query)
         rows = [row for row, id in zip(page.rows, page.ids or (), strict=False) if id not in seen]
         if rows and len(rows) == len(page.rows):
             raise Shifted

@@ -136,11 +136,11 @@ class Loader:
         """Return the type of each column that the tool's output schema describes."""
         root = self.context.tools.definition(plan.tool).output_schema or {}
 
-        def resolved(schema: Mapping[str, Any]) -> Mapping[str, Any]:
+        def resolved(schema: Any) -> Any:
             schema = next((each for each in schema.get("anyOf", ()) if each != {"type": "null"}), schema)
             return root.get("$defs", {}).get(schema.get("$ref", "").rpartition("/")[2], schema)
 
-        def types(schema: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        def types(schema: Any, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
             kinds = schema.get("type") if isinstance(schema.get("type"), list) else [schema.get("type")]
             if kind := next(filter(None, map(_TYPES.get, [schema.get("format"), *kinds])), None):
                 yield ".".join(path), kind
@@ -177,7 +177,10 @@ def _visible_rows(page: Page, plan: Plan, hiding: Hiding, rich: Any) -> list[Any
     if not isinstance(body, dict | list):
         raise Refusal(422, "Its result is not a list, an object or a table.")
     # A hidden field may be named by its whole path.
-    body = hiding.remove(reduce(lambda inner, key: {key: inner}, reversed(keys), rows))
+    body = rows
+    for key in reversed(keys):
+        body = {key: body}
+    body = hiding.remove(body)
     rows = reduce(lambda outer, key: outer.get(key) if isinstance(outer, dict) else None, keys, body)
     if not isinstance(rows, list):
         raise Refusal(422, "Its rows are hidden from the model.")
