@@ -84,7 +84,9 @@ def answer(answers: Answers, by: Requester, *, wait: bool = True) -> list[Answer
     return [_answered(current.get(str(record.pk), record), record in late, by) for record, _said in answers]
 
 
-def take(answers: Answers, by: Requester, *, wait: bool = True) -> set[ToolCall]:
+def take(
+    answers: Answers, by: Requester, *, wait: bool = True, after_each: queues.AfterEach | None = None
+) -> set[ToolCall]:
     """Do as `answer` does, but return only the rows for which the answer came too late."""
     said_to, queue = _without_repeats(answers), uuid4()
     queues.carry_on(said_to)
@@ -95,7 +97,10 @@ def take(answers: Answers, by: Requester, *, wait: bool = True) -> set[ToolCall]
         taken = store.apply(filter(None, changes))
         for granted in {(each.batch_id, each.key): each for each in taken if each.always}.values():
             approvals.allow_the_rest(granted, by, queue)
-    (queues.run if wait else queues.start)(queue, by)
+    if wait:
+        queues.run(queue, by, after_each)
+    else:
+        queues.start(queue, by)
     counted = (record for record in said_to if record.has_yes_of(by.request.user))
     return set(said_to).difference(taken, counted)
 

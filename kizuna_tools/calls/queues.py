@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from itertools import islice
@@ -28,6 +28,9 @@ from kizuna_tools.types import Reason, State
 logger = logging.getLogger("kizuna_tools")
 
 LEASE = timedelta(seconds=10)
+
+AfterEach = Callable[[], None]
+"""What the thread that runs a queue does after each call, such as to report progress or to stop the rest."""
 
 _READ_AT_ONCE = 25
 _FRESH_SECONDS = 1
@@ -54,7 +57,7 @@ def start(queue: UUID, by: Requester | None = None) -> None:
     runtime.submit(run_and_log, share=runtime.Share(by and identity_of(by.user())))
 
 
-def run(queue: UUID, by: Requester | None = None) -> None:
+def run(queue: UUID, by: Requester | None = None, after_each: AfterEach | None = None) -> None:
     """Run a queue on this thread, unless another runs it. `by` gave the yes, and has fresh credentials."""
     token, now = uuid4(), timezone.now()
     free = Queue.objects.filter(Q(lease=None) | Q(lease_until__lt=now), pk=queue)
@@ -71,6 +74,8 @@ def run(queue: UUID, by: Requester | None = None) -> None:
                 return
             _run_call(record, by)
             topics.add(topic(record.thread_id))
+            if after_each:
+                after_each()
         ours.delete()
     notifications.notify(*topics)
 

@@ -9,15 +9,17 @@ only a serializer has refused may be sent a second time, for its handler to judg
 import json
 from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
 from django.db.models import Q
 from django.utils import timezone
 
 from kizuna_tools.calls import store
-from kizuna_tools.calls.running import Plan
+from kizuna_tools.calls.running import Plan, Requester
 from kizuna_tools.calls.secrets import digests
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch import tenants
+from kizuna_tools.dispatch.request import Caller
 from kizuna_tools.models import FirstTry, ToolCall, identity_of, is_person
 from kizuna_tools.types import EntryPoint, Result, State
 
@@ -49,6 +51,23 @@ def earlier(plan: Plan, request: Any) -> Result | None:
     return store.result_of(record)
 
 
+def batch_keys(requester: Requester, key: str, input: Any) -> list[str]:
+    """Return the keys of a call that makes a batch, with the one for the batch's first row to store first."""
+    return _keys_of(requester.caller, requester.request, [key, input]) if requester.user() else []
+
+
+def earlier_batch(keys: list[str]) -> UUID | None:
+    """Return the id of the batch that the same call made earlier, or None if this one is new."""
+    first = ToolCall.objects.filter(repeat_key__in=keys).first()
+    if first is None:
+        return None
+    lately = Q(ended_at=None) | Q(ended_at__gte=timezone.now() - conf.EXPIRES_IN)
+    if ToolCall.objects.filter(lately, batch_id=first.batch_id).exists():
+        return first.batch_id
+    handed_over(first.pk)
+    return None
+
+
 def handed_over(record_id: Any) -> None:
     """Note that the client has the outcome, so that the same call is now a new one."""
     store.forget(Q(pk=record_id), repeat_key=None)
@@ -73,16 +92,19 @@ def _find(plan: Plan, request: Any) -> ToolCall | None:
 
 
 def _keys(plan: Plan, request: Any) -> list[str]:
+    form = [plan.call.id] if plan.entry_point is EntryPoint.ADMIN else []
+    return _keys_of(plan.caller, request, [*form, plan.tool.key, plan.arguments.input])
+
+
+def _keys_of(caller: Caller, request: Any, call: list[Any]) -> list[str]:
     """Return the call's key under each of the project's secret keys, with the one to store first.
 
     The same words to another tenant, host or prefix are another call.
     """
-    caller = plan.caller
     who = [identity_of(request.user), tenants.tenant_of(request)]
     hosts = [caller.meta.get(name, "").lower() for name in ("HTTP_HOST", "HTTP_X_FORWARDED_HOST")]
     path = (caller.script_name + caller.prefix + caller.path).rstrip("/")
-    form = [plan.call.id] if plan.entry_point is EntryPoint.ADMIN else []
-    return _digests([*who, *hosts, path, *form, plan.tool.key, plan.arguments.input], purpose="repeats")
+    return _digests([*who, *hosts, path, *call], purpose="repeats")
 
 
 def _digests(parts: list[Any], *, purpose: str) -> list[str]:

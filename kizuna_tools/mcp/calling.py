@@ -1,6 +1,7 @@
 """Answer `tools/call`: make the call or take the person's answer to it, then say where it stands."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -24,26 +25,25 @@ MAX_QUESTION_CHARS = 8000
 
 _KEY = "approval"
 # No question has this version, so it cannot count as the yes to a call that has just been asked again.
-_RESUME = Answer(approved=True, version="resume")
+RESUME = Answer(approved=True, version="resume")
 
 # The model reads these. Calling again is an MCP client's one way to hear how a call ended.
 _AGAIN = "call this tool again with exactly the same input to get the result. That will not run it twice."
 _RUNNING = "Running in the background.{progress} Wait a little, then " + _AGAIN
-_ASKER = (
-    "Nothing has run yet: this call needs approval. Ask the person to open {url} and answer. Then " + _AGAIN
-)
+_PAUSED = "Paused: this tool has been switched off for now. Tell the person. Later, " + _AGAIN
+_ASKER = "{so_far}: this call needs approval. Ask the person to open {url} and answer. Then " + _AGAIN
 _APPROVER = (
-    "Nothing has run yet: someone other than the person who asked has to approve this call, at {url}\n"
+    "{so_far}: someone other than the person who asked has to approve this call, at {url}\n"
     "Tell the person. Once it is answered, " + _AGAIN
 )
 _NO_PAGE = (
-    "Nothing has run: this call needs approval, it cannot be given in this client, and the site has no "
+    "{so_far}: this call needs approval, it cannot be given in this client, and the site has no "
     "approval page. Tell the person. They can ask again from a client that supports elicitation, or the "
     "site’s developer can add the page with "
     'include("kizuna_tools.urls"). If it is approved some other way, ' + _AGAIN
 )
 _STALE = (
-    "Approved, but nothing has run: the tool did not accept these credentials. "
+    "{so_far}: this call is approved, but the tool did not accept these credentials. "
     "Ask the person to sign in again, then " + _AGAIN
 )
 _REPEAT = "That is how this same call ended when it was made earlier. Nothing ran just now."
@@ -58,14 +58,34 @@ _BESIDE_CONTENT = {"editedInput", "note", "headers", "undeclared", "fieldsNotFou
 class Retry:
     """A call that the client sends again, with what the person did about its question."""
 
-    record_id: str
+    id: str
+    """The id of the call's row, or of the batch."""
     answer: Answer
     is_final: bool
     """They closed the question, or were offered the page, so asking again would only loop."""
+    versions: Mapping[str, str]
+    """For a batch: the version of each call that the question showed, by its row."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the person is asked about a call that waits."""
+
+    title: str
+    """For an invitation to open the approval page."""
+    text: str
+    """For a form: all that a yes covers."""
+    covers: dict[str, Any]
+    """The versions that a yes is to, for the signed state."""
 
 
 class Exchange:
     """One `tools/call` and its reply. Making it raises `ProtocolError` for a state that was tampered with."""
+
+    page_names = ("kizuna_tools:approval", "admin:kizuna_tools_approval_change")
+    """The URL names of the approval page, and of the page in admin."""
+    can_be_cancelled = False
+    """Whether closing the response stops the work. If so, a slow reply is always a stream."""
 
     def __init__(self, message: RPCMessage, tools: BoundToolset, *, search: bool = False) -> None:
         self.message, self.tools, self._search = message, tools, search
@@ -74,15 +94,13 @@ class Exchange:
         self.retry = _retry_in(message, tools.request)
         self.is_repeat = False
         """Whether the outcome is of a call that ended before this request came."""
-        self._has_changed = False
+        self.has_changed = False
 
     def perform(self, emit: Emit | None = None) -> Result:
-        result = (
-            self._answer(self.retry.record_id, self.retry.answer, emit) if self.retry else self._call(emit)
-        )
+        result = self._answer(self.retry.id, self.retry.answer, emit) if self.retry else self._call(emit)
         if result.state is State.APPROVED:
             # It has its yes, and lacks only the fresh credentials that this request brings.
-            result = self._answer(result.record_id, _RESUME, emit)
+            result = self._answer(result.record_id, RESUME, emit)
         return result
 
     def reply(self, result: Result, *, limit: int | None = None) -> bytes:
@@ -94,22 +112,47 @@ class Exchange:
                 self.message, result, is_repeat=self.is_repeat, limit=limit, user_agent=agent, meta=meta
             )
         request = self.tools.request
-        page = _address(request, "kizuna_tools:approval", result.record_id)
-        in_admin = None if page else _address(request, "admin:kizuna_tools_approval_change", result.record_id)
+        page, in_admin = (_address(request, name, _id_of(result)) for name in self.page_names)
         if getattr(request.user, "is_staff", False):
             page = page or in_admin
         may_ask = not (result.shown.needs_approver or (self.retry and self.retry.is_final))
-        question = self._question(result, page) if may_ask else None
+        question = self._ask(result, page) if may_ask else None
         return question or _result_reply(self.message, result, page=page or in_admin, needs_staff=not page)
+
+    def question(self, result: Result) -> Question:
+        text = "\n\n".join(map("\n".join, paragraphs_of(result.shown)))
+        if self.has_changed:
+            changed = _("This call has changed since it was shown, so nothing ran. Look at it again.")
+            text = f"{changed}\n\n{text}"
+        return Question(result.shown.confirm, text, {"version": result.shown.version})
 
     def _meta_for_page(self, result: Result) -> dict[str, Any] | None:
         call, built_in = builtin.resolve(self.call, self.tools, search=self._search)
         return meta_for(result, built_in or self.tools.get(call.name), self.tools)
 
-    def _question(self, result: Result, page: str | None) -> bytes | None:
-        request = self.tools.request
-        form = _ask_in_form(self.message, result, request, changed=self._has_changed)
-        return form or (_offer_page(self.message, result, page, request) if page else None)
+    def _ask(self, result: Result, page: str | None) -> bytes | None:
+        """Have the client ask the person, or offer them the page. Return None if it can do neither."""
+        message, request, question = self.message, self.tools.request, self.question(result)
+        may_use_form = message.can_show_form and permissions.may_write(request)
+        params: dict[str, Any]
+        if may_use_form and len(question.text) <= MAX_QUESTION_CHARS and not conf.MCP_FORCE_APPROVAL_PAGE:
+            # The form has no fields, so the client's own Accept and Decline are the answer.
+            params = {"message": question.text, "requestedSchema": {"type": "object", "properties": {}}}
+            state = question.covers
+        elif page and message.can_open_page:
+            invitation = _("Nothing has run yet. Open this page to approve or decline.")
+            text = f"{one_line(question.title[:500])}\n\n{invitation}"
+            params, state = {"mode": "url", "url": page, "message": text}, {"page": True}
+        else:
+            return None
+        asking = {
+            "resultType": "input_required",
+            "inputRequests": {_KEY: {"method": "elicitation/create", "params": params}},
+            "requestState": signing.dumps(
+                {"call": _id_of(result), **state}, salt=_salt(message, request.user)
+            ),
+        }
+        return protocol.reply(message, asking)
 
     def _call(self, emit: Emit | None) -> Result:
         call, built_in = builtin.resolve(self.call, self.tools, search=self._search)
@@ -128,7 +171,7 @@ class Exchange:
             result = self.tools.answer(record_id, answer, emit)
         except approvals.Conflict as conflict:
             result = conflict.result
-            self.is_repeat, self._has_changed = result.state.is_settled, conflict.is_stale
+            self.is_repeat, self.has_changed = result.state.is_settled, conflict.is_stale
         except Refusal as refusal:
             return running.refused(self.call, None, refusal)
         if result.state.is_settled:
@@ -139,28 +182,8 @@ class Exchange:
 # Asking the person
 
 
-def _ask_in_form(message: RPCMessage, result: Result, request: Any, *, changed: bool) -> bytes | None:
-    """Have the client ask the person. Return None if this call has to go to the approval page."""
-    if conf.MCP_FORCE_APPROVAL_PAGE or not (message.can_show_form and permissions.may_write(request)):
-        return None
-    text = _question(result.shown)
-    if changed:
-        text = f"{_('This call has changed since it was shown, so nothing ran. Look at it again.')}\n\n{text}"
-    if len(text) > MAX_QUESTION_CHARS:
-        return None
-    # The form has no fields, so the client's own Accept and Decline are the answer.
-    form = {"message": text, "requestedSchema": {"type": "object", "properties": {}}}
-    return _ask(message, request.user, form, {"call": result.record_id, "version": result.shown.version})
-
-
-def _offer_page(message: RPCMessage, result: Result, page: str, request: Any) -> bytes | None:
-    """Have the client offer to open the approval page. None if it cannot."""
-    if not message.can_open_page:
-        return None
-    invitation = _("Nothing has run yet. Open this page to approve or decline.")
-    text = f"{_one_line(result.shown.confirm[:500])}\n\n{invitation}"
-    offer = {"mode": "url", "url": page, "message": text}
-    return _ask(message, request.user, offer, {"call": result.record_id, "page": True})
+def _id_of(result: Result) -> str | None:
+    return result.record_id or result.shown.batch_id
 
 
 def _retry_in(message: RPCMessage, request: Any) -> Retry | None:
@@ -178,16 +201,8 @@ def _retry_in(message: RPCMessage, request: Any) -> Retry | None:
     # To accept a page is only to open it. The setting also stops a form from before it was switched on.
     counts = action in ("accept", "decline") and not (state.get("page") or conf.MCP_FORCE_APPROVAL_PAGE)
     answer = Answer(approved=action == "accept", version=state.get("version")) if counts else Answer()
-    return Retry(state["call"], answer, is_final=action == "cancel" or bool(state.get("page")))
-
-
-def _ask(message: RPCMessage, user: Any, params: dict[str, Any], state: dict[str, Any]) -> bytes:
-    question = {
-        "resultType": "input_required",
-        "inputRequests": {_KEY: {"method": "elicitation/create", "params": params}},
-        "requestState": signing.dumps(state, salt=_salt(message, user)),
-    }
-    return protocol.reply(message, question)
+    is_final = action == "cancel" or bool(state.get("page"))
+    return Retry(state["call"], answer, is_final, state.get("versions", {}) if counts else {})
 
 
 def _salt(message: RPCMessage, user: Any) -> str:
@@ -196,12 +211,13 @@ def _salt(message: RPCMessage, user: Any) -> str:
     return f"kizuna_tools.mcp.state:{json.dumps(call, sort_keys=True)}"
 
 
-def _question(shown: Presentation) -> str:
+def paragraphs_of(shown: Presentation) -> list[list[str]]:
+    """Write a call's question, its card and its input as paragraphs of lines."""
     preview = shown.preview or Preview()
     changes, details = list(map(_line, preview.fields)), list(map(_line, preview.details))
     input = [_("Input: %(json)s") % {"json": protocol.encode(shown.input).decode()}] if shown.input else []
     paragraphs = ([shown.confirm], changes, details and [f"{_('It now holds')}:", *details], input)
-    return "\n\n".join("\n".join(map(_one_line, lines)) for lines in paragraphs if lines)
+    return [list(map(one_line, lines)) for lines in paragraphs if lines]
 
 
 def _line(change: Change) -> str:
@@ -209,7 +225,7 @@ def _line(change: Change) -> str:
     return f"{change.label}: {value}" if change.label else value
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     """Escape what is not printable, so that the model's values cannot forge or reorder a line."""
     spaced = text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{NARROW NO-BREAK SPACE}", " ")
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in spaced)
@@ -253,7 +269,8 @@ def _structured(result: Result, text: str, page: str | None) -> dict[str, Any]:
     """Make `structuredContent` from the text alone, since some clients give it to the model in its place."""
     status = result.status
     if status is None:
-        body = {"state": result.state.value, "detail": text, "recordId": result.record_id}
+        name = "batchId" if result.record_id is None and result.shown.batch_id else "recordId"
+        body = {"state": result.state.value, "detail": text, name: _id_of(result)}
         return {"status": None, "body": body | ({"approvalUrl": page} if page else {})}
     start = f'{{"status":{status},"body":'
     if result._source and text == f"{start}{result._source[1]}}}" and protocol.is_shallow(text):
@@ -272,13 +289,18 @@ def _structured(result: Result, text: str, page: str | None) -> dict[str, Any]:
 
 
 def _next_step(result: Result, page: str | None, needs_staff: bool) -> str:
-    if result.state is State.RUNNING:
+    if result.shown.paused:
+        return _PAUSED
+    if result.state is State.RUNNING or result.shown.queued:
         return _RUNNING.format(progress=_progress(result))
     if result.state is State.APPROVED:
-        return _STALE
-    if page is None:
-        return _NO_PAGE
-    return (_APPROVER if result.shown.needs_approver or needs_staff else _ASKER).format(url=page)
+        step = _STALE
+    elif page is None:
+        step = _NO_PAGE
+    else:
+        step = _APPROVER if result.shown.needs_approver or needs_staff else _ASKER
+    # Some calls of a batch may have run while others wait.
+    return step.format(url=page, so_far=(not result.record_id and result.content) or "Nothing has run yet")
 
 
 def _progress(result: Result) -> str:

@@ -15,7 +15,7 @@ from rest_framework.request import Request
 
 from kizuna_tools.api.base import ASCIIJSONRenderer
 from kizuna_tools.calls import builtin, permissions
-from kizuna_tools.calls.builtin import search_tools
+from kizuna_tools.calls.builtin import call_many, search_tools
 from kizuna_tools.calls.streaming import StreamedCall
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
@@ -23,6 +23,7 @@ from kizuna_tools.dispatch.request import too_large
 from kizuna_tools.events import EVENT_STREAM_HEADERS, Event
 from kizuna_tools.mcp import protocol, scopes
 from kizuna_tools.mcp.authentication import DeferringAPIView, is_plain_read
+from kizuna_tools.mcp.batches import BatchExchange
 from kizuna_tools.mcp.calling import Exchange
 from kizuna_tools.mcp.listing import list_search_tools, list_tools
 from kizuna_tools.mcp.metadata import bearer_challenge, scopes_for
@@ -119,7 +120,9 @@ class MCPView(DeferringAPIView):
             self.authenticate()
         match message.method:
             case "tools/call":
-                return self._call_tool(Exchange(message, tools, search=self.search), is_alone)
+                is_batch = self._resolve(message, tools)[1] is call_many.TOOL
+                exchange = (BatchExchange if is_batch else Exchange)(message, tools, search=self.search)
+                return self._call_tool(exchange, is_alone)
             case "tools/list" if self.search:
                 return list_search_tools(message, tools)
             case "tools/list":
@@ -151,7 +154,8 @@ class MCPView(DeferringAPIView):
     def _call_tool(self, exchange: Exchange, is_alone: bool) -> HttpResponseBase | bytes:
         token = exchange.message.meta.get("progressToken")
         with tracing.under(exchange.message.meta.get("traceparent")):
-            if token is not None and is_alone and self.request.accepts("text/event-stream"):
+            may_stream = token is not None or exchange.can_be_cancelled
+            if may_stream and is_alone and self.request.accepts("text/event-stream"):
                 stream = _ProgressStream(exchange, token, partial(self._share, exchange))
                 outcome = _stream_if_slow(stream, self.request._request)
             else:
@@ -167,8 +171,12 @@ class MCPView(DeferringAPIView):
                 return self._insufficient_scope(missing, exchange.message.id)
         return exchange.reply(outcome)
 
+    def _resolve(self, message: RPCMessage, tools: BoundToolset) -> tuple[Call, builtin.BuiltIn | None]:
+        asked = Call("", message.params["name"], message.params.get("arguments"))
+        return builtin.resolve(asked, tools, search=self.search)
+
     def _share(self, exchange: Exchange) -> Share:
-        call, _built_in = builtin.resolve(exchange.call, exchange.tools, search=self.search)
+        call, _built_in = self._resolve(exchange.message, exchange.tools)
         return exchange.tools.share(call, self.expected)
 
     def _insufficient_scope(self, missing: list[str], request_id: int | str | None) -> HttpResponse:
@@ -184,8 +192,7 @@ class MCPView(DeferringAPIView):
     def _is_plain_read(self, message: RPCMessage, tools: BoundToolset) -> bool:
         if message.method != "tools/call" or "requestState" in message.params:
             return False
-        asked = Call("", message.params["name"], message.params.get("arguments"))
-        call, built_in = builtin.resolve(asked, tools, search=self.search)
+        call, built_in = self._resolve(message, tools)
         tool = None if built_in else tools.get(call.name)
         return tool is not None and is_plain_read(tool, self.request.authenticators or ())
 
@@ -218,8 +225,8 @@ def _stream_if_slow(stream: "_ProgressStream", request: Any) -> StreamingHttpRes
 class _ProgressStream:
     """Writes a call's progress and then its reply, as server-sent events."""
 
-    def __init__(self, exchange: Exchange, token: int | str, get_share: Callable[[], Share]) -> None:
-        # The call runs in the pool, so a client that hangs up does not cut it short.
+    def __init__(self, exchange: Exchange, token: int | str | None, get_share: Callable[[], Share]) -> None:
+        # The call runs in the pool, so a client that hangs up cannot cut a write short.
         self.run = StreamedCall(exchange.perform, None, exchange.tools.hung_up, get_share)
         self._exchange, self._token = exchange, token
         self._reached: float | None = None
@@ -230,17 +237,19 @@ class _ProgressStream:
             return next(filter(None, map(self._notice, events)), None)
 
     def chunks(self, first: bytes) -> Iterator[bytes]:
-        yield first
         try:
+            yield first
             with closing(self.run.events(KEEP_ALIVE_SECONDS)) as events:
                 yield from filter(None, map(self._notice, events))
             yield self._reply()
         except Exception:
             yield self._failure()
+        finally:
+            self._exchange.tools.hung_up.set()
 
     async def achunks(self, first: bytes) -> AsyncIterator[bytes]:
-        yield first
         try:
+            yield first
             async with aclosing(self.run.aevents(KEEP_ALIVE_SECONDS)) as events:
                 async for event in events:
                     if notice := self._notice(event):
@@ -248,6 +257,8 @@ class _ProgressStream:
             yield await sync_to_async(self._reply)()
         except Exception:
             yield self._failure()
+        finally:
+            self._exchange.tools.hung_up.set()
 
     def _notice(self, event: Event | None) -> bytes | None:
         """Write a notification of progress. For None, which means silence, repeat the last one."""
@@ -255,6 +266,8 @@ class _ProgressStream:
             if event.name != "tool_progress":
                 return None
             self._last = dict(event.data)
+        if self._token is None:
+            return b":\n\n"  # Only by writing does a WSGI server learn that the client has gone.
         # The protocol wants a number that rises with every notification, whatever the view reports.
         fraction = self._last["fraction"]
         least = 0 if self._reached is None else self._reached + (1 if fraction is None else 0.001)

@@ -1,5 +1,6 @@
 """The official Python and TypeScript clients, against running servers."""
 
+import asyncio
 import json
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from mcp_types import ElicitResult
 
 from tests.mcp.node import HOME, node
 from tests.mcp.wire import LEGACY, MODERN
-from tests.support.programs import succeed
+from tests.support.programs import eventually, succeed
 from tests.support.stack import Stack
 
 pytestmark = pytest.mark.slow
@@ -90,6 +91,57 @@ async def test_an_older_python_client_calls_again_after_an_answer_elsewhere(serv
         await http.post(f"{server.url}/tools/calls/{waiting['recordId']}/answer/", json={"approved": True})
         outcome = await client.call_tool("notes_create", {"body": {"text": "Milk"}})
     assert (outcome.structured_content["status"], notes()) == (201, ["Milk"])
+
+
+def slow_jobs(count):
+    inputs = [{"body": {"name": f"job {number}", "seconds": 0.3}} for number in range(count)]
+    return {"name": "jobs_gated", "inputs": inputs}
+
+
+async def test_python_asks_once_about_a_batch_and_hears_its_progress(server, notes):
+    questions, heard = [], []
+
+    async def ask(context, params):
+        questions.append(params.message)
+        return ElicitResult(action="accept")
+
+    async def hear(progress, total, message):
+        heard.append(message or "")
+
+    async with connect(f"{server.url}/mcp", elicitation_callback=ask) as (client, _):
+        result = await client.call_tool("call_many", slow_jobs(4), progress_callback=hear)
+    [question] = questions
+    assert all(f"job {number}" in question for number in range(4))
+    assert result.structured_content["body"]["counts"] == {"done": 4}
+    assert any(message.endswith("of 4 calls have ended") for message in heard)
+
+
+async def test_python_cancels_a_batch_and_learns_what_ran_by_calling_again(server, stack, notes):
+    async def accept(context, params):
+        return ElicitResult(action="accept")
+
+    def states():
+        return [state for (state,) in stack.sql("SELECT state FROM kizuna_tools_toolcall")]
+
+    async with connect(f"{server.url}/mcp", elicitation_callback=accept) as (client, _):
+        calling = asyncio.create_task(client.call_tool("call_many", slow_jobs(40)))
+        await asyncio.to_thread(eventually, lambda: states().count("done") > 2)
+        calling.cancel()
+        await asyncio.to_thread(eventually, lambda: set(states()) <= {"done", "declined"})
+        outcome = await client.call_tool("call_many", slow_jobs(40))
+    ran = states().count("done")
+    assert outcome.structured_content["body"]["counts"] == {"done": ran, "declined": 40 - ran}
+
+
+async def test_an_older_python_client_calls_again_after_a_batch_is_answered_elsewhere(server, notes):
+    input = {"name": "notes_create", "inputs": [{"body": {"text": text}} for text in ("Milk", "Tea")]}
+    async with connect(f"{server.url}/mcp", mode="legacy") as (client, http):
+        waiting = (await client.call_tool("call_many", input)).structured_content["body"]
+        calls = (await http.get(f"{server.url}/tools/calls/?batch={waiting['batchId']}")).json()["results"]
+        answers = [{"recordId": call["recordId"], "approved": True} for call in calls]
+        await http.post(f"{server.url}/tools/calls/answer/", json={"answers": answers})
+        outcome = await client.call_tool("call_many", input)
+    assert (outcome.structured_content["body"]["counts"], notes()) == ({"done": 2}, ["Milk", "Tea"])
 
 
 @pytest.mark.parametrize("era", ["modern", "legacy", "sdk-1"])

@@ -41,8 +41,12 @@ class Wire:
 
     def result(self, method, **params):
         response = self.post(method, **params)
-        assert "result" in response.json(), response.content
-        return response.json()["result"]
+        if response.streaming:
+            reply = json.loads(b"".join(response.streaming_content).rpartition(b"\ndata: ")[2])
+        else:
+            reply = response.json()
+        assert "result" in reply, reply
+        return reply["result"]
 
     def tools(self):
         return {tool["name"]: tool for tool in self.result("tools/list")["tools"]}

@@ -29,7 +29,11 @@ class Context:
     put_attachments: Callable[[Call], Call] = lambda call: call
     """Replace each reference to an attachment in a call by its file, or raise `Refusal`."""
     batch_id: UUID | None = None
-    """The id for a batch of `call_many`, from an entry point that follows the batch until it is over."""
+    """The id for a batch of `call_many`. The entry point follows that batch until it is over."""
+    repeat_key: str | None = None
+    """What the batch is known by if the same call comes again."""
+    after_each: Callable[[], None] | None = None
+    """If given, the batch's calls run on this thread, and this is called after each."""
 
     def send(self, event: Event) -> None:
         if self.emit:

@@ -70,17 +70,15 @@ class _AllRefused(Refusal):
 
 def _run(call: Call, context: Context) -> Result:
     try:
-        records = start(call, context, context.batch_id or uuid4(), wait=context.batch_id is None)
+        _start(call, context, context.batch_id or uuid4())
     except _AllRefused as error:
         shown = Presentation(TOOL.key, str(TOOL.title), None, message=error.detail)
         body = _summary([], error.refused, for_model=True)
         return Result(call, State.FAILED, lambda: shown, 400, body, _as_text(400, body))
-    if context.batch_id:
-        return Result(call, State.RUNNING, lambda: TOOL.shown(call, context))
-    return result(call, batches.rows_of(records[0].batch_id))
+    return Result(call, State.RUNNING, lambda: TOOL.shown(call, context))
 
 
-def start(call: Call, context: Context, batch_id: UUID, *, wait: bool = False) -> list[ToolCall]:
+def _start(call: Call, context: Context, batch_id: UUID) -> None:
     """Check every input, store the calls that pass as a batch, and start those that need no yes.
 
     Raises `Refusal` if there are none.
@@ -99,10 +97,13 @@ def start(call: Call, context: Context, batch_id: UUID, *, wait: bool = False) -
             for each in checked
         ]
         store.forget(Q(batch_id=batch_id), made_by=TOOL.key)
-        if refused:
-            store.amend(records[0], Q(), batch_refused=list(map(asdict, refused)))
-    (queues.run if wait else queues.start)(queue, tools.requester)
-    return records
+        if refused or context.repeat_key:
+            kept = list(map(asdict, refused)) or None
+            store.amend(records[0], Q(), batch_refused=kept, repeat_key=context.repeat_key)
+    if context.after_each:
+        queues.run(queue, tools.requester, context.after_each)
+    else:
+        queues.start(queue, tools.requester)
 
 
 # The inputs
