@@ -24,15 +24,15 @@ RESERVED_TYPES = frozenset(
     DoubleCodec Element Encoder Equatable Error Event Exception Exclude Fields Flow Foundation
     FoundationNetworking Frame FrameReader HTTPURLResponse Hashable Headers HeadersInit HttpURLConnection
     IOException Indirect Int Iterable JSON JSONConvertible JSONDecoder JSONEncoder JSONModel JSONValue
-    JsonArray JsonCodec JsonElement JsonNull JsonObject JsonParseException JsonParser JsonPrimitive Key
-    KizunaBody KizunaClient KizunaError KizunaException KizunaFile List Locale LocalizedError Long LongCodec
-    Map MapCodec Maybe Misfit Model NSObject Nothing NullableCodec Number NumberFormatException Object Of
-    Optional Outline Partial Pick Promise Protocol Record Regex Response Result RowOf Self Sendable Sequence
-    Set SpecificTool StreamEvent StreamItem String StringBuilder StringCodec Suppress Swift Task TextDecoder
-    ToolCallQuestion ToolCallRecord ToolCallState ToolEvent ToolInput ToolKey ToolOutput Tools Type TypeError
-    UInt32 UInt8 URI URL URLEncoder URLRequest URLResponse URLSearchParams URLSession URLSessionConfiguration
-    URLSessionDataDelegate URLSessionDataTask URLSessionTask UTF8 Unit Unknown UnknownEvent Unrecognized Value
-    Void Wrapped
+    JsonArray JsonCodec JsonElement JsonNull JsonObject JsonParseException JsonParser JsonPrimitive JvmName
+    Key KizunaBody KizunaClient KizunaError KizunaException KizunaFile List Locale LocalizedError Long
+    LongCodec Map MapCodec Maybe Misfit Model NSObject Nothing NullableCodec Number NumberFormatException
+    Object Of Optional Outline Partial Pick Promise Protocol Record Regex Response Result RowOf Self Sendable
+    Sequence Set SpecificTool StreamEvent StreamItem String StringBuilder StringCodec Suppress Swift Task
+    TextDecoder ToolCallBatch ToolCallQuestion ToolCallRecord ToolCallState ToolEvent ToolInput ToolKey
+    ToolOutput Tools Type TypeError UInt32 UInt8 URI URL URLEncoder URLRequest URLResponse URLSearchParams
+    URLSession URLSessionConfiguration URLSessionDataDelegate URLSessionDataTask URLSessionTask UTF8 Unit
+    Unknown UnknownEvent Unrecognized Value Void Wrapped YesOrNo
     """.split()  # noqa: SIM905
 )
 

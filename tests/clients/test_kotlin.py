@@ -2,9 +2,17 @@ import os
 
 import pytest
 
-from tests.clients.toolchains import HOME, PROGRAMS, assert_folds, generate, installed
+from tests.clients.toolchains import (
+    HOME,
+    PROGRAMS,
+    assert_answers_many,
+    assert_folds,
+    assert_talks,
+    generate,
+    installed,
+)
 from tests.support.examples import example
-from tests.support.programs import attempt, succeed
+from tests.support.programs import attempt
 
 pytestmark = [pytest.mark.release, pytest.mark.timeout(500)]
 
@@ -34,13 +42,11 @@ def java(tmp_path_factory):
 
 
 def test_it_saves_a_note_through_an_approval_and_uses_the_other_routes(java, demo):
-    printed = succeed(*java, "TalkKt", demo.url, demo.token("member")).splitlines()
+    assert_talks(demo, *java, "TalkKt")
 
-    assert printed[:2] == ["Approving: the demo is on Friday", "the demo is on Friday"]
-    assert printed[2:] == ["3", "401", "Renamed", "409"]
-    assert demo.sql("SELECT text FROM workspace_note") == [("tea",)]
-    [receipt] = demo.api("member").get("/api/receipts/").json()
-    assert demo.api("member").get(receipt["url"]).content == bytes(range(256))
+
+def test_it_answers_many_calls_at_once(java, scripted_demo):
+    assert_answers_many(scripted_demo, *java, "AnswerManyKt")
 
 
 def test_events_fold_as_in_python_and_odd_types_hold_their_values(java):

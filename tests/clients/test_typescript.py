@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from tests.clients.toolchains import HOME, PROGRAMS, assert_folds, generate, installed
+from tests.clients.toolchains import HOME, PROGRAMS, assert_answers_many, assert_folds, generate, installed
 from tests.support.examples import example
 from tests.support.programs import attempt, need, succeed
 
@@ -73,6 +73,10 @@ def test_a_yes_carries_always_and_the_version_that_was_shown(built, demo):
 
     assert json.loads(printed) == 409
     assert demo.sql("SELECT text FROM workspace_note ORDER BY id") == [("milk",), ("tea",)]
+
+
+def test_it_answers_many_calls_at_once(built, scripted_demo):
+    assert_answers_many(scripted_demo, *node(built / "talk.js", "answerMany", "...process.argv.slice(1)"))
 
 
 def test_events_fold_as_in_python_and_odd_types_hold_their_values(built):

@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from kizuna_tools.assistant.testing import tool_use
 from tests.clients.odd import SAMPLE
 from tests.support.programs import ROOT, need, succeed
 from tests.test_events import CASES, EMPTY
@@ -63,3 +64,31 @@ def assert_folds(*command):
     for case, found in zip(FOLDED, printed, strict=True):
         assert list(map(comparable, found["rows"])) == list(map(comparable, case["rows"])), case.get("name")
     assert printed[-1]["typed"] == [True, False, False]
+
+
+def assert_talks(demo, *command):
+    """The program saves a note through an approval, uses the other routes, and prints what it saw."""
+    printed = succeed(*command, demo.url, demo.token("member")).splitlines()
+
+    assert printed == [
+        "Approving: the demo is on Friday",
+        "the demo is on Friday",
+        "3",
+        "401",
+        "Renamed",
+        "409",
+    ]
+    assert demo.sql("SELECT text FROM workspace_note") == [("tea",)]
+    [receipt] = demo.api("member").get("/api/receipts/").json()
+    assert demo.api("member").get(receipt["url"]).content == bytes(range(256))
+
+
+def assert_answers_many(demo, *command):
+    """The program says no to a batch's third row and yes to the rest, and answers two calls of the API."""
+    inputs = [{"body": {"text": text}} for text in ("one", "", "three", "four")]
+    demo.model.add(tool_use("call_many", {"name": "notes_create", "inputs": inputs}), "Saved.")
+
+    printed = succeed(*command, demo.url, demo.token("member"))
+
+    assert printed.strip('"\n') == "2 done done failed done 3 done declined"
+    assert demo.sql("SELECT text FROM workspace_note ORDER BY id") == [("one",), ("four",), ("yes",)]

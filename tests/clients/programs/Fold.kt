@@ -27,7 +27,11 @@ fun main() {
                     "handler" to it.handler,
                     "input" to it.input?.toJson(),
                     "output" to it.output?.toJson(),
-                )
+                ) + mapOf(
+                    "batchId" to it.batchId,
+                    "batchRow" to it.batchRow,
+                    "batch" to it.batch?.let(ToolProgressDataBatch::encode),
+                ).filterValues { value -> value != null }
             },
         )
     }

@@ -50,3 +50,24 @@ export async function answerLate(baseUrl: string, token: string) {
   await client.answerCall(first.recordId ?? "", approve(first));
   return client.answerCall(second.recordId ?? "", approve(second)).catch((error: KizunaError) => error.status);
 }
+
+export async function answerMany(baseUrl: string, token: string) {
+  const client = new KizunaClient({ baseUrl, headers: { Authorization: `Token ${token}` } });
+  const { id } = await client.helperCreateConversation();
+  const events: HelperEvent[] = [];
+  for await (const event of client.helperSend(id, { prompt: "Save these" })) events.push(event);
+  const batch = readToolCalls(events)[0]!.batch!;
+  const rows = readToolCalls(events).filter((row) => row.batchId === batch.id);
+  const answers = rows.map((row) => (row.batchRow === 3 ? decline(row) : approve(row)));
+  for await (const event of client.helperSend(id, { answers })) events.push(event);
+
+  const yes = await client.runTool("notes.create", { body: { text: "yes" } });
+  const no = await client.runTool("notes.create", { body: { text: "no" } });
+  const { results } = await client.answerCalls({ answers: [approve(yes), decline(no)] });
+  return [
+    ...batch.refused.map(({ row }) => row),
+    ...readToolCalls(events).map(({ state }) => state),
+    (await client.listCalls({ batch: batch.id })).results.length,
+    ...results.map(({ state }) => state),
+  ].join(" ");
+}

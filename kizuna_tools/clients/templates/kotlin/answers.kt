@@ -22,5 +22,6 @@ fun ToolCallRecord.press(button: String, cardId: String? = null) =
 /** What a client handler returned. */
 fun ToolCallRecord.reply(output: JsonElement) = ToolAnswer(call = answered(), output = output)
 
-private fun ToolCallRecord.answered() =
-    AnsweredCall(checkNotNull(recordId) { "This call has no recordId, so it is not waiting for an answer." })
+private fun ToolCallRecord.answered() = AnsweredCall(checkNotNull(recordId) { NOT_WAITING })
+
+private const val NOT_WAITING = "This call has no recordId, so it is not waiting for an answer."

@@ -52,4 +52,23 @@ fun CallStatus.approve(note: String? = null, input: ToolInput? = null) =
     Answer(approved = true, note = note, input = input?.toJson(), version = version)
 
 fun CallStatus.decline(note: String? = null) = Answer(approved = false, note = note, version = version)
+
+/** Yes to each of these calls, as it is shown here, for `answerCalls`. */
+@JvmName("approveAllCalls")
+fun Iterable<CallStatus>.approveAll(note: String? = null) = map { it.answer(true, note) }
+
+@JvmName("declineAllCalls")
+fun Iterable<CallStatus>.declineAll(note: String? = null) = map { it.answer(false, note) }
+
+private fun CallStatus.answer(approved: Boolean, note: String?) =
+    RecordAnswer(approved, note, version = version, recordId = checkNotNull(recordId) { NOT_WAITING })
+{% endif %}
+{% if "RowAnswer" in client.definitions %}
+
+/** Yes to each of these rows, as it is shown here, for a message's `answers`. */
+fun Iterable<ToolCallRecord>.approveAll(note: String? = null) =
+    map { RowAnswer(true, note, version = it.version, call = it.answered()) }
+
+fun Iterable<ToolCallRecord>.declineAll(note: String? = null) =
+    map { RowAnswer(false, note, version = it.version, call = it.answered()) }
 {% endif %}

@@ -19,7 +19,7 @@ data class ToolCallRecord(
     val output: ToolOutput? = null,
     val message: String? = null,
     val title: String? = null,
-    /** This and the rest say what the call waits for, and are null or false while it does not. */
+    /** This and those up to `handler` say what the call waits for, and are null or false while it does not. */
     val confirm: String? = null,
     val preview: ToolPreview? = null,
     /** Names what the card shows. `approve` sends it, so that a yes covers nothing else. */
@@ -32,6 +32,12 @@ data class ToolCallRecord(
     val allowAlways: Boolean = false,
     val card: ToolCard? = null,
     val handler: String? = null,
+    /** Shared by the calls that were asked together. A row keeps this and the next two. */
+    val batchId: String? = null,
+    /** Its place in its batch, from 1. */
+    val batchRow: Long? = null,
+    /** For a `call_many`: the batch that it has made, and the inputs that were refused. */
+    val batch: ToolProgressDataBatch? = null,
 )
 
 /** One row for each call, in order of first mention. Other events are passed over. */
@@ -50,6 +56,9 @@ fun readToolCalls(events: Iterable<StreamEvent>): List<ToolCallRecord> {
                 recordId = news.recordId ?: row.recordId,
                 input = news.input ?: row.input,
                 title = news.title ?: row.title,
+                batchId = news.batchId ?: row.batchId,
+                batchRow = news.batchRow ?: row.batchRow,
+                batch = news.batch ?: row.batch,
             )
         }
     }
@@ -68,9 +77,13 @@ private fun newsIn(event: ToolEvent): ToolCallRecord = when (event) {
             needsApprover = needsApprover == true,
             approved = approved == true,
             allowAlways = allowAlways == true,
+            batchId = batchId,
+            batchRow = batchRow,
         )
     }
-    is ToolEvent.ToolProgress -> with(event.data) { ToolCallRecord(id, name, ToolCallState.RUNNING, recordId, message = message) }
+    is ToolEvent.ToolProgress -> with(event.data) {
+        ToolCallRecord(id, name, ToolCallState.RUNNING, recordId, message = message, batch = batch)
+    }
     is ToolEvent.ToolAction -> with(event.data) {
         ToolCallRecord(id, name, ToolCallState.ACTION_REQUIRED, recordId, input, card = card, handler = handler)
     }

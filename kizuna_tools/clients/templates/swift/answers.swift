@@ -36,9 +36,13 @@ extension ToolCallRecord {
     }
 
     private func blankAnswer() throws -> ToolAnswer {
-        guard let recordId = self.recordId else {
-            throw KizunaError(message: "This call has no recordId, so it is not waiting for an answer.", status: 0, body: nil)
-        }
-        return ToolAnswer(call: AnsweredCall(recordId: recordId))
+        return ToolAnswer(call: AnsweredCall(recordId: try waitingId(self.recordId)))
     }
+}
+
+private func waitingId(_ recordId: String?) throws -> String {
+    guard let recordId = recordId else {
+        throw KizunaError(message: "This call has no recordId, so it is not waiting for an answer.", status: 0, body: nil)
+    }
+    return recordId
 }

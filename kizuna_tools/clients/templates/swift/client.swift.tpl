@@ -74,4 +74,30 @@ extension CallStatus {
         return answer
     }
 }
+
+extension Sequence where Element == CallStatus {
+    /// Yes to each of these calls, as it is shown here, for `answerCalls`.
+    public func approveAll(note: String? = nil) throws -> [RecordAnswer] { try answers(true, note) }
+
+    public func declineAll(note: String? = nil) throws -> [RecordAnswer] { try answers(false, note) }
+
+    private func answers(_ approved: Bool, _ note: String?) throws -> [RecordAnswer] {
+        return try map { RecordAnswer(approved: approved, note: note, version: $0.version, recordId: try waitingId($0.recordId)) }
+    }
+}
+{% endif %}
+{% if "RowAnswer" in client.definitions %}
+
+extension Sequence where Element == ToolCallRecord {
+    /// Yes to each of these rows, as it is shown here, for a message's `answers`.
+    public func approveAll(note: String? = nil) throws -> [RowAnswer] { try answers(true, note) }
+
+    public func declineAll(note: String? = nil) throws -> [RowAnswer] { try answers(false, note) }
+
+    private func answers(_ approved: Bool, _ note: String?) throws -> [RowAnswer] {
+        return try map {
+            RowAnswer(approved: approved, note: note, version: $0.version, call: AnsweredCall(recordId: try waitingId($0.recordId)))
+        }
+    }
+}
 {% endif %}

@@ -18,7 +18,7 @@ public struct ToolCallRecord: Codable, Equatable, Sendable {
     public var output: ToolOutput? = nil
     public var message: String? = nil
     public var title: String? = nil
-    /// This and the rest say what the call waits for, and are nil or false while it does not.
+    /// This and those up to `handler` say what the call waits for, and are nil or false while it does not.
     public var confirm: String? = nil
     public var preview: ToolPreview? = nil
     /// Names what the card shows. `approve` sends it, so that a yes covers nothing else.
@@ -31,6 +31,12 @@ public struct ToolCallRecord: Codable, Equatable, Sendable {
     public var allowAlways: Bool = false
     public var card: ToolCard? = nil
     public var handler: String? = nil
+    /// Shared by the calls that were asked together. A row keeps this and the next two.
+    public var batchId: String? = nil
+    /// Its place in its batch, from 1.
+    public var batchRow: Int? = nil
+    /// For a `call_many`: the batch that it has made, and the inputs that were refused.
+    public var batch: ToolProgressDataBatch? = nil
 }
 
 /// One row for each call, in order of first mention. Other events are passed over.
@@ -51,6 +57,9 @@ public func readToolCalls<Event: StreamEvent>(_ events: [Event]) -> [ToolCallRec
         news.recordId = news.recordId ?? row.recordId
         news.input = news.input ?? row.input
         news.title = news.title ?? row.title
+        news.batchId = news.batchId ?? row.batchId
+        news.batchRow = news.batchRow ?? row.batchRow
+        news.batch = news.batch ?? row.batch
         rows[index] = news
     }
     return rows
@@ -68,9 +77,13 @@ private func newsIn(_ event: ToolEvent) -> ToolCallRecord? {
         row.needsApprover = data.needsApprover == true
         row.approved = data.approved == true
         row.allowAlways = data.allowAlways == true
+        row.batchId = data.batchId
+        row.batchRow = data.batchRow
         return row
     case .toolProgress(let data):
-        return ToolCallRecord(id: data.id, name: data.name, state: .running, recordId: data.recordId, message: data.message)
+        var row = ToolCallRecord(id: data.id, name: data.name, state: .running, recordId: data.recordId, message: data.message)
+        row.batch = data.batch
+        return row
     case .toolAction(let data):
         var row = ToolCallRecord(id: data.id, name: data.name, state: .actionRequired, recordId: data.recordId, input: data.input)
         row.card = data.card

@@ -1,3 +1,6 @@
+/** It fits `answer` and `answers` in a conversation, and `answerCall` and `answerCalls` of the Tools API. */
+export type YesOrNo = ToolAnswer & { approved: boolean; recordId: string };
+
 /**
  * Yes, to the call as this row shows it. `input` is the whole input, edited.
  * With `always`, where the row has `allowAlways`, its tool no longer asks in this conversation.
@@ -5,16 +8,16 @@
 export function approve<Row extends { recordId?: string | null; version?: string | null; input?: unknown }>(
   row: Row,
   more: { note?: string; input?: Row["input"]; always?: boolean } = {},
-): ToolAnswer {
-  return { call: answered(row), approved: true, ...versionOf(row), ...more };
+): YesOrNo {
+  return { ...shown(row), approved: true, ...more };
 }
 
 /** No. On a card, this skips it. */
 export function decline(
   row: { recordId?: string | null; version?: string | null },
   more: { note?: string } = {},
-): ToolAnswer {
-  return { call: answered(row), approved: false, ...versionOf(row), ...more };
+): YesOrNo {
+  return { ...shown(row), approved: false, ...more };
 }
 
 /** A press on a card's button. With `cardId`, it does not count for a card that has replaced that one. */
@@ -27,8 +30,9 @@ export function reply(row: { recordId?: string | null }, output: unknown): ToolA
   return { call: answered(row), output: output ?? null };
 }
 
-function versionOf({ version }: { version?: string | null }): { version?: string } {
-  return version ? { version } : {};
+function shown(row: { recordId?: string | null; version?: string | null }) {
+  const call = answered(row);
+  return { call, recordId: call.recordId, ...(row.version ? { version: row.version } : {}) };
 }
 
 function answered({ recordId }: { recordId?: string | null }): AnsweredCall {

@@ -16,7 +16,16 @@ interface ToolCallQuestion {
   handler: string | null;
 }
 
-type RowOf<Input, Output> = ToolCallQuestion & {
+interface ToolCallBatch {
+  /** Shared by the calls that were asked together. */
+  batchId?: string;
+  /** Its place in its batch, from 1. */
+  batchRow?: number;
+  /** For a `call_many`: the batch that it has made, and the inputs that were refused. */
+  batch?: ToolProgressDataBatch;
+}
+
+type RowOf<Input, Output> = ToolCallQuestion & ToolCallBatch & {
   id: string;
   title: string | null;
   message: string | null;
@@ -41,7 +50,7 @@ const STATE_AFTER = new Map<string, ToolCallState>([
 ]);
 const SETTLED: ToolCallState[] = ["done", "failed"];
 
-interface Fields extends Partial<ToolCallQuestion> {
+interface Fields extends Partial<ToolCallQuestion>, ToolCallBatch {
   id: string;
   name: string;
   rawName?: string;
@@ -89,6 +98,9 @@ export function readToolCalls(events: Iterable<Frame>): ToolCallRecord[] {
     row.output = data.output ?? null;
     row.recordId = data.recordId || row.recordId || null;
     if ("input" in data) row.input = data.input;
+    if (data.batchId) row.batchId = data.batchId;
+    if (data.batchRow) row.batchRow = data.batchRow;
+    if (data.batch) row.batch = data.batch;
   }
   return rows as ToolCallRecord[];
 }
