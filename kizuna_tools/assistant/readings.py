@@ -10,6 +10,7 @@ from kizuna_tools.assistant.models import AttachmentReading
 from kizuna_tools.calls.builtin.query_data.pages import MAX_ROWS
 from kizuna_tools.conf import conf
 from kizuna_tools.files import Problem
+from kizuna_tools.files.unpacking import PICTURE_LEFT_OUT
 from kizuna_tools.types import Refusal
 
 MAX_BYTES_SHOWN = 15_000_000
@@ -31,6 +32,8 @@ def read(
     """
     try:
         content = files.read(data, content_type, name)
+        if isinstance(content, files.Media):
+            return _of_media(content, data)
     except files.Unreadable as error:
         reason = files.REASONS[error.problem]
         if refuse and error.problem in _REFUSED:
@@ -38,8 +41,6 @@ def read(
             raise Refusal(_REFUSED[error.problem], detail) from None
         with override(None):
             return AttachmentReading(text=f"You cannot read it. {reason}", note={"code": error.problem})
-    if isinstance(content, files.Media):
-        return _of_media(content, data)
     if isinstance(content, str):
         return _of_text(content)
     if can_query and content and all(len(table.rows) <= MAX_ROWS for table in content):
@@ -55,6 +56,7 @@ def note_for_person(reading: AttachmentReading) -> str:
         "characters": _("The assistant reads only the first %(shown)d of its %(total)d characters."),
         "rows": _("The assistant reads only %(shown)d of its %(total)d rows."),
         "frames": _("The assistant sees only the first of its %(total)d pages or frames."),
+        "pictures": _("The assistant reads its text, but does not see its pictures."),
         "size": _("The assistant cannot read a PDF of more than 15 MB."),
     }
     if (code := reading.note.get("code", "")) in notes:
@@ -65,6 +67,8 @@ def note_for_person(reading: AttachmentReading) -> str:
 def _of_media(media: files.Media, original: bytes) -> AttachmentReading:
     if len(media.data) > MAX_BYTES_SHOWN:
         return AttachmentReading(text="You cannot read it. It is too large.", note={"code": "size"})
+    if media.media_type == files.PDF:
+        files.check_pdf(media.data)
     picture = None if media.data == original else media.data
     reading = AttachmentReading(media_type=media.media_type, picture=picture)
     if media.frames > 1:
@@ -75,7 +79,8 @@ def _of_media(media: files.Media, original: bytes) -> AttachmentReading:
 
 def _of_text(text: str) -> AttachmentReading:
     if len(text) <= (limit := conf.MAX_CONTENT_CHARS):
-        return AttachmentReading(text=f"Its content, as data:\n{text}")
+        note = {"code": "pictures"} if PICTURE_LEFT_OUT in text else {}
+        return AttachmentReading(text=f"Its content, as data:\n{text}", note=note)
     return AttachmentReading(
         text=f"The first {limit} of its {len(text)} characters, as data:\n{text[:limit]}",
         note={"code": "characters", "shown": limit, "total": len(text)},

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import StrEnum
 from io import StringIO
 from itertools import islice
@@ -46,7 +47,12 @@ _PACKED = {
     },
 }
 _SUFFIXES = {".xlsx": "workbook", ".xls": "workbook", ".ods": "workbook", ".docx": "document"}
-_LIBRARIES = {"workbook": ["python_calamine"], "document": ["mammoth"], "picture": ["PIL", "pi_heif"]}
+_LIBRARIES = {
+    "workbook": ["python_calamine"],
+    "document": ["mammoth", "python_calamine"],
+    "picture": ["PIL", "pi_heif"],
+    "PDF": ["pypdf"],
+}
 _CSV_TYPES = ("csv", "separated-values", _XLS)
 _SAMPLE_CHARS = 10_000
 _HEADER_ROWS = 10
@@ -56,6 +62,8 @@ _MISREAD = re.compile("[\0\x80-\x9f]")
 # Django encodes each row of a response by itself, so in `utf-8-sig` or `utf-16` each has a byte order mark.
 _BYTE_ORDER_MARKS = re.compile("^\ufeff+", re.MULTILINE)
 _EXCEL_DELIMITER = re.compile(r'"?sep=([^"\r\n])"?[\r\n]+')
+# Where the comma is the decimal mark, Excel saves one column of amounts with no quotes and no delimiter.
+_ONE_COLUMN_OF_DECIMALS = re.compile(r"[^,\n]*\n(?!.*(\D,|,\D|,\d+,)).*,", re.DOTALL)
 
 _processes = threading.BoundedSemaphore(4)
 
@@ -71,7 +79,9 @@ class Problem(StrEnum):
 
 
 REASONS = {
-    Problem.UNKNOWN_FORMAT: _("It is not text, a table, a Word document, a picture or a PDF."),
+    Problem.UNKNOWN_FORMAT: _(
+        "The formats that can be read are text, CSV, .xlsx, .xls, .ods, .docx, pictures and PDF."
+    ),
     Problem.NOT_INSTALLED: _("The server does not have kizuna-tools[files] installed."),
     Problem.LOCKED: _("It is protected by a password."),
     Problem.CORRUPT: _("It is damaged, or is not the kind of file that its name says."),
@@ -137,19 +147,25 @@ def read(data: bytes, media_type: str = "", name: str = "") -> Content:
     """Read a file, or raise `Unreadable`. Its bytes say what it is, and where they cannot, its name."""
     _require("chardet")
     found = chardet.detect(data[:_SAMPLE_CHARS])["mime_type"]
-    if found == PDF:
-        return Media(PDF, data)
+    suffix = Path(name).suffix.lower() or mimetypes.guess_extension(media_type) or ""
+    # Viewers skip up to a kilobyte before the header, such as the blank lines that a web page adds.
+    if (found == PDF or suffix == ".pdf") and (start := data.find(b"%PDF-", 0, 1024)) >= 0:
+        return Media(PDF, data[start:])
     if not (kind := _PACKED.get(found)):
         if (text := decode(data)) is not None:
             return read_csv(text) if is_csv(media_type, name) else _plain_lines(text)
-        suffix = Path(name).suffix.lower() or mimetypes.guess_extension(media_type) or ""
         kind = _SUFFIXES.get(suffix) or _PACKED.get(media_type)
     if not kind:
-        raise Unreadable(Problem.UNKNOWN_FORMAT)
+        raise Unreadable(Problem.CORRUPT if suffix == ".pdf" else Problem.UNKNOWN_FORMAT)
     value = _unpack(kind, data)
     if kind == "workbook":
         return [Table.from_rows(*sheet) for sheet in value]
     return Media(*value) if kind == "picture" else str(value)
+
+
+def check_pdf(data: bytes) -> None:
+    """Raise `Unreadable` for a PDF that does not open. `read` passes a PDF on without opening it."""
+    _unpack("PDF", data)
 
 
 def decode(data: bytes, charset: str = "") -> str | None:
@@ -190,6 +206,8 @@ def read_csv(text: str) -> str | list[Table]:
         sample = "".join(islice(StringIO(text[:_SAMPLE_CHARS].replace("\0", ""), newline=None), 50))
         dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
         delimiter = (dialect and dialect.delimiter) or ","
+        if delimiter == "," and _ONE_COLUMN_OF_DECIMALS.match(sample):
+            delimiter = ";"
     if body.count(delimiter) + max(body.count("\n"), body.count("\r")) <= unpacking.MAX_CELLS:
         with suppress(csv.Error):
             lines = StringIO(body, newline="")
@@ -254,6 +272,9 @@ def cell_text(cell: Any) -> str:
     if isinstance(cell, float):
         # A spreadsheet shows 15 digits, and so 0.3 for the sum of 0.1 and 0.2.
         return str(int(cell)) if cell.is_integer() and abs(cell) < 2**53 else f"{cell:.15g}"
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(round(abs(cell.total_seconds())), 60)
+        return f"{'-' if cell.days < 0 else ''}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     return str(cell)
 
 

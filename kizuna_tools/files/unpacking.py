@@ -1,4 +1,4 @@
-"""Read a workbook, a Word document or a picture. This file runs as a script, with a cap on its memory.
+"""Read a workbook, a Word document, a picture or a PDF. This file runs as a script, with its memory capped.
 
 A few kilobytes in these formats can ask for more memory than the machine has, and the libraries then end
 the whole process. So each file gets a process of its own, which imports nothing of Django.
@@ -13,6 +13,8 @@ import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
 from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 MAX_MEMORY_BYTES = 2**30
@@ -24,6 +26,8 @@ MAX_PIXELS = 120_000_000
 MAX_SIDE = 2000
 MAX_PICTURE_BYTES = 3_000_000
 PICTURE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+PICTURE_LEFT_OUT = "[picture, not shown]"
+"""Stands for each picture in a document."""
 
 EXIT_CODES = {"not-installed": 1, "corrupt": 3, "locked": 4, "too-large": 5}
 """Python itself ends with 1 if a library cannot be imported."""
@@ -46,9 +50,9 @@ def main() -> int:
             resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     sys.path[:], kind, data = pickle.load(sys.stdin.buffer)
-    reader = {"workbook": read_workbook, "document": read_document, "picture": read_picture}[kind]
+    readers = {"workbook": read_workbook, "document": read_document, "picture": read_picture, "PDF": open_pdf}
     try:
-        result = pickle.dumps(reader(data))
+        result = pickle.dumps(readers[kind](data))
         _check(len(result), MAX_UNPACKED_BYTES)
     except ImportError:
         raise
@@ -57,7 +61,8 @@ def main() -> int:
         name = type(error).__name__
         if name in ("MemoryError", "DecompressionBombError") or "limit exceeded" in str(error):
             return EXIT_CODES["too-large"]
-        return EXIT_CODES["locked" if name == "PasswordError" else "corrupt"]
+        is_locked = name == "FileNotDecryptedError" or (kind in ("workbook", "document") and _is_locked(data))
+        return EXIT_CODES["locked" if is_locked else "corrupt"]
     sys.stdout.buffer.write(result)
     return 0
 
@@ -94,9 +99,10 @@ def read_document(data: bytes) -> str:
     import mammoth
 
     _check_archive(data)
+    picture = [mammoth.html.text(PICTURE_LEFT_OUT)]
     # mammoth's own plain text loses line breaks, footnotes and the rows of tables.
     text = mammoth.convert_to_html(
-        BytesIO(data), convert_image=lambda image: [], ignore_empty_paragraphs=False
+        BytesIO(data), convert_image=lambda image: picture, ignore_empty_paragraphs=False
     ).value
     for tags, replacement in _TEXT_FOR_TAGS:
         text = re.sub(tags, replacement, text)
@@ -137,6 +143,30 @@ def read_picture(data: bytes) -> tuple[str, bytes, int]:
         if saved.tell() <= MAX_PICTURE_BYTES:
             return Image.MIME[name], saved.getvalue(), frames
     raise MemoryError
+
+
+def open_pdf(data: bytes) -> None:
+    """Raise an error unless the PDF opens without a password, and has a page."""
+    from pypdf import PdfReader
+
+    if not PdfReader(BytesIO(data)).pages:
+        raise ValueError("The PDF has no pages.")
+
+
+def _is_locked(data: bytes) -> bool:
+    """Say whether an office file has a password. Word encrypts a file as Excel does."""
+    from python_calamine import CalamineWorkbook, PasswordError
+
+    # calamine tells a password from damage only if a file's name gives it the format.
+    with TemporaryDirectory() as folder:
+        for name in ("a.xlsx", "a.xls", "a.ods"):
+            (path := Path(folder, name)).write_bytes(data)
+            try:
+                CalamineWorkbook.from_path(path).close()
+            except BaseException as error:
+                if isinstance(error, PasswordError):
+                    return True
+    return False
 
 
 def _check_archive(data: bytes) -> None:

@@ -14,6 +14,7 @@ from kizuna_tools.assistant import attachments
 from kizuna_tools.assistant.models import Attachment
 from kizuna_tools.assistant.testing import tool_use
 from tests.assistant.chat import PNG, Chat, Events, parse, results, sent
+from tests.files import samples
 
 
 def upload(chat, name="receipt.png", content=PNG, content_type="image/png"):
@@ -66,7 +67,7 @@ def test_a_reference_works_in_each_form_that_a_model_writes_it(chat, model):
         (b"a" * 50_000, "text/plain", [], "The first 40000 of its 50000 characters"),
         (bytes(range(256)), "", [], "cannot read it"),
         (PNG, "image/jpeg", ["image/png"], "image/jpeg"),
-        (b"%PDF-1.7\n", "", ["application/pdf"], "9 bytes"),
+        (samples.pdf(), "", ["application/pdf"], f"{len(samples.pdf())} bytes"),
     ],
     ids=["text", "long", "no-picture", "misnamed", "pdf"],
 )

@@ -27,6 +27,7 @@ from kizuna_tools.assistant.testing import (
     tool_use,
 )
 from tests.assistant.chat import Chat, Events, save, write
+from tests.files import samples
 from tests.project.models import Effect, Note
 
 PLAIN = "A plain message"
@@ -112,7 +113,7 @@ class Story:
         Image.new("RGB", (4, 4), tuple(self.random.randbytes(3))).save(picture := BytesIO(), "PNG")
         kinds = {
             "a.png": picture.getvalue(),
-            "a.pdf": b"%PDF-1.7\n" + self.random.randbytes(9),
+            "a.pdf": samples.pdf(self.random.randbytes(9).hex()),
             "a.txt": b"Some plain text",
             "a.csv": "Crème brûlée;Köln\r\n4,50 €;2\r\n".encode("cp1252"),
             "a.bin": bytes(9),

@@ -21,13 +21,14 @@ from kizuna_tools.assistant.testing import (
     tool_use,
 )
 from tests.assistant.chat import Events, parse, results, until, write
+from tests.files import samples
 from tests.project.models import Effect, Note
 
 pytestmark = pytest.mark.slow
 
 NO = Failure("invalid_request_error", "Computer says no")
 OVERLOADED = Failure("overloaded_error")
-PDF = {"name": "a.pdf", "data": b64encode(b"%PDF-1.7\n").decode()}
+PDF = {"name": "a.pdf", "data": b64encode(samples.pdf()).decode()}
 
 
 def picture(colour):
@@ -117,7 +118,7 @@ def test_a_refused_picture_from_a_tool_is_withheld_and_the_rest_of_its_result_ke
 @pytest.mark.parametrize("cause", ["lost", "no room"])
 @pytest.mark.usefixtures("no_budget")
 def test_a_file_that_can_be_shown_no_more_is_named_once_and_no_request_is_refused(chat, model, cause):
-    content = b"%PDF-1.7\n" + bytes(3_800_000 if cause == "no room" else 1)
+    content = samples.pdf(size=3_800_000 if cause == "no room" else 1)
     for number in range(4):
         if (number, cause) == (1, "lost"):
             AttachmentContent.objects.all().delete()

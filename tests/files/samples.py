@@ -6,6 +6,7 @@ from html import escape
 from io import BytesIO, StringIO
 
 from PIL import Image
+from pypdf import PdfWriter
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 
@@ -27,6 +28,15 @@ def picture(format, image=None, orientation=None, **options):
         options["exif"] = exif = Image.Exif()
         exif[0x0112] = orientation
     return saved((image or drawing()).save, format, **options)
+
+
+def pdf(title="", size=0, **encryption):
+    (writer := PdfWriter()).add_blank_page(100, 100)
+    writer.add_metadata({"/Title": title})
+    writer.add_attachment("filling", bytes(size))
+    if encryption:
+        writer.encrypt(algorithm="AES-128", **encryption)
+    return saved(writer.write)
 
 
 def csv_text(rows, **dialect):
@@ -80,10 +90,20 @@ def paragraph(text):
     return f"<w:p><w:r>{runs}</w:r></w:p>"
 
 
+PICTURE = (
+    '<w:p><w:r><w:pict><v:imagedata xmlns:v="urn:schemas-microsoft-com:vml" r:id="a" '
+    'xmlns:r="http://schemas.openxmlformats.org/officeDocument/2006/relationships"/></w:pict></w:r></w:p>'
+)
+RELATIONSHIPS = (
+    '<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">'
+    '<Relationship Id="a" Type="image" Target="a.png"/></Relationships>'
+)
+
+
 def docx(body):
     namespace = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
     document = f'<w:document xmlns:w="{namespace}"><w:body>{body}</w:body></w:document>'
-    return zipped({"word/document.xml": document})
+    return zipped({"word/document.xml": document, "word/_rels/document.xml.rels": RELATIONSHIPS})
 
 
 def zipped(parts):

@@ -4,7 +4,7 @@ import csv
 import json
 import random
 from base64 import b64decode
-from datetime import date
+from datetime import date, timedelta
 from hashlib import sha256
 from io import BytesIO
 from pathlib import Path
@@ -146,6 +146,8 @@ def test_csv_that_a_view_writes_row_by_row_for_excel_is_the_same_table(client, c
     [
         ('a, b\n1, "x, y"\n   \n', 'a,b\r\n1,"x, y"\r\n'),
         ("a;b\nCrème;4,50 €\n", 'a,b\r\nCrème,"4,50 €"\r\n'),
+        ("Betrag\n4,50\n3\n1.200,75 €\n", 'Betrag\r\n"4,50"\r\n3\r\n"1.200,75 €"\r\n'),
+        ("Report\na,b\n4,50\n", "Report\r\na,b\r\n4,50\r\n"),
         ("a,b\n1,x\0y\n", "a,b\r\n1,x\0y\r\n"),
         ('a,b\n1,"never closed\n2,x\n', 'a,b\n1,"never closed\n2,x\n'),
     ],
@@ -162,12 +164,14 @@ def test_a_table_in_a_word_document_keeps_its_rows():
 
 def test_a_workbook_gives_its_sheets_and_rows_as_values():
     orders, sums = files.read(
-        samples.xlsx(Orders=[["March"], [], *ROWS], Empty=[], Sums=[["sum"], [0.1 + 0.2]])
+        samples.xlsx(
+            Orders=[["March"], [], *ROWS], Empty=[], Sums=[["sum"], [0.1 + 0.2], [timedelta(hours=30.5)]]
+        )
     )
 
     assert (orders.name, orders.titles, orders.columns) == ("Orders", [("March",)], ROWS[0])
     assert orders.rows == [tuple(row) for row in ROWS[1:]]
-    assert (sums.name, "".join(sums.lines())) == ("Sums", "sum\n0.3\n")
+    assert (sums.name, "".join(sums.lines())) == ("Sums", "sum\n0.3\n30:30:00\n")
 
 
 def test_without_queries_the_person_is_told_how_much_of_a_long_table_is_read(chat, model, helper, settings):
@@ -238,12 +242,34 @@ class TestHiddenFields:
 def test_the_person_is_told_what_the_model_cannot_read(chat):
     pages = samples.picture("TIFF", save_all=True, append_images=[samples.drawing()])
     given = {"a.zip": samples.zipped({"a": "b"}), "a.tiff": pages, "a.pdf": b"%PDF-1.7" + bytes(15_000_000)}
+    given["a.docx"] = samples.docx(samples.paragraph("The error:") + samples.PICTURE)
 
     assert [upload(chat, name, data, "").json()["note"] for name, data in given.items()] == [
-        "The assistant cannot read this file. It is not text, a table, a Word document, a picture or a PDF.",
+        "The assistant cannot read this file. "
+        "The formats that can be read are text, CSV, .xlsx, .xls, .ods, .docx, pictures and PDF.",
         "The assistant sees only the first of its 2 pages or frames.",
         "The assistant cannot read a PDF of more than 15 MB.",
+        "The assistant reads its text, but does not see its pictures.",
     ]
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.docx", "a.pdf"])
+def test_a_file_with_a_password_is_attached_with_a_note(chat, name):
+    workbook = Path(__file__).with_name("locked.xlsx").read_bytes()
+    data = samples.pdf(user_password="x") if name == "a.pdf" else workbook
+    assert upload(chat, name, data, "").json()["note"].endswith("It is protected by a password.")
+
+
+@pytest.mark.parametrize(
+    ("before", "encryption"), [(b"\r\n\r\n", {}), (b"", {"user_password": "", "owner_password": "x"})]
+)
+def test_a_pdf_that_a_viewer_opens_is_shown(chat, model, before, encryption):
+    data = samples.pdf(**encryption)
+    model.add("Seen.")
+
+    chat.say("Look", attachments=[upload(chat, "a.pdf", before + data, "").json()["id"]])
+
+    assert b64decode(sent(model)[1]["source"]["data"]) == data
 
 
 def test_a_library_that_is_missing_is_named(chat, monkeypatch, caplog):

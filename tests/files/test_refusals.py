@@ -84,9 +84,11 @@ def test_a_bomb_is_refused_quickly_under_a_cap_on_memory(name, make):
         ("a.xlsx", WORKBOOK[:-300], 400, "damaged"),
         ("a.docx", samples.docx("<w:p>"), 400, "damaged"),
         ("a.jpg", samples.picture("JPEG", samples.drawing((900, 900)))[:2000], 400, "damaged"),
+        ("a.pdf", samples.pdf()[:200], 400, "damaged"),
+        ("a.pdf", bytes(range(256)), 400, "damaged"),
         ("a.xlsx", far_corner(), 413, "5 million cells"),
     ],
-    ids=["workbook", "document", "photo", "far-corner"],
+    ids=["workbook", "document", "photo", "cut-pdf", "no-pdf", "far-corner"],
 )
 def test_an_upload_is_refused_with_its_name_and_the_cause(chat, name, data, status, words):
     refused = upload(chat, name, data, "")
