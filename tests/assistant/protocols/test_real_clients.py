@@ -186,7 +186,7 @@ def test_use_chat_edits_and_regenerates_a_message_with_a_file_after_a_reload(dem
 
     assert [step["error"] for step in seen] == [None] * 4
     assert [step["messages"][-1]["parts"][-1]["text"] for step in seen] == ["One.", "Two.", "Three.", "Four."]
-    assert all("Total: 12" in str(request["messages"][-1]) for request in demo.model.requests[-4:])
+    assert all("Total: 12" in str(request["messages"][-1]) for request in list(demo.model.requests)[-4:])
     assert len(demo.sql("SELECT 1 FROM kizuna_assistant_attachment WHERE name = 'a.txt'")) == 1
 
 
