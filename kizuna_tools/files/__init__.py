@@ -51,7 +51,7 @@ _LIBRARIES = {
     "workbook": ["python_calamine"],
     "document": ["mammoth", "python_calamine"],
     "picture": ["PIL", "pi_heif"],
-    "PDF": ["pypdf"],
+    "PDF": ["pypdfium2"],
 }
 _CSV_TYPES = ("csv", "separated-values", _XLS)
 _SAMPLE_CHARS = 10_000

@@ -61,7 +61,8 @@ def main() -> int:
         name = type(error).__name__
         if name in ("MemoryError", "DecompressionBombError") or "limit exceeded" in str(error):
             return EXIT_CODES["too-large"]
-        is_locked = name == "FileNotDecryptedError" or (kind in ("workbook", "document") and _is_locked(data))
+        is_office_file = kind in ("workbook", "document")
+        is_locked = _is_locked(data) if is_office_file else "Incorrect password" in str(error)
         return EXIT_CODES["locked" if is_locked else "corrupt"]
     sys.stdout.buffer.write(result)
     return 0
@@ -146,11 +147,10 @@ def read_picture(data: bytes) -> tuple[str, bytes, int]:
 
 
 def open_pdf(data: bytes) -> None:
-    """Raise an error unless the PDF opens without a password, and has a page."""
-    from pypdf import PdfReader
+    """Raise an error unless the PDF opens without a password in PDFium, which is Chrome's viewer."""
+    from pypdfium2 import PdfDocument
 
-    if not PdfReader(BytesIO(data)).pages:
-        raise ValueError("The PDF has no pages.")
+    PdfDocument(data).close()
 
 
 def _is_locked(data: bytes) -> bool:

@@ -261,10 +261,15 @@ def test_a_file_with_a_password_is_attached_with_a_note(chat, name):
 
 
 @pytest.mark.parametrize(
-    ("before", "encryption"), [(b"\r\n\r\n", {}), (b"", {"user_password": "", "owner_password": "x"})]
+    ("before", "data"),
+    [
+        (b"\r\n\r\n", samples.pdf()),
+        (b"", samples.pdf().removesuffix(b"%%EOF\n")),
+        (b"", samples.pdf(user_password="", owner_password="x")),
+    ],
+    ids=["blank-lines-first", "no-end-mark", "not-to-be-edited"],
 )
-def test_a_pdf_that_a_viewer_opens_is_shown(chat, model, before, encryption):
-    data = samples.pdf(**encryption)
+def test_a_pdf_that_a_viewer_opens_is_shown(chat, model, before, data):
     model.add("Seen.")
 
     chat.say("Look", attachments=[upload(chat, "a.pdf", before + data, "").json()["id"]])
