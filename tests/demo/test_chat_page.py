@@ -14,6 +14,7 @@ from PIL import Image
 
 from tests.demo.server import PASSWORD
 from tests.demo.tab import expect
+from tests.files import samples
 from tests.support.browser import give_files, serious_findings
 
 pytestmark = pytest.mark.slow
@@ -141,7 +142,7 @@ def test_an_export_shows_progress_and_then_its_link(visit):
 
 
 def test_a_dropped_receipt_reaches_its_file_field_byte_for_byte_after_a_yes(demo, visit):
-    tab, receipt = visit("member"), b"%PDF-1.4\r\n" + bytes(range(256)) * 800
+    tab, receipt = visit("member"), samples.pdf(size=200_000)
     expect(tab.page.get_by_text("How can I help?")).to_be_visible()
     give_files(tab.box, "drop", {"Café.pdf": ("application/pdf", receipt)})
     expect(tab.page.locator(".file")).to_be_visible()
@@ -191,7 +192,7 @@ def test_a_large_photo_is_filed_on_a_phone_byte_for_byte(demo, visit, size):
 def test_a_receipt_is_filed_under_its_name_as_attached(demo, visit, name):
     tab = visit("member")
     expect(tab.page.get_by_text("How can I help?")).to_be_visible()
-    give_files(tab.box, "drop", {name: ("application/pdf", b"%PDF-1.4")})
+    give_files(tab.box, "drop", {name: ("application/pdf", samples.pdf())})
     expect(tab.page.locator(".file")).to_be_visible()
     tab.say("File this receipt")
     tab.button("Yes").click()
