@@ -12,6 +12,7 @@ Json = dict[str, Any]
 Chunks = Iterable[Json]
 
 _CARD_FIELDS = ("allowAlways", "approved", "confirm", "needsApprover", "preview", "recordId")
+_COUNT_FIELDS = ("approvedBy", "minApprovals")
 _BATCH_FIELDS = ("batch", "batchId", "batchRow")
 
 
@@ -75,7 +76,7 @@ class TranslatedCall:
 
     @property
     def approval_card(self) -> Json:
-        return self.pick(*_CARD_FIELDS) | self.batch_fields
+        return self.pick(*_CARD_FIELDS, *_COUNT_FIELDS) | self.batch_fields
 
     def take(self, event: Event) -> None:
         data = self.data = event.data

@@ -70,6 +70,17 @@ def test_several_answers_in_one_request_run_in_order_and_only_once(alice, model)
     assert "Not b" in results(model.requests[-1])[1]["content"]
 
 
+def test_the_answers_of_one_request_are_taken_together_or_not_at_all(alice, model):
+    model.add([save("a"), save("b")], "Saved.")
+    a, b = send(alice, prompt("Save")).all("tool-approval-request")
+    refused_edit = {b["approvalId"]: {"input": {"body": {"text": ""}}}}
+
+    chunks = send(alice, reply(answered(a), answered(b)), answers=refused_edit)
+
+    assert (chunks.one("data-error")["data"]["status"], Note.objects.count()) == (400, 0)
+    assert chunks.all("tool-approval-request") == [a, b]
+
+
 def test_a_yes_can_edit_the_input_and_allow_the_tool_from_then_on(alice, model):
     model.add(save("a"), save("b"), "Saved.")
     asked = send(alice, prompt("Save")).one("tool-approval-request")
