@@ -1,7 +1,11 @@
-"""docs/tutorial.md, followed as it is printed: its commands in a shell, its pages in a browser."""
+"""docs/tutorial.md, followed as it is printed: its commands in a shell, its pages in a browser.
+
+The package comes from a wheel or a git URL, so that nothing is found in the checkout.
+"""
 
 import os
 import re
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -19,14 +23,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 class Reader:
     """Follows the page a step at a time. The folder and the variables last from one command to the next."""
 
-    def __init__(self, folder):
-        (folder / "kizuna_tools").symlink_to(ROOT)
+    def __init__(self, folder, source):
         (folder / "bin").mkdir()
         (folder / "bin/python3").symlink_to(os.path.realpath(python("3.13")))
         self.home, self.port, self.printed = folder, free_port(), ""
         self.server, self.servers = None, ExitStack()
         self.url = f"http://127.0.0.1:{self.port}"
         page = (ROOT / "docs/tutorial.md").read_text().replace("http://127.0.0.1:8000", self.url)
+        page, found = re.subn(r'"\.\./kizuna_tools(\[.+\])"', rf'"kizuna-tools\1 @ {source}"', page)
+        assert found == 1
         self.steps = re.split(r"^## ", page, flags=re.MULTILINE)
         self.env = os.environ | {
             "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}",
@@ -84,8 +89,18 @@ class Reader:
         page.get_by_role("button", name="Send", exact=True).click()
 
 
-def test_the_tutorial_leads_from_startproject_to_an_approved_call_in_the_chat_and_over_mcp(tmp_path):
-    reader = Reader(tmp_path)
+def wheel(folder):
+    succeed(sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT)
+    return next(folder.glob("*.whl")).as_uri()
+
+
+def git_url(folder):
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.release)])
+def test_the_tutorial_leads_from_startproject_to_an_approved_call_in_the_chat_and_over_mcp(tmp_path, source):
+    reader = Reader(tmp_path, source(tmp_path))
     with reader.servers, chromium() as browser:
         for step in (1, 2, 3, 4):
             reader.follow(step)
