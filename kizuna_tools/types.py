@@ -356,6 +356,7 @@ class ToolContext:
     is_check: bool = False
     """Whether this request only checks the call, or reads for its card, and so must change nothing."""
     _cancellation: Cancellation = field(default_factory=Cancellation, repr=False, compare=False)
+    _on_throttled: Callable[[float], None] | None = field(default=None, repr=False, compare=False)
 
     @property
     def cancel_requested(self) -> bool:

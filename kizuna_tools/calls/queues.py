@@ -11,6 +11,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from http import HTTPStatus
 from itertools import islice
 from uuid import UUID, uuid4
 
@@ -19,7 +20,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from kizuna_tools import runtime
-from kizuna_tools.calls import store, switches, workers
+from kizuna_tools.calls import recording, store, switches, workers
 from kizuna_tools.calls.running import Requester
 from kizuna_tools.models import Queue, ToolCall, identity_of
 from kizuna_tools.runtime import notifications
@@ -28,12 +29,15 @@ from kizuna_tools.types import Reason, State
 logger = logging.getLogger("kizuna_tools")
 
 LEASE = timedelta(seconds=10)
+MAX_THROTTLED_SECONDS = 120
+"""How long a queue waits for throttles, counted from the last call that got through."""
 
 AfterEach = Callable[[], None]
 """What the thread that runs a queue does after each call, such as to report progress or to stop the rest."""
 
 _READ_AT_ONCE = 25
 _FRESH_SECONDS = 1
+_POLL_SECONDS = 0.5
 
 
 @contextmanager
@@ -64,7 +68,7 @@ def run(queue: UUID, by: Requester | None = None, after_each: AfterEach | None =
     if not free.update(lease=token, lease_until=now + LEASE):
         return
     ours = Queue.objects.filter(pk=queue, lease=token)
-    topics = set()
+    topics, may_wait = set(), float(MAX_THROTTLED_SECONDS)
     with runtime.delaying_shutdown(), _Renewal(queue, token) as renewal:
         for record in _in_order(queue):
             if renewal.is_lost or runtime.is_stopping():
@@ -72,7 +76,13 @@ def run(queue: UUID, by: Requester | None = None, after_each: AfterEach | None =
                 return
             if record.is_queued and workers.pause_if_off(record):
                 return
-            _run_call(record, by)
+            try:
+                _run_call(record, by, may_wait)
+            except recording.PutBack as put_back:
+                may_wait -= put_back.seconds
+                _wait(record, put_back.seconds, after_each)
+            if record.state != State.APPROVED and record.status != HTTPStatus.TOO_MANY_REQUESTS:
+                may_wait = MAX_THROTTLED_SECONDS
             topics.add(topic(record.thread_id))
             if after_each:
                 after_each()
@@ -124,7 +134,10 @@ def run_abandoned() -> None:
 
 
 def _in_order(queue: UUID) -> Iterator[ToolCall]:
-    """Yield a queue's calls, each as it was a moment ago. One that has since changed will lose its claim."""
+    """Yield a queue's calls, each as it was a moment ago. One that has since changed will lose its claim.
+
+    A call that was put back comes again.
+    """
     calls = ToolCall.objects.filter(queue=queue, state__in=(State.APPROVED, State.RUNNING))
     left = deque(calls.order_by("created_at", "batch_row").values_list("pk", flat=True))
     while left:
@@ -133,19 +146,34 @@ def _in_order(queue: UUID) -> Iterator[ToolCall]:
         for pk in pks:
             left.popleft()
             if (record := records.get(str(pk))) and record.queue == queue:
+                revision = record.revision
                 yield record
+                if record.is_queued and record.revision > revision:
+                    left.appendleft(pk)
+                    break
             if time.monotonic() - read_at > _FRESH_SECONDS:
                 break
 
 
-def _run_call(record: ToolCall, by: Requester | None) -> None:
+def _wait(record: ToolCall, seconds: float, after_each: AfterEach | None) -> None:
+    """Sleep, unless the call is stopped or the process shuts down meanwhile."""
+    until = time.monotonic() + seconds
+    unchanged = ToolCall.objects.filter(pk=record.pk, revision=record.revision)
+    while (left := until - time.monotonic()) > 0 and not runtime.is_stopping() and unchanged.exists():
+        runtime.release_connections()
+        time.sleep(min(left, _POLL_SECONDS))
+        if after_each:
+            after_each()
+
+
+def _run_call(record: ToolCall, by: Requester | None, may_wait: float) -> None:
     if record.state == State.RUNNING:
         # The last holder of the lease began it. If the call does report back, its row will say so.
         store.end(record, Reason.SERVER_STOPPED)
         return
     try:
-        workers.run_approved(record, by)
-    except DatabaseError:
+        workers.run_approved(record, by, may_wait=may_wait)
+    except (DatabaseError, recording.PutBack):
         raise
     except Exception:
         logger.exception("Call %s failed in its queue.", record.pk)

@@ -49,6 +49,13 @@ _SECRET_FOR_BROWSER = (
 )
 
 
+class PutBack(Exception):
+    """A throttle refused a call, which is back in its queue."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
 def begin(plan: Plan, requester: Requester) -> ToolCall | None:
     """Store the row of a call that runs at once, so that a crash leaves a trace. A read needs none."""
     if not (plan.tool.writes or conf.RECORD_READS):
@@ -59,9 +66,18 @@ def begin(plan: Plan, requester: Requester) -> ToolCall | None:
 
 
 def run_and_store(
-    plan: Plan, record: ToolCall, emit: Emit | None, step: running.Step = running.call_tool
+    plan: Plan,
+    record: ToolCall,
+    emit: Emit | None,
+    step: running.Step = running.call_tool,
+    *,
+    may_wait: float = 0,
 ) -> Result:
-    """Run a call whose row this process holds in the state `running`, and store its outcome."""
+    """Run a call whose row this process holds in the state `running`, and store its outcome.
+
+    Raises `PutBack` if a throttle asks for a wait of up to `may_wait` seconds.
+    """
+    waits: list[float] = []
     # Within the caller's transaction, a savepoint keeps a view's database error from breaking the rest.
     savepoint = transaction.atomic(store.database()) if runtime.in_transaction() else nullcontext()
     with Monitor(plan, record, emit) as monitor:
@@ -69,10 +85,15 @@ def run_and_store(
             before = builder.before_for_model(plan) if record.gated else {}
             is_approved_by_other = record.gated and record.answered_by_id != record.user_id
             context = monitor.context(record.answered_by if is_approved_by_other else None)
+            context = replace(context, _on_throttled=waits.append if may_wait > 0 else None)
             reply = running.reply_to(plan.with_idempotency_key(str(record.pk)), context, step)
         if monitor.cancellation.accepted and reply.status >= 400:
             _persist(lambda: store.finish_cancelled(record))
             return store.current(record.pk)
+        if waits and (seconds := max(*waits, 1)) <= may_wait:
+            lasts = max(plan.tool.options.expires_in or conf.EXPIRES_IN, conf.RUN_TIMEOUT)
+            if store.move(record, State.APPROVED, lasts=lasts, queue=record.queue, started_at=None):
+                raise PutBack(seconds)
         return store_outcome(plan, record, replace(reply, notes=before) if reply.status < 300 else reply)
 
 
@@ -125,7 +146,7 @@ def _settled_columns(record: ToolCall, plan: Plan, result: Result) -> dict[str, 
     """Return a finished call's columns. If they hide something, the whole is kept sealed for a time."""
     shown = result.shown
     whole = {"body": result.body, "content": result.content}
-    outcome = {"body": shown.output, "content": _hidden_content(plan, result), "message": shown.message}
+    outcome = {"body": shown.output, "content": content_to_store(plan, result), "message": shown.message}
     hides = any(outcome[part] != whole[part] for part in whole)
     return {
         "status": result.status,
@@ -134,7 +155,7 @@ def _settled_columns(record: ToolCall, plan: Plan, result: Result) -> dict[str, 
     }
 
 
-def _hidden_content(plan: Plan, result: Result) -> Any:
+def content_to_store(plan: Plan, result: Result) -> Any:
     """Return the content without the secrets that `reveal` lets the model read."""
     if not plan.tool.options.reveal:
         return result.content

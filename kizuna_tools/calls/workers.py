@@ -103,7 +103,7 @@ def pause_if_off(record: ToolCall) -> bool:
     return True
 
 
-def run_approved(record: ToolCall, by: Requester | None = None) -> None:
+def run_approved(record: ToolCall, by: Requester | None = None, *, may_wait: float = 0) -> None:
     """Check a call that has waited its turn once more, and run it. `by` gave the yes, if they are here."""
     try:
         stored = Plan.of(record)
@@ -111,11 +111,11 @@ def run_approved(record: ToolCall, by: Requester | None = None) -> None:
         store.end(record, error.reason, status=error.status)
         return
     with translation.override(stored.caller.language):
-        work = partial(_claim_and_run, record, stored, by)
+        work = partial(_claim_and_run, record, stored, by, may_wait)
         running.traced(stored.tool, stored.call, work, parent=stored.trace)
 
 
-def _claim_and_run(record: ToolCall, stored: Plan, by: Requester | None) -> Result:
+def _claim_and_run(record: ToolCall, stored: Plan, by: Requester | None, may_wait: float) -> Result:
     plan = preflight.recheck(stored, record, by) or preflight.renew(stored, record)
     if plan is None:
         held = store.entry(HistoryEvent.HELD, reason_code=Reason.CREDENTIALS_LAPSED.value)
@@ -126,7 +126,7 @@ def _claim_and_run(record: ToolCall, stored: Plan, by: Requester | None) -> Resu
         if store.claim(record, queue=None, sealed=plan.sealed_for(record)):
             return enqueue(record, plan)
     elif store.claim(record, started_at=timezone.now()):
-        return recording.run_and_store(plan, record, None)
+        return recording.run_and_store(plan, record, None, may_wait=may_wait)
     return store.result_of(record)
 
 

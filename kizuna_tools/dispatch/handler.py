@@ -5,7 +5,7 @@ Work that has no view of its own can run inside the middleware too, to find the 
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -25,6 +25,7 @@ from django.utils import translation
 
 from kizuna_tools import runtime
 from kizuna_tools.conf import conf
+from kizuna_tools.dispatch import throttles
 from kizuna_tools.dispatch.request import Caller, Parts, Route, not_found, too_large
 from kizuna_tools.dispatch.response import RawResponse, read_response
 from kizuna_tools.dispatch.tenants import current_tenant
@@ -111,11 +112,11 @@ def _send(
     current_context.set(context)
     if prepare:
         prepare(request)
-    if route.is_safe or destination.callback:
+    writes = not (route.is_safe or destination.callback)
+    if context and context._on_throttled and not destination.callback:
+        destination.callback = throttles.watching(route, context._on_throttled)
+    with _queueing_for_sqlite() if writes else nullcontext():
         response = _respond(request, destination)
-    else:
-        with _queueing_for_sqlite():
-            response = _respond(request, destination)
     if destination.missed:
         raise not_found(parts.params)
     return read_response(response, request)

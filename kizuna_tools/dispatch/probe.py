@@ -22,6 +22,7 @@ from kizuna_tools.dispatch.handler import send
 from kizuna_tools.dispatch.request import Caller, Parts, Route
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.dispatch.tenants import tenant_of
+from kizuna_tools.dispatch.throttles import watch
 from kizuna_tools.runtime import internals
 from kizuna_tools.types import Refusal, Source, ToolContext
 
@@ -98,6 +99,8 @@ def probe(
         setattr(view, route.method.lower(), _unreachable(getattr(view, route.method.lower())))
         if not throttles:
             view.check_throttles = _skip
+        elif context and context._on_throttled:
+            watch(view, context._on_throttled)
         if not permissions:
             view.check_permissions = _skip
         view.setup(request, *args, **kwargs)
