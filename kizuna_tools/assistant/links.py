@@ -8,8 +8,10 @@ addresses that it is about to use, so that no two parsers have to agree.
 import html
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -129,26 +131,40 @@ def _in_own_script(host: str) -> str:
 
 def _sources(conversation: Conversation) -> Iterator[_Source]:
     """Read the prompts and results from the events, which also hold what a tool gave the person alone."""
-    wanted = Q(events__contains='"prompt"') | Q(events__contains='"tool_result"')
-    for batch in EventBatch.objects.filter(wanted, conversation=conversation).values_list(
-        "events", flat=True
-    ):
-        for seq, name, data in batch:
-            if name == "prompt":
-                yield _Source(seq, data["text"], is_prompt=True)
-            elif name == "tool_result" and data["name"] not in builtin.TOOLS:  # SQL can spell any address.
-                markdown = re.sub(r"\\(\W|_)", r"\1", data.get("markdown") or "").replace("&amp;", "&")
-                texts = _strings([data.get("output"), data.get("embedUrl"), markdown])
-                yield _Source(seq, "\n".join(text for _path, text in texts), is_prompt=False)
+    for seq, name, data in _events(conversation, "prompt", "tool_result"):
+        if name == "prompt":
+            yield _Source(seq, data["text"], is_prompt=True)
+        elif name == "tool_result" and data["name"] not in builtin.TOOLS:  # SQL can spell any address.
+            markdown = re.sub(r"\\(\W|_)", r"\1", data.get("markdown") or "").replace("&amp;", "&")
+            texts = _strings([data.get("output"), data.get("embedUrl"), markdown])
+            yield _Source(seq, "\n".join(text for _path, text in texts), is_prompt=False)
+
+
+def _events(conversation: Conversation, *words: str) -> Iterator[Any]:
+    """Yield the events that are stored together with any of these names or keys."""
+    wanted = Q(*(Q(events__contains=f'"{word}"') for word in words), _connector=Q.OR)
+    stored = EventBatch.objects.filter(wanted, conversation=conversation)
+    return chain.from_iterable(stored.values_list("events", flat=True))
+
+
+def _made_inputs(conversation: Conversation) -> dict[str, dict[str, Any]]:
+    """Return the inputs that each `call_many` made, as first asked. Its SQL may have put them together."""
+    made: dict[str, dict[str, Any]] = defaultdict(dict)
+    for _seq, name, data in _events(conversation, "batchId"):
+        if name == "tool_call" and "batchId" in data:
+            made[data["id"].rpartition(":")[0]].setdefault(data["recordId"], data["input"])
+    return made
 
 
 def _inputs(conversation: Conversation, sources: list[_Source]) -> Iterator[_Input]:
     """Read what the model wrote in the calls of each reply, and set its lookups apart."""
     typed = "\n".join(source.text for source in sources if source.is_prompt).casefold()
     typed_lookups = set(_HOST_OR_EMAIL.findall(typed))
+    made = _made_inputs(conversation)
     replies = Message.objects.filter(conversation=conversation, role="assistant")
     for seq, content in replies.values_list("seq", "content"):
-        inputs = [block["input"] for block in content if block["type"] == "tool_use"]
+        calls = (block for block in content if block["type"] == "tool_use")
+        inputs = [each for call in calls for each in (call["input"], *made[call["id"]].values())]
         lookups, values = [], []
         for path, text in _strings(inputs):
             in_query = path[-2:-1] == ("query",) and "body" not in path

