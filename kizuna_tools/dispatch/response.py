@@ -66,6 +66,8 @@ class RawResponse:
     """Whether the response says that its text is a table."""
     notes: Mapping[str, Any] = field(default_factory=dict)
     """What the library tells the model beside the body. A rich result goes without."""
+    serializer: Any = field(default=None, repr=False, compare=False)
+    """The serializer whose errors the body holds, if that is known."""
 
 
 class ToolResponse(Response):
@@ -182,6 +184,7 @@ def _read(response: Any) -> RawResponse:
         headers=model_headers(headers),
         source=source,
         is_csv=says_csv(headers),
+        serializer=getattr(getattr(response, "data", None), "serializer", None) if status == 400 else None,
     )
 
 

@@ -2,19 +2,25 @@
 
 import json
 from hashlib import sha256
-from uuid import uuid4
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
-from rest_framework.throttling import UserRateThrottle
+from django.urls import path
+from rest_framework import mixins, serializers, viewsets
+from rest_framework.exceptions import APIException, ValidationError
+from rest_framework.routers import SimpleRouter
 
-from kizuna_tools import Toolset
-from kizuna_tools.assistant.testing import tool_use
+from kizuna_tools import Toolset, expose, tool
+from kizuna_tools.assistant import Assistant
+from kizuna_tools.assistant.testing import ScriptedModel, tool_use
 from kizuna_tools.calls.retention import Person, erase
 from kizuna_tools.models import ToolCall
-from tests.assistant.chat import results
+from tests.assistant.chat import Chat, results
 from tests.assistant.test_batches import send, texts, yes
+from tests.assistant.urls import NoteSerializer, NoteViewSet
 from tests.project.models import Note
+from tests.support.declared import declarations  # noqa: F401
+from tests.support.examples import route
 
 
 def many(name="memos_create", **input):
@@ -55,7 +61,8 @@ def test_refused_rows_are_named_before_anybody_is_asked_and_the_rest_run_on_one_
     summary = told(model)
     assert (texts(), summary["counts"]) == (["first", "third"], {"done": 2, "declined": 1, "refused": 2})
     blank, declined, _nonsense = summary["failures"]
-    assert (blank["rows"], declined["rows"], declined["note"]) == ([2], [4], "No.")
+    assert (blank["rows"], declined["rows"]) == ([2], [4])
+    assert summary["notesFromThePerson"] == [{"rows": [4], "note": "No."}]
     assert "may not be blank" in json.dumps(blank)
     assert "third" not in json.dumps(summary)
     assert [row["state"] for row in chat.replay().rows] == ["done", "done", "done", "failed"]
@@ -154,15 +161,73 @@ def test_the_model_reads_little_however_much_fails(chat, model):
     assert len(results(model.requests[-1])[0]["content"]) < 4000
 
 
-def test_each_call_counts_once_against_the_views_throttle(chat, model, monkeypatch):
-    class Twice(UserRateThrottle):
-        rate, scope = "2/min", uuid4().hex
+def test_a_note_reaches_the_model_once_whatever_came_of_the_calls(chat, model, monkeypatch):
+    def refuse_b(view, serializer):
+        if serializer.validated_data["text"] == "b":
+            raise ValidationError("Not b.")
+        serializer.save(owner=view.request.user)
 
-    monkeypatch.setattr("tests.assistant.urls.NoteViewSet.throttle_classes", [Twice])
+    monkeypatch.setattr(NoteViewSet, "perform_create", refuse_b)
     model.add(many(inputs=memos(*"abc")), "Done.")
-    send(chat, yes(waiting(chat.say("Save"))))
-    [failure] = told(model)["failures"]
-    assert (texts(), failure["rows"], failure["error"]["status"]) == (["a", "b"], [3], 429)
+    send(chat, [{**each, "note": "Then tell Ann."} for each in yes(waiting(chat.say("Save")))])
+    assert told(model)["notesFromThePerson"] == [{"rows": [1, 2, 3], "note": "Then tell Ann."}]
+    assert (told(model)["counts"], json.dumps(told(model)).count("Ann")) == ({"done": 2, "failed": 1}, 1)
+
+
+def test_a_refused_row_names_its_fields_by_label_for_people_and_by_key_for_the_model(
+    chat, model, monkeypatch
+):
+    monkeypatch.setattr(NoteSerializer.Meta, "extra_kwargs", {"text": {"label": "Wording"}}, raising=False)
+    model.add(many(inputs=memos("a", "")), "Done.")
+    asked = chat.say("Save")
+    send(chat, yes(waiting(asked)))
+    assert asked.rows[0]["batch"]["refused"][0]["message"] == "Wording: This field may not be blank."
+    assert list(told(model)["failures"][0]["error"]["body"]) == ["text"]
+
+
+@pytest.mark.parametrize("reveal", [[], ["api_token"]])
+def test_failures_and_refused_rows_keep_hidden_fields_and_secrets_back(
+    settings,
+    declarations,  # noqa: F811
+    transactional_db,
+    alice,
+    reveal,
+):
+    class Conflict(APIException):
+        status_code = 409
+
+    def clash(data):
+        return Conflict({"salary": "SALARY", "api_token": "TOKEN", "why": f"{data['password']} is taken"})
+
+    class StaffSerializer(serializers.Serializer):
+        name, password = serializers.CharField(), serializers.CharField()
+        salary, api_token = serializers.CharField(read_only=True), serializers.CharField(read_only=True)
+
+        def validate(self, data):
+            if data["name"] == "early":
+                raise clash(data)
+            return data
+
+        def create(self, data):
+            raise clash(data)
+
+    @expose(create=tool(hide=["salary"], reveal=reveal))
+    class Staff(mixins.CreateModelMixin, viewsets.GenericViewSet):
+        serializer_class = StaffSerializer
+
+    helper, router = Assistant(name="staff", toolset=Toolset("staff")), SimpleRouter()
+    router.register("staff", Staff, "staff")
+    route(settings, path("assistant/", helper.urls), *router.urls)
+    inputs = [{"body": {"name": name, "password": "PASSWORD"}} for name in ("early", "late")]
+    model = ScriptedModel(many("staff_create", inputs=inputs), "Done.")
+    with model.standing_in(helper):
+        chat = Chat(alice.api)
+        send(chat, yes(waiting(chat.say("Add"))))
+    early, late = map(json.dumps, told(model)["failures"])
+    assert all("is taken" in each and "SALARY" not in each for each in (early, late))
+    assert ("TOKEN" in early, "TOKEN" in late) == (False, bool(reveal))
+    in_the_clear = repr([chat.replay(), *ToolCall.objects.values()])
+    assert ("PASSWORD" in in_the_clear, "TOKEN" in in_the_clear) == (False, False)
 
 
 def test_erasing_an_approver_takes_their_note_out_of_the_summary(chat, model, person):
@@ -171,7 +236,7 @@ def test_erasing_an_approver_takes_their_note_out_of_the_summary(chat, model, pe
     [row] = waiting(chat.say("Save"))
     no = {"recordId": row["recordId"], "approved": False, "note": "Private words"}
     boss.api.post("/tools/calls/answer/", {"answers": [no]})
-    assert (chat.replay().text, told(model)["failures"][0]["note"]) == ("Done.", "Private words")
+    assert (chat.replay().text, told(model)["notesFromThePerson"][0]["note"]) == ("Done.", "Private words")
     erase(Person(boss, "boss"), dry_run=False)
     chat.say("And?")
     assert "Private words" not in json.dumps(model.requests[-1]) + repr(chat.replay())

@@ -147,7 +147,7 @@ class TestOnThePage:
         assert text(client.call(*call)).startswith("1 of 2 calls have ended, and the others have not run")
         answer(alice, rows()[1].pk, False, note="Not b.")
 
-        assert body(client.call(*call))["failures"][0]["note"] == "Not b."
+        assert body(client.call(*call))["notesFromThePerson"][0]["note"] == "Not b."
         assert body(client.call(*call))["batchId"] != waiting["batchId"]
         assert effects() == ["a"]
 

@@ -18,22 +18,24 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from kizuna_tools.calls import approvals, batches, preflight, queues, running, store
+from kizuna_tools.calls import approvals, batches, preflight, queues, recording, running, store
 from kizuna_tools.calls.builtin import query_data
 from kizuna_tools.calls.builtin.base import BuiltIn, Context, from_text
+from kizuna_tools.calls.previews import builder, inspection
 from kizuna_tools.calls.running import Plan
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.events import Event
 from kizuna_tools.models import ToolCall
-from kizuna_tools.types import Call, Presentation, Refusal, Result, State
+from kizuna_tools.types import Call, Presentation, Refusal, Result, State, message_in
 
 _REFUSED = "refused"
 _PROGRESS_SECONDS = 0.5
 _MAX_ERROR_CHARS = 600
 _MAX_FAILURES_CHARS = 3000
 _MAX_ROWS_NAMED = 100
+_MAX_NOTES = 10
 _INPUTS_OF_FULL_SIZE = 10
 """All inputs together, with their files, may be this many times `MAX_INPUT_BYTES`."""
 
@@ -48,8 +50,6 @@ class _Failure:
     content: str
     """For the model."""
     state: str = _REFUSED
-    note: str = ""
-    """What the person said with their no."""
     query_notes: Sequence[str] = ()
     """On the first refused input: how the query read its tables, which may be the cause."""
 
@@ -199,9 +199,12 @@ def _check(context: Context, tool: Tool, call: Call, place: tuple[UUID, int]) ->
         if isinstance(refusal, preflight.BoundToFail):
             reply = refusal.reply
         failed = running.result_of(plan, reply) if plan else running.refused(call, tool, refusal)
-    # This is stored in the clear, so it must not hold what `reveal` lets only the model read.
-    message = _cut(failed.shown.message)
-    return _Failure(place[1], message, message if tool.options.reveal else _cut(failed.content))
+    message, errors = failed.shown.message, failed.shown.output
+    if reply.status == 400 and isinstance(errors, Mapping):
+        labels = dict(inspection.labels_in(errors, reply.serializer, ""))
+        message = message_in(builder.with_labels(errors, labels, "")) or message
+    content = recording.content_to_store(plan, failed) if plan else failed.content
+    return _Failure(place[1], _cut(message), _cut(content))
 
 
 def _progress(call_id: str, checked: int, total: int) -> Event:
@@ -238,32 +241,45 @@ def _failure(record: ToolCall) -> _Failure:
     message, content = (
         (record.reason_text, record.reason) if is_declined else (told.shown.message, told.content)
     )
-    note = (record.outcome or {}).get("note", "")
-    return _Failure(record.batch_row or 0, _cut(message), _cut(content), record.state, note)
+    if isinstance(data := from_text(content), dict) and data.pop("note", None):  # `_notes` gives it.
+        content = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+    return _Failure(record.batch_row or 0, _cut(message), _cut(content), record.state)
+
+
+def _notes(records: list[ToolCall]) -> list[dict[str, Any]]:
+    """List what people said with a yes or a no, each note once."""
+    rows_by_note = defaultdict(list)
+    for record in records:
+        if note := (record.outcome or {}).get("note") or record.note:
+            rows_by_note[note].append(record.batch_row or 0)
+    notes = [{"rows": _in_ranges(rows), "note": note} for note, rows in rows_by_note.items()]
+    return notes if len(notes) <= _MAX_NOTES else [*notes[:_MAX_NOTES], {"notesInAll": len(notes)}]
 
 
 def _summary(records: list[ToolCall], failures: list[_Failure], *, for_model: bool) -> dict[str, Any]:
     """Count the inputs by what came of them, and list the failures, with those that are alike as one."""
     counts = Counter(record.state for record in records)
     counts.update(each.state for each in failures if each.state == _REFUSED)
-    alike: dict[tuple[str, str, str], list[int]] = defaultdict(list)
+    alike: dict[tuple[str, str], list[int]] = defaultdict(list)
     for each in sorted(failures, key=lambda each: each.row):
-        alike[each.state, *((each.content, each.note) if for_model else (each.message, ""))].append(each.row)
+        alike[each.state, each.content if for_model else each.message].append(each.row)
     listed: list[dict[str, Any]] = []
     unlisted: list[int] = []
     size = 0
-    for (state, error, note), rows in alike.items():
+    for (state, error), rows in alike.items():
         failure = {"rows": _in_ranges(rows), "state": state, "error": from_text(error)}
-        size += len(_as_text(0, failure)) + len(note)
+        size += len(_as_text(0, failure))
         if size > _MAX_FAILURES_CHARS and listed:
             unlisted += rows
         else:
-            listed.append({**failure, "note": note} if note else failure)
+            listed.append(failure)
     edited = [record.batch_row or 0 for record in records if record.edited_input is not None]
     optional = {"otherFailedRows": _in_ranges(sorted(unlisted)), "rowsEditedByThePerson": _in_ranges(edited)}
+    said = _notes(records) if for_model else []
     notes = [note for each in failures for note in each.query_notes if for_model]
     summary = {"total": counts.total(), "counts": dict(counts), "failures": listed}
-    return summary | {name: value for name, value in {**optional, "notes": notes}.items() if value}
+    extras = {**optional, "notesFromThePerson": said, "notes": notes}
+    return summary | {name: value for name, value in extras.items() if value}
 
 
 def _in_ranges(rows: list[int]) -> list[int | str]:

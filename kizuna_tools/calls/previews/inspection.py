@@ -197,7 +197,7 @@ def observe(plan: Plan, view: Any, request: Any) -> Inspection:
         any(isinstance(each, BrowsableAPIRenderer) for each in view.get_renderers()),
         custom_lines(plan, request),
         timezone.get_current_timezone(),
-        dict(islice(_labels_in(body, serializer, "" if tool.declared else "body."), MAX_LINES)),
+        dict(islice(labels_in(body, serializer, "" if tool.declared else "body."), MAX_LINES)),
     )
 
 
@@ -248,13 +248,13 @@ def _with_defaults(body: Any, serializer: Any) -> Any:
     return {**body, **defaults}
 
 
-def _labels_in(value: Any, known: Any, prefix: str) -> Iterator[tuple[str, str]]:
+def labels_in(value: Any, known: Any, prefix: str) -> Iterator[tuple[str, str]]:
     """Yield the dotted path and the label of each field of the input whose label is not just its name."""
     for name, item in value.items() if isinstance(value, Mapping) else ():
         child = _field_named(known, name)
         if (label := label_of(name, child)) != label_of(name):
             yield f"{prefix}{name}", label
-        yield from _labels_in(item, child, f"{prefix}{name}.")
+        yield from labels_in(item, child, f"{prefix}{name}.")
 
 
 class InputWalker:
