@@ -101,6 +101,11 @@ class BaseAPIView(APIView):
             return super().get_authenticators()
         return [each() for each in classes]
 
+    def get_authenticate_header(self, request: Request) -> Any:
+        """Give a bare challenge such as "Token" a realm. Swift's Foundation on Linux crashes without one."""
+        challenge = super().get_authenticate_header(request)
+        return f'{challenge} realm="api"' if challenge and " " not in challenge else challenge
+
     def get_permissions(self) -> list[Any]:
         classes = conf.PERMISSION_CLASSES
         if classes is None:

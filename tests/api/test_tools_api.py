@@ -114,3 +114,7 @@ def test_the_samples_in_the_openapi_document_work(alice):
     answers = samples("/tools/calls/{record_id}/answer/")
     states = [alice.api.post(f"/tools/calls/{ask(alice)}/answer/", said).json()["state"] for said in answers]
     assert states == ["done", "declined", "declined"]
+
+
+def test_a_401_names_a_realm(client):
+    assert client.get("/tools/")["WWW-Authenticate"] == 'Token realm="api"'

@@ -27,7 +27,7 @@ fun main(arguments: Array<String>) = runBlocking {
 
 suspend fun fileReceipt(client: KizunaClient) {
     val id = client.helperCreateConversation().id
-    val attachment = client.helperUploadAttachment(id, KizunaFile("Café.pdf", ByteArray(256) { it.toByte() }))
+    val attachment = client.helperUploadAttachment(id, KizunaFile("Café.bin", ByteArray(256) { it.toByte() }))
     val asked = client.helperSend(id, Message(prompt = "File this receipt", attachments = listOf(attachment.id))).toList()
     client.helperSend(id, Message(answer = readToolCalls(asked).single().approve())).toList()
 }

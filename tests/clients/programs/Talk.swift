@@ -34,7 +34,7 @@ func send(_ client: KizunaClient, _ id: String, _ message: Message) async throws
 
 func fileReceipt(_ client: KizunaClient) async throws {
     let id = try await client.helperCreateConversation().id
-    let attachment = try await client.helperUploadAttachment(id: id, body: KizunaFile(name: "Café.pdf", data: Data(0...255)))
+    let attachment = try await client.helperUploadAttachment(id: id, body: KizunaFile(name: "Café.bin", data: Data(0...255)))
     let asked = try await send(client, id, Message(prompt: "File this receipt", attachments: [attachment.id]))
     _ = try await send(client, id, Message(answer: try readToolCalls(asked)[0].approve()))
 }

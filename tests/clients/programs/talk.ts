@@ -32,7 +32,7 @@ export async function fileReceipt(baseUrl: string, token: string) {
   const { id } = await client.helperCreateConversation();
   const send = chat(client, id);
   const bytes = Uint8Array.from({ length: 256 }, (_, byte) => byte);
-  const attachment = await client.helperUploadAttachment(id, new File([bytes], "Café.pdf"));
+  const attachment = await client.helperUploadAttachment(id, new File([bytes], "Café.bin"));
   const row = await send({ prompt: "File this receipt", attachments: [attachment.id], context: { page: 1 } });
   return [row.title, row.confirm, (await send({ answer: approve(row) })).state];
 }
