@@ -38,7 +38,7 @@ def carry_on(record: Any, **kwargs: Any) -> None:
 
 @receiver(finding_assistant)
 def assistant_of(record: Any, **kwargs: Any) -> str:
-    conversation = Conversation.objects.filter(pk=parse_id(record.thread_id))
+    conversation = Conversation.objects.filter(pk__in=filter(None, [parse_id(record.thread_id)]))
     return conversation.values_list("assistant", flat=True).first() or ""
 
 

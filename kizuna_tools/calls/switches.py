@@ -103,7 +103,7 @@ def _of_call(record: ToolCall) -> list[Label]:
     tool = tool_of(record)
     labels = _of_tool(record.key, record.made_by, tool.group if tool else record.key)
     if record.door == EntryPoint.CHAT and any(kind == Switch.Kind.ASSISTANT for kind, _name in _cached()):
-        labels += [of_assistant(name) for _receiver, name in finding_assistant.send(ToolCall, record=record)]
+        labels += [of_assistant(name or "") for _, name in finding_assistant.send(ToolCall, record=record)]
     return labels
 
 

@@ -94,7 +94,7 @@ def pause_if_off(record: ToolCall) -> bool:
     with transaction.atomic(store.database()):
         if not switches.lock(off):
             return False
-        if record.is_queued:
+        if record.queue and record.is_queued:
             Queue.objects.filter(pk=record.queue).delete()
             store.apply(map(store.pausing, ToolCall.objects.filter(queue=record.queue, state=State.APPROVED)))
         else:

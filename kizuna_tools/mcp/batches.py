@@ -4,6 +4,7 @@ Everything is read from the batch's rows, so any worker can take the answer, or 
 """
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from uuid import UUID, uuid4
@@ -128,10 +129,12 @@ class BatchExchange(Exchange):
             (each for each in (State.RUNNING, State.NEEDS_APPROVAL) if each in states), State.APPROVED
         )
         total, ended = len(self._records), len(self._records) - len(open_calls)
+        counts = Counter(filter(None, (record.count_text for record in open_calls)))
         shown = Presentation(
             call_many.TOOL.key,
             str(call_many.TOOL.title),
             None,
+            message=" ".join(f"{text} ({calls} of the calls.)" for text, calls in counts.most_common(5)),
             needs_approver=any(record.approvers for record in open_calls),
             progress=_progress(ended, total),
             batch_id=str(self._batch_id),

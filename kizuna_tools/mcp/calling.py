@@ -300,7 +300,8 @@ def _next_step(result: Result, page: str | None, needs_staff: bool) -> str:
     else:
         step = _APPROVER if result.shown.needs_approver or needs_staff else _ASKER
     # Some calls of a batch may have run while others wait.
-    return step.format(url=page, so_far=(not result.record_id and result.content) or "Nothing has run yet")
+    text = step.format(url=page, so_far=(not result.record_id and result.content) or "Nothing has run yet")
+    return f"{result.shown.message} {text}".lstrip()  # The message is the count of approvals, if any.
 
 
 def _progress(result: Result) -> str:

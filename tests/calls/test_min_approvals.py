@@ -16,6 +16,7 @@ from kizuna_tools.models import ToolCall
 from kizuna_tools.testing import request_from
 from kizuna_tools.types import Answer, EntryPoint
 from tests.assistant.chat import Chat
+from tests.mcp import wire
 from tests.project.models import Note
 from tests.project.views import NoteSerializer
 from tests.support.calls import answer, detail, history
@@ -171,6 +172,17 @@ def test_the_chat_shows_the_count_and_goes_on_after_the_last_yes(alice, managers
         assert [each.data["approvedBy"] for each in events if each.name == "tool_call"] == [[], ["ann"]]
         approve(managers[1], row["recordId"])
         assert chat.replay().text == "Deleted."
+
+
+def test_mcp_tells_the_count(alice, managers):
+    client, input = wire.Wire(alice, asks=True), note_input(alice)
+    approve(managers[0], wire.body(client.call("vault_destroy", input))["recordId"])
+    assert "Approvals: 1 of 2, by ann." in wire.text(client.call("vault_destroy", input))
+    many = {"name": "vault_destroy", "inputs": [note_input(alice), note_input(alice)]}
+    client.call("call_many", many)
+    for record in ToolCall.objects.filter(batch_id__isnull=False):
+        approve(managers[0], record.pk)
+    assert "Approvals: 1 of 2, by ann." in wire.text(client.call("call_many", many))
 
 
 @pytest.mark.parametrize(
