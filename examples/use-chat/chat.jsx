@@ -1,161 +1,159 @@
 import { useChat } from "@ai-sdk/react";
-import { DefaultChatTransport, getToolName, isToolUIPart, lastAssistantMessageIsCompleteWithToolCalls } from "ai";
-import { useEffect } from "react";
+import { DefaultChatTransport, isToolUIPart } from "ai";
+import { useEffect, useState } from "react";
 import { createRoot } from "react-dom/client";
+import { ASSISTANT, get, post, request, SIGN_IN } from "./api.js";
+import { Batch, Call } from "./calls.jsx";
 import "./chat.css";
+import { Markdown, MessageContext } from "./markdown.jsx";
 
-const ASSISTANT = "/assistant/";
 const threadId = (sessionStorage.threadId ??= crypto.randomUUID());
-const headers = () => ({ "X-CSRFToken": document.cookie.match(/\bcsrftoken=([^;]+)/)?.[1] ?? "" });
+const MILLISECONDS_TO_NEXT_LOOK = { running: 500, waiting: 3000 };
 
 const transport = new DefaultChatTransport({
   api: `${ASSISTANT}ai-sdk/`,
-  headers,
+  fetch: request,
   // The server has the history, so only the newest message is sent.
   prepareSendMessagesRequest: ({ id, messages, trigger }) => ({
     body: { id, trigger, message: messages.at(-1), context: { page: location.pathname } },
   }),
 });
 
-const STATES = { "output-available": "Done", "output-denied": "Declined", "approval-requested": "Waiting" };
-
 function Chat() {
+  const [progress, setProgress] = useState("");
+  const [notice, setNotice] = useState("");
   const chat = useChat({
     id: threadId,
     transport,
-    // An answer is sent at once, since another call of the same reply may be waiting for a manager.
+    // A card's press and a handler's result are sent at once, even while another call waits for a manager.
     sendAutomaticallyWhen: ({ messages }) =>
-      messages.at(-1)?.parts.some((part) => part.state === "approval-responded") ||
-      lastAssistantMessageIsCompleteWithToolCalls({ messages }),
+      messages.at(-1)?.parts.some((part) => part.providerExecuted === false && part.state.startsWith("output-")),
     // This page has no handlers for tools that run in the browser.
     onToolCall: ({ toolCall: { toolCallId, toolMetadata } }) => {
       if (toolMetadata?.handler) {
         chat.addToolOutput({ toolCallId, state: "output-error", errorText: "This page cannot do that." });
       }
     },
+    onData: ({ type, data }) => {
+      if (type === "data-progress") setProgress(data.message);
+      if (type === "data-notice") setNotice(data.message);
+    },
+    onFinish: () => setProgress(""),
   });
+  const stored = useStoredConversation(chat);
   const last = chat.messages.at(-1);
   const busy = chat.status === "submitted" || chat.status === "streaming";
-  const waitsForAnother = last?.parts.some(
-    (part) => part.state === "approval-requested" && part.approval.descriptor.needsApprover,
-  );
+  const error = chat.error ?? stored.error;
 
-  async function load() {
-    const response = await fetch(`${ASSISTANT}ai-sdk/${threadId}/messages`);
-    if (!response.ok) return location.assign(`/accounts/login/?next=${location.pathname}`);
-    const { messages, state } = await response.json();
-    chat.setMessages(messages);
-    if (state === "running") {
-      await chat.resumeStream();
-      // There is no stream to resume if the turn has ended in the meantime.
-      setTimeout(load, 500);
-    }
+  async function retry() {
+    const { state } = await get(`ai-sdk/${threadId}/messages`);
+    // Otherwise the turn is alive, and only this page has lost track of it.
+    return last?.role === "user" || state === "failed" ? chat.regenerate() : chat.clearError();
   }
 
-  async function stop() {
-    const id = last.metadata?.conversationId;
-    await fetch(`${ASSISTANT}conversations/${id}/stop/`, { method: "POST", headers: headers() });
+  function send(form) {
+    const files = new DataTransfer();
+    for (const file of form.getAll("files")) if (file.name) files.items.add(file);
+    setNotice("");
+    chat.sendMessage({ text: form.get("text"), files: files.files });
   }
 
-  useEffect(() => void load(), []);
-  useEffect(() => {
-    const timer = waitsForAnother && !busy && setInterval(load, 3000);
-    return () => clearInterval(timer);
-  }, [waitsForAnother, busy]);
-
+  const stop = () => post(`conversations/${last.metadata.conversationId}/stop/`);
   return (
     <>
       <h1>Assistant</h1>
-      {chat.messages.map((message) => (
-        <article key={message.id} className={message.role}>
-          {message.parts.map((part, index) => (
-            <Part key={index} part={part} chat={chat} canAnswer={message === last && !busy} />
+      <div className="log" role="log">
+        <div>
+          {chat.messages.map((message) => (
+            <Message key={message.id} message={message} chat={chat} isLast={message === last} busy={busy} />
           ))}
-        </article>
-      ))}
-      {chat.error && (
-        <p role="alert">
-          {chat.error.message} <button onClick={() => chat.regenerate()}>Retry</button>
+        </div>
+      </div>
+      <p role="status">{progress || notice}</p>
+      {error && (
+        <p role="alert" className="problem buttons">
+          {error.message}
+          {[401, 403].includes(error.status) && <a href={SIGN_IN}>Sign in</a>}
+          {last && <button onClick={() => retry().catch(stored.setError)}>Retry</button>}
         </p>
       )}
-      <form action={(form) => void chat.sendMessage({ text: form.get("text") })}>
-        <input name="text" aria-label="Message" autoComplete="off" required />
-        <button disabled={busy}>Send</button>
-        {busy && last?.metadata && (
-          <button type="button" onClick={stop}>
-            Stop
-          </button>
-        )}
+      <form action={send}>
+        <input name="text" aria-label="Message" placeholder="Write a message" autoComplete="off" required />
+        {busy && last?.metadata && <button type="button" onClick={() => stop().catch(stored.setError)}>Stop</button>}
+        <button className="main" disabled={busy}>Send</button>
+        <input name="files" type="file" aria-label="Attachments" multiple />
       </form>
     </>
   );
 }
 
-function Part({ part, chat, canAnswer }) {
-  if (part.type === "text") return <p>{part.text}</p>;
-  if (part.type === "reasoning") {
-    return (
-      <details>
-        <summary>Thinking</summary>
-        {part.text}
-      </details>
-    );
+/**
+ * Between streams, show the conversation as the server has it. That restores it after a reload, and brings what no
+ * stream tells: an earlier card that a new message has closed, or an answer that somebody else gave.
+ */
+function useStoredConversation(chat) {
+  const [error, setError] = useState(null);
+  useEffect(() => {
+    setError(null);
+    if (chat.status !== "ready") return;
+    let isCurrent = true;
+    let timer;
+    async function look() {
+      let wait = MILLISECONDS_TO_NEXT_LOOK.waiting;
+      try {
+        const { messages, state } = await get(`ai-sdk/${threadId}/messages`);
+        if (!isCurrent) return;
+        chat.setMessages(messages);
+        setError(state === "failed" ? new Error("The reply did not finish.") : null);
+        if (state === "running") chat.resumeStream();
+        wait = MILLISECONDS_TO_NEXT_LOOK[state];
+      } catch (failure) {
+        if (!isCurrent) return;
+        setError(failure);
+      }
+      if (wait) timer = setTimeout(look, wait);
+    }
+    look();
+    return () => {
+      isCurrent = false;
+      clearTimeout(timer);
+    };
+  }, [chat.status]);
+  return { error, setError };
+}
+
+function Message({ message, chat, isLast, busy }) {
+  const calls = message.parts.filter(isToolUIPart);
+  const batches = Map.groupBy(calls, (part) => part.toolMetadata?.batchId);
+  const answering = isLast && !busy ? chat : null;
+
+  function draw(part, index) {
+    if (part.type === "file") return <p key={index}>Attached: {part.filename}</p>;
+    if (part.type === "text") {
+      return message.role === "user" ? <p key={index}>{part.text}</p> : <Markdown key={index} text={part.text} />;
+    }
+    if (part.type === "reasoning") {
+      return (
+        <details key={index}>
+          <summary>Thinking</summary>
+          <Markdown text={part.text} />
+        </details>
+      );
+    }
+    // A `call_many` that has made a batch is drawn as that batch.
+    if (!isToolUIPart(part) || (part.toolMetadata?.batch && !part.errorText)) return null;
+    const id = part.toolMetadata?.batchId;
+    const parts = id ? batches.get(id) : [part];
+    if (part !== parts[0]) return null;
+    const refused = (id && calls.find((call) => call.toolMetadata?.batch?.id === id)?.toolMetadata.batch.refused) || [];
+    if (parts.length + refused.length === 1) return <Call key={part.toolCallId} part={part} chat={answering} />;
+    return <Batch key={id} parts={parts} refused={refused} chat={answering} />;
   }
-  if (!isToolUIPart(part)) return null;
-  const card = part.state === "input-available" && part.toolMetadata?.card;
-  return (
-    <section aria-label={part.title}>
-      <strong>{part.title}</strong>: {part.errorText ?? STATES[part.state] ?? card?.title ?? "Running"}
-      {canAnswer && part.state === "approval-requested" && <Approval part={part} chat={chat} />}
-      {canAnswer && card && <Buttons part={part} card={card} chat={chat} />}
-    </section>
-  );
-}
 
-function Approval({ part: { approval, input }, chat }) {
-  const { confirm, needsApprover, preview } = approval.descriptor;
-  const answer = (approved) => () => chat.addToolApprovalResponse({ id: approval.id, approved });
   return (
-    <>
-      <p>{needsApprover ? "Somebody else has to approve this." : confirm}</p>
-      {preview ? <Preview {...preview} /> : <pre>{JSON.stringify(input, null, 2)}</pre>}
-      <p>
-        {!needsApprover && <button onClick={answer(true)}>Yes</button>}
-        <button onClick={answer(false)}>{needsApprover ? "Withdraw" : "No"}</button>
-      </p>
-    </>
-  );
-}
-
-function Preview({ subject, fields, details = [] }) {
-  return (
-    <>
-      {subject && <strong>{subject}</strong>}
-      <dl>
-        {[...fields, ...details].map(({ label, value, old }, index) => (
-          <div key={index}>
-            <dt>{label}</dt>
-            <dd>
-              {old != null && <del>{old}</del>} {value}
-            </dd>
-          </div>
-        ))}
-      </dl>
-    </>
-  );
-}
-
-function Buttons({ part, card, chat }) {
-  const press = (button) => () =>
-    chat.addToolOutput({ tool: getToolName(part), toolCallId: part.toolCallId, output: { button } });
-  return (
-    <p>
-      {card.buttons.map(({ id, label }) => (
-        <button key={id} onClick={press(id)}>
-          {label}
-        </button>
-      ))}
-    </p>
+    <MessageContext value={{ conversationId: message.metadata?.conversationId, isStreaming: isLast && busy }}>
+      <article className={message.role}>{message.parts.map(draw)}</article>
+    </MessageContext>
   );
 }
 

@@ -73,19 +73,61 @@ def notes(demo, text):
     return len(demo.sql("SELECT 1 FROM workspace_note WHERE text = ?", text))
 
 
-def test_use_chat_approves_a_call_after_a_reload_and_it_runs_once(demo, tab):
-    demo.model.add([thinking("A note."), "I’ll save both.", save("Buy milk"), save("Buy tea")], "Saved one.")
-    say(tab, "Save two notes")
-    expect(tab.button("Yes")).to_have_count(2)
+def test_use_chat_answers_a_batch_after_a_reload_and_runs_what_is_ticked(demo, tab):
+    demo.model.add(
+        [thinking("A note."), "I’ll save them.", save_many("Buy milk", "", "Buy tea")], "Saved one."
+    )
+    say(tab, "Save three notes")
+    expect(tab.button("Yes to 2 of 2")).to_be_visible()
     tab.page.reload()
 
-    tab.button("Yes").first.click()
-    expect(tab.replies).to_have_text([in_order("Done", "Waiting", "Buy tea", "YesNo")])
-    assert (notes(demo, "Buy milk"), serious_findings(tab.page)) == (1, [])
-    tab.button("No").click()
+    tab.page.get_by_role("checkbox", name="Buy tea").uncheck()
+    expect(tab.replies).to_have_text([in_order("Row 2:", "may not be blank", "Buy milk", "No to all")])
+    assert (notes(demo, "Buy milk"), serious_findings(tab.page)) == (0, [])
+    tab.button("Yes to 1 of 2").click()
 
-    expect(tab.replies).to_have_text([in_order("Thinking", "save both.", "Done", "Declined", "Saved one.")])
+    expect(tab.replies).to_have_text(
+        [in_order("Thinking", "save them.", "Done: 1 · Not run: 1", "Saved one.")]
+    )
     assert (notes(demo, "Buy milk"), notes(demo, "Buy tea")) == (1, 0)
+
+
+def test_use_chat_draws_markdown_with_no_picture_and_only_the_links_that_the_server_allows(demo, tab):
+    requests = []
+    tab.page.on("request", lambda request: requests.append(request.url))
+    demo.model.add(
+        r"**2\.5 kg** <b>raw</b> [given](https://given.example/a) [made up](https://other.example/?k=1) "
+        f"![picture]({demo.url}/secret.png) [script](javascript:alert(1))"
+    )
+
+    say(tab, "Read https://given.example/a")
+
+    expect(tab.replies).to_have_text(
+        ["2.5 kg <b>raw</b> given made up (https://other.example/?k=1) picture script"]
+    )
+    expect(tab.replies.get_by_role("link")).to_have_text(["given", "picture"])
+    expect(tab.replies.locator("strong")).to_have_text(["2.5 kg"])
+    assert [url for url in requests if "secret" in url] == []
+
+
+def test_use_chat_shows_results_a_closed_card_and_a_refusal_in_words(demo, tab):
+    query = {"tables": {"products": {"name": "products_list"}}, "sql": "select name, price from products"}
+    demo.model.add(save("Never"), [tool_use("signups_chart"), tool_use("query_data", query)])
+    demo.model.add(tool_use("exports_create"), "There.")
+    say(tab, "Save it")
+    expect(tab.button("Yes")).to_be_visible()
+
+    say(tab, "Show me everything instead")
+    expect(tab.replies.first).to_have_text(in_order("Save a note", "Not run"))
+    expect(tab.page.locator(".chart li")).to_have_count(6)
+    tab.button("Next").click()
+    expect(tab.replies.last).to_contain_text(re.compile("Chamomile.*11–20 of 40"))
+    tab.button("Yes").click()
+    link = tab.page.get_by_role("link", name="Download the export")
+    assert "sign_ups" in tab.page.request.get(link.get_attribute("href")).json()
+
+    say(tab, "x" * 40_000)
+    expect(tab.page.get_by_role("alert")).to_have_text(re.compile("^This message has 40000 characters"))
 
 
 def test_use_chat_resumes_a_reply_after_a_reload_and_stops_it(demo, tab):
