@@ -213,6 +213,7 @@ export class Panel {
       this.#log.show(this.#conversation);
       this.#launcher.badge = this.#warning && templates.say("conversation-waiting");
       fill(this.#parts.link, templates.say(this.#conversation.link));
+      this.#parts.signIn.hidden = this.#session.person !== null;
     });
   }
 
