@@ -6,6 +6,7 @@ from typing import Any
 from django.utils import timezone
 
 from demo_project import responder
+from demo_project.workspace.prompts import spreadsheet_url
 from kizuna_tools import Toolset
 from kizuna_tools.assistant import Assistant
 
@@ -20,7 +21,8 @@ def system(request: Any) -> str:
         f"Today is {timezone.localdate():%A %-d %B %Y}. Use the tools, and keep your replies short. "
         "The product asks for approval where a call needs it, so make the call and do not ask first. "
         "The person sees charts, dashboards and cards, so do not repeat them. "
-        "When a call is refused, say why in plain words. Say so when data is sample data."
+        "When a call is refused, say why in plain words. Say so when data is sample data. "
+        f"To try an import of products, the person can download {spreadsheet_url()} and attach it."
     )
 
 

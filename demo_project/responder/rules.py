@@ -7,7 +7,7 @@ workspace" or "send an email" for something that the person did not ask.
 import re
 from collections.abc import Callable
 
-from demo_project.responder import notes, scripts
+from demo_project.responder import notes, scripts, shop
 from demo_project.responder.turns import Prompt, Script
 
 Rules = list[tuple[str, Callable[..., Script]]]
@@ -37,6 +37,10 @@ _AMOUNT = r"[$€£]?(?P<amount>-?\d+(?:[.,]\d+)*)(?: ?(?:[$€£]|dollars|euros
 _ORDER = rf"{_THE}(?:order (?:number |no\.? ?)?#?|#)(?P<order>[a-z-]*\d[\w-]*)"
 _REASON = r"(?:,? (?:because|reason:?) (?P<reason>.+))?"
 _MODE = r"(?: theme| mode)"
+_GROUP = r"(?:,? (?:by|per|for each) (?P<group>category|product|month))?"
+_CHANGE = r"(?P<verb>raise|increase|lower|cut|reduce)"
+_PERCENT = r"(?:by )?(?P<percent>\d{1,3}(?:[.,]\d{1,2})?) ?(?:%|percent)"
+_IMPORT = rf"import(?: {_THE}(?:it|this|these|them)?)?(?: ?(?:sample |new )?(?:products|spreadsheet|file))?"
 
 # These end in the person's own words, which are kept as they were typed.
 _QUOTING: Rules = [
@@ -52,6 +56,11 @@ _REQUESTS: Rules = [
     (rf"pin {_WHICH}(?P<about>.*)", notes.pin),
     (rf"(?:{_SHOW}|(?:search|find) {_THE})notes(?: (?:about|on|for) (?P<about>.+))?", notes.show),
     (r"what (?:do you|did i ask you to) remember(?: about (?P<about>.+))?", notes.show),
+    (rf"{_SHOW}(?:total|sum|add up)(?: up| of)? {_THE}(?:orders|sales){_GROUP}", shop.total),
+    (rf"{_SHOW}(?:sales|revenue){_GROUP}", shop.total),
+    (rf"{_CHANGE} {_THE}(?:(?P<category>[a-z]+) )?prices {_PERCENT}", shop.change_prices),
+    (rf"{_CHANGE} {_THE}prices? (?:of|for) {_THE}(?P<category>[a-z]+) {_PERCENT}", shop.change_prices),
+    (_IMPORT, shop.ask_for_spreadsheet),
     (rf"{_SHOW}bookmarks", scripts.list_bookmarks),
     (
         rf"(?:(?:save|add) (?:a bookmark (?:for |to )?)?)?{_URL}(?: to my bookmarks)?{_TITLE}",
@@ -114,6 +123,8 @@ _ABOUT_FILES = (
 def rule_for(prompt: Prompt) -> Script:
     text = _OPENING.sub("", prompt.text.strip())
     request = _CLOSING.sub("", " ".join(text.split())) if len(text) <= _LONGEST_REQUEST else "…"
+    if len(prompt.attachments) == 1 and re.fullmatch(_IMPORT, request, re.IGNORECASE):
+        return shop.import_products(*prompt.attachments)
     if prompt.attachments:
         found = re.fullmatch(rf"{_ABOUT_FILES}(?: (?:for|as|from) (?P<note>.+))?", request, re.IGNORECASE)
         return (

@@ -3,7 +3,7 @@
 import re
 from datetime import date
 
-from demo_project.responder.turns import Call, Script, plain
+from demo_project.responder.turns import Call, Script, counted, plain
 
 _UNIT = re.compile(r"(?:\b(?:in|using)\s+)?°?\b(?:(fahrenheit|f)|celsius|c)\b(?!\.\w)", re.I)
 _WHEN = re.compile(r"\b(?:for\s+)?(?:today|tomorrow|tonight|right now|now|this week(?:end)?|please)\b", re.I)
@@ -14,6 +14,7 @@ _NOT_A_CITY = re.compile(r"\b(?:and|or|on|next|last|\w+day)\b|\d", re.I)
 _MONTHS = {"quarter": 3, "three": 3, "six": 6, "nine": 9, "twelve": 12, "year": 12}
 _HELP = (
     "I’m a few fixed rules, not a model, so I only follow requests like these:\n\n"
+    "- **Whole jobs:** “total our orders by month”, “raise tea prices by 5%”, “import these products”\n"
     "- **Notes:** “remember the demo is on Friday”, “show my notes”, “delete the note about Friday”\n"
     "- **Refunds:** “refund 250 on order 1042”, which needs a manager\n"
     "- **Receipts:** drop a file here, and say “file this receipt”\n"
@@ -35,7 +36,7 @@ def not_understood() -> Script:
 
 def cannot_read_files() -> Script:
     yield from ()
-    return "I did not understand that. I’m not a model and cannot read files: try “file this receipt”."
+    return "I did not understand that. With a file, try “file this receipt” or “import these products”."
 
 
 def thanks() -> Script:
@@ -47,7 +48,7 @@ def count_words(text: str) -> Script:
     if not text.strip("?"):
         return "Which text? Try “count the words in the quick brown fox”."
     count = yield Call("", "words_count", {"body": {"text": text}})
-    return f"That is **{_counted(count['words'], 'word')}**, in {_counted(count['characters'], 'character')}."
+    return f"That is **{counted(count['words'], 'word')}**, in {counted(count['characters'], 'character')}."
 
 
 def weather(text: str) -> Script:
@@ -76,7 +77,7 @@ def chart(text: str) -> Script:
         return "There are no sign-ups yet."
     best = max(data["months"], key=lambda month: month["count"])
     return (
-        f"**{data['total']:,} people** signed up in {_counted(len(data['months']), 'month')}. The best was "
+        f"**{data['total']:,} people** signed up in {counted(len(data['months']), 'month')}. The best was "
         f"{date.fromisoformat(best['month']):%B}, with {best['count']}. This is sample data."
     )
 
@@ -108,7 +109,7 @@ def file_receipts(attachments: tuple[str, ...], note: str) -> Script:
         receipt = yield Call(
             "I’ll file that as a receipt, once you say yes.", "receipts_create", {"body": body}
         )
-        names.append(f"**{plain(receipt['name'])}** ({_counted(receipt['size'], 'byte')})")
+        names.append(f"**{plain(receipt['name'])}** ({counted(receipt['size'], 'byte')})")
     return f"Filed {', '.join(names)}."
 
 
@@ -131,7 +132,7 @@ def delete_workspace() -> Script:
 
 def export() -> Script:
     made = yield Call("Starting the export. It takes a few seconds.", "exports_create")
-    return f"The export is ready, with {_counted(made['rows'], 'row')}. The link is above."
+    return f"The export is ready, with {counted(made['rows'], 'row')}. The link is above."
 
 
 def bookmark(url: str, title: str) -> Script:
@@ -151,7 +152,7 @@ def list_bookmarks() -> Script:
 
 def dashboard() -> Script:
     figures = yield Call("Here is the dashboard.", "dashboard_show")
-    return f"So far there are {figures['sign_ups']:,} sign-ups and {_counted(figures['refunds'], 'refund')}."
+    return f"So far there are {figures['sign_ups']:,} sign-ups and {counted(figures['refunds'], 'refund')}."
 
 
 def search_mail(text: str) -> Script:
@@ -159,7 +160,7 @@ def search_mail(text: str) -> Script:
     words = re.sub(r"^(?:the|an?|any) |s$", "", text.strip(".?! "))
     found = yield Call("Let me search your mail.", "mail_search", {"query": {"text": words}})
     lines = [f"- **{plain(mail['subject'])}**, from {plain(mail['sender'])}" for mail in found]
-    heading = f"I found {_counted(len(found), 'message')} in the sample mailbox"
+    heading = f"I found {counted(len(found), 'message')} in the sample mailbox"
     return "\n".join([f"{heading}:\n", *lines]) if lines else f"{heading}."
 
 
@@ -185,7 +186,3 @@ def track_parcel(number: str) -> Script:
     number = f"KZ-{number}" if number.isdigit() else number
     parcel = yield Call("I’ll ask the carrier.", "parcels_track", {"number": number})
     return f"Parcel {parcel['number']} is **{parcel['status']}**, in {parcel['place']}. This is sample data."
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -78,6 +78,20 @@ def plain(text: Any) -> str:
     return re.sub(f"[{re.escape(punctuation)}]", r"\\\g<0>", " ".join(str(text).split()))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def why_not(failure: dict[str, Any]) -> str:
+    """Say why some rows of a `call_many` were not done."""
+    error = failure["error"]
+    if failure["state"] == "declined":
+        reason = "Declined, so nothing ran."
+    else:
+        reason = " ".join(_reasons(error.get("body"))) if isinstance(error, dict) else error
+    return plain(reason) + (f" The note says “{plain(failure['note'])}”." if "note" in failure else "")
+
+
 def _is_the_persons(text: str) -> bool:
     return not _LIBRARY_TEXT.match(text) or text.startswith("<attachment")
 
@@ -122,7 +136,10 @@ def _explain(result: Any) -> str:
         elif outcome.startswith("The person skipped"):
             outcome = "You skipped that step, so I left it there."
         return outcome + (f" The note says “{plain(note)}”." if note else "")
-    reasons = plain(" ".join(_reasons(result.get("body"))))
+    body = result.get("body")
+    if isinstance(body, dict) and "failures" in body:
+        return f"Every row was refused, so nothing ran. The first says: {why_not(body['failures'][0])}"
+    reasons = plain(" ".join(_reasons(body)))
     if "warning" in result:
         return f"I can’t tell whether that ran, so please check before you try again. {reasons}"
     if result.get("status") == 403:

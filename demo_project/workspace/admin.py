@@ -1,7 +1,7 @@
 from django.contrib import admin
 from django.utils.translation import gettext_lazy as _
 
-from demo_project.workspace.models import Bookmark, Membership, Note, Refund, Workspace
+from demo_project.workspace.models import Bookmark, Membership, Note, Product, Refund, Workspace
 
 admin.site.site_header = admin.site.site_title = _("Kizuna demo admin")
 
@@ -20,6 +20,12 @@ class WorkspaceAdmin(admin.ModelAdmin):
 class ItemAdmin(admin.ModelAdmin):
     list_display = ["__str__", "workspace", "author", "created_at"]
     list_filter = ["workspace"]
+
+
+@admin.register(Product)
+class ProductAdmin(admin.ModelAdmin):
+    list_display = ["sku", "name", "category", "price", "workspace"]
+    list_filter = ["workspace", "category"]
 
 
 @admin.register(Refund)

@@ -130,6 +130,41 @@ class Export(Item):
         return f"export-{self.pk}.json"
 
 
+class Product(models.Model):
+    workspace = models.ForeignKey(Workspace, models.CASCADE, related_name="products")
+    sku = models.CharField(_("SKU"), max_length=20)
+    name = models.CharField(_("name"), max_length=100)
+    category = models.CharField(_("category"), max_length=40)
+    price = models.DecimalField(
+        _("price"), max_digits=7, decimal_places=2, validators=[MinValueValidator(Decimal("0.01"))]
+    )
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["workspace", "sku"], name="one_product_a_sku")]
+        ordering = ["pk"]
+        verbose_name = _("product")
+        verbose_name_plural = _("products")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Order(models.Model):
+    product = models.ForeignKey(Product, models.CASCADE, related_name="orders")
+    number = models.PositiveIntegerField(_("number"))
+    placed_on = models.DateField(_("placed on"))
+    quantity = models.PositiveIntegerField(_("quantity"))
+    total = models.DecimalField(_("total"), max_digits=9, decimal_places=2)
+
+    class Meta:
+        ordering = ["-pk"]
+        verbose_name = _("order")
+        verbose_name_plural = _("orders")
+
+    def __str__(self) -> str:
+        return str(self.number)
+
+
 class SignUpCount(models.Model):
     """How many customers signed up in one month."""
 

@@ -20,8 +20,15 @@ from demo_project.workspace.models import Membership, Workspace
 @login_required
 @never_cache
 def home(request: HttpRequest) -> HttpResponse:
-    chat = {"has_model": HAS_MODEL, "tour": prompts.TOUR, "starters": prompts.STARTERS}
-    context = {**chat, **_lists(request.user), "second_origin": _second_origin(request)}
+    context = {
+        "has_model": HAS_MODEL,
+        "tour": prompts.TOUR,
+        "starters": prompts.STARTERS,
+        "import_prompt": prompts.IMPORT,
+        "sample": prompts.SPREADSHEET,
+        "second_origin": _second_origin(request),
+        **_lists(request.user),
+    }
     return render(request, "demo/home.html", context)
 
 

@@ -15,7 +15,7 @@ class ParcelSerializer(serializers.Serializer):
     number = serializers.CharField(max_length=20, help_text="A tracking number, such as KZ-1042.")
 
 
-# Runs in the person's browser: static/demo/home.js registers the handler.
+# Runs in the person's browser: static/demo/chat.js registers the handler.
 declare(
     "theme.switch",
     title=_("Switch theme"),

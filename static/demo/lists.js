@@ -1,8 +1,15 @@
 /** Fetch the page again, and swap in the parts that are marked `data-live`. The chat is left alone. */
 
+let timer;
 let latest = 0;
 
-export async function refreshLists() {
+/** A batch ends many calls in one burst, for which one request is enough. */
+export function refreshLists() {
+  clearTimeout(timer);
+  timer = setTimeout(refresh, 100);
+}
+
+async function refresh() {
   const mine = ++latest;
   const html = await (await fetch(location.href)).text();
   if (mine !== latest) return;

@@ -10,7 +10,7 @@ document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "auto"
 
 addEventListener("DOMContentLoaded", () => {
   const { dataset } = document.documentElement;
-  document.getElementById("theme").addEventListener("click", () => {
+  document.getElementById("theme")?.addEventListener("click", () => {
     const systemIsDark = matchMedia("(prefers-color-scheme: dark)").matches;
     const isDark = dataset.theme === "auto" ? systemIsDark : dataset.theme === "dark";
     setTheme(isDark ? "light" : "dark");

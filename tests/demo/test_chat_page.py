@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import date
+from decimal import ROUND_HALF_UP, Decimal
 from hashlib import sha256
 from io import BytesIO
 from random import Random
@@ -275,3 +276,66 @@ def test_the_chat_and_its_card_speak_the_browsers_language_on_a_phone(visit, loc
     assert tab.page.evaluate("document.documentElement.scrollWidth") <= 360
     tab.button(yes).click()
     expect(tab.notes).to_have_text(["milk"])
+
+
+def test_orders_are_totalled_prices_raised_and_the_sample_spreadsheet_imported(demo, visit):
+    tab = visit("member")
+    acme = "FROM workspace_product WHERE workspace_id = (SELECT min(id) FROM workspace_workspace)"
+
+    def prices():
+        return {name: Decimal(str(price)) for name, price in demo.sql(f"SELECT name, price {acme}")}
+
+    totals = demo.sql(f"SELECT total FROM workspace_order WHERE product_id IN (SELECT id {acme})")
+    tab.button("Total our orders by category").click()
+    tab.hears(f"3,000 orders come to {sum(Decimal(str(total)) for (total,) in totals):,.2f}.")
+    expect(tab.log.get_by_role("row")).to_have_count(5)
+
+    before, teas = prices(), {name for (name,) in demo.sql(f"SELECT name {acme} AND category = 'Tea'")}
+    tab.page.locator("[data-prompt^='Raise tea']").click()
+    tab.log.get_by_role("row").filter(has_text="Earl Grey").get_by_role("checkbox").uncheck()
+    assert prices() == before
+    tab.log.get_by_role("button", name=re.compile("^Yes")).click()
+    tab.hears("Changed 23 of 24 prices.")
+    raised = {name: before[name] * Decimal("1.05") for name in teas - {"Earl Grey"}}
+    rounded = {name: price.quantize(Decimal("0.01"), ROUND_HALF_UP) for name, price in raised.items()}
+    assert prices() == before | rounded
+
+    tab.say("import a spreadsheet")
+    with tab.page.context.expect_event("download") as downloading:
+        tab.log.get_by_role("link", name="the sample spreadsheet").click()
+    sample = downloading.value
+    give_files(tab.box, "drop", {sample.suggested_filename: ("text/csv", sample.path().read_bytes())})
+    tab.say("Import these products")
+    tab.log.get_by_role("button", name=re.compile("^Yes")).click()
+    tab.hears("Added 12 of 14 products.")
+    expect(tab.reply.get_by_role("listitem")).to_have_text(
+        [re.compile("^Row 4: .*already has this SKU"), re.compile("^Row 9: Price")]
+    )
+    added = {name: price for name, price in prices().items() if name not in before}
+    assert (len(added), added["Tarrazú"], added["Cold brew, coarse"]) == (12, Decimal("13.2"), 11)
+
+    tab.page.locator("[data-file]").click()
+    tab.hears("Every row was refused, so nothing ran.")
+
+
+@pytest.mark.parametrize("path", ["/connect/", "/static/demo/static-page.html"])
+def test_the_side_panel_and_the_static_page_sign_in_draw_the_chart_and_switch_the_theme(visit, path):
+    tab, is_panel = visit(path=path), path == "/connect/"
+    if not is_panel:
+        tab.page.get_by_role("link", name="Sign in").click()
+    tab.sign_in("member")
+    if is_panel:
+        tab.page.locator("kizuna-chat:defined .launcher").click()
+
+    tab.say("chart our sign-ups")
+    tab.hears("6 months")
+    expect(tab.page.locator(".chart li")).to_have_count(6)
+    expect(tab.page.get_by_role("link", name="Sign in")).to_have_count(0)
+    tab.say("switch to the dark theme")
+    tab.hears("has switched to the dark theme")
+    expect(tab.page.locator("html")).to_have_css("color-scheme", "dark")
+    if is_panel:
+        tab.say("remember milk")
+        expect(tab.page.locator("#waiting")).to_have_text("1")
+        tab.button("Yes").click()
+        expect(tab.page.locator("#waiting")).to_be_empty()

@@ -36,8 +36,8 @@ def test_no_page_has_a_serious_finding_or_scrolls_sideways(visit, scheme, width)
 
 
 def test_every_offered_prompt_makes_a_tool_call(demo, visit):
-    buttons = visit("member").page.locator("[data-prompt]")
-    expect(buttons).to_have_count(13)
+    buttons = visit("member").page.locator("[data-prompt]:not([data-file])")
+    expect(buttons).to_have_count(15)
     for prompt in buttons.evaluate_all("all => all.map(button => button.dataset.prompt)"):
         turn = Chat(demo.api("member")).say(prompt)
         refusals = [error["message"] for error in turn.of("tool_error")]

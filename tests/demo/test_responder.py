@@ -73,6 +73,9 @@ def test_a_request_in_a_persons_own_words_makes_the_right_call(chat, prompt, cal
         ("Refund 40 on order 1041 but not now", "did not understand"),
         ("Refund policy for order 1042 after 30 days?", "did not understand"),
         ("Remind me what my notes are", "did not understand"),
+        ("Raise spoon prices by 5%", "gave no rows"),
+        ("Cut the price of cups by 100%", "Every row was refused"),
+        ("Don't raise prices by 5%", "did not understand"),
         ("refund something", "How much"),
         ("refund -5 on order 1", "Ensure this value is greater than or equal to 0.01."),
         ("chart 40 months of sign-ups", "Ensure this value is less than or equal to 12."),
@@ -116,6 +119,15 @@ def test_a_note_is_edited_found_changed_pinned_and_deleted(chat, demo):
 
     assert "Deleted “tea”" in chat.answer(chat.say("delete the note about tea"), approved=True).html
     assert notes() == []
+
+
+@pytest.mark.parametrize(
+    ("prompt", "group"), [("What’s our revenue per month?", "month"), ("add up orders by product", "product")]
+)
+def test_a_total_is_of_the_persons_own_workspace(demo, prompt, group):
+    reply = Chat(demo.api("other-member")).say(prompt).html
+    assert "<strong>200 orders</strong>" in reply
+    assert f"The best {group} is" in reply
 
 
 def test_retry_after_stop_makes_the_call_again(chat):

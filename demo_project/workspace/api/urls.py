@@ -9,6 +9,7 @@ from demo_project.workspace.api import (
     notes,
     receipts,
     refunds,
+    shop,
     signups,
     weather,
     words,
@@ -22,6 +23,8 @@ router.register("bookmarks", bookmarks.BookmarkViewSet, basename="bookmarks")
 router.register("exports", exports.ExportViewSet, basename="exports")
 router.register("mail", mail.MailViewSet, basename="mail")
 router.register("notes", notes.NoteViewSet, basename="notes")
+router.register("orders", shop.OrderViewSet, basename="orders")
+router.register("products", shop.ProductViewSet, basename="products")
 router.register("receipts", receipts.ReceiptViewSet, basename="receipts")
 router.register("refunds", refunds.RefundViewSet, basename="refunds")
 router.register("signups", signups.SignUpViewSet, basename="signups")

@@ -1,4 +1,4 @@
-/** Everything that the home page asks of the chat widget. */
+/** Everything that the demo asks of the chat widget, on each page that has one. */
 
 import { drawChart } from "./chart.js";
 import { refreshLists } from "./lists.js";
@@ -25,9 +25,16 @@ customElements.whenDefined("kizuna-chat").then(() => {
   chat.addEventListener("kizuna:person", () => location.reload());
 
   for (const button of document.querySelectorAll("[data-prompt]")) {
-    button.addEventListener("click", () => {
-      chat.send(button.dataset.prompt, { warn: true });
+    button.addEventListener("click", async () => {
+      const { prompt, file } = button.dataset;
       chat.scrollIntoView({ block: "nearest" });
+      chat.send(prompt, { files: file ? [await download(file)] : [], warn: true });
     });
   }
 });
+
+/** @param {string} path */
+async function download(path) {
+  const blob = await (await fetch(path)).blob();
+  return new File([blob], path.split("/").at(-1), { type: blob.type });
+}
