@@ -48,7 +48,7 @@ class Reader:
         for language, code in blocks(self.steps[step]):
             if language == "text":
                 # What a person types is not part of the output, and a call's id is random.
-                assert re.sub(r"call_\w+", "call_…", self.printed) == code.replace("] y\n", "] ")
+                assert re.sub(r"call_(?!many)\w+", "call_…", self.printed) == code.replace("] y\n", "] ")
             elif language != "sh":
                 self.add(code)
             elif "runserver" in code:
