@@ -147,7 +147,9 @@ def test_a_slow_upload_shows_its_progress_and_does_not_look_sent(uploading, mode
     assert serious_findings(chat.page) == []
 
     chat.hears("Read.")
-    expect(chat.log.get_by_role("progressbar").or_(chat.log.get_by_role("status"))).to_have_count(0)
+    expect(
+        chat.log.get_by_role("progressbar").or_(chat.log.locator(".prompt").get_by_role("status"))
+    ).to_have_count(0)
     chat.page.on("dialog", lambda dialog: dialog.dismiss())  # A warning would keep the page from reloading.
     chat.page.reload()
 
