@@ -276,6 +276,7 @@ def _structured(result: Result, text: str, page: str | None) -> dict[str, Any]:
     if result._source and text == f"{start}{result._source[1]}}}" and protocol.is_shallow(text):
         return {"status": status, "body": result._source[0]}  # the usual case, with nothing hidden or cut
     data = protocol.parse_for_client(text)
+    beside: dict[Any, Any]
     match data:
         case {"status": result.status, "body": _}:
             return dict(data)
