@@ -67,7 +67,7 @@ def find_calls(request: Any, record_ids: Sequence[Any]) -> list[ToolCall]:
 
 def refused(records: Iterable[ToolCall]) -> list[dict[str, Any]]:
     """Return the `row` and the `message` of each input of a batch that was refused. They are the asker's."""
-    return [each for record in records for each in record.batch_refused or ()]
+    return [each for record in records for each in record.batch_refused or () if "row" in each]
 
 
 # Answering

@@ -11,7 +11,7 @@ import re
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -111,13 +111,16 @@ class Table:
     """The rows above the header."""
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
+    numbers: Sequence[int]
+    """The number that a spreadsheet shows beside each of `rows`."""
 
     @classmethod
-    def from_rows(cls, name: str, rows: Sequence[Sequence[Any]]) -> "Table":
+    def from_rows(cls, name: str, by_number: Mapping[int, Sequence[Any]]) -> "Table":
         """Take as the header the first row that fills more than half as many cells as the fullest."""
+        numbers, rows = list(by_number), list(by_number.values())
         filled = [sum(cell != "" for cell in row) for row in rows[:_HEADER_ROWS]]
         at = next(index for index, count in enumerate(filled) if 2 * count > max(filled))
-        return cls(name, rows[:at], [cell_text(cell) for cell in rows[at]], rows[at + 1 :])
+        return cls(name, rows[:at], [cell_text(cell) for cell in rows[at]], rows[at + 1 :], numbers[at + 1 :])
 
     def lines(self, ending: str = "\n") -> Iterator[str]:
         """Yield each row as a line of CSV with commas, whatever the table was saved as."""

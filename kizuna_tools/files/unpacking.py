@@ -68,7 +68,7 @@ def main() -> int:
     return 0
 
 
-def read_workbook(data: bytes) -> list[tuple[str, list[tuple[Any, ...]]]]:
+def read_workbook(data: bytes) -> list[tuple[str, dict[int, tuple[Any, ...]]]]:
     """Return the name and the rows of each sheet that has any."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum
 
@@ -79,19 +79,19 @@ def read_workbook(data: bytes) -> list[tuple[str, list[tuple[Any, ...]]]]:
             sheet = workbook.get_sheet_by_name(each.name)
             cells += sheet.height * sheet.width
             _check(cells, MAX_CELLS)
-            if rows := filled(sheet.to_python()):
+            if rows := filled(sheet.to_python(), first=sheet.start[0] + 1 if sheet.start else 1):
                 sheets.append((each.name, rows))
     return sheets
 
 
-def filled(rows: Iterable[list[Any]]) -> list[tuple[Any, ...]]:
-    """Drop the empty cells at the end of each row, and the rows that have no others."""
-    kept = []
-    for row in rows:
+def filled(rows: Iterable[list[Any]], first: int = 1) -> dict[int, tuple[Any, ...]]:
+    """Return the rows that are not empty, by their numbers, and without the empty cells at their ends."""
+    kept = {}
+    for number, row in enumerate(rows, first):
         while row and row[-1] == "":
             row.pop()
         if row:
-            kept.append(tuple(row))
+            kept[number] = tuple(row)
     return kept
 
 

@@ -90,7 +90,7 @@ def test_a_spreadsheet_is_imported_without_the_model_retyping_it(chat, model):
         "Done.",
     )
     send(chat, yes(waiting(chat.say("Import this", attachments=[id]))))
-    assert (texts(), told(model)["failures"][0]["rows"]) == (["été", "007"], [2])
+    assert (texts(), told(model)["failures"][0]["rows"]) == (["été", "007"], [3])
 
 
 def test_an_input_may_name_an_attachment(chat, model):

@@ -13,7 +13,7 @@ from tests.files import samples
 
 
 def column(*cells):
-    found, _notes = columns.of_sheet(files.Table("", [], ["x"], [[cell] for cell in cells]))
+    found, _notes = columns.of_sheet(files.Table("", [], ["x"], [[cell] for cell in cells], range(1, 10**6)))
     return found[0]
 
 
@@ -64,7 +64,7 @@ def test_what_is_ambiguous_stays_text_and_says_why(cells, says):
 def test_the_model_is_told_why_a_column_cannot_be_added_up(site):
     site()
     content = "item;price\nTea;12,50\nJam;ask\nOat;1,25\n"
-    assert "“ask” in row 2 is no number" in site.attach(content, "select sum(price) from t")["detail"]
+    assert "“ask” in row 3 is no number" in site.attach(content, "select sum(price) from t")["detail"]
     assert site.attach(content, 'select sum("price.number") from t')["rows"] == [[13.75]]
 
 
@@ -79,6 +79,13 @@ def test_an_attached_table_with_a_title_and_a_total_adds_up(site):
     assert "Kunde,PLZ,Betrag\nMüller" in told
     assert "has 1001 rows" in told
     assert (len(told) < 2000, "note" in site.file) == (True, False)
+
+
+def test_totals_that_are_not_left_out_are_named_by_their_rows(site):
+    site()
+    content = "item,price\nTea,1\nJam,2\nSubtotal,3\n\nOat,4\nTotal,7\n"
+    assert site.attach(content, "select sum(price) from t")["notes"][0].endswith("as totals: 4, 7.")
+    assert site.attach(content, "select sum(price) from t where _row not in (4, 7)")["rows"] == [[7]]
 
 
 def test_a_workbook_has_sheets_typed_cells_and_any_header(site):

@@ -4,11 +4,12 @@ import json
 import logging
 import os
 import pickle
+import re
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, cast
@@ -22,7 +23,7 @@ from kizuna_tools.calls.builtin.base import BuiltIn, Context, from_text
 from kizuna_tools.calls.builtin.query_data import engine
 from kizuna_tools.calls.builtin.query_data.engine import quoted
 from kizuna_tools.calls.builtin.query_data.pages import MAX_ROWS
-from kizuna_tools.calls.builtin.query_data.tables import Loader, Table, can_read
+from kizuna_tools.calls.builtin.query_data.tables import ROW, Loader, Table, can_read
 from kizuna_tools.conf import conf
 from kizuna_tools.events import Event
 from kizuna_tools.types import Call, Refusal, Result
@@ -62,10 +63,22 @@ class Selection:
     rows: list[list[Any]]
     count: int
     notes: list[str]
+    attached: dict[str, Table]
 
 
-def select(call: Call, context: Context, tables: Any, sql: Any, *, max_rows: int = MAX_ROWS) -> Selection:
-    """Load the tables that a model has named, and run its SQL over them. Raises `Refusal`."""
+def select(
+    call: Call,
+    context: Context,
+    tables: Any,
+    sql: Any,
+    *,
+    max_rows: int = MAX_ROWS,
+    if_attached: Callable[[str], str] = str,
+) -> Selection:
+    """Load the tables that a model has named, and run its SQL over them. Raises `Refusal`.
+
+    If a table is an attached one, the SQL is first passed through `if_attached`.
+    """
     sources = from_text(tables) or {}
     if not isinstance(sources, Mapping) or len(sources) > MAX_TABLES:
         raise Refusal(400, f"“tables” must be an object with a name for each of at most {MAX_TABLES} tables.")
@@ -84,6 +97,9 @@ def select(call: Call, context: Context, tables: Any, sql: Any, *, max_rows: int
             stack.callback(_starting_early.release)
             process = stack.enter_context(_engine())
         loaded = {name: query.load(name, source) for name, source in sources.items()}
+        attached = {name: table for name, table in loaded.items() if table.numbers}
+        if attached and re.search(rf"\b{ROW}\b", sql := if_attached(sql), re.IGNORECASE):
+            loaded = {name: table.with_numbers() for name, table in loaded.items()}
         while not _running.acquire(timeout=_TICK_SECONDS):
             query.pause(0)
         stack.callback(_running.release)
@@ -93,7 +109,7 @@ def select(call: Call, context: Context, tables: Any, sql: Any, *, max_rows: int
     if "error" in reply:
         described = [_described(name, table) for name, table in loaded.items()]
         raise Refusal(400, "\n".join([reply["error"][:1000].strip(), *notes, *described]))
-    return Selection(**reply, notes=notes)
+    return Selection(**reply, notes=notes, attached=attached)
 
 
 class _Query:
@@ -208,7 +224,8 @@ QUERY_DATA = BuiltIn(
     "query_data",
     cast(str, gettext_lazy("Query data")),
     "Count, total, group, filter or join with SQL, exactly. A table is every page of a tool’s result, or an "
-    "attached table. Use it instead of paging or adding up yourself. `describe t` lists the columns.",
+    "attached table. Use it instead of paging or adding up yourself. `describe t` lists the columns. "
+    f"An attached table also has {ROW}, the row numbers that the person sees.",
     PROPERTIES,
     required=("tables", "sql"),
     run=_run,

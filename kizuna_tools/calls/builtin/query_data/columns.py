@@ -16,6 +16,7 @@ from itertools import islice
 from typing import Any
 
 from kizuna_tools import files
+from kizuna_tools.catalog.names import listing
 
 TEXT, DECIMAL, UNKNOWN = "VARCHAR", "DECIMAL(38,2)", '"NULL"'
 
@@ -56,7 +57,7 @@ _DATE = re.compile(
 )
 _MONTHS = {name.lower(): number for number, name in enumerate(month_abbr)}
 _TOTAL = re.compile(
-    r"\s*(grand total|totals?|totale|totaal|sum|summe|gesamt\w*|合計|総計):?\s*", re.IGNORECASE
+    r"\s*((grand |sub[- ]?)?total[es]?|totaal|sum|(zwischen)?summe|gesamt\w*|[合総小]計):?\s*", re.IGNORECASE
 )
 
 Readings = Mapping[str, Any]
@@ -70,6 +71,8 @@ class Column:
     values: Sequence[Any]
     note: str = ""
     """What the model has to know of how the values were read."""
+    cells: Sequence[Any] = ()
+    """The values as a file has them."""
 
     def encoded(self) -> tuple[str, str, bytes]:
         """Return the column as the engine takes it."""
@@ -95,26 +98,33 @@ def of_json(name: str, values: list[Any], declared: str | None) -> list[Column]:
     if kinds == {str} and (plain := _plain_type(values)):
         return [Column(name, plain, values)]
     # A program writes a decimal with a point, so here `1.234` is not in doubt.
-    return _typed(name, values, kinds, usual=".")
+    return _typed(name, values, kinds, range(1, len(values) + 1), usual=".")
 
 
 def of_sheet(table: files.Table) -> tuple[list[Column], list[str]]:
     """Type the columns of a table that people may have written, and say what was left out."""
-    if table.rows and any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in table.rows[-1]):
-        above, _notes = of_sheet(replace(table, rows=[*table.rows[:-1], ()]))
+    if table.rows and _is_labelled_total(table.rows[-1]):
+        above, notes = of_sheet(replace(table, rows=[*table.rows[:-1], ()]))
         totals = {number for cell in table.rows[-1] for number in _as_number(cell)[0].values()}
         numbers = (column for column in above if column.type.startswith(("BIGINT", "DECIMAL")))
         if any(sum(filter(None, column.values)) in totals for column in numbers):
             kept = [replace(column, values=column.values[:-1]) for column in above]
-            return kept, ["The last row is the total of the others, so it is left out."]
+            return kept, ["The last row is the total of the others, so it is left out.", *notes]
     columns = []
     for index in range(max([len(table.columns), *map(len, table.rows)])):
         name = " ".join(table.columns[index].split()) if index < len(table.columns) else ""
         values = [_cell(row[index]) if index < len(row) else None for row in table.rows]
         kinds = set(map(type, values)) - {type(None)}
         if name or kinds:
-            columns += _typed(name or f"column_{index + 1}", values, kinds, usual=None)
-    return columns, []
+            typed = _typed(name or f"column_{index + 1}", values, kinds, table.numbers, usual=None)
+            columns += [replace(column, cells=values) for column in typed]
+    totals = [str(table.numbers[at]) for at, row in enumerate(table.rows) if _is_labelled_total(row)]
+    note = f"A sum also counts the rows that are labelled as totals: {listing(totals)}."
+    return columns, [note] if totals else []
+
+
+def _is_labelled_total(row: Sequence[Any]) -> bool:
+    return any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in row)
 
 
 def _cell(value: Any) -> Any:
@@ -144,7 +154,9 @@ def _are_codes(values: list[Any], *, is_declared: bool) -> bool:
     return scales <= {0} or (is_declared and len(scales) > 1)
 
 
-def _typed(name: str, values: list[Any], kinds: set[type], usual: str | None) -> list[Column]:
+def _typed(
+    name: str, values: list[Any], kinds: set[type], numbers: Sequence[int], usual: str | None
+) -> list[Column]:
     """Read the values as truth values, numbers or dates. Otherwise they stay text."""
     if not kinds:
         return [Column(name, UNKNOWN, values)]
@@ -158,7 +170,7 @@ def _typed(name: str, values: list[Any], kinds: set[type], usual: str | None) ->
     distinct = [each for each in dict.fromkeys(written) if each not in (None, "")]
     for noun, read in (("number", _as_number), ("date", _as_date)):
         if any(read(each)[0] for each in islice(distinct, _SAMPLE)):
-            found = _read_all(name, noun, read, written, distinct, usual)
+            found = _read_all(name, noun, read, written, distinct, numbers, usual)
             if found:
                 return found
     return [Column(name, TEXT, values if kinds == {str} else _as_text(values))]
@@ -170,6 +182,7 @@ def _read_all(
     read: Callable[[Any], tuple[Readings, str]],
     values: list[Any],
     distinct: list[Any],
+    numbers: Sequence[int],
     usual: str | None,
 ) -> list[Column]:
     """Read a column as numbers or dates, or keep it as text and say why. Plain text gives nothing."""
@@ -178,7 +191,7 @@ def _read_all(
         return Column(name, TEXT, _as_text(values), f"stays text, because {reason}")
 
     def example(value: Any) -> str:
-        return f"“{str(value)[:50]}” in row {values.index(value) + 1}"
+        return f"“{str(value)[:50]}” in row {numbers[values.index(value)]}"
 
     results = dict(zip(distinct, map(read, distinct), strict=True))
     readings = {value: found for value, (found, _unit) in results.items() if found}

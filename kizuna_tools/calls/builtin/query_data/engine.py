@@ -92,9 +92,9 @@ def _select(connection: Any, sql: str, max_rows: int, room: int) -> dict[str, An
         for row in fetched:
             if room < 0 or len(rows) == max_rows:
                 break
-            plain = [_plain(value, column[1]) for value, column in zip(row, columns, strict=True)]
-            if (room := room - len(json.dumps(plain)) - 1) >= 0:
-                rows.append(plain)
+            values = [plain(value, column[1]) for value, column in zip(row, columns, strict=True)]
+            if (room := room - len(json.dumps(values)) - 1) >= 0:
+                rows.append(values)
     types = [
         "json" if is_json else next((each for each in _KINDS if kind.endswith(_KINDS[each])), "text")
         for _name, is_json, kind in columns
@@ -102,10 +102,10 @@ def _select(connection: Any, sql: str, max_rows: int, room: int) -> dict[str, An
     return {"columns": [column[0] for column in columns], "types": types, "rows": rows, "count": count}
 
 
-def _plain(value: Any, is_json: bool = False) -> Any:
+def plain(value: Any, is_json: bool = False) -> Any:
     """Return a value as JSON carries it. A number that a reader would round becomes text."""
     if isinstance(value, str):
-        return _plain(json.loads(value, parse_constant=str)) if is_json else value
+        return plain(json.loads(value, parse_constant=str)) if is_json else value
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int | Decimal):
@@ -115,9 +115,9 @@ def _plain(value: Any, is_json: bool = False) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, list | tuple):
-        return [_plain(item, is_json) for item in value]
+        return [plain(item, is_json) for item in value]
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 

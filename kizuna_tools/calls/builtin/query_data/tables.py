@@ -2,7 +2,7 @@
 
 import json
 from base64 import b64decode
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import chain
@@ -32,6 +32,8 @@ MAX_COLUMNS = 1000
 MAX_CELLS = 5_000_000
 MAX_CHARS = 100_000_000
 """These two hold for all the tables of one query together."""
+ROW = "_row"
+"""The column of an attached table that has its row numbers. It is there only if the SQL names it."""
 
 _MAX_DEPTH = 5
 _LARGE = (str, list, dict)
@@ -53,10 +55,17 @@ class Table:
     columns: list[Column]
     notes: list[str] = field(default_factory=list)
     chars: int = 0
+    numbers: Sequence[int] = ()
+    """For an attached table, the number that the person sees beside each row."""
 
     @property
     def cells(self) -> int:
         return sum(len(column.values) for column in self.columns)
+
+    def with_numbers(self) -> "Table":
+        """Return an attached table with its row numbers as a column, and any other as it is."""
+        numbers = [Column(ROW, "BIGINT", list(self.numbers))] if self.numbers else []
+        return replace(self, columns=list(_named_apart([*numbers, *self.columns])))
 
 
 @dataclass
@@ -82,7 +91,9 @@ class Loader:
         if name.lower().startswith("attachment:"):
             if self.context.read_attachment is None:
                 raise Refusal(400, "There are no attachments here.")
-            table = _of_sheet(_choose(self.context.read_attachment(name), sheet))
+            chosen, notes = _choose(self.context.read_attachment(name), sheet)
+            table = _of_sheet(chosen, notes)
+            table = replace(table, numbers=chosen.numbers[: len(table.columns[0].values)])
         else:
             tools = self.context.tools
             if not can_read(tool := tools.find(name)):
@@ -103,7 +114,7 @@ class Loader:
                 if page.envelope:
                     raise Refusal(422, "It cannot be read whole. It is a file in several pages.")
                 table, remarks = _choose(_sheets_in(page.reply.body), sheet)
-                return _of_sheet((_without_hidden(table, hiding), remarks))
+                return _of_sheet(_without_hidden(table, hiding), remarks)
             rows = _visible_rows(page, plan, hiding, rich)
             for name, values in _spread([row if isinstance(row, dict) else {"value": row} for row in rows]):
                 if len(column := cells.setdefault(name, [])) > count:
@@ -260,8 +271,7 @@ def _choose(sheets: list[files.Table], name: str) -> tuple[files.Table, list[str
     return sheets[0], [f"It is the first of the sheets {listing(names)}. For another, add #its name."]
 
 
-def _of_sheet(chosen: tuple[files.Table, list[str]]) -> Table:
-    sheet, notes = chosen
+def _of_sheet(sheet: files.Table, notes: list[str]) -> Table:
     width = max([len(sheet.columns), *map(len, sheet.rows)])
     if len(sheet.rows) > pages.MAX_ROWS or width > MAX_COLUMNS or width * len(sheet.rows) > MAX_CELLS:
         limits = f"{pages.MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells"
