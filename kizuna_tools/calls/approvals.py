@@ -289,7 +289,7 @@ class _Answering:
             plan = preflight.recheck(plan, record, self.by) or plan
             self._check_version(plan)
         # Otherwise the yes is to the stored card, which is read again when the call's turn comes.
-        columns = self._approved(plan)[1] if self.is_edit or plan.preview else self._yes_columns()
+        columns = self._approved(plan)[1] if self.is_edit or plan.preview else self._yes_columns(queued=True)
         lasts = max(plan.tool.options.expires_in or conf.EXPIRES_IN, conf.RUN_TIMEOUT)
         return lambda: (
             store.lining_up(record, queue, *self._history(), lasts=lasts, **columns)
@@ -418,7 +418,7 @@ class _Answering:
         """Whether the version that the yes names, or that this person last saw, is still true."""
         version = self.said.version or preflight.last_seen(self.record, self.by.request.user)
         digests = plan.preview.digests if plan.preview else (self.record.version,)
-        return preflight.covers(version, digests, self._approvers_card)
+        return version in digests or preflight.covers(version, digests, self._approvers_card)
 
     def _check_version(self, plan: Plan) -> None:
         if not self._covers(plan):
@@ -491,12 +491,15 @@ class _Answering:
             return None
         return builder.for_reader(self.by.request, self.record)
 
-    def _answerer_columns(self) -> dict[str, Any]:
+    def _answerer_columns(self, *, queued: bool = False) -> dict[str, Any]:
         """Return the columns that say who answered. A later answer does not replace an approval."""
         if self.record.gated and self.record.answered_at:
             return {}
         # A no without a version, as from a list, was not given on a card.
-        card = None if self.said.is_no and self.said.version is None else self._approvers_card
+        is_on_no_card = self.said.is_no and self.said.version is None
+        # Reading a card takes requests, so one that this answer did not need is read in the call's turn.
+        is_put_off = queued and "_approvers_card" not in vars(self)
+        card = None if is_on_no_card or is_put_off else self._approvers_card
         return {
             "answered_by": account_of(self.by.request.user),
             "answered_through": self.by.entry_point.value,
@@ -505,8 +508,8 @@ class _Answering:
             "note": self.said.note,
         }
 
-    def _yes_columns(self) -> dict[str, Any]:
-        return {**self._answerer_columns(), **({"always": True} if self.said.always else {})}
+    def _yes_columns(self, *, queued: bool = False) -> dict[str, Any]:
+        return {**self._answerer_columns(queued=queued), **({"always": True} if self.said.always else {})}
 
     @cached_property
     def _yes(self) -> HistoryEntry:

@@ -9,17 +9,19 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone, translation
 from django.utils.module_loading import import_string
 
 from kizuna_tools import runtime
 from kizuna_tools.calls import preflight, recording, running, store, switches
+from kizuna_tools.calls.previews import builder
 from kizuna_tools.calls.running import CannotRun, Plan, Requester
 from kizuna_tools.calls.secrets import SealBroken, seal, unseal
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import state_of
 from kizuna_tools.dispatch.request import Caller
-from kizuna_tools.models import Queue, ToolCall
+from kizuna_tools.models import Queue, ToolCall, account_of
 from kizuna_tools.types import (
     HistoryEvent,
     Reason,
@@ -110,9 +112,20 @@ def run_approved(record: ToolCall, by: Requester | None = None, *, may_wait: flo
     except CannotRun as error:
         store.end(record, error.reason, status=error.status)
         return
+    if by:
+        _keep_approvers_card(record, by.request)
     with translation.override(stored.caller.language):
         work = partial(_claim_and_run, record, stored, by, may_wait)
         running.traced(stored.tool, stored.call, work, parent=stored.trace)
+
+
+def _keep_approvers_card(record: ToolCall, request: Any) -> None:
+    """Store the card as a second approver reads it, while what the call will change is still there."""
+    if record.preview is None or record.answered_preview or record.is_by(request.user):
+        return
+    if (account := account_of(request.user)) and account.pk == record.answered_by_id:
+        card = builder.to_keep(builder.for_reader(request, record))
+        store.amend(record, Q(revision=record.revision), answered_preview=card)
 
 
 def _claim_and_run(record: ToolCall, stored: Plan, by: Requester | None, may_wait: float) -> Result:

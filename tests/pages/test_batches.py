@@ -8,6 +8,7 @@ from uuid import uuid4
 import pytest
 from django.utils.html import strip_tags
 
+from kizuna_tools.calls import queues
 from kizuna_tools.models import ToolCall
 from tests.project.models import Note
 from tests.support.calls import ask, effects
@@ -185,3 +186,18 @@ def test_in_admin_an_entry_selects_its_whole_batch_and_a_search_finds_single_cal
     manager.submit(QUEUE, action="decline", _selected_action=selected, confirm="yes")
 
     assert (asked.context["title"], states(ids)) == ("Decline 3 calls?", ["declined"] * 3)
+
+
+def test_approving_reads_no_card_that_was_not_shown_and_each_is_kept_before_its_call_runs(
+    alice, manager, monkeypatch
+):
+    ids = [rename(alice, Note.objects.create(owner=alice, text=text), "new") for text in "abcde"]
+    shown, started = manager.get(PAGES + together(*ids)), []
+    monkeypatch.setattr(queues, "start", lambda *arguments: started.append(arguments))
+    kept = ToolCall.objects.filter(answered_preview__isnull=False)
+
+    press(manager, shown, answer="approve")
+    assert (states(ids), kept.count()) == (["approved"] * 5, 2)
+    queues.run(*started[0])
+    assert (states(ids), kept.count()) == (["done"] * 5, 5)
+    assert not any(record.answered_preview["subject"] for record in kept.all())  # Only Alice may read them.
