@@ -1,7 +1,9 @@
-"""A server is killed in the middle of a batch. No call runs twice, and none is lost."""
+"""A server is killed or shut down in the middle of a batch. No call runs twice, and none is lost."""
 
 import json
+import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import httpx2
 import pytest
@@ -73,3 +75,57 @@ def test_the_rest_keep_their_yes_and_are_carried_on(tmp_path, postgres):
                 assert [call["state"] for call in again] == OUTCOMES
             for batch in ("chat", "api"):
                 assert effects(batch) == [f"{batch} {number}" for number in range(COUNT)]
+
+
+@contextmanager
+def asked_in_a_chat(tool, inputs, folder, **services):
+    """Yield the stack, its server, a client, the chat's address, and a yes to each call of a `call_many`."""
+    model = ScriptedModel([tool_use("call_many", {"name": tool, "inputs": inputs})], "Done.")
+    with model.serve() as url:
+        env = {"ANTHROPIC_API_KEY": "sample", "ANTHROPIC_BASE_URL": url}
+        with Stack(folder, **services, env=env, ROOT_URLCONF="tests.chaos.urls") as stack:
+            server, headers = stack.uvicorn(), {"Authorization": f"Token {stack.token('alice')}"}
+            client = httpx2.Client(base_url=server.url, headers=headers, timeout=90, trust_env=False)
+            stack.enter_context(client)
+            chat = "/assistant/conversations/{id}/".format(**client.post("/assistant/conversations/").json())
+            asked = Events(parse([client.post(f"{chat}messages/", json={"prompt": "Do these"}).content]))
+            yield stack, server, client, chat, [{"call": row, "approved": True} for row in asked.rows[1:]]
+    assert f'"counts":{{"done":{len(inputs)}}}' in results(model.requests[-1])[0]["content"]
+
+
+def effects_in(stack):
+    return [name for (name,) in stack.sql("SELECT name FROM project_effect ORDER BY id")]
+
+
+def test_a_shutdown_finishes_the_running_call_and_leaves_the_rest(tmp_path, postgres):
+    jobs = [{"body": {"name": name, "seconds": 3 if name == "b" else 0}} for name in "abcd"]
+    with asked_in_a_chat("jobs_gated", jobs, tmp_path, postgres=postgres) as asked:
+        stack, server, client, chat, answers = asked
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(client.post, f"{chat}messages/", json={"answers": answers})
+            eventually(lambda: effects_in(stack) == ["a", "b"])
+            server.process.send_signal(signal.SIGTERM)
+            server.process.wait(30)
+        states = [
+            state for (state,) in stack.sql("SELECT state FROM kizuna_tools_toolcall ORDER BY batch_row")
+        ]
+        assert states == ["done", "done", "approved", "approved"]
+        server.restart()
+        assert Events(parse([client.get(f"{chat}events/").content])).text == "Done."
+        assert effects_in(stack) == list("abcd")
+
+
+def test_background_calls_go_to_a_worker_and_the_model_waits_for_them(tmp_path, postgres, redis):
+    jobs = [{"body": {"name": name, "seconds": 0}} for name in "abcd"]
+    with asked_in_a_chat("jobs_gated_export", jobs, tmp_path, postgres=postgres, redis=redis) as asked:
+        stack, _server, client, chat, answers = asked
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(client.post, f"{chat}messages/", json={"answers": answers})
+            sent = "SELECT id FROM kizuna_tools_toolcall WHERE state = 'running' AND started_at IS NULL"
+            eventually(lambda: len(stack.sql(sent)) == 4)
+            assert effects_in(stack) == []
+            stack.worker()
+            eventually(
+                lambda: Events(parse([client.get(f"{chat}events/").content])).text == "Done.", timeout=90
+            )
+        assert sorted(effects_in(stack)) == list("abcd")
