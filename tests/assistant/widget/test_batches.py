@@ -45,7 +45,8 @@ def test_ticks_outlast_a_search_and_a_reload_and_one_yes_covers_them(chat, model
     chat.say("count them")
     expect(chat.button("Yes to all 24")).to_be_visible()
     expect(chat.calls).to_have_count(1)
-    expect(chat.calls).to_contain_text(re.compile("Row 25: .*may not be blank"))
+    expect(chat.calls).to_contain_text("Row 25: Text: This field may not be blank.")
+    expect(chat.card).to_contain_text("For each of these 24: Change this note?")
     expect(chat.card.locator("del").first).to_have_text("shelf 1")
 
     tick(chat, "shelf 2").press("Space")

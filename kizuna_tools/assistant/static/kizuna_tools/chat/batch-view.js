@@ -222,7 +222,9 @@ export class BatchView {
     tickAll.ariaLabel = tickAll.title = this.#page.templates.say("tickAll", { count: found.length });
 
     const shared = { title: isSameFor(calls, ({ row }) => row.name), question: isSameFor(calls, ownQuestion) };
-    fill(question, shared.question && this.#drawn.stage !== "over" ? ownQuestion(calls[0]) : "");
+    const asked = shared.question && this.#drawn.stage !== "over" ? ownQuestion(calls[0]) : "";
+    const count = calls.length;
+    fill(question, asked && count > 1 ? this.#page.templates.say("questionOfEach", { count, question: asked }) : asked);
     const shown = this.#pager.slice(this.#found);
     for (const [call, line] of this.#lines) {
       if (!shown.includes(call) && this.#lines.delete(call)) line.remove();
