@@ -31,7 +31,6 @@ TEXT: Schema = {"type": "string"}
 INTEGER: Schema = {"type": "integer"}
 BOOLEAN: Schema = {"type": "boolean"}
 OBJECT: Schema = {"type": "object", "additionalProperties": {}}
-MOMENT = {"type": "string", "format": "date-time"}
 
 _BRANCHES = ("allOf", "anyOf", "oneOf")
 

@@ -79,7 +79,7 @@ class AppTarget(HttpTarget):
         return request_template
 
     def problems(self) -> list[str]:
-        found = self.request_template.problems()
+        found = super().problems()
         if self.component is None:
             return found + local.problems(self.request_template)
         try:
@@ -104,9 +104,7 @@ class AppTarget(HttpTarget):
         if not getattr(invocation.user, "is_authenticated", False):
             raise Refusal(403, _("Only a signed-in person can use %(name)s.") % {"name": name})
         # Most frameworks decode `%2F` before they route, so a slash in a value could reach another endpoint.
-        prepared = self.request_template.fill(invocation.input, slashes=False).with_key(
-            invocation.idempotency_key
-        )
+        prepared = self.request_template.fill(invocation, slashes=False)
         context = write_context(invocation.context)
         token = write_token(invocation.user, context, component=component.name, key=component.key)
         identity = {"authorization": f"Bearer {token}".encode(), CONTEXT_HEADER.lower(): context.encode()}

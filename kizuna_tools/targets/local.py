@@ -47,7 +47,7 @@ def call(request_template: RequestTemplate, invocation: Invocation) -> RawRespon
     if found is None:
         raise Refusal(404, _("Not found: no view is routed at “%(path)s”.") % {"path": request_template.path})
     callback, patterns = found
-    prepared = request_template.fill(invocation.input, slashes=False).with_key(invocation.idempotency_key)
+    prepared = request_template.fill(invocation, slashes=False)
     path = without_prefix(unquote(prepared.path), caller.script_name)
     # `send` compares views, and one view may have several URLs: `5.json` would choose a format.
     if _locate(path) != found:

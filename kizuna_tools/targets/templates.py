@@ -4,9 +4,9 @@ import json
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from html import escape
-from typing import Any, Self
+from typing import Any
 from urllib.parse import quote, quote_plus, unquote, urlencode
 
 from django.utils.http import parse_header_parameters
@@ -15,7 +15,7 @@ from rest_framework.permissions import SAFE_METHODS
 from rest_framework.utils.encoders import JSONEncoder
 
 from kizuna_tools.conf import conf
-from kizuna_tools.targets.base import Target
+from kizuna_tools.targets.base import Invocation, Target
 from kizuna_tools.targets.references import (
     Reference,
     Resolver,
@@ -117,12 +117,6 @@ class PreparedRequest:
     def mask(self) -> Mask:
         return Mask(self.secrets)
 
-    def with_key(self, idempotency_key: str | None) -> Self:
-        """Add the call's idempotency key to a write, unless the target sets one."""
-        if idempotency_key is None or self.method in SAFE_METHODS:
-            return self
-        return replace(self, headers={"idempotency-key": idempotency_key.encode(), **self.headers})
-
 
 @dataclass(frozen=True)
 class RequestTemplate:
@@ -210,13 +204,9 @@ class RequestTemplate:
     def _is_json(self) -> bool:
         return self._media_type.endswith(("/json", "+json"))
 
-    def problems(self) -> list[str]:
-        unset = (found for found in self.references if found[0] == "env" and conf.ENV.get(found[1]) is None)
-        return [f'{spelled(found)} has no value in KIZUNA_TOOLS["ENV"].' for found in dict.fromkeys(unset)]
-
-    def fill(self, input: Any, *, slashes: bool) -> PreparedRequest:
+    def fill(self, invocation: Invocation, *, slashes: bool) -> PreparedRequest:
         """Fill in the references. `slashes` lets a path value hold a slash, which is sent as `%2F`."""
-        resolver = Resolver({} if input is None else input)
+        resolver = Resolver({} if invocation.input is None else invocation.input)
         try:
             path = "/".join(_segment(part, resolver, slashes) for part in self.path.split("/"))
             written = _encoded(self.address.partition("?")[2], resolver)
@@ -227,6 +217,8 @@ class RequestTemplate:
             raise Refusal(400, _("The input has text that is not valid Unicode. Nothing was sent.")) from None
         if self.body is not None:
             headers["content-type"] = self._content_type.encode()
+        if invocation.idempotency_key is not None and self.method not in SAFE_METHODS:
+            headers.setdefault("idempotency-key", invocation.idempotency_key.encode())
         return PreparedRequest(self.method, path, query, headers, body, tuple(resolver.secrets))
 
     def _body(self, resolver: Resolver) -> str:
@@ -259,6 +251,10 @@ class HttpTarget(Target):
     @property
     def references(self) -> list[tuple[str, ...]]:
         return self.request_template.references
+
+    def problems(self) -> list[str]:
+        unset = (found for found in self.references if found[0] == "env" and conf.ENV.get(found[1]) is None)
+        return [f'{spelled(found)} has no value in KIZUNA_TOOLS["ENV"].' for found in dict.fromkeys(unset)]
 
 
 def plain(value: Any) -> Any:

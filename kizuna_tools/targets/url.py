@@ -47,11 +47,6 @@ class UrlTarget(HttpTarget):
         address = self.url.removeprefix(self._origin)
         return RequestTemplate(address, self.method, self.query, self.headers or {}, self.body)
 
-    def problems(self) -> list[str]:
-        return self.request_template.problems()
-
     def run(self, invocation: Invocation) -> RawResponse:
-        prepared = self.request_template.fill(invocation.input, slashes=True).with_key(
-            invocation.idempotency_key
-        )
+        prepared = self.request_template.fill(invocation, slashes=True)
         return fetch(self._origin, prepared, urlsplit(self._origin).netloc)
