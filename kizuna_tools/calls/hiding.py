@@ -69,17 +69,15 @@ class Hiding:
     """Removes the fields in `hide`, and writes `[hidden]` for secrets, also where their values recur."""
 
     def __init__(self, fields: HiddenFields, input: Any = None) -> None:
-        self.fields = fields
+        self.fields, self._given = fields, input
         self._input = Secrets(fields.redact, input, reveal=fields.reveal)
         self._tokens: dict[str, set[str]] = {}
         """Those that were taken out, by how they begin."""
 
     def changes(self, value: Any) -> bool:
         """Say whether anything may have to be taken out. This is quick, and most results hide nothing."""
-        if self._input.has_values:
-            return True
         names: set[Any] = set()
-        pending: list[Any] = [value] if isinstance(value, _CONTAINERS) else []
+        pending: list[Any] = [[value, self._given]]  # A secret of the input may recur anywhere.
         while pending:
             items = pending.pop()
             if isinstance(items, dict):

@@ -30,7 +30,6 @@ MAX_DEVICE_CHARS = 200
 _ALTERNATIVES = re.compile(r"\(\?:([^()|]*)\|[^()]*\)")
 _PLACEHOLDERS = ("0", "00000000-0000-0000-0000-000000000000", "x", "0000", "2000-01-01")
 _DEVICE_KEY = HttpHeaders.to_wsgi_name(DEVICE_HEADER)
-_KEPT = ("HTTP_", "REMOTE_", "SERVER_", "SSL_", "HTTPS")
 
 # These describe the outer body, negotiate the outer response, or belong to the outer connection.
 _DROPPED = frozenset(
@@ -42,7 +41,8 @@ _DROPPED = frozenset(
         *("X-HTTP-Method", "X-HTTP-Method-Override", "X-Method-Override"),
     )
 )
-_DROPPED_FAMILIES = ("HTTP_CONTENT_", "HTTP_IF_", "HTTP_SEC_WEBSOCKET_", "HTTP_MCP_")
+_DROPPED_FAMILIES = "CONTENT_|IF_|SEC_WEBSOCKET_|MCP_"
+_KEPT = re.compile(f"HTTP_(?!{_DROPPED_FAMILIES})|REMOTE_|SERVER_|SSL_|HTTPS")
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ class Route:
             found |= {name: all(name in form for form in forms) for names in forms for name in names}
         return found
 
-    @property
+    @cached_property
     def lookup(self) -> str | None:
         """The path parameter by which a generic view finds its object, if this route has it."""
         for setting in ("lookup_url_kwarg", "lookup_field"):
@@ -214,11 +214,7 @@ class Caller:
     def of(cls, request: Any) -> Self:
         # DRF's request hands each attribute on through a failed look-up, which is slow.
         http = getattr(request, "_request", request)
-        meta = {
-            key: str(value)
-            for key, value in http.META.items()
-            if key.startswith(_KEPT) and key not in _DROPPED and not key.startswith(_DROPPED_FAMILIES)
-        }
+        meta = {key: str(http.META[key]) for key in filter(_KEPT.match, http.META) if key not in _DROPPED}
         meta["HTTP_ACCEPT"] = _accept(http.META.get("HTTP_ACCEPT", ""))
         return cls(
             meta=meta,

@@ -156,7 +156,7 @@ def read_response(response: Any, request: HttpRequest) -> RawResponse:
 
 def _read(response: Any) -> RawResponse:
     status, user = response.status_code, _authenticated(response)
-    headers = {name.lower(): value for name, value in response.items()}
+    headers = internals.headers_in_lower_case(response)
     # Only an outage that a view reports on purpose keeps its body. Any other may hold exception text.
     if status == 500 or (status > 500 and not isinstance(response, Response)):
         return replace(server_error(status), user=user, headers=model_headers(headers))
@@ -183,7 +183,7 @@ def _read(response: Any) -> RawResponse:
         user=user,
         headers=model_headers(headers),
         source=source,
-        is_csv=says_csv(headers),
+        is_csv=not is_json and says_csv(headers),
         serializer=getattr(getattr(response, "data", None), "serializer", None) if status == 400 else None,
     )
 

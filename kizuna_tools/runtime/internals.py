@@ -117,6 +117,11 @@ def set_body(request: Any, body: bytes) -> None:
     request._body = body
 
 
+def headers_in_lower_case(response: Any) -> dict[str, str]:
+    """Return a response's headers by lower-case name. `items()` takes eight times as long."""
+    return {key: value for key, (_name, value) in response.headers._store.items()}
+
+
 def on_close(response: Any, close: Callable[[], object]) -> None:
     """Call `close` when the response is closed, even if nobody has read it."""
     response._resource_closers.append(close)

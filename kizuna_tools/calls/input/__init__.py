@@ -99,7 +99,6 @@ def prepare(
     parts, body = arguments.parts, arguments.input.get("body") if takes.has_parts else arguments.input
     if parts.headers:
         _refuse_other_tenant(tool, parts, audience.caller, request)
-    arguments = replace(arguments, filters=takes.query)
     if not (body or parts.query):
         return arguments
     if parts.query and takes.query.hidden:
@@ -196,7 +195,8 @@ def _encoded(
     takes = tool.inputs.general(audience)
     if tool.declared and (takes := tool.inputs.get(audience, for_call=True)).body:
         fields = clean_body(given, takes.body, ())
-        return Arguments(fields, encode_body(fields, takes.body, Parts())), takes, audience
+        parts = encode_body(fields, takes.body, Parts())
+        return Arguments(fields, parts, filters=takes.query), takes, audience
 
     _refuse_strays(given, takes)
     pinned = pinned_for(tool, pinned)
@@ -214,7 +214,7 @@ def _encoded(
             cleaned["body"] = clean_body(given["body"], takes.body, ("body",))
         parts = encode_body(cleaned.get("body"), takes.body, parts)
     renamed = takes.query.hidden.renamed if takes.query.hidden else {}
-    return Arguments(cleaned, parts, pinned=pinned, renamed=renamed), takes, audience
+    return Arguments(cleaned, parts, pinned=pinned, renamed=renamed, filters=takes.query), takes, audience
 
 
 def _fields(value: Any) -> list[str]:
