@@ -1,13 +1,12 @@
 """The base of the library's own DRF views, with its parser, its renderer and its schema."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 from functools import wraps
 from typing import IO, Any
 
 from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
-from django.db import connections, transaction
+from django.db import transaction
 from django.utils.cache import patch_cache_control
 from django.utils.functional import cached_property
 from rest_framework.authentication import BaseAuthentication
@@ -25,6 +24,7 @@ from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.handler import keep_tenant
 from kizuna_tools.dispatch.request import too_large
 from kizuna_tools.extras import lazy_module
+from kizuna_tools.runtime import savepoints
 from kizuna_tools.types import Refusal
 
 PROBLEM_JSON = "application/problem+json"
@@ -144,8 +144,5 @@ class BaseAPIView(APIView):
             headers = {"Retry-After": "1"} if exc.status == 503 else None
             return Response(exc.problem, exc.status, headers=headers, content_type=PROBLEM_JSON)
         # DRF marks whatever transaction is open for rollback. These views have none, so it would be a test's.
-        with ExitStack() as savepoints:
-            for connection in connections.all(initialized_only=True):
-                if connection.in_atomic_block:
-                    savepoints.enter_context(transaction.atomic(connection.alias))
+        with savepoints():
             return super().handle_exception(exc)

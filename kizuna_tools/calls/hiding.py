@@ -9,7 +9,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
@@ -19,7 +19,6 @@ from urllib.parse import parse_qsl, unquote, urlencode
 from uuid import uuid4
 
 from django.core.exceptions import PermissionDenied
-from django.db import connections
 
 from kizuna_tools.calls.secrets import HIDDEN, MAX_DEPTH, TOO_DEEP, SealBroken, Secrets, seal, unseal
 from kizuna_tools.catalog.hidden import HiddenFields, HiddenFilters, Path, is_sentence, looks_secret, plain
@@ -29,6 +28,7 @@ from kizuna_tools.catalog.schemas.shapes import Shape
 from kizuna_tools.dispatch.request import Parts
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.files import Table
+from kizuna_tools.runtime import wrapping_queries
 from kizuna_tools.types import Refusal
 
 WITHHELD = "[withheld: this text may hold fields that are hidden from the model]"
@@ -322,8 +322,7 @@ class Use(NamedTuple):
     values: tuple[str, ...]
 
 
-@contextmanager
-def _watching(hidden: HiddenFilters, check: Callable[[Counter[Use]], Any]) -> Iterator[None]:
+def _watching(hidden: HiddenFilters, check: Callable[[Counter[Use]], Any]) -> AbstractContextManager[None]:
     """Pass the uses of hidden columns in each statement to `check`, before the statement runs."""
 
     def watch(execute: Any, sql: Any, params: Any, *args: Any) -> Any:
@@ -331,10 +330,7 @@ def _watching(hidden: HiddenFilters, check: Callable[[Counter[Use]], Any]) -> It
             check(uses)
         return execute(sql, params, *args)
 
-    with ExitStack() as stack:
-        for connection in connections.all():
-            stack.enter_context(connection.execute_wrapper(watch))
-        yield
+    return wrapping_queries(watch)
 
 
 def _uses(sql: str, params: Any, hidden: HiddenFilters) -> Iterator[Use]:

@@ -5,8 +5,7 @@ with the table.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +27,7 @@ from kizuna_tools.models import (
     identity_of,
     unindexed,
 )
+from kizuna_tools.runtime import wrapping_queries
 from kizuna_tools.types import WAITING_STATES, HistoryEvent, State
 
 # What one list may spend on `approvers` functions: so many queries, and so many batches of calls.
@@ -249,7 +249,7 @@ class _Verdicts:
         rows = rows.select_related("user").defer(None).defer("sealed")
         for batches_left in reversed(range(MAX_BATCHES)):
             batch: list[ToolCall] = list(rows.exclude(self.rows(True, False))[: BATCH_SIZE + 1])
-            with self._counting_queries():
+            with wrapping_queries(self._count):
                 for record in batch[:BATCH_SIZE]:
                     if (record.key, record.user_id) in self._of_askers:
                         continue
@@ -279,16 +279,9 @@ class _Verdicts:
         else:
             self._of_askers[record.key, record.user_id] = verdict
 
-    @contextmanager
-    def _counting_queries(self) -> Iterator[None]:
-        def count(execute: Callable[..., Any], *args: Any) -> Any:
-            self._queries += 1
-            return execute(*args)
-
-        with ExitStack() as wrappers:
-            for connection in connections.all():
-                wrappers.enter_context(connection.execute_wrapper(count))
-            yield
+    def _count(self, execute: Callable[..., Any], *args: Any) -> Any:
+        self._queries += 1
+        return execute(*args)
 
 
 class _WatchedRecord(SimpleLazyObject):

@@ -35,7 +35,9 @@ from kizuna_tools.runtime.state import (
     outside_transaction,
     release_connections,
     rolled_back,
+    savepoints,
     wrap_work,
+    wrapping_queries,
 )
 
 __all__ = [
@@ -61,6 +63,7 @@ __all__ = [
     "release_request_thread",
     "retrying",
     "rolled_back",
+    "savepoints",
     "setup",
     "shutdown_started",
     "spawn",
@@ -70,4 +73,5 @@ __all__ = [
     "watch_signals",
     "work_drained",
     "wrap_work",
+    "wrapping_queries",
 ]

@@ -203,6 +203,25 @@ def rolled_back() -> Iterator[None]:
         transaction.set_rollback(True)
 
 
+@contextmanager
+def savepoints() -> Iterator[None]:
+    """Give a block a savepoint in each open transaction, so that it cannot spoil its caller's."""
+    with ExitStack() as stack:
+        for connection in connections.all(initialized_only=True):
+            if connection.in_atomic_block:
+                stack.enter_context(transaction.atomic(connection.alias))
+        yield
+
+
+@contextmanager
+def wrapping_queries(wrapper: Callable[..., Any]) -> Iterator[None]:
+    """Do as Django's `execute_wrapper` does, for every database."""
+    with ExitStack() as stack:
+        for connection in connections.all():
+            stack.enter_context(connection.execute_wrapper(wrapper))
+        yield
+
+
 def outside_transaction() -> AbstractContextManager[None]:
     """Commit the transactions that middleware has opened around a view, and open them again afterwards.
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
@@ -22,7 +21,7 @@ from rest_framework.views import APIView
 
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.request import Route
-from kizuna_tools.runtime import internals
+from kizuna_tools.runtime import internals, savepoints
 from kizuna_tools.targets.templates import plain
 
 logger = logging.getLogger("kizuna_tools")
@@ -55,10 +54,7 @@ class DeclaredView(APIView):
 
     def handle_exception(self, exc: Exception) -> Response:
         # DRF marks any open transaction for rollback. This view opens none, so that would be the caller's.
-        with ExitStack() as savepoints:
-            for connection in connections.all(initialized_only=True):
-                if connection.in_atomic_block:
-                    savepoints.enter_context(transaction.atomic(connection.alias))
+        with savepoints():
             return super().handle_exception(exc)
 
 

@@ -1,14 +1,13 @@
 """Set a view up without sending it a request, so that it can be described or asked about its rules."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
 from django.conf import settings
-from django.db import connections, transaction
 from django.http import HttpRequest, QueryDict
 from django.urls import ResolverMatch
 from rest_framework.exceptions import APIException
@@ -20,7 +19,7 @@ from kizuna_tools.catalog.routes import default_version
 from kizuna_tools.dispatch.request import Route
 from kizuna_tools.dispatch.watching import Lookups, WatchedDict, watch_attributes, watch_query
 from kizuna_tools.extras import lazy_module
-from kizuna_tools.runtime import internals
+from kizuna_tools.runtime import internals, savepoints, wrapping_queries
 
 _generators = lazy_module("drf_spectacular.generators")
 
@@ -173,12 +172,7 @@ def without_writes() -> Iterator[None]:
             raise RuntimeError("A view may not write while it is being described.")
         return execute(sql, *args)
 
-    with ExitStack() as stack:
-        for connection in connections.all():
-            stack.enter_context(connection.execute_wrapper(only_read))
-            if connection.in_atomic_block:
-                # A failed query would spoil the caller's transaction.
-                stack.enter_context(transaction.atomic(connection.alias))
+    with wrapping_queries(only_read), savepoints():
         yield
 
 
