@@ -3,8 +3,9 @@
 Names load on first use, so that this package can be imported before Django's apps are ready.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from kizuna_tools.extras import lazy_names
 
 if TYPE_CHECKING:
     from kizuna_tools.calls.toolset import BoundToolset, Toolset
@@ -58,8 +59,4 @@ __all__ = [
     "tool_context",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)

@@ -1,6 +1,7 @@
 """Libraries that may not be installed, or that are too slow to import in a process that never uses them."""
 
 import threading
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -21,6 +22,17 @@ def require(module: str, *, extra: str) -> None:
         raise MissingExtra(
             f"This part of kizuna_tools needs {module}. Install the “{extra}” extra: kizuna-tools[{extra}]."
         )
+
+
+def lazy_names(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """Return a package's `__getattr__`, which imports each name from its module in `kizuna_tools`."""
+
+    def load(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(import_module(f"kizuna_tools.{homes[name]}"), name)
+
+    return load
 
 
 def lazy_module(name: str) -> Any:

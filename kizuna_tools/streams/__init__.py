@@ -1,14 +1,13 @@
 """Named events from a view to a client, as server-sent events or over a WebSocket."""
 
 from collections.abc import Awaitable, Callable
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIHandler
 from django.http import HttpRequest, HttpResponseBase
 
-from kizuna_tools.extras import require
+from kizuna_tools.extras import lazy_names, require
 from kizuna_tools.streams.backpressure import with_backpressure
 
 Application = Callable[[Any, Any, Any], Awaitable[None]]
@@ -65,9 +64,4 @@ __all__ = ["ToolAnswerSerializer", "ToolStreamView", "with_tool_streams"]
 
 # `asgi.py` imports this package before Django's apps are ready, and these two need them.
 _HOMES = {"ToolAnswerSerializer": "calls.approvals", "ToolStreamView": "streams.views"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"kizuna_tools.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)
