@@ -25,7 +25,7 @@ from kizuna_tools.calls.toolset import Toolset
 from kizuna_tools.catalog.declarations import MARK, Exposure, Mark
 from kizuna_tools.catalog.names import did_you_mean, folded, listing, snake_case
 from kizuna_tools.catalog.registry import Candidate, Catalog, get_catalog, mark_of
-from kizuna_tools.catalog.routes import overrides_write, template_of
+from kizuna_tools.catalog.routes import overrides_write, template_of, view_setting
 from kizuna_tools.catalog.schemas import inspection
 from kizuna_tools.catalog.schemas.cache import quietly
 from kizuna_tools.catalog.schemas.parameters import why_forbidden
@@ -129,10 +129,8 @@ def _check_routes(catalog: Catalog) -> Messages:
 
 def _check_names(catalog: Catalog) -> Messages:
     for name, tools in catalog.clashes.items():
-        if (
-            len({(tool.route.view, tool.route.action) for tool in tools}) == 1
-            and len({t.path for t in tools}) > 1
-        ):
+        actions = {(tool.route.view, tool.route.action) for tool in tools}
+        if len(actions) == 1 and len({tool.path for tool in tools}) > 1:
             hint = (
                 "The view is routed more than once. Choose with route=, which takes a URL name, a namespace "
                 'or the start of a path. To offer each, expose it again: expose(group="v2", route="/v2/").'
@@ -272,10 +270,11 @@ def _check_confirm(tool: Tool) -> Messages:
 
 
 def _check_target(tool: Tool) -> Messages:
-    target: Any = tool.target
-    for message, hint in _missing_references(tool, "The target", getattr(target, "references", ())):
+    if (target := tool.target) is None:
+        return
+    for message, hint in _missing_references(tool, "The target", target.references):
         yield checks.Error(message, hint=hint, obj=tool.key, id="kizuna_tools.E021")
-    for problem in target.problems() if hasattr(target, "problems") else ():
+    for problem in target.problems():
         hint = "Correct the target, or add what it needs to the URLconf or to KIZUNA_TOOLS."
         yield checks.Error(problem, hint=hint, obj=tool.key, id="kizuna_tools.E022")
     body = tool.input().body if tool.declared and tool.declared.input else None
@@ -595,7 +594,7 @@ def _check_allauth(authenticators: list[Any], catalog: Catalog) -> Messages:
 
 
 def _authentication_classes(route: Any) -> Sequence[Any]:
-    classes = route.initkwargs.get("authentication_classes", route.view.authentication_classes)
+    classes = view_setting(route, "authentication_classes")
     return classes if isinstance(classes, list | tuple) else ()
 
 
