@@ -17,7 +17,7 @@ from django.template import TemplateDoesNotExist, TemplateSyntaxError
 from django.template.loader import get_template
 from django.urls import NoReverseMatch, is_valid_path, reverse
 from django.utils.module_loading import import_string
-from rest_framework.authentication import SessionAuthentication
+from rest_framework.authentication import BaseAuthentication, SessionAuthentication
 
 from kizuna_tools.calls import builtin
 from kizuna_tools.calls.permissions import write_scope
@@ -496,8 +496,9 @@ def _check_mcp(catalog: Catalog) -> Messages:
     authenticators = [each for view in endpoints.values() for each in view.get_authenticators()]
     if takes_oauth(authenticators):
         yield from _check_oauth(authenticators)
+        yield from _check_other_views(authenticators, catalog)
     if apps.is_installed("allauth.idp.oidc"):
-        yield from _check_allauth(authenticators, catalog)
+        yield from _check_allauth(authenticators)
 
 
 def _check_endpoint(path: str, view: Any) -> Messages:
@@ -559,38 +560,49 @@ def _check_oauth(authenticators: list[Any]) -> Messages:
         )
 
 
-def _check_allauth(authenticators: list[Any], catalog: Catalog) -> Messages:
+def _check_allauth(authenticators: list[Any]) -> Messages:
     from allauth.idp.oidc import app_settings
     from allauth.idp.oidc.contrib.rest_framework.authentication import TokenAuthentication
 
     from kizuna_tools.mcp import allauth as ours
 
-    def is_unchanged(kind: Any) -> bool:
-        return TokenAuthentication in getattr(kind, "__mro__", ()) and not issubclass(kind, AudienceMixin)
-
-    hint = "Use kizuna_tools.mcp.allauth.TokenAuthentication in place of allauth’s class."
     if not any(isinstance(each, ours.TokenAuthentication) for each in authenticators):
-        if any(is_unchanged(type(each)) for each in authenticators):
+        if any(isinstance(each, TokenAuthentication) for each in authenticators):
+            hint = "Use kizuna_tools.mcp.allauth.TokenAuthentication in place of allauth’s class."
             message = "MCP clients cannot sign in through allauth, and its tokens for MCP fail in every call."
             yield checks.Warning(message, hint=hint, id="kizuna_tools.W708")
         return
     is_open = app_settings.DCR_ENABLED and not app_settings.DCR_REQUIRES_INITIAL_ACCESS_TOKEN
-    if not (is_open or app_settings.CIMD_ENABLED):
-        return
-    if not issubclass(import_string(app_settings.ADAPTER), ours.Adapter):
+    is_limited = issubclass(import_string(app_settings.ADAPTER), ours.Adapter)
+    if (is_open or app_settings.CIMD_ENABLED) and not is_limited:
         yield checks.Error(
             "OAuth clients can register themselves, and nothing limits them to MCP.",
             hint='Set IDP_OIDC_ADAPTER to "kizuna_tools.mcp.allauth.Adapter" or a subclass of it.',
             id="kizuna_tools.E706",
         )
+
+
+def _check_other_views(authenticators: list[Any], catalog: Catalog) -> Messages:
+    """Name the views that verify the same tokens as an endpoint does, but do not ask what they are for."""
+    verifiers = tuple(
+        kind
+        for each in authenticators
+        if isinstance(each, AudienceMixin)
+        for kind in type(each).__mro__
+        if "authenticate" in vars(kind) and kind is not BaseAuthentication
+    )
     open_views = {
         route.view.__name__
         for route in catalog.routes
-        if any(map(is_unchanged, _authentication_classes(route)))
+        for kind in _authentication_classes(route)
+        if isinstance(kind, type) and issubclass(kind, verifiers) and not issubclass(kind, AudienceMixin)
     }
     if open_views:
-        message = f"A client that registered itself could use its token at {listing(sorted(open_views))}."
-        yield checks.Error(message, hint=hint, id="kizuna_tools.E706")
+        yield checks.Warning(
+            f"An MCP client may be able to use its token at {listing(sorted(open_views))}, with no approval.",
+            hint="Give those views the MCP endpoint’s authentication class, in place of the one it extends.",
+            id="kizuna_tools.W709",
+        )
 
 
 def _authentication_classes(route: Any) -> Sequence[Any]:

@@ -1,7 +1,10 @@
 """The routes of `allauth_settings`, with a view that asks for the project's own scopes."""
 
+from allauth.idp.oidc.contrib.rest_framework.authentication import TokenAuthentication
 from allauth.idp.oidc.contrib.rest_framework.permissions import TokenPermission
 from django.urls import include, path
+from rest_framework.generics import ListAPIView
+from rest_framework.permissions import IsAuthenticated
 from rest_framework.routers import SimpleRouter
 from rest_framework.viewsets import ModelViewSet
 
@@ -21,10 +24,14 @@ class MemoViewSet(ModelViewSet):
         serializer.save(owner=self.request.user)
 
 
+PLAIN = {"authentication_classes": [TokenAuthentication], "permission_classes": [IsAuthenticated]}
+
 router = SimpleRouter()
 router.register("memos", MemoViewSet, basename="memos")
 
 urlpatterns = [
+    # allauth's class for Django Ninja decides as this one does.
+    path("plain/", ListAPIView.as_view(queryset=[], serializer_class=NoteSerializer, **PLAIN)),
     path("api/", include(router.urls)),
     path("accounts/", include("allauth.urls")),
     path("tools/", include("kizuna_tools.urls")),

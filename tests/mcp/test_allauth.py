@@ -4,8 +4,10 @@ import asyncio
 import json
 import re
 import ssl
+from base64 import urlsafe_b64encode
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
+from hashlib import sha256
 from html import unescape
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -28,6 +30,7 @@ pytestmark = pytest.mark.slow
 
 MEMO = "memos_create", {"body": {"text": "Tea"}}
 CALLBACK = "http://127.0.0.1:9/callback"
+FLOW = {"grant_types": ["authorization_code", "refresh_token"]}
 
 
 @pytest.fixture(scope="module")
@@ -194,6 +197,10 @@ async def test_a_client_that_registers_itself_is_told_which_scopes_to_ask_for(se
     assert response.headers["WWW-Authenticate"].startswith('Bearer error="invalid_token",')
 
 
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
 def register(server, **metadata):
     return send("POST", server, "/identity/o/api/clients", json={"redirect_uris": [CALLBACK], **metadata})
 
@@ -251,9 +258,40 @@ def test_where_each_kind_of_token_works(server, stack):
     """
     stack.manage("shell", "-c", code)
     for number, case in enumerate(cases):
-        headers = {"Authorization": f"Bearer sample-{number}"}
+        headers = bearer(f"sample-{number}")
         responses = send("GET", server, "/api/memos/", headers=headers), list_memos(server, headers)
         assert tuple(each.status_code for each in responses) == case[2:], case
+
+
+@pytest.mark.parametrize(
+    ("paths", "at_mcp"), [([], 200), (["/"], 200), (["/plain"], 401), (["/mcp", "/plain"], 200)]
+)
+def test_no_resource_gets_a_stranger_s_token_into_a_view_with_allauth_s_own_class(server, paths, at_mcp):
+    client = {"client_id": register(server, token_endpoint_auth_method="none", **FLOW).json()["client_id"]}
+    person, verifier = Person(), "v" * 50
+    query = {
+        **client,
+        "response_type": "code",
+        "scope": "api:read",
+        "code_challenge": urlsafe_b64encode(sha256(verifier.encode()).digest()).rstrip(b"=").decode(),
+        "code_challenge_method": "S256",
+        "redirect_uri": CALLBACK,
+        "resource": [server.url + path for path in paths],
+    }
+    page = person.http.get(f"{server.url}/identity/o/authorize", params=query)
+    page = person.submit(page, login="alice", password="sample-password")
+    person.http.follow_redirects = False
+    back = person.submit(page, action="grant", scopes=["api:read"]).headers["Location"]
+    form = {"code": parse_qs(urlsplit(back).query)["code"], "code_verifier": verifier}
+
+    for grant in FLOW["grant_types"]:
+        form |= {**client, "grant_type": grant, "redirect_uri": CALLBACK}
+        given = send("POST", server, "/identity/o/api/token", data=form).json()
+        form, headers = {"refresh_token": given["refresh_token"]}, bearer(given["access_token"])
+        assert list_memos(server, headers).status_code == at_mcp
+        assert (at_mcp == 200) == ('"status":200' in list_memos(server, headers).text)
+        for path in ("/plain/", "/api/memos/", "/identity/o/api/userinfo"):
+            assert send("GET", server, path, headers=headers).status_code in (401, 403), (grant, path)
 
 
 def test_deleting_a_client_ends_its_waiting_calls(server, stack):
@@ -281,11 +319,12 @@ def test_the_checks_pass_the_recipe_and_name_what_is_left_out(stack):
         from django.core.checks import run_checks
         from django.test import override_settings
         from rest_framework.views import APIView
-        from tests.mcp.allauth_site import MemoViewSet
+        from tests.mcp.allauth_site import MemoViewSet, urlpatterns
 
         def report():
             print(*(each.id[-4:] for each in run_checks(tags=["kizuna_tools"]) if each.id[-3] == "7"))
 
+        del urlpatterns[0]
         report()
         with override_settings(IDP_OIDC_ADAPTER="allauth.idp.oidc.adapter.DefaultOIDCAdapter"):
             report()
@@ -294,4 +333,4 @@ def test_the_checks_pass_the_recipe_and_name_what_is_left_out(stack):
         APIView.authentication_classes = [TokenAuthentication]
         report()
     """
-    assert stack.manage("shell", "-v0", "-c", code).splitlines() == ["", "E706", "W703 E706", "W708"]
+    assert stack.manage("shell", "-v0", "-c", code).splitlines() == ["", "E706", "W703 W709", "W708"]

@@ -12,12 +12,18 @@ from django.utils import timezone
 from oauth2_provider.cimd import SafeMetadataFetcher
 from oauth2_provider.models import AccessToken, Application
 from rest_framework.permissions import BasePermission
+from rest_framework.routers import SimpleRouter
+from rest_framework.viewsets import ModelViewSet
 
+from kizuna_tools import expose
 from kizuna_tools.models import ToolCall
 from kizuna_tools.types import Reason
-from tests.mcp.site import OddViewSet
+from tests.mcp.site import OddViewSet, urlpatterns
 from tests.mcp.wire import Wire, body, saying, status
+from tests.project.models import Note
+from tests.project.views import NoteSerializer
 from tests.support.calls import answer, effects
+from tests.support.examples import route
 
 pytestmark = pytest.mark.usefixtures("oauth", "db")
 
@@ -245,6 +251,47 @@ def test_a_tool_whose_rule_needs_a_real_request_is_offered_to_an_oauth_client(al
 
     monkeypatch.setattr(OddViewSet, "permission_classes", [UnderOdd])
     assert "odd_deep" in Wire(headers=signed_in(alice)).tools()
+
+
+def find_shop(get_response):
+    def middleware(request):
+        request.shop = request.headers.get("X-Shop", "north")
+        return get_response(request)
+
+    return middleware
+
+
+def shop_of(request):
+    return request.shop
+
+
+@pytest.fixture
+def shops(settings):
+    @expose("list", "create", headers=["X-Shop"])
+    class ShopNoteViewSet(ModelViewSet):
+        serializer_class, queryset = NoteSerializer, Note.objects.all()
+
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, f"{__name__}.find_shop"]
+    settings.KIZUNA_TOOLS = {"TENANT": f"{__name__}.shop_of"}
+    (router := SimpleRouter()).register("shop", ShopNoteViewSet, basename="shop")
+    route(settings, *urlpatterns, *router.urls)
+
+
+@pytest.mark.parametrize("name", ["shop_list", "shop_create"])
+def test_a_client_s_headers_cannot_choose_another_tenant(alice, shops, name):
+    client = Wire(headers=signed_in(alice))
+    sent = {"body": {"text": "Tea"}} if name == "shop_create" else {}
+
+    answers = [client.call(name, {**sent, "headers": {"X-Shop": shop}}) for shop in ("north", "south")]
+
+    assert ["another tenant" in str(each) for each in answers] == [False, True]
+    assert status(answers[0]) == (None if sent else 200)
+
+
+def test_a_field_that_the_view_would_ignore_is_refused_for_an_oauth_client_too(alice, shops):
+    refused = Wire(headers=signed_in(alice)).call("shop_create", {"body": {"text": "Tea", "colour": "red"}})
+
+    assert (status(refused), "colour" in str(body(refused)), ToolCall.objects.exists()) == (400, True, False)
 
 
 def test_a_call_is_approved_in_the_client_or_elsewhere(alice):

@@ -6,12 +6,14 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from django.core.checks import run_checks
 from django.test import Client
 from django.urls import include, path
 from rest_framework.permissions import SAFE_METHODS, BasePermission
 from rest_framework.views import APIView
 from rest_framework_simplejwt import settings as simple_jwt
 from rest_framework_simplejwt import state
+from rest_framework_simplejwt.authentication import JWTAuthentication
 from rest_framework_simplejwt.backends import TokenBackend
 
 from kizuna_tools.mcp import MCPView
@@ -109,3 +111,12 @@ def test_a_read_token_reads_and_is_told_the_scope_that_a_write_needs(issued):
     response = client.post("tools/call", name=NOTE[0], arguments=NOTE[1])
     assert response.status_code == 403
     assert 'error="insufficient_scope",scope="notes.read notes.write",' in response["WWW-Authenticate"]
+
+
+def test_a_view_that_has_the_plain_class_is_named(monkeypatch):
+    def named():
+        return [each.msg for each in run_checks(tags=["kizuna_tools"]) if each.id == "kizuna_tools.W709"]
+
+    assert named() == []
+    monkeypatch.setattr(NoteViewSet, "authentication_classes", [JWTAuthentication])
+    assert ["NoteViewSet" in message for message in named()] == [True]

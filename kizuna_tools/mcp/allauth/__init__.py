@@ -22,11 +22,13 @@ require("allauth", extra="allauth")
 from allauth.idp.oidc import app_settings  # noqa: E402
 from allauth.idp.oidc.adapter import DefaultOIDCAdapter, get_adapter  # noqa: E402
 from allauth.idp.oidc.contrib.rest_framework import authentication  # noqa: E402
-from allauth.idp.oidc.models import Client  # noqa: E402
+from allauth.idp.oidc.models import Client, Token  # noqa: E402
 
 __all__ = ["Adapter", "TokenAuthentication"]
 
 _ANONYMOUS = "registered_anonymously"
+_ONLY_MCP = "mcp+"
+"""Before a resource, this makes a scheme that no request has, so that allauth's classes refuse the token."""
 
 
 class _Verification(authentication.TokenAuthentication):  # type: ignore[misc]
@@ -37,7 +39,7 @@ class _Verification(authentication.TokenAuthentication):  # type: ignore[misc]
             return super().authenticate(request)
         except PermissionDenied as refusal:
             token = internals.verified_allauth_token()
-            if token and tokens.endpoints_among(token.get_resources()):
+            if token and _is_for_mcp(token, request.build_absolute_uri(request.path)):
                 return token.user, token
             if is_mcp_path(request.path_info):
                 # Only a 401 makes an MCP client sign in again.
@@ -85,6 +87,21 @@ class Adapter(DefaultOIDCAdapter):  # type: ignore[misc]
         if tokens.OFFLINE_ACCESS in dict(choices):
             return choices
         return [*choices, (tokens.OFFLINE_ACCESS, _("Stay connected"))]
+
+
+def keep_to_mcp(access_token: str, site: str) -> None:
+    """Make a self-registered client's new token useless at every view that does not have our class."""
+    token = Token.objects.lookup(Token.Type.ACCESS_TOKEN, access_token)
+    if token and _is_self_registered(token.client):
+        asked = token.get_resources() or [site]
+        token.set_resources(tokens.endpoints_among(asked) or [_ONLY_MCP + each for each in asked])
+        token.save()
+
+
+def _is_for_mcp(token: Token, url: str) -> bool:
+    resources = token.get_resources()
+    is_under = any(f"{_ONLY_MCP}{url}/".startswith(f"{each.rstrip('/')}/") for each in resources)
+    return is_under or bool(tokens.endpoints_among(resources))
 
 
 def _is_self_registered(client: Client) -> bool:

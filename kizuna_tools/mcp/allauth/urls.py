@@ -1,5 +1,6 @@
 """allauth's provider routes and the endpoints' metadata. Include them at the root, where clients look."""
 
+import json
 from functools import wraps
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,6 +10,8 @@ from allauth.idp.oidc.adapter import get_adapter
 from django.http import HttpRequest, HttpResponseRedirect
 from django.urls import include, path
 from oauthlib.common import add_params_to_uri
+
+from kizuna_tools.mcp.allauth import keep_to_mcp
 
 
 @wraps(views.authorization)
@@ -25,7 +28,17 @@ def authorize(request: HttpRequest) -> Any:
     return response
 
 
+@wraps(views.token)
+def token(request: HttpRequest) -> Any:
+    """Limit a token before its client gets it. allauth stores tokens in bulk, which sends no signal."""
+    response = views.token(request)
+    if request.method == "POST" and response.status_code == 200:
+        keep_to_mcp(json.loads(response.content)["access_token"], request.build_absolute_uri("/"))
+    return response
+
+
 urlpatterns = [
+    path("identity/o/api/token", token),
     path("identity/o/authorize", authorize, name="kizuna_tools_authorize"),
     path("", include("allauth.idp.urls")),
     path("", include("kizuna_tools.mcp.metadata")),
