@@ -13,12 +13,12 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import timedelta
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
 from django.db import transaction
-from django.db.models import F, Value
+from django.db.models import F, QuerySet, Value
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -55,6 +55,7 @@ held: dict[UUID, "Lease"] = {}
 _lock = threading.Lock()
 _renewed_lock = threading.Lock()
 
+_GRACE_SECONDS = 2
 _RENEW_SECONDS = 0.5
 _RENEW_AT_ONCE = 20
 _OVERDUE_SECONDS = DURATION.total_seconds() / 3
@@ -87,14 +88,13 @@ class Lease:
         self._fields: dict[str, Any] = {}
         self._first = self._saved = 0
 
-    def _claim(self) -> bool:
-        row, now = Conversation.objects.filter(pk=self.id), timezone.now()
-        ours = {"lease": self.token, "lease_until": now + DURATION}
-        self.inherited = not row.filter(lease=None).update(**ours)
-        if self.inherited and runtime.database_was_away(DURATION.total_seconds()):
-            return False  # Its holder may be alive, and has had no chance to renew it.
-        skipped = F("seq") + _SKIPPED_AFTER_A_DEATH
-        if self.inherited and not row.filter(lease_until__lt=now).update(**ours, seq=skipped):
+    def _claim(self, wait: bool) -> bool:
+        row = Conversation.objects.filter(pk=self.id)
+        self.inherited = not self._take(row.filter(lease=None))
+        if self.inherited and not _is_abandoned(row, wait):
+            return False
+        lapsed = row.filter(lease_until__lt=timezone.now())
+        if self.inherited and not self._take(lapsed, seq=F("seq") + _SKIPPED_AFTER_A_DEATH):
             return False
         if (conversation := row.first()) is None:
             return False
@@ -102,6 +102,9 @@ class Lease:
         self._first = self._saved = conversation.seq
         self.switched_off = switches.is_assistant_off(conversation.assistant)
         return True
+
+    def _take(self, row: QuerySet[Conversation], **fields: Any) -> bool:
+        return bool(row.update(lease=self.token, lease_until=timezone.now() + DURATION, **fields))
 
     @property
     def seq(self) -> int:
@@ -251,8 +254,11 @@ def _within_limit(result: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**result, **shortening.shortened({"output": output}, limit)[0], "message": message}
 
 
-def take(conversation: Conversation, *, ignore_limit: bool = False) -> Lease | None:
-    """Take the lease, or return None if somebody holds it or the conversation is gone."""
+def take(conversation: Conversation, *, ignore_limit: bool = False, wait: bool = True) -> Lease | None:
+    """Take the lease, or return None if somebody holds it or the conversation is gone.
+
+    The holder of a lease that has run out gets a moment to renew it. Without `wait`, ask again after that.
+    """
     lease, taken = Lease(conversation), False
     with _lock:
         if lease.id in held:
@@ -261,11 +267,30 @@ def take(conversation: Conversation, *, ignore_limit: bool = False) -> Lease | N
             _check_room(lease.person)
         held[lease.id] = lease
     try:
-        taken = lease._claim()
+        taken = lease._claim(wait)
     finally:
         if not taken:
             lease.forget()
     return lease if taken else None
+
+
+def _is_abandoned(row: QuerySet[Conversation], wait: bool) -> bool:
+    """Say whether a row's lease has run out, and its holder has since had the chance to renew it.
+
+    A lease also runs out in an outage of the database, which this process may not have noticed.
+    """
+    lapsed = row.filter(lease_until__lt=timezone.now()).values_list("lease", "lease_until").first()
+    if lapsed is None or runtime.database_was_away(DURATION.total_seconds()):
+        return False
+    left = _first_seen(lapsed) + _GRACE_SECONDS - time.monotonic()
+    if wait and left > 0:
+        time.sleep(left)
+    return wait or left <= 0
+
+
+@lru_cache(maxsize=4096)
+def _first_seen(lapsed: Hashable) -> float:
+    return time.monotonic()
 
 
 def _check_room(person: Hashable) -> None:

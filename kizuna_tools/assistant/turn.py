@@ -174,7 +174,7 @@ async def _run(turn: Turn) -> None:
         await running
 
 
-def advance(conversation_id: UUID) -> Conversation | None:
+def advance(conversation_id: UUID, *, wait: bool = False) -> Conversation | None:
     """Run the turn if it has anything to do. Returns the conversation if it has not, and nobody holds it."""
     if lease := leases.held.get(conversation_id):
         lease.changed.notify()
@@ -187,7 +187,7 @@ def advance(conversation_id: UUID) -> Conversation | None:
     if runtime.is_stopping():
         return None
     try:
-        lease = leases.take(conversation, ignore_limit=conversation.stop_requested)
+        lease = leases.take(conversation, ignore_limit=conversation.stop_requested, wait=wait)
     except AtCapacity:
         _postponed[conversation_id] = leases.person_of(conversation), runtime.RequestState()
     if lease:
@@ -198,5 +198,9 @@ def advance(conversation_id: UUID) -> Conversation | None:
 
 def advance_all() -> None:
     """Advance the turns that nobody follows: those of dead processes, and those whose signal was lost."""
-    for pk in list(Conversation.objects.filter(state__in=OPEN_TURN).values_list("pk", flat=True)):
+    turns = Conversation.objects.filter(state__in=OPEN_TURN).values_list("pk", flat=True)
+    for pk in list(turns):
         advance(pk)
+    # The moment that their holders get has now begun for all of these, so they share one wait.
+    for pk in list(turns.filter(lease_until__lt=timezone.now())):
+        advance(pk, wait=True)

@@ -79,9 +79,7 @@ class Meter:
         refused = False
         try:
             if self.budget is not None:
-                # Digits and some scripts come to nearly a token for each byte.
-                most = CHARS_PER_TOKEN * estimate_tokens(vars(request)) + request.max_tokens
-                most = max(most, _LEAST_RESERVED)
+                most = _most_tokens(request, provider.context_window or self.budget)
                 while not await runtime.off_loop(partial(self._reserve, most, self.budget), quick=True):
                     await asyncio.sleep(random.uniform(*_POLL_SECONDS))
                 progress.heard_at = monotonic()
@@ -156,6 +154,15 @@ class Meter:
         if not row.update(**more):
             DailyUsage.objects.bulk_create([DailyUsage(digest=digest, **columns)], ignore_conflicts=True)
             row.update(**more)
+
+
+def _most_tokens(request: ModelRequest, window: int) -> int:
+    """Return the most that a request and its reply may cost. With a PDF, only the window bounds that."""
+    blocks = [block for message in request.messages for block in message["content"]]
+    if any(block["type"] == "document" for block in blocks):
+        return window + request.max_tokens
+    # Digits and some scripts come to nearly a token for each byte.
+    return max(CHARS_PER_TOKEN * estimate_tokens(vars(request)) + request.max_tokens, _LEAST_RESERVED)
 
 
 def today() -> date:

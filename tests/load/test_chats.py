@@ -2,11 +2,14 @@
 
 import json
 import threading
+from base64 import b64encode
 from datetime import timedelta
+from uuid import uuid4
 
 import pytest
 from django.db import OperationalError, connections, transaction
 from django.urls import path
+from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework.decorators import api_view
 from rest_framework.response import Response
@@ -19,6 +22,7 @@ from kizuna_tools.calls import recording
 from kizuna_tools.calls.retention import sweep
 from kizuna_tools.models import ToolCall
 from tests.assistant.chat import Chat, Events
+from tests.files.samples import pdf
 from tests.support.programs import eventually
 
 pytestmark = [pytest.mark.urls(__name__), pytest.mark.django_db(transaction=True)]
@@ -98,13 +102,21 @@ def test_a_chat_keeps_only_the_start_of_a_large_result_and_says_so(alice, model,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("prompt", "cost"), [("Hi", 3100), ("7" * 15_000, 15_100)], ids=["short", "digits"])
-def test_twenty_chats_at_once_pass_the_budget_by_one_reply_at_most(alice, monkeypatch, prompt, cost):
+@pytest.mark.parametrize(
+    ("message", "cost"),
+    [
+        ({"prompt": "Hi"}, 3100),
+        ({"prompt": "7" * 15_000}, 15_100),
+        ({"prompt": "Hi", "attachments": [{"name": "a.pdf", "data": b64encode(pdf()).decode()}]}, 30_100),
+    ],
+    ids=["short", "digits", "pdf"],
+)
+def test_twenty_chats_at_once_pass_the_budget_by_one_reply_at_most(alice, monkeypatch, message, cost):
     monkeypatch.setattr(helper, "token_budget", 50_000)
     monkeypatch.setattr(helper, "max_tokens", 100)
     pause, usage = Pause(), {"input_tokens": cost - 100, "output_tokens": 100}
     with ScriptedModel(responder=lambda request: Reply(pause, "Fine.", usage=usage)).standing_in(helper):
-        streams = [Chat(alice.api).open(prompt=prompt) for _ in range(20)]
+        streams = [Chat(alice.api).open(**message) for _ in range(20)]
         pause.release()
         assert {Events(stream).end.get("code") for stream in streams} == {None, "over-budget"}
 
@@ -137,6 +149,28 @@ def test_a_save_whose_commit_breaks_off_stores_each_message_once(alice, model, m
 
     stored = Message.objects.filter(conversation=chat.id).order_by("pk").values_list("role", flat=True)
     assert (len(broken), list(stored), chat.replay().names.count("prompt")) == (1, ["user", "assistant"], 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_alive", [True, False])
+def test_a_lease_that_ran_out_in_an_outage_is_left_to_a_holder_that_renews_it(alice, model, is_alive):
+    model.add("Hello.")
+    Chat(alice.api).say("Hi")
+    eventually(lambda: not leases.held)
+    row, token = Conversation.objects.all(), uuid4()
+    row.update(state="running", lease=token, lease_until=timezone.now())
+
+    def renew():
+        row.filter(lease=token).update(lease_until=timezone.now() + leases.DURATION)
+        connections.close_all()
+
+    # This process has not noticed the outage, and is the first to reach the database after it.
+    (holder := threading.Timer(0.3, renew if is_alive else int)).start()
+    sweep()
+    holder.join()
+
+    assert (row.get().lease == token) == is_alive
+    eventually(lambda: not leases.held)
 
 
 def test_the_sweep_deletes_tool_lists_that_no_conversation_uses(alice, model):
