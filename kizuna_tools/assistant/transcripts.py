@@ -19,6 +19,7 @@ from kizuna_tools.assistant.exceptions import in_current_language
 from kizuna_tools.assistant.following import prompt_numbers
 from kizuna_tools.assistant.models import Conversation, EventBatch, Feedback, TurnState
 from kizuna_tools.assistant.providers import Usage, text_of
+from kizuna_tools.calls.output.file_bodies import is_file
 from kizuna_tools.calls.secrets import HIDDEN, Secrets
 from kizuna_tools.events import TOOL_EVENTS, Event, fold_tool_event
 
@@ -44,6 +45,8 @@ class CallPart:
     row: dict[str, Any]
     latest: Mapping[str, Any] = field(default_factory=dict)
     """The data of its last event."""
+    markdown: str = ""
+    """What the person was shown of a rich result."""
 
     @property
     def outcome(self) -> str:
@@ -57,7 +60,12 @@ class CallPart:
 
     @property
     def output(self) -> str:
-        return _as_json(self.row["output"])
+        """Its output, without a file's content or an embedded page's address, which may be signed."""
+        output = self.row["output"]
+        left_out = {"base64"} if is_file(output) else self.latest.keys() & {"markdown", "embedUrl"}
+        if isinstance(output, Mapping):
+            output = {key: value for key, value in output.items() if key not in left_out}
+        return _as_json(output)
 
 
 @dataclass
@@ -94,6 +102,7 @@ def read_transcript(
             if isinstance(part, TextPart):
                 part.text = _printable(secrets.scrub(part.text))
                 continue
+            part.markdown = _printable(secrets.scrub(part.markdown))
             for key in ("name", "title", "input", "output", "message", "confirm"):
                 value = (
                     secrets.hide_output(part.row[key], is_error=True) if secrets.has_values else part.row[key]
@@ -105,8 +114,10 @@ def read_transcript(
 def _events(conversation: Conversation) -> list[Event]:
     """Return the stored events, without the text that was taken back."""
     events: list[Event] = []
-    rows = EventBatch.objects.filter(conversation=conversation).order_by("last")
-    for seq, name, data in (event for batch in rows.values_list("events", flat=True) for event in batch):
+    batches = EventBatch.objects.filter(conversation=conversation).values_list("events", flat=True)
+    # By number, since batches overlap if one was stored again after a connection was lost.
+    numbered = {seq: (name, data) for batch in batches for seq, name, data in batch}
+    for seq, (name, data) in sorted(numbered.items()):
         if name == "retract":
             events = [
                 e for e in events if e.name not in ("delta", "thinking") or (e.seq or 0) <= data["after"]
@@ -130,7 +141,7 @@ def _fold(conversation: Conversation, events: Iterable[Event]) -> list[Transcrip
             if id(row) not in calls:
                 calls[id(row)] = CallPart(row)
                 turns[-1].parts.append(calls[id(row)])
-            calls[id(row)].latest = event.data
+            calls[id(row)].latest, calls[id(row)].markdown = event.data, event.data.get("markdown", "")
     _add_usage(conversation, turns)
     return turns
 
@@ -225,6 +236,7 @@ def _sections(turn: TranscriptTurn) -> Iterator[tuple[str, str]]:
             "Record": row["recordId"],
             "Input": part.input,
             "Output": part.output,
+            "Shown": part.markdown,
             "Message": row["message"],
         }
         lines = [f"{label}: {value}" for label, value in facts.items() if value]

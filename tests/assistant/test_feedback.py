@@ -2,18 +2,24 @@
 
 import json
 from datetime import timedelta
-from io import StringIO
+from importlib import import_module
+from io import BytesIO, StringIO
 
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.core.management import CommandError, call_command
+from django.http import FileResponse
 from django.test import Client
+from django.urls import path
 from django.utils.html import strip_tags
+from rest_framework.decorators import api_view
 
-from kizuna_tools.assistant.models import Feedback
+from kizuna_tools import ToolResponse, Toolset, tool
+from kizuna_tools.assistant.models import EventBatch, Feedback
 from kizuna_tools.assistant.testing import Failure, Reply, thinking, tool_use
 from tests.assistant.chat import Chat, save, until
 from tests.assistant.test_removal import all_we_store, erase
+from tests.support.examples import route
 
 LIST = "/admin/kizuna_assistant/feedback/"
 
@@ -208,6 +214,49 @@ def test_a_secret_is_hidden_wherever_the_conversation_repeats_it(chat, model, re
 
     for text in (*pages, transcript(chat.id)):
         assert ("battery" in text, "My password is [hidden]" in text) == (False, True)
+
+
+def test_a_rich_result_is_shown_and_a_file_is_only_named(chat, model, reader, settings, helper):
+    @tool(key="totals")
+    @api_view(["GET"])
+    def totals(request):
+        return ToolResponse({"sum": 3}, markdown="Three in all", embed_url="http://testserver/?key=okapi")
+
+    @tool(key="export")
+    @api_view(["GET"])
+    def export(request):
+        return FileResponse(BytesIO(b"\0\1\2private"), filename="all.bin")
+
+    route(settings, *import_module(settings.ROOT_URLCONF).urlpatterns, path("t", totals), path("e", export))
+    helper.toolset = Toolset("totals", "export")
+    model.add([tool_use("totals"), tool_use("export")], "Done.")
+    events = chat.say("Report")
+
+    for text in (reader.get(rate(chat, events, share=True)).text, transcript(chat.id)):
+        assert ("Three in all" in text, "all.bin" in text) == (True, True)
+        assert (events.rows[1]["output"]["base64"] in text, "okapi" in text) == (False, False)
+
+
+def test_events_that_were_stored_twice_in_an_outage_are_told_once(chat, model):
+    model.add("Hello.")
+    chat.say("Hi")
+    whole = transcript(chat.id)
+    last = EventBatch.objects.latest("last")
+    events = [event for batch in EventBatch.objects.order_by("last") for event in batch.events]
+
+    EventBatch.objects.create(conversation_id=chat.id, last=last.last + 1, events=events)
+
+    assert transcript(chat.id) == whole
+
+
+def test_sharing_can_be_stopped_while_the_assistant_is_switched_off(chat, model, reader):
+    model.add("Zebra.")
+    url = rate(chat, events := chat.say("Hi"), share=True)
+    call_command("kizuna_tools", "disable", "--all", stdout=StringIO())
+
+    rate(chat, events, share=False)
+
+    assert "Zebra" not in reader.get(url).text
 
 
 def test_text_that_has_no_encoding_does_not_break_the_page(chat, model, reader):

@@ -95,6 +95,28 @@ def test_a_turn_is_rated_once_it_has_ended_even_in_failure_and_a_lost_comment_is
     assert stored(chat) == [("down", "It broke", False)]
 
 
+def test_staff_read_a_shared_reply_as_the_person_did_but_with_no_live_link(chat, model, stack, username):
+    table = "| Item | Weight |\n|---|--:|\n| Tea | 2\\.5 kg |"
+    model.add(
+        f"## Stock\n\n**Low** <b>x</b>\n\n{table}\n\n1. [Help](https://example.com/a)\n2. `code`\n\n- a"
+    )
+    chat.say("hi")
+    chat.press("Bad reply")
+    chat.page.get_by_role("checkbox").check()
+    chat.press("Save feedback")
+    expect(chat.log).to_contain_text(SHARED)
+    stack.sql(f"UPDATE auth_user SET is_staff = true, is_superuser = true WHERE username = '{username}'")
+
+    chat.page.goto(f"/admin/kizuna_assistant/feedback/?q={username}")
+    chat.page.locator("#result_list tbody a").click()
+
+    shown = chat.page.locator(".kizuna-transcript")
+    expect(shown.get_by_role("cell")).to_have_text(["Tea", "2.5 kg"])
+    expect(shown).to_contain_text("Low <b>x</b>")
+    expect(shown).to_contain_text("Help (https://example.com/a)")
+    expect(shown.get_by_role("link")).to_have_count(0)
+
+
 def test_the_form_fits_a_phone(device, model):
     phone = {"viewport": {"width": 320, "height": 640}, "has_touch": True, "is_mobile": True}
     chat = device(**phone, color_scheme="dark", reduced_motion="reduce", bypass_csp=True)

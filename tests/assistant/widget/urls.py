@@ -4,6 +4,7 @@ from datetime import timedelta
 from hashlib import sha256
 from pathlib import Path
 
+from django.contrib import admin
 from django.contrib.auth import get_user_model, login, logout
 from django.contrib.auth.models import Permission
 from django.db import transaction
@@ -234,6 +235,7 @@ router = SimpleRouter()
 router.register("notes", NoteViewSet, basename="notes")
 
 urlpatterns = [
+    path("admin/", admin.site.urls),
     path("", page),
     path("static-page/", static_page),
     path("favicon.ico", lambda request: HttpResponse(status=204)),
