@@ -309,7 +309,7 @@ def test_orders_are_totalled_prices_raised_and_the_sample_spreadsheet_imported(d
     tab.log.get_by_role("button", name=re.compile("^Yes")).click()
     tab.hears("Added 12 of 14 products.")
     expect(tab.reply.get_by_role("listitem")).to_have_text(
-        [re.compile("^Row 4: .*already has this SKU"), re.compile("^Row 9: Price")]
+        [re.compile("^Row 8: .*already has this SKU"), re.compile("^Row 13: Price")]
     )
     added = {name: price for name, price in prices().items() if name not in before}
     assert (len(added), added["Tarrazú"], added["Cold brew, coarse"]) == (12, Decimal("13.2"), 11)
