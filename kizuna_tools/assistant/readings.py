@@ -18,7 +18,7 @@ MAX_BYTES_SHOWN = 15_000_000
 FOR_QUERIES = "table"
 """The code of a reading whose rows `query_data` reads."""
 
-_PREVIEW_CHARS = 1500
+_PREVIEW_CHARS = 800
 _MIN_PREVIEW_ROWS = 3
 _REFUSED = {Problem.CORRUPT: 400, Problem.TOO_LARGE: 413}
 
