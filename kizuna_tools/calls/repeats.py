@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from kizuna_tools.calls import store
@@ -61,11 +61,22 @@ def earlier_batch(keys: list[str]) -> UUID | None:
     first = ToolCall.objects.filter(repeat_key__in=keys).first()
     if first is None:
         return None
-    lately = Q(ended_at=None) | Q(ended_at__gte=timezone.now() - conf.EXPIRES_IN)
-    if ToolCall.objects.filter(lately, batch_id=first.batch_id).exists():
+    if _fresh().filter(batch_id=first.batch_id).exists():
         return first.batch_id
     handed_over(first.pk)
     return None
+
+
+def still_asked_for() -> list[UUID]:
+    """Return the ids of the rows that ended long ago, and hold the key of a batch that did not."""
+    rest = _fresh().filter(batch_id=OuterRef("batch_id"))
+    firsts = ToolCall.objects.filter(repeat_key__isnull=False, ended_at__lt=timezone.now() - conf.EXPIRES_IN)
+    return list(firsts.filter(Exists(rest)).values_list("pk", flat=True))
+
+
+def _fresh() -> QuerySet[ToolCall]:
+    """Select the calls that are open, or whose outcome can still be collected."""
+    return ToolCall.objects.filter(Q(ended_at=None) | Q(ended_at__gte=timezone.now() - conf.EXPIRES_IN))
 
 
 def handed_over(record_id: Any) -> None:

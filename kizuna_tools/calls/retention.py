@@ -14,7 +14,7 @@ from django.db.models import Q, QuerySet
 from django.dispatch import Signal
 from django.utils import timezone
 
-from kizuna_tools.calls import queues, store
+from kizuna_tools.calls import queues, repeats, store
 from kizuna_tools.conf import conf
 from kizuna_tools.models import HistoryEntry, ToolCall
 from kizuna_tools.types import OPEN_STATES, HistoryEvent, Reason, State
@@ -53,6 +53,7 @@ class Swept:
 
 def sweep() -> Swept:
     """End overdue calls, wipe outcomes that nobody collected, and delete calls older than `RETENTION`."""
+    queues.resume(wait=True)  # in case the process that switched something on died before it could
     queues.run_abandoned()
     now = timezone.now()
     ended: Counter[str] = Counter()
@@ -61,10 +62,11 @@ def sweep() -> Swept:
         ended.update(store.apply_deadline(record).state for record in batch)
 
     # A row's credentials go when it ends. Its unredacted outcome is kept a while, for a model to collect.
-    uncollected = Q(ended_at__lt=now - conf.EXPIRES_IN) & (
-        ~Q(sealed_outcome="") | Q(repeat_key__isnull=False)
-    )
+    old, has_outcome = Q(ended_at__lt=now - conf.EXPIRES_IN), ~Q(sealed_outcome="")
+    keeps_key = Q(pk__in=repeats.still_asked_for())
+    uncollected = old & ~keeps_key & (has_outcome | Q(repeat_key__isnull=False))
     wiped = store.forget(uncollected, sealed_outcome="", repeat_key=None)
+    wiped += store.forget(old & keeps_key & has_outcome, sealed_outcome="")
 
     pruned = 0
     if conf.RETENTION is not None:

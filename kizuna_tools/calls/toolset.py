@@ -195,8 +195,17 @@ class BoundToolset:
         try:
             tool = self.find(call.name)
         except Refusal as refusal:
-            return announce(running.refused(call, None, refusal), emit)
+            return announce(self._made_earlier(call) or running.refused(call, None, refusal), emit)
         return running.traced(tool, call, partial(self._perform, tool, call, emit, batch))
+
+    def _made_earlier(self, call: Call) -> Result | None:
+        """Return the result of the same call, if it was let through before its tool was switched off."""
+        with suppress(Refusal):
+            tool = self.get(call.name)
+            earlier = repeats.earlier(self.plan(tool, call, None), self.request) if tool else None
+            if earlier and (earlier.shown.queued or not earlier.state.is_waiting):
+                return earlier
+        return None
 
     def plan(self, tool: Tool, call: Call, batch: tuple[UUID, int] | None) -> Plan:
         """Prepare a call of one of these tools, or raise `Refusal`."""

@@ -13,7 +13,7 @@ from django.db import IntegrityError
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from kizuna_tools.calls import batches, builtin, repeats, running, store
+from kizuna_tools.calls import batches, builtin, repeats, running, store, switches
 from kizuna_tools.calls.builtin import call_many
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.events import Emit, Event
@@ -138,7 +138,7 @@ class BatchExchange(Exchange):
             needs_approver=any(record.approvers for record in open_calls),
             progress=_progress(ended, total),
             batch_id=str(self._batch_id),
-            paused=any(record.paused for record in open_calls),
+            paused=any(each.paused or (each.waiting and switches.against(each)) for each in open_calls),
         )
         so_far = f"{ended} of {total} calls have ended, and the others have not run" if ended else ""
         return Result(self.call, state, lambda: shown, content=so_far)

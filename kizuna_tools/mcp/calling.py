@@ -105,7 +105,7 @@ class Exchange:
 
     def reply(self, result: Result, *, limit: int | None = None) -> bytes:
         """Write the result, or a question if it needs approval. The client can take `limit` bytes at most."""
-        if result.state is not State.NEEDS_APPROVAL:
+        if result.state is not State.NEEDS_APPROVAL or result.shown.paused:
             agent = self.tools.request.META.get("HTTP_USER_AGENT", "")
             meta = self._meta_for_page(result) if self.message.shows_apps else None
             return _result_reply(
@@ -161,7 +161,7 @@ class Exchange:
         result = self.tools.perform(call, emit)
         if result.state.is_settled and result.record_id:
             self.is_repeat = result.call.id != self.call.id
-            if not self.is_repeat and self.tools.find(call.name).options.background:
+            if not self.is_repeat and (tool := self.tools.get(call.name)) and tool.options.background:
                 # It could not be queued, and the client is being told so now.
                 repeats.handed_over(result.record_id)
         return result

@@ -6,6 +6,7 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 from django.db import connection
+from django.db.models.signals import post_save
 from django.test.utils import CaptureQueriesContext
 
 from kizuna_tools.assistant.testing import Reply, tool_use
@@ -14,6 +15,7 @@ from kizuna_tools.models import Switch, ToolCall
 from tests.assistant.chat import Chat, Events, results, save, until
 from tests.assistant.test_batches import send, states, texts, yes
 from tests.mcp import wire
+from tests.project.models import Effect
 from tests.support.calls import answer, ask, detail, effects, history, run
 from tests.support.forms import Visitor
 from tests.support.programs import eventually
@@ -52,6 +54,21 @@ def test_it_holds_over_mcp(alice, settings):
         manage("disable", name)
         assert name.replace(".", "_") not in client.tools()
         assert "switched off" in wire.text(client.call(name.replace(".", "_")))
+
+
+def test_mcp_tells_the_outcome_of_a_call_that_ran_before_the_switch_or_across_it(alice, settings):
+    def switch_off(**kwargs):
+        manage("disable", "jobs")
+
+    settings.ROOT_URLCONF, client, job = "tests.mcp.site", wire.Wire(alice), {"body": {"name": "job"}}
+    answer(alice, wire.body(client.call("jobs_gated", job))["recordId"])
+    post_save.connect(switch_off, sender=Effect)
+    try:
+        assert wire.status(client.call("jobs_plain", job)) == 200
+    finally:
+        post_save.disconnect(switch_off, sender=Effect)
+    assert [wire.status(client.call("jobs_gated", job)) for _ in range(2)] == [200, 423]
+    assert effects() == ["job", "job"]
 
 
 def test_a_waiting_call_cannot_be_approved_but_can_be_read_and_declined(alice):

@@ -112,6 +112,20 @@ def test_a_change_of_the_object_starts_the_count_again(person, managers, asker):
     assert [event for event, _ in history(alice, id)][1:5] == ["approved", "changed", "approved", "approved"]
 
 
+@pytest.mark.parametrize("loss", ["deactivated", "deleted", "no permission"])
+def test_the_yes_of_somebody_who_may_no_longer_approve_does_not_count(alice, managers, loss):
+    (ann, ben, cat), id = managers, ask_to_delete(alice)
+    approve(ann, id)
+    account = type(ann).objects.filter(pk=ann.pk)
+    {
+        "deactivated": lambda: account.update(is_active=False),
+        "deleted": account.delete,
+        "no permission": ann.user_permissions.clear,
+    }[loss]()
+    assert (approve(ben, id), Note.objects.count()) == (("needs-approval", ["ben"]), 1)
+    assert approve(cat, id) == ("done", [])
+
+
 def test_a_yes_that_was_read_before_another_was_stored_is_counted_after_it(alice, managers):
     input = {**note_input(alice), "body": {"text": "Tea"}}
     id = alice.api.post("/tools/run/vault.partial_update/", input).json()["recordId"]

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from django.core.management import call_command
 from django.db.models.signals import post_save
@@ -5,7 +7,7 @@ from django.test import Client
 from django.utils import timezone
 from rest_framework.authtoken.models import Token
 
-from kizuna_tools.models import ToolCall
+from kizuna_tools.models import Switch, ToolCall
 from tests.mcp.test_approval import at_once, message
 from tests.mcp.wire import LEGACY, Wire, body, saying, status, text
 from tests.project.models import Effect, Note
@@ -171,7 +173,27 @@ class TestOnThePage:
         assert (len({body(result)["batchId"] for result in results}), len(rows())) == (1, 2)
 
 
-def test_a_batch_whose_tool_is_switched_off_midway_says_so_and_goes_on_later(client):
+def test_a_sweep_keeps_a_batch_known_while_any_of_its_calls_waits(client):
+    waiting = body(client.call(*refunds(5, 500)))
+    ToolCall.objects.filter(state="done").update(ended_at=timezone.now() - timedelta(days=2))
+    call_command("kizuna_tools", "sweep")
+    assert (body(client.call(*refunds(5, 500))), effects()) == (waiting, ["5"])
+
+    ToolCall.objects.update(state="done", ended_at=timezone.now() - timedelta(days=2))
+    call_command("kizuna_tools", "sweep")
+    assert [record.repeat_key for record in rows()] == [None, None]
+
+
+def test_nobody_is_asked_about_a_batch_that_is_switched_off(client):
+    client.call(*jobs("a", "b"))
+    call_command("kizuna_tools", "disable", "jobs")
+    assert text(client.call(*jobs("a", "b"))).startswith("Paused")
+    call_command("kizuna_tools", "enable", "jobs")
+    assert (client.call(*jobs("a", "b"))["resultType"], len(rows())) == ("input_required", 2)
+
+
+@pytest.mark.parametrize("dies", [False, True], ids=["enable runs it", "the next sweep runs it"])
+def test_a_batch_whose_tool_is_switched_off_midway_says_so_and_goes_on_later(client, dies):
     def switch_off(**kwargs):
         call_command("kizuna_tools", "disable", "jobs")
 
@@ -181,7 +203,9 @@ def test_a_batch_whose_tool_is_switched_off_midway_says_so_and_goes_on_later(cli
         assert (text(client.call(*jobs("a", "b"), **yes)).startswith("Paused"), effects()) == (True, ["a"])
     finally:
         post_save.disconnect(switch_off, sender=Effect)
-    call_command("kizuna_tools", "enable", "jobs")
+    if dies:  # as an `enable` that is killed once it has stored the switch
+        Switch.objects.update(is_off=False)
+    call_command("kizuna_tools", *(["sweep"] if dies else ["enable", "jobs"]))
     assert body(client.call(*jobs("a", "b")))["counts"] == {"done": 2}
 
 
