@@ -30,6 +30,8 @@ _SETTLED = ("done", "failed")
 _LATEST = ("output", "message", "confirm", "preview", "version", "card", "handler")
 # These hold what was last said of them.
 _KEPT = ("input", "batchId", "batchRow", "batch")
+# A row has these only while it waits for several approvers.
+_COUNT = ("minApprovals", "approvedBy")
 _FLAGS = ("needsApprover", "approved", "allowAlways")
 
 
@@ -147,7 +149,9 @@ def fold_tool_event(rows: list[dict[str, Any]], name: str, data: Mapping[str, An
     row.update({key: bool(data.get(key)) for key in _FLAGS})
     row["title"] = data.get("title", row["title"])
     row["recordId"] = data.get("recordId") or row["recordId"]
-    row.update({key: data[key] for key in _KEPT if key in data})
+    for key in _COUNT:
+        row.pop(key, None)
+    row.update({key: data[key] for key in (*_KEPT, *_COUNT) if key in data})
     return row
 
 

@@ -232,7 +232,11 @@ class ToolCall(models.Model):
 
     def has_yes_of(self, user: Any) -> bool:
         """Whether it waits for more approvals, and has this person's."""
-        return bool(self.approved_so_far) and any(each["id"] == identity_of(user) for each in self.approvals)
+        return self.state == State.NEEDS_APPROVAL and self.was_counted(user)
+
+    def was_counted(self, user: Any) -> bool:
+        """Whether this person is an earlier one of several approvers. An ended call no longer says."""
+        return any(each["id"] == identity_of(user) for each in self.approvals or ())
 
     def is_by(self, user: Any) -> bool:
         """Whether this is the person who asked."""
@@ -264,7 +268,10 @@ class HistoryEntry(models.Model):
         verbose_name_plural = _("history entries")
         default_permissions = ()
         ordering = ["id"]
-        indexes = [models.Index(fields=["event", "user"], name="kizuna_history_event")]
+        indexes = [
+            models.Index(fields=["event", "user"], name="kizuna_history_event"),
+            models.Index(fields=["user", "approvals"], name="kizuna_history_counted"),
+        ]
 
     def __str__(self) -> str:
         return str(HistoryEvent(self.event).label)

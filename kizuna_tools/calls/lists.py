@@ -15,7 +15,7 @@ from django.utils import timezone
 from django.utils.functional import SimpleLazyObject, empty
 
 from kizuna_tools.calls.fields import dump_json
-from kizuna_tools.calls.permissions import approvers_function_accepts, asked_by, is_deactivated
+from kizuna_tools.calls.permissions import approvers_function_accepts, asked_by, counted_yeses, is_deactivated
 from kizuna_tools.dispatch import tenants
 from kizuna_tools.models import (
     ANSWER_PERMISSION,
@@ -72,7 +72,7 @@ def visible(request: Any, among: QuerySet) -> VisibleCalls:
     """Select the person's own calls, those that they answered, and those that they may answer."""
     rows = among.none() if is_deactivated(request) else among.filter(unindexed(_within_reach(request)))
     others, undecided = _answerable(request, rows)
-    return VisibleCalls(rows, (asked_by(request.user), _answered_by(request.user), others), undecided)
+    return VisibleCalls(rows, (*_own(request.user), others), undecided)
 
 
 def reachable(request: Any, among: QuerySet) -> QuerySet:
@@ -95,6 +95,11 @@ def _within_reach(request: Any) -> Q:
         return tenants.visible_to(request, own)
     unplaced = Q(site__isnull=True) if tenants.is_superuser(request) else Q()
     return Q(site__in=(tenants.site_of(request), tenants.ANY_SITE)) | own | unplaced
+
+
+def _own(user: Any) -> tuple[Q, ...]:
+    """Return what selects the calls that a person asked for, answered, or approved as one of several."""
+    return asked_by(user), _answered_by(user), Q(pk__in=counted_yeses(user).values("call"))
 
 
 def _answered_by(user: Any) -> Q:
@@ -148,7 +153,7 @@ def recent(request: Any, count: int) -> Q:
     rows = ToolCall.objects.filter(unindexed(_within_reach(request)), gated=Value(True))
     earlier = ToolCall.objects.filter(batch_id=OuterRef("batch_id"), batch_row__lt=OuterRef("batch_row"))
     last: list[tuple[Any, Any]] = []
-    for own in (asked_by(request.user), _answered_by(request.user)):
+    for own in _own(request.user):
         firsts = rows.filter(own, ~Exists(earlier.filter(unindexed(own))))
         last += firsts.order_by("-created_at", "-pk").values_list("pk", "batch_id")[:count]
     alone = Q(pk__in=[pk for pk, batch_id in last if not batch_id])

@@ -19,6 +19,7 @@ from kizuna_tools.dispatch import tenants
 from kizuna_tools.models import (
     ANSWER_PERMISSION,
     APPROVERS_BY_RULE,
+    HistoryEntry,
     ToolCall,
     account_of,
     external_id_of,
@@ -66,13 +67,21 @@ def rights(request: Any, record: ToolCall) -> Rights:
         return Rights(see=answered and (record.tenant is None or conf.TENANT is None))
     if record.is_by(request.user):
         return _askers_rights(record)
-    if answered and record.is_queued:
+    if record.is_queued and (answered or record.was_counted(request.user)):
         return Rights(see=True, decline=True, withdraws=True)
     if may_answer(request, record):
         unanswered = record.state == State.NEEDS_APPROVAL
         counted = record.has_yes_of(request.user)
         return Rights(see=True, approve=unanswered and not counted, decline=unanswered, counted=counted)
-    return Rights(see=answered)
+    if answered or record.min_approvals == 1:
+        return Rights(see=answered)
+    return Rights(see=counted_yeses(request.user).filter(call=record).exists())
+
+
+def counted_yeses(user: Any) -> QuerySet:
+    """Select the history entries of this person's yeses to calls that need several."""
+    account = account_of(user)
+    return HistoryEntry.objects.filter(Q(user=account, approvals__gte=1) if account else Q(pk__in=[]))
 
 
 def _askers_rights(record: ToolCall) -> Rights:

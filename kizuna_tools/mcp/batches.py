@@ -17,10 +17,11 @@ from kizuna_tools.calls import batches, builtin, repeats, running, store, switch
 from kizuna_tools.calls.builtin import call_many
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.events import Emit, Event
+from kizuna_tools.mcp import scopes
 from kizuna_tools.mcp.calling import RESUME, Exchange, Question, Retry, one_line, paragraphs_of
 from kizuna_tools.mcp.protocol import RPCMessage
 from kizuna_tools.models import ToolCall
-from kizuna_tools.types import OPEN_STATES, Answer, Presentation, Progress, Refusal, Result, State
+from kizuna_tools.types import OPEN_STATES, Answer, Call, Presentation, Progress, Refusal, Result, State
 
 _PROGRESS_SECONDS = 0.5
 _MAX_REFUSED_SHOWN = 10
@@ -39,6 +40,7 @@ class BatchExchange(Exchange):
         self._batch_id: UUID | str = self.retry.id if self.retry else uuid4()
         self._records: list[ToolCall] = []
         self._reported_at = time.monotonic()
+        self._lacking: list[str] = []
 
     def perform(self, emit: Emit | None = None) -> Result:
         try:
@@ -65,6 +67,15 @@ class BatchExchange(Exchange):
         versions = {str(record.batch_row): record.version for record in waiting}
         return Question(title, "\n\n".join(filter(None, paragraphs)), {"versions": versions})
 
+    def missing_scopes(self, result: Result) -> list[str]:
+        return self._lacking or super().missing_scopes(result)
+
+    def _require_scopes(self, first: Call) -> None:
+        """Refuse before the inputs are checked, since a response that reports progress cannot be a 403."""
+        self._lacking = scopes.missing_for_call(self.tools, first, is_answer=False)
+        if self._lacking:
+            raise Refusal(403, f"The token lacks these scopes: {' '.join(self._lacking)}.")
+
     def _find_earlier(self) -> bool:
         """Take up the batch of the same call made earlier, if its outcome has not been handed over."""
         earlier = repeats.earlier_batch(self._repeat_keys())
@@ -80,6 +91,7 @@ class BatchExchange(Exchange):
             self.tools,
             emit,
             self.tools.hung_up.is_set,
+            admit=self._require_scopes,
             batch_id=store.parse_id(self._batch_id),
             repeat_key=next(iter(self._repeat_keys()), None),
             after_each=partial(self._after_each, emit),

@@ -15,7 +15,7 @@ from kizuna_tools.calls.output.file_bodies import File, file_in
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.conf import conf
 from kizuna_tools.events import Emit
-from kizuna_tools.mcp import protocol
+from kizuna_tools.mcp import protocol, scopes
 from kizuna_tools.mcp.protocol import RPCMessage
 from kizuna_tools.mcp.ui.results import meta_for
 from kizuna_tools.types import Answer, Call, Change, Presentation, Preview, Refusal, Result, State
@@ -125,6 +125,10 @@ class Exchange:
             changed = _("This call has changed since it was shown, so nothing ran. Look at it again.")
             text = f"{changed}\n\n{text}"
         return Question(result.shown.confirm, text, {"version": result.shown.version})
+
+    def missing_scopes(self, result: Result) -> list[str]:
+        """Return the scopes with which a call that was refused with a 403 would be let in."""
+        return scopes.missing_for_call(self.tools, result.call, is_answer=bool(self.retry))
 
     def _meta_for_page(self, result: Result) -> dict[str, Any] | None:
         call, built_in = builtin.resolve(self.call, self.tools, search=self._search)

@@ -165,10 +165,8 @@ class MCPView(DeferringAPIView):
         self.authenticate(outcome._user)
         if outcome.status == 413 and outcome.body == too_large().problem:
             raise protocol.invalid_params(too_large().detail)
-        if outcome.status == 403 and is_alone:
-            missing = scopes.missing_for_call(exchange.tools, outcome.call, is_answer=bool(exchange.retry))
-            if missing:
-                return self._insufficient_scope(missing, exchange.message.id)
+        if outcome.status == 403 and is_alone and (missing := exchange.missing_scopes(outcome)):
+            return self._insufficient_scope(missing, exchange.message.id)
         return exchange.reply(outcome)
 
     def _resolve(self, message: RPCMessage, tools: BoundToolset) -> tuple[Call, builtin.BuiltIn | None]:

@@ -29,4 +29,8 @@ class Migration(migrations.Migration):
             name="min_approvals",
             field=models.PositiveSmallIntegerField(default=1),
         ),
+        migrations.AddIndex(
+            model_name="historyentry",
+            index=models.Index(fields=["user", "approvals"], name="kizuna_history_counted"),
+        ),
     ]

@@ -22,7 +22,7 @@ from kizuna_tools.calls.running import Requester
 from kizuna_tools.models import HistoryEntry, ToolCall
 from kizuna_tools.pages.context import Detail, readable, state_label
 from kizuna_tools.pages.forms import NoteField
-from kizuna_tools.types import Answer, EntryPoint, HistoryEvent, Preview, Refusal, State
+from kizuna_tools.types import Answer, EntryPoint, HistoryEvent, Preview, Reason, Refusal, State
 
 PAGE_SIZE = 25
 REFRESH_SECONDS = 2
@@ -135,7 +135,7 @@ class BatchPage:
 
     def follow(self, response: HttpResponse) -> HttpResponse:
         """Have the browser load the page again while calls are under way, unless that would undo ticks."""
-        if self._under_way and not self._choices:
+        if not (self._choices or all(record.paused for record in self._under_way)):
             response["Refresh"] = str(REFRESH_SECONDS)
         return response
 
@@ -168,6 +168,7 @@ class BatchPage:
             "unseen_unticked": unseen[False],
             "can_withdraw": any(map(self._is_with_approver, records)),
             "finished": finished,
+            "why_paused": Reason.SWITCHED_OFF.label if any(each.paused for each in records) else "",
             "to_run": finished + len(self._under_way) if self._under_way else 0,
             "can_stop": any(permissions.rights(self._request, each).decline for each in self._under_way),
         }

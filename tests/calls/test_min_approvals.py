@@ -177,6 +177,25 @@ def test_the_pages_show_the_count_and_take_each_persons_yes(alice, managers, adm
     assert (ben.submit(url, answer="approve").status_code, Note.objects.count()) == (302, 0)
 
 
+def test_each_approver_keeps_the_call_in_their_lists(alice, managers):
+    (ann, ben, _cat), id = managers, ask_to_delete(alice)
+    assert [approve(each, id)[0] for each in (ann, ben)] == ["needs-approval", "done"]
+    ann.user_permissions.clear()
+    for person, is_theirs in zip(managers, (True, True, False), strict=True):
+        assert person.api.get("/tools/calls/").text.count(f'"recordId":"{id}"') == is_theirs
+        assert (id in Visitor(person).get("/tools/approvals/").text) == is_theirs
+    assert detail(ann, id)["state"] == "done"
+
+
+def test_an_earlier_approver_can_say_no_until_the_call_begins(alice, managers, monkeypatch):
+    (ann, ben, cat), id = managers, ask_to_delete(alice)
+    approve(ann, id)
+    monkeypatch.setattr("kizuna_tools.calls.queues.run", lambda *arguments: None)  # Its turn does not come.
+    ben.api.post("/tools/calls/answer/", {"answers": [{"recordId": id, "approved": True}]})
+    assert answer(cat, id, False).status_code == 409
+    assert (answer(ann, id, False).json()["state"], Note.objects.count()) == ("declined", 1)
+
+
 def test_the_chat_shows_the_count_and_goes_on_after_the_last_yes(alice, managers):
     with ScriptedModel(tool_use("vault_destroy", note_input(alice)), "Deleted.").standing_in(keeper):
         [row] = (chat := Chat(alice.api)).say("Delete it").rows

@@ -9,6 +9,7 @@ from rest_framework.authtoken.models import Token
 
 from kizuna_tools.models import Switch, ToolCall
 from tests.mcp.test_approval import at_once, message
+from tests.mcp.test_oauth import refused_for_scope, signed_in
 from tests.mcp.wire import LEGACY, Wire, body, saying, status, text
 from tests.project.models import Effect, Note
 from tests.support.calls import answer, effects
@@ -207,6 +208,17 @@ def test_a_batch_whose_tool_is_switched_off_midway_says_so_and_goes_on_later(cli
         Switch.objects.update(is_off=False)
     call_command("kizuna_tools", *(["sweep"] if dies else ["enable", "jobs"]))
     assert body(client.call(*jobs("a", "b")))["counts"] == {"done": 2}
+
+
+@pytest.mark.usefixtures("oauth")
+@pytest.mark.parametrize(
+    "source", [{"inputs": [{}, {}]}, {"tables": {}, "sql": "select null as body"}], ids=["listed", "queried"]
+)
+def test_a_token_that_lacks_a_scope_is_asked_for_it(alice, source):
+    arguments = {"name": "scoped_write", **source}
+    reader, writer = (Wire(headers=signed_in(alice, scope=scope)) for scope in ("read", "read write"))
+    assert refused_for_scope(reader.post("tools/call", name="call_many", arguments=arguments)) == "read write"
+    assert (rows(), status(writer.call("call_many", arguments))) == ([], 200)
 
 
 def test_calls_that_need_no_yes_just_run_every_time(client):

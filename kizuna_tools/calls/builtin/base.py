@@ -28,6 +28,8 @@ class Context:
     """Return the sheets that "attachment:<id>" refers to, or raise `Refusal`. Only a chat has any."""
     put_attachments: Callable[[Call], Call] = lambda call: call
     """Replace each reference to an attachment in a call by its file, or raise `Refusal`."""
+    admit: Callable[[Call], None] = lambda call: None
+    """Look at the first call of a batch, and raise `Refusal` if none of them is to be tried."""
     batch_id: UUID | None = None
     """The id for a batch of `call_many`. The entry point follows that batch until it is over."""
     repeat_key: str | None = None

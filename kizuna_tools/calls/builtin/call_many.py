@@ -111,6 +111,8 @@ def _check_all(
     size, reported_at = 0, time.monotonic()
     for row, input in inputs.items():
         inner = Call.of({"id": f"{call.id}:{row}", "name": tool.name, "input": input})
+        if not outcomes:
+            context.admit(inner)
         # Checked again, a row that repeats a refused one would count as the model's second try.
         text = json.dumps(input, sort_keys=True, default=str)
         outcome = refused.get(text) or _check(context, tool, inner, (batch_id, row))

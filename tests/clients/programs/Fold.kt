@@ -28,6 +28,8 @@ fun main() {
                     "input" to it.input?.toJson(),
                     "output" to it.output?.toJson(),
                 ) + mapOf(
+                    "minApprovals" to it.minApprovals,
+                    "approvedBy" to it.approvedBy,
                     "batchId" to it.batchId,
                     "batchRow" to it.batchRow,
                     "batch" to it.batch?.let(ToolProgressDataBatch::encode),

@@ -25,6 +25,8 @@ func plain(_ row: ToolCallRecord) -> JSONValue {
     fields["handler"] = row.handler.json
     fields["input"] = row.input?.rawValue ?? JSONValue.null
     fields["output"] = row.output?.rawValue ?? JSONValue.null
+    fields["minApprovals"] = row.minApprovals?.json
+    fields["approvedBy"] = row.approvedBy?.json
     fields["batchId"] = row.batchId?.json
     fields["batchRow"] = row.batchRow?.json
     fields["batch"] = row.batch?.json

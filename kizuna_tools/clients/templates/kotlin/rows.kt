@@ -38,6 +38,9 @@ data class ToolCallRecord(
     val batchRow: Long? = null,
     /** For a `call_many`: the batch that it has made, and the inputs that were refused. */
     val batch: ToolProgressDataBatch? = null,
+    /** While it waits for several people: how many have to approve, and who has so far. */
+    val minApprovals: Long? = null,
+    val approvedBy: List<String>? = null,
 )
 
 /** One row for each call, in order of first mention. Other events are passed over. */
@@ -70,6 +73,7 @@ private fun newsIn(event: ToolEvent): ToolCallRecord = when (event) {
         val state = if (needsApproval == true) ToolCallState.NEEDS_APPROVAL else ToolCallState.RUNNING
         ToolCallRecord(
             id, name, state, recordId, input,
+            message = message,
             title = title,
             confirm = confirm,
             preview = preview,
@@ -79,6 +83,8 @@ private fun newsIn(event: ToolEvent): ToolCallRecord = when (event) {
             allowAlways = allowAlways == true,
             batchId = batchId,
             batchRow = batchRow,
+            minApprovals = minApprovals,
+            approvedBy = approvedBy,
         )
     }
     is ToolEvent.ToolProgress -> with(event.data) {

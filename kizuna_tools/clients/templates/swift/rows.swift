@@ -37,6 +37,9 @@ public struct ToolCallRecord: Codable, Equatable, Sendable {
     public var batchRow: Int? = nil
     /// For a `call_many`: the batch that it has made, and the inputs that were refused.
     public var batch: ToolProgressDataBatch? = nil
+    /// While it waits for several people: how many have to approve, and who has so far.
+    public var minApprovals: Int? = nil
+    public var approvedBy: [String]? = nil
 }
 
 /// One row for each call, in order of first mention. Other events are passed over.
@@ -70,6 +73,7 @@ private func newsIn(_ event: ToolEvent) -> ToolCallRecord? {
     case .toolCall(let data):
         let state: ToolCallState = data.needsApproval == true ? .needsApproval : .running
         var row = ToolCallRecord(id: data.id, name: data.name, state: state, recordId: data.recordId, input: data.input)
+        row.message = data.message
         row.title = data.title
         row.confirm = data.confirm
         row.preview = data.preview
@@ -79,6 +83,8 @@ private func newsIn(_ event: ToolEvent) -> ToolCallRecord? {
         row.allowAlways = data.allowAlways == true
         row.batchId = data.batchId
         row.batchRow = data.batchRow
+        row.minApprovals = data.minApprovals
+        row.approvedBy = data.approvedBy
         return row
     case .toolProgress(let data):
         var row = ToolCallRecord(id: data.id, name: data.name, state: .running, recordId: data.recordId, message: data.message)

@@ -14,6 +14,9 @@ interface ToolCallQuestion {
   allowAlways: boolean;
   card: ToolCard | null;
   handler: string | null;
+  /** How many people have to approve, if more than one. Otherwise this and `approvedBy` are absent. */
+  minApprovals?: number;
+  approvedBy?: string[];
 }
 
 interface ToolCallBatch {
@@ -97,6 +100,9 @@ export function readToolCalls(events: Iterable<Frame>): ToolCallRecord[] {
     row.message = data.message ?? null;
     row.output = data.output ?? null;
     row.recordId = data.recordId || row.recordId || null;
+    delete row.minApprovals;
+    delete row.approvedBy;
+    if (data.minApprovals) Object.assign(row, { minApprovals: data.minApprovals, approvedBy: data.approvedBy });
     if ("input" in data) row.input = data.input;
     if (data.batchId) row.batchId = data.batchId;
     if (data.batchRow) row.batchRow = data.batchRow;

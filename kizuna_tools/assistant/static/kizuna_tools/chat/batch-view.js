@@ -13,7 +13,7 @@ import { STATES, countsOf, stateOf, titleOf, titleOfBatch } from "./transcript.j
 /** @import { Batch, Call } from "./transcript.js" */
 
 const ASKING = ["needs-approval", "approved"];
-const UNDER_WAY = ["running", "queued"];
+const UNDER_WAY = ["running", "queued", "paused"];
 const TROUBLE = ["failed", "unknown", "expired"];
 const REFUSALS_SHOWN = 5;
 

@@ -20,6 +20,8 @@
  * @property {boolean} allowAlways
  * @property {any} card
  * @property {string | null} handler
+ * @property {number} [minApprovals] Only while it waits for several approvers.
+ * @property {string[]} [approvedBy]
  * @property {string} [batchId] Only for a call in a batch.
  * @property {number} [batchRow]
  * @property {any} [batch] Only for `call_many`: the `id` of the batch that it made, and what was `refused`.
@@ -38,6 +40,7 @@ const SETTLED = ["done", "failed"];
 const LATEST = /** @type {const} */ (["output", "message", "confirm", "preview", "version", "card", "handler"]);
 // These hold what was last said of them.
 const KEPT = /** @type {const} */ (["input", "batchId", "batchRow", "batch"]);
+const COUNT = /** @type {const} */ (["minApprovals", "approvedBy"]);
 const FLAGS = /** @type {const} */ (["needsApprover", "approved", "allowAlways"]);
 export const WAITING = ["needs-approval", "action-required"];
 
@@ -72,7 +75,8 @@ export function foldFrame(rows, { event, data }) {
   for (const key of FLAGS) row[key] = Boolean(data[key]);
   row.title = data.title ?? row.title;
   row.recordId = data.recordId || row.recordId;
-  for (const key of KEPT) if (key in data) row[key] = data[key];
+  for (const key of COUNT) delete row[key];
+  for (const key of [...KEPT, ...COUNT]) if (key in data) row[key] = data[key];
   return row;
 }
 

@@ -37,7 +37,7 @@ import { foldFrame } from "./rows.js";
 
 // What `stateOf` gives. The first that any of its calls is in stands for a batch.
 export const STATES = [
-  ...["running", "queued", "needs-approval", "approved", "action-required", "needs-approver"],
+  ...["running", "queued", "paused", "needs-approval", "approved", "action-required", "needs-approver"],
   ...["failed", "unknown", "expired", "done", "declined", "withdrawn", "cancelled"],
 ];
 
@@ -205,7 +205,7 @@ export function stateOf({ row, latest }) {
   if (latest.withdrawn) return "withdrawn";
   if (latest.cancelled) return "cancelled";
   if (row.state === "failed" && ["declined", "expired", "unknown"].includes(latest.state)) return latest.state;
-  if (latest.queued) return "queued";
+  if (latest.queued) return latest.message ? "paused" : "queued";
   if (latest.approved) return "approved";
   return latest.needsApprover ? "needs-approver" : row.state;
 }
