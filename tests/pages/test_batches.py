@@ -188,7 +188,7 @@ def test_in_admin_an_entry_selects_its_whole_batch_and_a_search_finds_single_cal
     assert (asked.context["title"], states(ids)) == ("Decline 3 calls?", ["declined"] * 3)
 
 
-def test_approving_reads_no_card_that_was_not_shown_and_each_is_kept_before_its_call_runs(
+def test_approving_reads_no_card_that_was_not_shown_and_the_queue_keeps_the_approvers_own(
     alice, manager, monkeypatch
 ):
     ids = [rename(alice, Note.objects.create(owner=alice, text=text), "new") for text in "abcde"]
