@@ -118,9 +118,9 @@ def of_sheet(table: files.Table) -> tuple[list[Column], list[str]]:
         if name or kinds:
             typed = _typed(name or f"column_{index + 1}", values, kinds, table.numbers, usual=None)
             columns += [replace(column, cells=values) for column in typed]
-    totals = [str(table.numbers[at]) for at, row in enumerate(table.rows) if _is_labelled_total(row)]
-    note = f"A sum also counts the rows that are labelled as totals: {listing(totals)}."
-    return columns, [note] if totals else []
+    labelled = [str(table.numbers[at]) for at, row in enumerate(table.rows) if _is_labelled_total(row)]
+    note = f"A sum also counts the rows that are labelled as totals: {listing(labelled)}."
+    return columns, [note] if labelled else []
 
 
 def _is_labelled_total(row: Sequence[Any]) -> bool:
