@@ -280,14 +280,15 @@ def _structured(result: Result, text: str, page: str | None) -> dict[str, Any]:
     if result._source and text == f"{start}{result._source[1]}}}" and protocol.is_shallow(text):
         return {"status": status, "body": result._source[0]}  # the usual case, with nothing hidden or cut
     data = protocol.parse_for_client(text)
-    beside: dict[Any, Any]
     match data:
         case {"status": result.status, "body": _}:
             return dict(data)
         case {"status": result.status, "truncated": _}:
             return {**data, "body": None}
         case {"content": content, **beside} if beside and beside.keys() <= _BESIDE_CONTENT:
-            return {"status": status, "body": {"content": content}, **beside}
+            return {"status": status, "body": {"content": content}} | {
+                str(key): beside[key] for key in beside
+            }
         case None if text.startswith(start):
             return {"status": status, "body": text}  # too deep for a client to parse
     return {"status": status, "body": {"content": data if isinstance(data, dict | list) else text}}

@@ -107,11 +107,11 @@ def test_the_samples_in_the_openapi_document_work(alice):
 
     def samples(path):
         examples = paths[path]["post"]["requestBody"]["content"]["application/json"]["examples"]
-        return [example["value"] for example in examples.values()]
+        return {example.get("summary", key): example["value"] for key, example in examples.items()}
 
-    [input] = samples("/tools/run/{name}/")
+    input = samples("/tools/run/{name}/")["notes_list"]
     assert alice.api.post("/tools/run/notes_list/", input).json()["state"] == "done"
-    answers = samples("/tools/calls/{record_id}/answer/")
+    answers = samples("/tools/calls/{record_id}/answer/").values()
     states = [alice.api.post(f"/tools/calls/{ask(alice)}/answer/", said).json()["state"] for said in answers]
     assert states == ["done", "declined", "declined"]
 

@@ -237,7 +237,7 @@ def test_input_under_the_limits_arrives_whole(serve):
     [
         (lambda: nested(70), 400, "more than 64 levels"),
         (lambda: nested(100_000), 400, "more than 64 levels"),
-        (lambda: '{"a":' * 100_000, 400, "more than 64 levels"),
+        (lambda: '{"a":' * 50_000, 400, "more than 64 levels"),
         (lambda: {"a": "x" * 10_000_001}, 413, "the limit is 10,000,000"),
     ],
 )

@@ -34,6 +34,7 @@ PACKAGE = Path(kizuna_tools.__file__).parent
 
 # These are documented, or begin with an underscore only to keep clear of the names of fields.
 PUBLIC = {"_meta", "_state", "_default_manager", "_base_manager", "_request", "_replace", "_make", "_fields"}
+PUBLIC |= {"_exit"}  # of `os`
 # Only the assistant may import a vendor's SDK, and the inspector is a subclass of drf-spectacular's.
 EXEMPT = {"runtime/internals.py", "assistant/providers/anthropic.py", "catalog/schemas/inspector.py"}
 
