@@ -21,9 +21,9 @@ function Embed({ url, title, markdown }) {
   return <iframe src={url} title={title} sandbox="allow-scripts allow-forms allow-popups" referrerPolicy="no-referrer" />;
 }
 
-function QueryTable({ columns, types, rows, rowCount }) {
+function QueryTable({ columns, types, scales, rows, rowCount }) {
   const [page, pager] = usePage(rows);
-  const decimals = columns.map((_, at) => Math.max(0, ...page.map((row) => `${row[at]}`.split(".")[1]?.length ?? 0)));
+  const decimals = columns.map((_, at) => Math.max(scales[at], ...page.map((row) => `${row[at]}`.split(".")[1]?.length ?? 0)));
   const show = (cell, at) => {
     if (cell === null) return "";
     if (typeof cell === "number" && !`${cell}`.includes("e")) return padded(`${cell}`, decimals[at]);

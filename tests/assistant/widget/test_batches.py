@@ -160,13 +160,15 @@ def test_on_a_phone_it_fits_is_accessible_and_is_announced_as_one(device, model,
     assert chat.page.evaluate("said") == said
 
 
-@pytest.mark.parametrize(("locale", "separator", "amount"), [("en-GB", ",", "-1.5"), ("de-DE", ";", "-1,5")])
+@pytest.mark.parametrize(
+    ("locale", "separator", "amount"), [("en-GB", ",", "-1.50"), ("de-DE", ";", "-1,50")]
+)
 def test_a_query_downloads_with_text_as_text(chat, model, stack, username, locale, separator, amount):
     chat.page.evaluate("value => void Object.defineProperty(navigator, 'language', {value})", locale)
     misread = ["=1+1", " @SUM(A1)", "-2", "007", "3/4", "1E5", "12345678901234567890"]
     plain = ['a,"b";\n破損', "<b>bold</b>", "42", "1 Main St"]
     write(stack, username, misread + plain)
-    sql = """select text as "=text", if(text = '007', 0.25, -1.5) as amount from notes order by id"""
+    sql = """select text as "=text", if(text = '007', 0.20, -1.5) as amount from notes order by id"""
     model.add(tool_use("query_data", {"tables": {"notes": {"name": "notes_list"}}, "sql": sql}), "There.")
     chat.say("list them")
     chat.hears("There.")

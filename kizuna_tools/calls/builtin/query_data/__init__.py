@@ -60,6 +60,7 @@ class Selection:
 
     columns: list[str]
     types: list[str]
+    scales: list[int]
     rows: list[list[Any]]
     count: int
     notes: list[str]
@@ -217,7 +218,7 @@ def _run(call: Call, context: Context) -> Result:
         body["rowCount"] = found.count
         body["truncated"] = f"These are only the first {len(body['rows'])} rows. Aggregate or filter in SQL."
     table = {"columns": found.columns, "types": found.types, "rows": found.rows, "rowCount": found.count}
-    return QUERY_DATA.done(call, context, body, table | notes)
+    return QUERY_DATA.done(call, context, body, table | {"scales": found.scales} | notes)
 
 
 QUERY_DATA = BuiltIn(

@@ -84,7 +84,8 @@ def _select(connection: Any, sql: str, max_rows: int, room: int) -> dict[str, An
     if [each.type.name for each in connection.extract_statements(sql)] not in (["SELECT"], ["MULTI"]):
         raise ValueError("“sql” must be one SELECT. A query changes nothing.")
     cursor = connection.execute(sql)
-    columns = [(name, str(kind).startswith("JSON"), kind.id) for name, kind, *_rest in cursor.description]
+    names, kinds, *_rest = zip(*cursor.description, strict=True)
+    are_json = [str(kind).startswith("JSON") for kind in kinds]
     rows: list[list[Any]] = []
     count = 0
     while fetched := cursor.fetchmany(2048):
@@ -92,14 +93,15 @@ def _select(connection: Any, sql: str, max_rows: int, room: int) -> dict[str, An
         for row in fetched:
             if room < 0 or len(rows) == max_rows:
                 break
-            values = [plain(value, column[1]) for value, column in zip(row, columns, strict=True)]
+            values = [plain(value, is_json) for value, is_json in zip(row, are_json, strict=True)]
             if (room := room - len(json.dumps(values)) - 1) >= 0:
                 rows.append(values)
     types = [
-        "json" if is_json else next((each for each in _KINDS if kind.endswith(_KINDS[each])), "text")
-        for _name, is_json, kind in columns
+        "json" if is_json else next((each for each in _KINDS if kind.id.endswith(_KINDS[each])), "text")
+        for kind, is_json in zip(kinds, are_json, strict=True)
     ]
-    return {"columns": [column[0] for column in columns], "types": types, "rows": rows, "count": count}
+    scales = [dict(kind.children)["scale"] if kind.id == "decimal" else 0 for kind in kinds]
+    return {"columns": names, "types": types, "scales": scales, "rows": rows, "count": count}
 
 
 def plain(value: Any, is_json: bool = False) -> Any:

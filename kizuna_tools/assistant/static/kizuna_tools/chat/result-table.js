@@ -6,7 +6,7 @@ import { fill, readable } from "./templates.js";
 
 /** @import { Templates } from "./templates.js" */
 
-/** @typedef {{columns: string[], types: string[], rows: any[][], rowCount: number}} Table */
+/** @typedef {{columns: string[], types: string[], scales: number[], rows: any[][], rowCount: number}} Table */
 
 const FORMULA = /^[\t\r\n]|^\s*[=+\-@＝＋－＠]/;
 // What a spreadsheet would rewrite as a number, a date or a time, such as 007, 1E5 and 3/4.
@@ -14,6 +14,7 @@ const NUMERIC = /^[\s(.\p{Sc}]*\d[\d\s.,:/%eE()+\-\p{Sc}]*$/u;
 // A spreadsheet keeps 15 digits of a number.
 const PLAIN_INTEGER = /^(0|[1-9]\d{0,14})$/;
 const LONG_INTEGER = /^-?\d{16,}$/;
+const NUMBER = /^(-?\d+)\.?(\d*)$/;
 const MOST_DECIMALS_PADDED = 6;
 
 /**
@@ -55,15 +56,23 @@ export function resultTable(table, templates, save = saveFile) {
  * @param {string} mark
  * @returns {(value: any) => string}
  */
-function writerFor({ types, rows }, index, mark) {
+function writerFor({ types, scales, rows }, index, mark) {
   if (types[index] !== "number") return asText;
-  const split = (/** @type {any} */ value) => /^(-?\d+)\.?(\d*)$/.exec(asText(value));
-  const longest = rows.reduce((most, row) => Math.max(most, split(row[index])?.[2].length ?? 0), 0);
-  return (value) => {
-    const [, whole = asText(value), decimals] = split(value) ?? [];
-    const padded = longest > MOST_DECIMALS_PADDED ? decimals : decimals?.padEnd(longest, "0");
-    return padded ? whole + mark + padded : whole;
-  };
+  const longest = rows.reduce((most, row) => Math.max(most, NUMBER.exec(asText(row[index]))?.[2].length ?? 0), 0);
+  const scale = scales[index] || (longest > MOST_DECIMALS_PADDED ? 0 : longest);
+  return (value) => asNumber(value, scale, mark);
+}
+
+/**
+ * Write a number with at least `scale` decimals.
+ * @param {any} value
+ * @param {number} scale
+ * @param {string} mark
+ */
+function asNumber(value, scale, mark) {
+  const [, whole, decimals] = NUMBER.exec(asText(value)) ?? [];
+  if (!whole) return asText(value).replace(".", mark);
+  return decimals || scale ? whole + mark + decimals.padEnd(scale, "0") : whole;
 }
 
 /**
@@ -71,16 +80,17 @@ function writerFor({ types, rows }, index, mark) {
  * @param {Table} table
  * @param {string} locale
  */
-function asCsv({ columns, types, rows }, locale) {
+function asCsv({ columns, types, scales, rows }, locale) {
   const mark = decimalMark(locale);
-  /** @type {(value: any, type: string) => string} */
-  function field(value, type) {
+  /** @type {(value: any, type: string, scale?: number) => string} */
+  function field(value, type, scale = 0) {
     const text = asText(value);
-    if (type === "number" && !LONG_INTEGER.test(text)) return text.replace(".", mark);
+    if (type === "number" && !LONG_INTEGER.test(text)) return asNumber(value, scale, mark);
     const isMisread = FORMULA.test(text) || (type !== "date" && NUMERIC.test(text) && !PLAIN_INTEGER.test(text));
     return `"${isMisread ? "'" : ""}${text.replaceAll('"', '""')}"`;
   }
-  const lines = [columns.map((name) => field(name, "text")), ...rows.map((row) => row.map((value, index) => field(value, types[index])))];
+  const body = rows.map((row) => row.map((value, index) => field(value, types[index], scales[index])));
+  const lines = [columns.map((name) => field(name, "text")), ...body];
   return `\ufeff${lines.map((fields) => `${fields.join(mark === "," ? ";" : ",")}\r\n`).join("")}`;
 }
 
