@@ -16,6 +16,8 @@ from kizuna_tools.models import ToolCall
 from kizuna_tools.testing import request_from
 from kizuna_tools.types import Answer, EntryPoint
 from tests.assistant.chat import Chat
+from tests.assistant.protocols import test_ag_ui as ag_ui
+from tests.assistant.protocols import test_ai_sdk as ai_sdk
 from tests.mcp import wire
 from tests.project.models import Note
 from tests.project.views import NoteSerializer
@@ -205,6 +207,21 @@ def test_the_chat_shows_the_count_and_goes_on_after_the_last_yes(alice, managers
         assert [each.data["approvedBy"] for each in events if each.name == "tool_call"] == [[], ["ann"]]
         approve(managers[1], row["recordId"])
         assert chat.replay().text == "Deleted."
+
+
+def test_the_ai_sdk_and_ag_ui_are_told_the_count(alice, managers):
+    uses = [tool_use("vault_destroy", note_input(alice)) for _ in range(2)]
+    with ScriptedModel(*uses).standing_in(keeper):
+        for cards in (
+            lambda: [each["approvalDescriptor"] for each in ai_sdk_requests(alice)],
+            lambda: [ag_ui.interrupt_in(ag_ui.run(alice, ag_ui.prompt("Delete")))["metadata"]],
+        ):
+            approve(managers[0], (card := cards()[-1])["recordId"])
+            assert (card["minApprovals"], card["approvedBy"], cards()[-1]["approvedBy"]) == (2, [], ["ann"])
+
+
+def ai_sdk_requests(person):
+    return ai_sdk.send(person, ai_sdk.prompt("Delete")).all("tool-approval-request")
 
 
 def test_mcp_tells_the_count(alice, managers):
