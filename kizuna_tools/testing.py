@@ -78,7 +78,7 @@ def read_events(response: Any) -> list[Event]:
 
 
 def _answer(result: Result, said: Answer, user: Any, headers: Mapping[str, str] | None = None) -> Result:
-    record = store.find(result.record_id)
+    record = store.find_record(result.record_id)
     if record is None:
         raise AssertionError(f"The call is not waiting for an answer: {result.state}, {result.content}")
     # As on the approval page of the site that it was asked on, the call keeps its own credentials.

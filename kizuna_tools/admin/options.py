@@ -247,7 +247,7 @@ class ApprovalAdmin(BaseCallAdmin):
             return rows.filter(batch_id=kwargs["batch_id"])  # Its view checks each call.
         if object_id := kwargs.get("object_id"):
             # A call that somebody else has answered has left an approver's queue, but its page still opens.
-            record = store.find(object_id)
+            record = store.find_record(object_id)
             if record and permissions.rights(request, record).see:
                 return rows.filter(pk=record.pk)
             return rows.none()

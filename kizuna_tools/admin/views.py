@@ -93,7 +93,7 @@ class CallView(AdminView):
     template = "call"
 
     def get(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        record = store.find(object_id)
+        record = store.find_record(object_id)
         if record is None or not self.may_see(record):
             return self.missing(_("No such call"))
         if "csv" in request.GET:

@@ -102,7 +102,7 @@ def retry(principal: Principal) -> None:
 
 def answer(principal: Principal, record_id: str, said: Answer) -> Future[Result]:
     """Answer a waiting call. The future raises `Refusal` if the call does not take this answer."""
-    record = call_store.find(record_id)
+    record = call_store.find_record(record_id)
     if record is None or record.thread_id != str(principal.conversation.pk):
         raise Refusal(404, _("No such call."))
     return _give(principal, partial(principal.tools.answer, record.pk, said), str(record.pk))
@@ -120,7 +120,7 @@ def answer_many(
 
     def give() -> list[approvals.Conflict]:
         late = batches.take(list(zip(records, said, strict=True)), tools.requester)
-        current = call_store.find_all(record.pk for record in late)
+        current = call_store.find_records(record.pk for record in late)
         in_order = (current.get(str(record.pk)) for record in records)
         return [approvals.conflict(record, tools.requester) for record in in_order if record]
 

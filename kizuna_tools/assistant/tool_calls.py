@@ -475,7 +475,7 @@ def _changed(calls: list[PendingCall]) -> Iterator[tuple[PendingCall, Result | N
     in_time = rows.exclude(expires_at__lte=timezone.now()).values_list("pk", "updated_at")
     unchanged = {(str(pk), updated_at.isoformat()) for pk, updated_at in in_time}
     changed = [pending for pending in followed if (pending.record_id, pending.seen_at) not in unchanged]
-    records = store.find_all(pending.record_id for pending in changed)
+    records = store.find_records(pending.record_id for pending in changed)
     for pending in changed:
         if (record := records.get(str(pending.record_id))) is None:
             yield pending, None
@@ -488,7 +488,7 @@ def _changed(calls: list[PendingCall]) -> Iterator[tuple[PendingCall, Result | N
 def _record_of(pending: PendingCall, conversation: Conversation) -> ToolCall | None:
     """Find the call's record, even if its process died before it learned the id."""
     if pending.record_id or not pending.started_at:
-        return store.find(pending.record_id)
+        return store.find_record(pending.record_id)
     rows = ToolCall.objects.filter(thread_id=str(conversation.pk), created_at__gte=pending.started_at)
     return rows.filter(call_id=pending.id).first()
 

@@ -148,7 +148,7 @@ def _always_allowed(record: ToolCall, user: Any) -> tuple[HistoryEntry, dict[str
     """Return the entry and the columns of a call that "always" approves, whatever its card shows."""
     how = {"through": record.door, "reason_code": Reason.ALWAYS_ALLOWED.value}
     answered = {"answered_by": record.user, "answered_through": record.door, "answered_at": timezone.now()}
-    return store.entry(HistoryEvent.APPROVED, user, **how), {**answered, "version": ""}
+    return store.new_entry(HistoryEvent.APPROVED, user, **how), {**answered, "version": ""}
 
 
 def _is_always_allowed(plan: Plan, request: Any) -> bool:
@@ -522,10 +522,10 @@ class _Answering:
         if not self.is_edit:
             return [entry]
         user, through = self.by.request.user, self.by.entry_point.value
-        return [store.entry(HistoryEvent.EDITED, user, through=through, at=entry.at), entry]
+        return [store.new_entry(HistoryEvent.EDITED, user, through=through, at=entry.at), entry]
 
     def _entry(self, event: HistoryEvent) -> HistoryEntry:
-        return store.entry(
+        return store.new_entry(
             event, self.by.request.user, through=self.by.entry_point.value, note=self.said.note
         )
 

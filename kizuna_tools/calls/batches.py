@@ -56,7 +56,7 @@ def find(request: Any, batch_id: Any) -> list[ToolCall]:
 
 def find_calls(request: Any, record_ids: Sequence[Any]) -> list[ToolCall]:
     """Return these calls, or raise a 404 `Refusal` that names the first which this person may not see."""
-    rows, found = store.find_all(record_ids), []
+    rows, found = store.find_records(record_ids), []
     for record_id in record_ids:
         record = rows.get(str(store.parse_id(record_id)))
         if record is None or not permissions.rights(request, record).see:
@@ -80,7 +80,7 @@ def answer(answers: Answers, by: Requester, *, wait: bool = True) -> list[Answer
     person may not give one of them.
     """
     late = take(answers, by, wait=wait)
-    current = store.find_all(record.pk for record, _said in answers)
+    current = store.find_records(record.pk for record, _said in answers)
     return [_answered(current.get(str(record.pk), record), record in late, by) for record, _said in answers]
 
 
@@ -109,7 +109,7 @@ def stop(records: Iterable[ToolCall], by: Requester) -> None:
     """End those of these calls that wait their turn, and that this person asked for or approved."""
     permissions.require_write_scope(by.request)
     queued = [each for each in records if each.is_queued and permissions.rights(by.request, each).decline]
-    entry = partial(store.entry, HistoryEvent.WITHDRAWN, by.request.user, through=by.entry_point.value)
+    entry = partial(store.new_entry, HistoryEvent.WITHDRAWN, by.request.user, through=by.entry_point.value)
     store.apply(store.ending(record, Reason.STOPPED, by=entry()) for record in queued)
 
 

@@ -52,7 +52,7 @@ class Rights:
 
 def find(request: Any, record_id: Any) -> ToolCall:
     """Return a call that this person may see, or raise a 404 `Refusal`."""
-    record = store.find(record_id)
+    record = store.find_record(record_id)
     if record is None or not rights(request, record).see:
         raise Refusal(404, _("No such call."))
     return record

@@ -374,4 +374,4 @@ def _as_read(record: ToolCall) -> Q:
 
 
 def changed() -> HistoryEntry:
-    return store.entry(HistoryEvent.CHANGED, reason_code=Reason.CHANGED.value)
+    return store.new_entry(HistoryEvent.CHANGED, reason_code=Reason.CHANGED.value)

@@ -142,7 +142,7 @@ def _in_order(queue: UUID) -> Iterator[ToolCall]:
     left = deque(calls.order_by("created_at", "batch_row").values_list("pk", flat=True))
     while left:
         pks = list(islice(left, _READ_AT_ONCE))
-        records, read_at = store.find_all(pks), time.monotonic()
+        records, read_at = store.find_records(pks), time.monotonic()
         for pk in pks:
             left.popleft()
             if (record := records.get(str(pk))) and record.queue == queue:

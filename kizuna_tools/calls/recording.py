@@ -89,7 +89,7 @@ def run_and_store(
             reply = running.reply_to(plan.with_idempotency_key(str(record.pk)), context, step)
         if monitor.cancellation.accepted and reply.status >= 400:
             _persist(lambda: store.finish_cancelled(record))
-            return store.current(record.pk)
+            return store.current_result(record.pk)
         if waits and (seconds := max(*waits, 1)) <= may_wait:
             lasts = max(plan.tool.options.expires_in or conf.EXPIRES_IN, conf.RUN_TIMEOUT)
             if store.move(record, State.APPROVED, lasts=lasts, queue=record.queue, started_at=None):
@@ -124,7 +124,7 @@ def store_outcome(plan: Plan, record: ToolCall, reply: RawResponse) -> Result:
     stored = _persist(lambda: store.finish(record, result.state, **asker, **columns))
     was_cancelled = record.background and _persist(partial(_is_cancel_requested, record))
     if was_cancelled or (not stored and result.state.is_waiting):
-        return store.current(record.pk)
+        return store.current_result(record.pk)
     if result.handler or record.always:
         input = reply.body if result.handler else result.shown.input
         shown = replace(result.shown, always=record.always, input=input)

@@ -126,7 +126,7 @@ def begin(
 ) -> ToolCall:
     """Store a new row."""
     _assign(record, _entering(state, lasts) | fields)
-    asked = entry(HistoryEvent.ASKED, at=record.created_at, through=record.door)
+    asked = new_entry(HistoryEvent.ASKED, at=record.created_at, through=record.door)
     asked.user, asked.username = record.user, record.username
     with transaction.atomic(database(), savepoint=False):
         record.save(force_insert=True)
@@ -191,10 +191,10 @@ def withdraw(
 
     `through` is where the asker did this. With None, the history does not say that they did.
     """
-    while (record := find(record_id)) and record.waiting:
+    while (record := find_record(record_id)) and record.waiting:
         if end(record, reason, by=_entry_through(record, HistoryEvent.WITHDRAWN, through)):
             return result_of(record)
-    return current(record_id)
+    return current_result(record_id)
 
 
 def cancel(record: ToolCall, through: EntryPoint | None, reason: Reason = Reason.CANCELLED) -> None:
@@ -224,7 +224,7 @@ def withdraw_all(rows: Q, reason: Reason, through: EntryPoint | None = None) -> 
     )
     for pk in list(still_open.values_list("pk", flat=True)):
         withdraw(pk, reason, through)
-        if (record := find(pk)) and record.is_cancellable:
+        if (record := find_record(pk)) and record.is_cancellable:
             cancel(record, through, reason)
 
 
@@ -246,14 +246,14 @@ def lining_up(
 
 def pausing(record: ToolCall, lasts: timedelta | None = None) -> Transition:
     """Return the change that pauses a queued call. One that a worker has taken gets a queue of its own."""
-    held = entry(HistoryEvent.HELD, reason_code=Reason.SWITCHED_OFF.value)
+    held = new_entry(HistoryEvent.HELD, reason_code=Reason.SWITCHED_OFF.value)
     if record.is_queued:
         return Transition(record, {"queue": record.queue, "paused": True}, [held])
     return lining_up(record, uuid4(), held, lasts=lasts, paused=True)
 
 
 def resuming(record: ToolCall, queue: UUID) -> Transition:
-    return Transition(record, {"queue": queue, "paused": False}, [entry(HistoryEvent.RESUMED)])
+    return Transition(record, {"queue": queue, "paused": False}, [new_entry(HistoryEvent.RESUMED)])
 
 
 def ending(
@@ -357,7 +357,7 @@ def delete(rows: QuerySet) -> int:
 # Reading
 
 
-def find(record_id: Any) -> ToolCall | None:
+def find_record(record_id: Any) -> ToolCall | None:
     """Return a row with its deadline applied, or None. To check who is asking, use `permissions.find`."""
     if (pk := parse_id(record_id)) is None:
         return None
@@ -365,8 +365,8 @@ def find(record_id: Any) -> ToolCall | None:
     return record and apply_deadline(record)
 
 
-def find_all(record_ids: Iterable[Any]) -> dict[str, ToolCall]:
-    """Do as `find` does for many rows at once, and return those that exist by their ids."""
+def find_records(record_ids: Iterable[Any]) -> dict[str, ToolCall]:
+    """Do as `find_record` does for many rows at once, and return those that exist by their ids."""
     rows = ToolCall.objects.prefetch_related("user").in_bulk(list(filter(None, map(parse_id, record_ids))))
     return {str(pk): apply_deadline(record) for pk, record in rows.items()}
 
@@ -377,9 +377,9 @@ def parse_id(text: Any) -> UUID | None:
     return None
 
 
-def current(record_id: Any) -> Result:
+def current_result(record_id: Any) -> Result:
     """Return where a call stands now, as the person who asked and their model may know it."""
-    if (record := find(record_id)) is None:
+    if (record := find_record(record_id)) is None:
         raise Refusal(404, "No such call.")
     return result_of(record)
 
@@ -468,7 +468,7 @@ def _content(record: ToolCall, body: Any) -> str:
 # History entries
 
 
-def entry(event: HistoryEvent, user: Any = None, **details: Any) -> HistoryEntry:
+def new_entry(event: HistoryEvent, user: Any = None, **details: Any) -> HistoryEntry:
     """Return an unsaved history entry."""
     return HistoryEntry(event=event.value, user=account_of(user), username=username_of(user), **details)
 
@@ -485,7 +485,7 @@ def entry_by_asker(record: ToolCall, event: HistoryEvent, **details: Any) -> His
 
 
 def _entry_through(record: ToolCall, event: HistoryEvent, through: EntryPoint | None) -> HistoryEntry:
-    return entry_by_asker(record, event, through=through.value) if through else entry(event)
+    return entry_by_asker(record, event, through=through.value) if through else new_entry(event)
 
 
 # The steps of a change

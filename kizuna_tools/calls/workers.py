@@ -84,7 +84,7 @@ def _state_for(record_id: str, sealed_caller: str | None) -> runtime.RequestStat
 
 
 def _run(record_id: str) -> None:
-    record = store.find(record_id)
+    record = store.find_record(record_id)
     if record and record.state == State.RUNNING and not record.started_at and not pause_if_off(record):
         run_approved(record)
 
@@ -131,7 +131,7 @@ def _keep_approvers_card(record: ToolCall, request: Any) -> None:
 def _claim_and_run(record: ToolCall, stored: Plan, by: Requester | None, may_wait: float) -> Result:
     plan = preflight.recheck(stored, record, by) or preflight.renew(stored, record)
     if plan is None:
-        held = store.entry(HistoryEvent.HELD, reason_code=Reason.CREDENTIALS_LAPSED.value)
+        held = store.new_entry(HistoryEvent.HELD, reason_code=Reason.CREDENTIALS_LAPSED.value)
         store.move(record, State.APPROVED, held, lasts=stored.tool.options.expires_in)
     elif preflight.stop_if_changed(record, plan):
         pass

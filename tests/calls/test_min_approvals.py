@@ -138,7 +138,7 @@ def test_a_yes_that_was_read_before_another_was_stored_is_counted_after_it(alice
             Answer(approved=True),
             Requester(request_from(each, {"Host": "testserver"}), EntryPoint.API),
         ).state
-        for each, record in [(each, store.find(id)) for each in people]
+        for each, record in [(each, store.find_record(id)) for each in people]
     ]
     assert (states, Note.objects.get().text) == (["needs-approval"] * 3 + ["done"], "Tea")
 

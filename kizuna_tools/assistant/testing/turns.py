@@ -54,7 +54,7 @@ class TurnResult:
         if not (waiting := [call for call in self.calls if call["state"] == "needs-approval"]):
             raise AssertionError(f"No call is waiting for approval: {self}")
         for call in waiting:
-            give(store.current(call["recordId"]), user=user, note=note)
+            give(store.current_result(call["recordId"]), user=user, note=note)
         return self._chat.follow("events/", {})
 
 
