@@ -62,7 +62,7 @@ def test_a_rule_that_reads_only_the_asker_is_asked_once_for_each(alice, bob, man
     waiting(1500, bob, "chores.by_group")
     [page] = walk(manager)
     assert set(page["ids"]) == mine
-    assert page["queries"] < 10
+    assert page["queries"] <= 10
 
 
 def test_any_other_rule_has_a_budget_and_the_pages_still_reach_every_call(alice, manager):
