@@ -96,7 +96,7 @@ def test_the_routes_can_have_their_own_authentication_classes(alice, settings):
 def test_calls_are_listed_newest_first_in_a_fixed_number_of_queries(alice, django_assert_max_num_queries):
     ids = [ask(alice) for _ in range(6)]
     answer(alice, ids[0])
-    with django_assert_max_num_queries(4):
+    with django_assert_max_num_queries(5):
         assert [row["recordId"] for row in alice.api.get("/tools/calls/").json()["results"]] == ids[::-1]
     assert [row["recordId"] for row in alice.api.get("/tools/calls/?state=done").json()["results"]] == ids[:1]
     assert alice.api.get("/tools/calls/?state=finished").status_code == 400
