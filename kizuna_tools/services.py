@@ -10,19 +10,15 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
-from kizuna_tools.targets.identity import (
-    CONTEXT_HEADER,
-    Component,
-    Identity,
-    InvalidIdentity,
-    verify_identity,
-)
+from kizuna_tools.targets.identity import CONTEXT_HEADER, Identity, InvalidIdentity, verify_identity
 
 __all__ = ["Identity", "IdentityAuthentication", "InvalidIdentity", "component_key", "verify_identity"]
 
 
 def component_key(name: str) -> str:
     """Return the key to give to the service of this name. Call it in the project that makes the calls."""
+    from kizuna_tools.targets.app import Component  # It needs Django's settings, which a service may lack.
+
     return Component.named(name).key
 
 

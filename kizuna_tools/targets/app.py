@@ -6,22 +6,25 @@ A service may answer with a rich result or an action card, which are read here.
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from difflib import get_close_matches
+from typing import Any, Self
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.urls import get_script_prefix
 from django.utils import translation
+from django.utils.crypto import salted_hmac
 from django.utils.functional import Promise
 from django.utils.translation import gettext as _
 from rest_framework import serializers
 
+from kizuna_tools.conf import conf
 from kizuna_tools.dispatch.response import RawResponse, Rich
 from kizuna_tools.runtime import tracing
 from kizuna_tools.targets import local
 from kizuna_tools.targets.base import Invocation, Target
-from kizuna_tools.targets.http import fetch
-from kizuna_tools.targets.identity import CONTEXT_HEADER, Component, write_context, write_token
+from kizuna_tools.targets.http import fetch, is_base_url
+from kizuna_tools.targets.identity import CONTEXT_HEADER, MIN_KEY_CHARS, write_context, write_token
 from kizuna_tools.targets.templates import HttpTarget, RequestTemplate
 from kizuna_tools.types import ActionCard, Button, Refusal, message_in, problem
 
@@ -29,6 +32,46 @@ logger = logging.getLogger("kizuna_tools")
 
 MAX_BUTTONS = 50
 _REQUEST_FIELDS = ("component", "path", "method", "query", "headers", "body")
+
+
+@dataclass(frozen=True)
+class Component:
+    """One of the project's services, as `COMPONENTS` lists it."""
+
+    name: str
+    url: str
+    key: str = field(repr=False)
+    """Signs this service's identity tokens, and no other's."""
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        """Read a service from the settings, or raise `ImproperlyConfigured`."""
+        if name not in conf.COMPONENTS:
+            near = "".join(
+                f" Did you mean “{match}”?" for match in get_close_matches(name, conf.COMPONENTS, 1)
+            )
+            raise ImproperlyConfigured(f'KIZUNA_TOOLS["COMPONENTS"] has no component “{name}”.{near}')
+        entry = conf.COMPONENTS[name]
+        given = entry if isinstance(entry, Mapping) else {"URL": entry}
+        options = {str(option).upper(): value for option, value in given.items()}
+        url, key = str(options.pop("URL", "")), options.pop("KEY", _derived_key(name))
+        if options:
+            raise ImproperlyConfigured(f"The component “{name}” takes URL and KEY, not {', '.join(options)}.")
+        if not is_base_url(url):
+            raise ImproperlyConfigured(
+                f"The component “{name}” needs an http or https URL with no credentials, query or fragment."
+            )
+        if not isinstance(key, str) or len(key) < MIN_KEY_CHARS or key == settings.SECRET_KEY:
+            raise ImproperlyConfigured(
+                f"The KEY of the component “{name}” has to be a string of at least {MIN_KEY_CHARS} "
+                "characters, and cannot be SECRET_KEY."
+            )
+        return cls(name, url.rstrip("/"), key)
+
+
+def _derived_key(name: str) -> str:
+    """Derive a key from `SECRET_KEY`, so that its service learns nothing of that or of another's key."""
+    return salted_hmac("kizuna_tools.component", name, algorithm="sha256").hexdigest()
 
 
 @dataclass(frozen=True)

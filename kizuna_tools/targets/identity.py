@@ -1,21 +1,17 @@
-"""The project's own services, as `COMPONENTS` lists them, and the tokens that tell one who is calling."""
+"""The tokens that tell a service who is calling. A service can import this module with no Django settings."""
 
 import json
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from difflib import get_close_matches
+from dataclasses import dataclass
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.utils.crypto import salted_hmac
 
 from kizuna_tools.conf import conf
 from kizuna_tools.extras import lazy_module
-from kizuna_tools.targets.http import is_base_url
 from kizuna_tools.types import Source, ToolContext
 
 if TYPE_CHECKING:
@@ -28,46 +24,6 @@ ALGORITHM = "HS256"
 MIN_KEY_CHARS = 32
 LIFETIME_SECONDS = 60
 LEEWAY_SECONDS = 10
-
-
-@dataclass(frozen=True)
-class Component:
-    """One of the project's services."""
-
-    name: str
-    url: str
-    key: str = field(repr=False)
-    """Signs this service's identity tokens, and no other's."""
-
-    @classmethod
-    def named(cls, name: str) -> Self:
-        """Read a service from the settings, or raise `ImproperlyConfigured`."""
-        if name not in conf.COMPONENTS:
-            near = "".join(
-                f" Did you mean “{match}”?" for match in get_close_matches(name, conf.COMPONENTS, 1)
-            )
-            raise ImproperlyConfigured(f'KIZUNA_TOOLS["COMPONENTS"] has no component “{name}”.{near}')
-        entry = conf.COMPONENTS[name]
-        given = entry if isinstance(entry, Mapping) else {"URL": entry}
-        options = {str(option).upper(): value for option, value in given.items()}
-        url, key = str(options.pop("URL", "")), options.pop("KEY", _derived_key(name))
-        if options:
-            raise ImproperlyConfigured(f"The component “{name}” takes URL and KEY, not {', '.join(options)}.")
-        if not is_base_url(url):
-            raise ImproperlyConfigured(
-                f"The component “{name}” needs an http or https URL with no credentials, query or fragment."
-            )
-        if not isinstance(key, str) or len(key) < MIN_KEY_CHARS or key == settings.SECRET_KEY:
-            raise ImproperlyConfigured(
-                f"The KEY of the component “{name}” has to be a string of at least {MIN_KEY_CHARS} "
-                "characters, and cannot be SECRET_KEY."
-            )
-        return cls(name, url.rstrip("/"), key)
-
-
-def _derived_key(name: str) -> str:
-    """Derive a key from `SECRET_KEY`, so that its service learns nothing of that or of another's key."""
-    return salted_hmac("kizuna_tools.component", name, algorithm="sha256").hexdigest()
 
 
 def write_context(context: ToolContext) -> str:
