@@ -112,6 +112,7 @@ def erase(person: Person, *, dry_run: bool) -> Counter[str]:
         _erase_approvals(approvals)
         for entry in list(noted.select_related("call")):
             _erase_note(entry)
+        _erase_yeses(entries.exclude(call__approvals=None))
         store.delete(calls.filter(gated=False))
         if person.account:
             store.forget(Q(answered_by=person.account), answered_preview=None)
@@ -139,6 +140,13 @@ def _erase_approvals(approvals: QuerySet) -> None:
                 HistoryEntry(call=call, event=HistoryEvent.ERASED) for call in batch
             )
             store.forget(Q(pk__in=[call.pk for call in batch]), **_EMPTIED)
+
+
+def _erase_yeses(entries: QuerySet) -> None:
+    """Take a person's yes, which holds their name, off the calls that needed several."""
+    for entry in entries.select_related("call"):
+        others = [each for each in entry.call.approvals or () if each["name"] != entry.username]
+        store.forget(Q(pk=entry.call_id), approvals=others)
 
 
 def _erase_note(entry: HistoryEntry) -> None:

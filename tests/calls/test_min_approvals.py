@@ -1,6 +1,7 @@
 """Calls that several people have to approve."""
 
 import pytest
+from django.core.management import call_command
 from django.urls import include, path
 from rest_framework.permissions import BasePermission, IsAuthenticated
 from rest_framework.routers import SimpleRouter
@@ -247,3 +248,12 @@ def test_mcp_tells_the_count(alice, managers):
 def test_a_senseless_declaration_is_refused(options):
     with pytest.raises(TypeError, match="min_approvals"):
         tool(**options)
+
+
+def test_erasing_an_approver_takes_back_their_yes_and_their_name(alice, managers):
+    ann, ben, _cat = managers
+    record_id = ask_to_delete(alice)
+    approve(ann, record_id)
+    call_command("kizuna_tools", "erase", "--user", "ann", "--yes")
+    assert "ann" not in str(ToolCall.objects.get().approvals)
+    assert approve(ben, record_id) == ("needs-approval", ["ben"])
