@@ -70,8 +70,7 @@ def wait_for(
 @contextmanager
 def delaying_shutdown() -> Iterator[None]:
     """Have a shutdown wait for this block. A server does not wait for a request whose client has gone."""
-    if not _is_watching() and (loop := state.lasting_loop()):
-        loop.call_soon_threadsafe(watch_signals)
+    watch_signals()
     future: futures.Future[None] = wait_for(futures.Future())
     try:
         yield
@@ -112,7 +111,16 @@ def _can_finish(future: futures.Future[Any]) -> bool:
 
 
 def watch_signals() -> None:
-    """Put our handler in front of the server's for SIGTERM, if it has one. Only the main thread can."""
+    """Put our handler in front of the server's for SIGTERM. A server may set its own after the app loads."""
+    if _is_watching():
+        return
+    if threading.current_thread() is threading.main_thread():
+        _set_handler()
+    elif loop := state.lasting_loop():
+        loop.call_soon_threadsafe(_set_handler)
+
+
+def _set_handler() -> None:
     if threading.current_thread() is not threading.main_thread() or _is_watching():
         return
     if callable(handler := signal.getsignal(signal.SIGTERM)):

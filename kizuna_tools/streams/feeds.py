@@ -41,7 +41,7 @@ _IDLE_SECONDS = 3
 _FINE_IN_OUTPUT = {"blank", "unique", "null_characters_not_allowed", "surrogate_characters_not_allowed"}
 
 _dump = JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-_being_read: set["Feed"] = set()
+_open: set["Feed"] = set()
 
 
 class BadEvent(Exception):
@@ -144,6 +144,9 @@ class Feed:
         self._chars_put = self._chars_taken = 0
         self._filled, self._drained = Subscription(), Subscription()
         self.last_frame_at = time.monotonic()
+        # A shutdown has to find the stream from the moment that its headers can be sent.
+        runtime.watch_signals()
+        _open.add(self)
 
     @property
     def is_open(self) -> bool:
@@ -152,6 +155,7 @@ class Feed:
     def close(self) -> None:
         """Stop the stream. Its readers end without a last frame, which tells a client to resume."""
         self._hung_up.set()
+        _open.discard(self)
         self._drained.notify()
         self._filled.notify()
 
@@ -176,10 +180,9 @@ class Feed:
                 yield await sync_to_async(lambda: list(self._pinned_frames()))()
             elif self.is_async and patience is None:
                 # With no silence to report, a task in between would only delay each frame.
-                with self._reading():
-                    async with aclosing(self._aframes_in_state()) as frames:
-                        async for frame in frames:
-                            yield [frame]
+                async with aclosing(self._aframes_in_state()) as frames:
+                    async for frame in frames:
+                        yield [frame]
             else:
                 with self._filling(on_loop=True):
                     async with aclosing(apump(self._take(), patience)) as batches:
@@ -187,18 +190,9 @@ class Feed:
                             yield batch or []
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
-        runtime.watch_signals()  # A server may have set its own handlers since the app was loaded.
-        _being_read.add(self)
-        try:
-            yield
-        finally:
-            _being_read.discard(self)
-
-    @contextmanager
     def _filling(self, *, on_loop: bool) -> Iterator[None]:
         """Run the generator for the length of a block."""
-        with self._reading(), ExitStack() as stack:
+        with ExitStack() as stack:
             if not self.is_async:
                 runtime.spawn(self._fill, name="kizuna-stream", state=self.state)
             elif on_loop:
@@ -303,11 +297,10 @@ class Feed:
 @receiver(runtime.work_drained)
 def _end_streams(deadline: float, **kwargs: Any) -> None:
     """Close idle streams at a shutdown, since a server waits for every response to end."""
-    while feeds := _being_read.copy():
+    while feeds := _open.copy():
         for feed in feeds:
             if time.monotonic() > min(deadline, feed.last_frame_at + _IDLE_SECONDS):
                 feed.close()
-                _being_read.discard(feed)
         time.sleep(0.05)
 
 

@@ -56,7 +56,7 @@ def lowest_bounds():
     bounds = [
         re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", each)
         for each in project["dependencies"] + needs
-        if not each.startswith(project["name"])
+        if ">=" in each
     ]
     return "".join(f"{bound[1]}=={bound[2]}\n" for bound in bounds)
 
