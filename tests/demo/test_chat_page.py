@@ -222,7 +222,8 @@ def test_the_owner_deletes_the_workspace_after_a_yes_and_restores_it(demo, visit
     tab.say("delete this workspace")
     expect(tab.card).to_contain_text("Acme")
     tab.button("Yes").click()
-    tab.hears("Acme is deleted.")
+    # The conversation belongs to the workspace, so the page and not the chat tells of the end.
+    expect(tab.page.get_by_role("heading", name="You have no workspace")).to_be_visible()
     assert demo.api("member").get("/api/notes/").status_code == 403
 
     tab.button("Restore the sample workspace").click()
