@@ -3,20 +3,23 @@
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from typing import TYPE_CHECKING, Any
 
 from django import forms
 from django.contrib.admin import ChoicesFieldListFilter, SimpleListFilter
 from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.utils import build_q_object_from_lookup_parameters
 from django.contrib.admin.views.main import ChangeList
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
-from django.core.paginator import Paginator
+from django.core.paginator import Page, Paginator
 from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import connections
 from django.db.models import Case, Lookup, Q, QuerySet, TextField, Value, When
+from django.db.models.functions import Coalesce, Greatest
 from django.db.models.lookups import IContains, StartsWith
 from django.forms.utils import from_current_timezone
 from django.utils import timezone
@@ -25,7 +28,7 @@ from django.utils.translation import gettext_lazy as _
 
 from kizuna_tools.calls.fields import JSONTextField
 from kizuna_tools.extras import lazy_module
-from kizuna_tools.models import STATES, Approval, in_states
+from kizuna_tools.models import STATES, Approval, ToolCall, in_states, unindexed
 from kizuna_tools.types import OPEN_STATES, WITHDRAWALS, State
 
 # Imported on first use, for the reason that `options.py` gives.
@@ -75,11 +78,26 @@ class CallList(ChangeList):
 
 
 class BoundedPaginator(Paginator):
-    """Counts only up to `reach`, a little past the page that is asked for, so a long table costs no more."""
+    """Counts only up to `reach`, a little past the page that is asked for, so a long table costs no more.
 
-    def __init__(self, object_list: QuerySet, *args: Any, reach: int, **kwargs: Any) -> None:
+    An index gives the newest rows of one state, but the rows of several would all be sorted. So if they are
+    in any of `states`, a page looks no further back than it would for one of those alone.
+    """
+
+    def __init__(
+        self, object_list: QuerySet, *args: Any, reach: int, states: Sequence[str] = (), **kwargs: Any
+    ) -> None:
         super().__init__(object_list, *args, **kwargs)
-        self._rows, self._reach = object_list, reach
+        self._rows, self._reach, self._states = object_list, reach, states
+
+    def page(self, number: Any) -> Page:
+        page = super().page(number)
+        if self._states and self._rows.query.order_by[:1] == ("-created_at",):
+            times, start, end = self._rows.values("created_at"), page.start_index(), page.end_index()
+            long_ago = Value(timezone.now() - timedelta(days=36_500))
+            edges = (Coalesce(times.filter(state=state)[end : end + 1], long_ago) for state in self._states)
+            page.object_list = self._rows.filter(created_at__gte=Greatest(*edges))[max(start - 1, 0) : end]
+        return page
 
     @cached_property
     def count(self) -> int:
@@ -150,17 +168,35 @@ class StateFilter(SimpleListFilter):
             raise IncorrectLookupParameters(state)
         if not State(state).is_settled:
             return queryset.filter(state=state, expires_at__gt=now)
-        if state not in _LAPSING:
+        lapsing = _LAPSING.get(state, ())
+        overdue = Q(state__in=lapsing, expires_at__lte=now)
+        # Ordered, so that PostgreSQL stops at the index's first entry.
+        if not ToolCall.objects.filter(overdue).order_by("state", "expires_at").values("state")[:1]:
             return queryset.filter(in_states(state))
-        overdue = Q(state__in=_LAPSING[state], expires_at__lte=now)
         began = Q(state=State.RUNNING, started_at__isnull=False)
-        return queryset.filter(Q(state=state) | (overdue & (began if state == State.UNKNOWN else ~began)))
+        shown = Q(state=state) | (overdue & (began if state == State.UNKNOWN else ~began))
+        request.kizuna_states = (state, *lapsing)  # for the paginator
+        return queryset.filter(in_states(state, *lapsing), unindexed(shown))
+
+
+def _narrowed(request: Any, queryset: QuerySet, condition: Q) -> QuerySet:
+    """Filter by a condition, and keep SQLite from taking its index in place of a rare state's."""
+    is_rare = request.GET.get(StateFilter.parameter_name) not in (None, "", State.DONE)
+    on_sqlite = connections[queryset.db].vendor == "sqlite"
+    return queryset.filter(unindexed(condition) if is_rare and on_sqlite and condition else condition)
 
 
 class EntryPointFilter(ChoicesFieldListFilter):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.title = _("entry point")
+
+    def queryset(self, request: Any, queryset: QuerySet) -> QuerySet:
+        chosen: Any = self.used_parameters
+        try:
+            return _narrowed(request, queryset, build_q_object_from_lookup_parameters(chosen))
+        except ValueError as error:
+            raise IncorrectLookupParameters(error) from None
 
 
 class InputFilter(SimpleListFilter):
@@ -191,7 +227,9 @@ class InputFilter(SimpleListFilter):
         if not self.value():
             return queryset
         try:
-            return queryset.filter(self.condition(self.field.clean(self.value())))
+            condition = self.condition(self.field.clean(self.value()))
+            # The state's index has the dates too.
+            return _narrowed(request, queryset, condition) if self.columns else queryset.filter(condition)
         except (forms.ValidationError, ValueError) as error:
             raise IncorrectLookupParameters(error) from None
 

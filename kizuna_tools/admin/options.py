@@ -136,7 +136,8 @@ class BaseCallAdmin(OwnPagesAdmin):
         self, request: HttpRequest, queryset: QuerySet, per_page: int, *args: Any, **kwargs: Any
     ) -> Any:
         if issubclass(self.paginator, BoundedPaginator):
-            return self.paginator(queryset, per_page, *args, reach=self._reach(request), **kwargs)
+            bounds = {"reach": self._reach(request), "states": getattr(request, "kizuna_states", ())}
+            return self.paginator(queryset, per_page, *args, **bounds, **kwargs)
         return super().get_paginator(request, queryset, per_page, *args, **kwargs)
 
     def get_actions(self, request: HttpRequest, *args: Any, **kwargs: Any) -> dict[str, Any]:

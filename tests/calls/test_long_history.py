@@ -14,9 +14,6 @@ from tests.support.calls import answer, ask
 
 pytestmark = pytest.mark.slow
 
-# SQLite may take the index of the commoner of two filters, which the manual says.
-TWO_FILTERS = ("history, failed in chat", "history, expired, by tool")
-
 
 def steps(request):
     """In hundreds."""
@@ -33,8 +30,7 @@ def test_no_page_reads_more_as_settled_calls_pile_up(alice, bob, person):
     boss, browser = person("boss", is_staff=True, is_superuser=True), Client()
     browser.force_login(boss)
     by_answerer = [f"{PAGES['history']}?answered_by={name}" for name in ("boss", "bob")]
-    pages = [url for name, url in PAGES.items() if name not in TWO_FILTERS]
-    requests = {url: partial(browser.get, url) for url in (*pages, *by_answerer)}
+    requests = {url: partial(browser.get, url) for url in (*PAGES.values(), *by_answerer)}
     for user in (alice, bob, boss):
         for query in ("", "?state=done", "?state=needs-approval"):
             requests[f"calls/{query} for {user}"] = partial(user.api.get, f"/tools/calls/{query}")
@@ -52,14 +48,27 @@ def test_no_page_reads_more_as_settled_calls_pile_up(alice, bob, person):
     } == {}
 
 
-def test_the_list_of_a_state_costs_no_more_as_its_calls_pile_up(alice, person):
-    url = f"{PAGES['history, long ago']}&state=failed"
+def expire(done):
+    """Half of them are overdue, and a sweep has ended the rest."""
+    done.filter(gated=True).update(state="needs-approval", expires_at=timezone.now())
+    done.update(state="expired")
+
+
+@pytest.mark.parametrize(
+    ("url", "change"),
+    [
+        (PAGES["history, expired"], expire),
+        (f"{PAGES['history, long ago']}&state=failed", lambda done: done.update(state="failed")),
+    ],
+    ids=["expired, swept or not", "failed, before a date"],
+)
+def test_the_list_of_a_state_costs_no_more_as_its_calls_pile_up(alice, person, url, change):
     boss, browser = person("boss", is_staff=True, is_superuser=True), Client()
     browser.force_login(boss)
     counts = []
     for first, last in ((1, 1000), (1001, 10_000)):
         crowd(first, last, alice, boss)
-        ToolCall.objects.filter(state="done").update(state="failed")
+        change(ToolCall.objects.filter(state="done"))
         counts.append(steps(partial(browser.get, url)))
     assert counts[1] <= counts[0] * 1.2 + 5
 
