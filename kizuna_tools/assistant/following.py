@@ -145,7 +145,10 @@ class Follower:
         late = [each.result for each in outcomes if isinstance(each, Conflict)]
         told = {(seen.name, seen.data.get("id")) for seen in self._tool_events}
         for event in map(event_for, late):
-            if (event.name, event.data["id"]) not in told:
+            # The call may have ended since the answer found it running.
+            if told.isdisjoint(
+                (name, event.data["id"]) for name in (event.name, "tool_result", "tool_error")
+            ):
                 yield replace(event, seq=self.seq)
 
     def _error(self, message: str, status: int) -> Event:

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
@@ -136,11 +137,15 @@ def test_a_card_can_be_answered_while_another_call_runs(chat, model, gate):
     assert [row["state"] for row in chat.replay().rows] == ["done", "done"]
 
 
-def test_a_double_click_runs_once_and_both_streams_hear_the_outcome(chat, model, gate):
+@pytest.mark.parametrize("gap", [0, 0.005, 0.02])
+def test_a_double_click_runs_once_and_both_streams_hear_the_outcome(chat, model, gate, gap):
     model.add(tool_use("chores_held_approved"), "Done.")
     row = chat.say("Go").rows[0]
 
-    clicks = [chat.open(answer={"call": row, "approved": True}) for _ in range(2)]
+    clicks = []
+    for _ in range(2):
+        clicks.append(chat.open(answer={"call": row, "approved": True}))
+        time.sleep(gap)
     gate.open.set()
 
     assert [Events(click).rows[-1]["state"] for click in clicks] == ["done", "done"]
