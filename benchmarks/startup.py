@@ -8,7 +8,7 @@ from statistics import median
 from benchmarks.rig import Site, ratio
 from tests.support.programs import ROOT
 
-RUNS = 11
+RUNS = 41
 PROGRAMS = {
     "A process that loads the URLconf": [
         "-c",
