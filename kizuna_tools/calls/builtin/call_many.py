@@ -21,6 +21,7 @@ from kizuna_tools.calls import approvals, batches, preflight, queues, recording,
 from kizuna_tools.calls.builtin import query_data, query_inputs
 from kizuna_tools.calls.builtin.base import BuiltIn, Context, from_text
 from kizuna_tools.calls.builtin.query_inputs import in_ranges
+from kizuna_tools.calls.output.shortening import dump
 from kizuna_tools.calls.previews import builder, inspection
 from kizuna_tools.calls.running import Plan
 from kizuna_tools.catalog.tools import Tool
@@ -190,7 +191,7 @@ def _failure(record: ToolCall) -> _Failure:
         (record.reason_text, record.reason) if is_declined else (told.shown.message, told.content)
     )
     if isinstance(data := from_text(content), dict) and data.pop("note", None):  # `_notes` gives it.
-        content = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+        content = dump(data)
     return _Failure(record.batch_row or 0, _cut(message), _cut(content), record.state)
 
 
@@ -236,7 +237,7 @@ def _cut(text: str) -> str:
 
 
 def _as_text(status: int, body: Any) -> str:
-    return json.dumps({"status": status, "body": body}, ensure_ascii=False, separators=(",", ":"))
+    return dump({"status": status, "body": body})
 
 
 TOOL = BuiltIn(
