@@ -88,6 +88,11 @@ class Reader:
         page.get_by_role("textbox", name="Message").fill(message)
         page.get_by_role("button", name="Send", exact=True).click()
 
+    def read(self, page, text):
+        """Wait for the text, and then for the turn to be stored, since the next step may kill the server."""
+        expect(page.get_by_role("log")).to_contain_text(text, timeout=60_000)
+        expect(page.get_by_role("button", name="Send", exact=True)).to_be_visible(timeout=60_000)
+
 
 def wheel(folder):
     succeed(sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT)
@@ -109,22 +114,21 @@ def test_the_tutorial_leads_from_startproject_to_an_approved_call_in_the_chat_an
         )
 
         page = browser.new_page(base_url=reader.url, viewport={"width": 760, "height": 520})
-        chat = page.get_by_role("log")
         page.goto("/")
         page.get_by_label("Username").fill("alice")
         page.locator("[name=password]").fill(PASSWORD)
         page.get_by_role("button", name="Log in").click()
         reader.send(page, 4, "Remember to buy milk")
-        expect(chat).to_contain_text("Create note?", timeout=60_000)
+        reader.read(page, "Create note?")
         page.screenshot(path=tmp_path / "tutorial.png")  # docs/images/tutorial.png is a copy of this.
         assert page.request.get("/api/notes/").json() == []
 
         reader.serve()
         page.reload()
         page.get_by_role("button", name="Yes", exact=True).click()
-        expect(chat).to_contain_text('{"status":201,"body":{"id":1,"text":"to buy milk"}}', timeout=30_000)
+        reader.read(page, '{"status":201,"body":{"id":1,"text":"to buy milk"}}')
         reader.send(page, 4, "What are my notes?")
-        expect(chat).to_contain_text('{"status":200,"body":[{"id":1,"text":"to buy milk"}]}', timeout=30_000)
+        reader.read(page, '{"status":200,"body":[{"id":1,"text":"to buy milk"}]}')
         page.goto(re.search(r"<(\S+/admin/\S+)>", reader.steps[4])[1])
         page.locator("#result_list tbody a").first.click()
         expect(page.locator("#content")).to_contain_text(re.compile("Asked.*Approved.*Ran", re.DOTALL))
@@ -134,7 +138,7 @@ def test_the_tutorial_leads_from_startproject_to_an_approved_call_in_the_chat_an
         page.goto("/")
         expect(page.locator("kizuna-chat:defined")).to_be_attached()
         reader.send(page, 5, "What are my notes?")
-        expect(chat).to_contain_text('{"id":2,"text":"Water the plants"}]', timeout=60_000)
+        reader.read(page, '{"id":2,"text":"Water the plants"}]')
 
         assistant = tmp_path / "mysite/notes/assistant.py"
         with ScriptedModel("Hello from the API.").serve() as url:
@@ -143,4 +147,4 @@ def test_the_tutorial_leads_from_startproject_to_an_approved_call_in_the_chat_an
             reader.serve(ANTHROPIC_BASE_URL=url, ANTHROPIC_API_KEY="stand-in")
             page.reload()
             reader.send(page, 5, "What are my notes?")
-            expect(chat).to_contain_text("Hello from the API.", timeout=60_000)
+            reader.read(page, "Hello from the API.")
