@@ -12,8 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack
-from datetime import timedelta
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
@@ -39,13 +38,11 @@ from kizuna_tools.calls.output import shortening
 from kizuna_tools.calls.output.file_bodies import MAX_FILE_CHARS, is_file
 from kizuna_tools.conf import conf
 from kizuna_tools.events import Event
-from kizuna_tools.runtime import notifications
+from kizuna_tools.runtime import LEASE, notifications
 
 logger = logging.getLogger("kizuna_tools")
 
 T = TypeVar("T")
-
-DURATION = timedelta(seconds=10)
 
 # A process that dies may have shown events that it never stored, so its successor skips their numbers.
 _SKIPPED_AFTER_A_DEATH = 10**8
@@ -55,10 +52,9 @@ held: dict[UUID, "Lease"] = {}
 _lock = threading.Lock()
 _renewed_lock = threading.Lock()
 
-_GRACE_SECONDS = 2
 _RENEW_SECONDS = 0.5
 _RENEW_AT_ONCE = 20
-_OVERDUE_SECONDS = DURATION.total_seconds() / 3
+_OVERDUE_SECONDS = LEASE.total_seconds() / 3
 
 _renewed: dict[Hashable, dict["Lease", float]] = {}
 """When each running turn's lease was last renewed, by the table that holds it and the loop that renews it."""
@@ -91,10 +87,8 @@ class Lease:
     def _claim(self, wait: bool) -> bool:
         row = Conversation.objects.filter(pk=self.id)
         self.inherited = not self._take(row.filter(lease=None))
-        if self.inherited and not _is_abandoned(row, wait):
-            return False
-        lapsed = row.filter(lease_until__lt=timezone.now())
-        if self.inherited and not self._take(lapsed, seq=F("seq") + _SKIPPED_AFTER_A_DEATH):
+        skipped = F("seq") + _SKIPPED_AFTER_A_DEATH
+        if self.inherited and not self._take(runtime.abandoned(row, wait=wait), seq=skipped):
             return False
         if (conversation := row.first()) is None:
             return False
@@ -104,7 +98,7 @@ class Lease:
         return True
 
     def _take(self, row: QuerySet[Conversation], **fields: Any) -> bool:
-        return bool(row.update(lease=self.token, lease_until=timezone.now() + DURATION, **fields))
+        return bool(row.update(lease=self.token, lease_until=timezone.now() + LEASE, **fields))
 
     @property
     def seq(self) -> int:
@@ -274,25 +268,6 @@ def take(conversation: Conversation, *, ignore_limit: bool = False, wait: bool =
     return lease if taken else None
 
 
-def _is_abandoned(row: QuerySet[Conversation], wait: bool) -> bool:
-    """Say whether a row's lease has run out, and its holder has since had the chance to renew it.
-
-    A lease also runs out in an outage of the database, which this process may not have noticed.
-    """
-    lapsed = row.filter(lease_until__lt=timezone.now()).values_list("lease", "lease_until").first()
-    if lapsed is None or runtime.database_was_away(DURATION.total_seconds()):
-        return False
-    left = _first_seen(lapsed) + _GRACE_SECONDS - time.monotonic()
-    if wait and left > 0:
-        time.sleep(left)
-    return wait or left <= 0
-
-
-@lru_cache(maxsize=4096)
-def _first_seen(lapsed: Hashable) -> float:
-    return time.monotonic()
-
-
 def _check_room(person: Hashable) -> None:
     """Raise `AtCapacity` if this process may run no more turns, or no more for this person."""
     if len(held) >= conf.MAX_TURNS:
@@ -369,7 +344,7 @@ def _renew(leases: list[Lease], running: list[Lease]) -> None:
     with ExitStack() as locks:
         with transaction.atomic(using=rows.db):
             # The update locks the rows, so no lease changes hands before the events are in.
-            rows.update(lease_until=timezone.now() + DURATION)
+            rows.update(lease_until=timezone.now() + LEASE)
             stopping = dict(rows.values_list("lease", "stop_requested"))
             for lease in leases:
                 # One that is saving for itself is left to it.

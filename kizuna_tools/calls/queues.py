@@ -10,25 +10,23 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from http import HTTPStatus
 from itertools import islice
 from uuid import UUID, uuid4
 
 from django.db import DatabaseError, transaction
-from django.db.models import Q
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from kizuna_tools import runtime
 from kizuna_tools.calls import recording, store, switches, workers
 from kizuna_tools.calls.running import Requester
 from kizuna_tools.models import Queue, ToolCall, identity_of
-from kizuna_tools.runtime import notifications
+from kizuna_tools.runtime import LEASE, notifications
 from kizuna_tools.types import Reason, State
 
 logger = logging.getLogger("kizuna_tools")
 
-LEASE = timedelta(seconds=10)
 MAX_THROTTLED_SECONDS = 120
 """How long a queue waits for throttles, counted from the last call that got through."""
 
@@ -63,9 +61,8 @@ def start(queue: UUID, by: Requester | None = None) -> None:
 
 def run(queue: UUID, by: Requester | None = None, after_each: AfterEach | None = None) -> None:
     """Run a queue on this thread, unless another runs it. `by` gave the yes, and has fresh credentials."""
-    token, now = uuid4(), timezone.now()
-    free = Queue.objects.filter(Q(lease=None) | Q(lease_until__lt=now), pk=queue)
-    if not free.update(lease=token, lease_until=now + LEASE):
+    token = uuid4()
+    if not Queue.objects.filter(pk=queue, lease=None).update(lease=token, lease_until=timezone.now() + LEASE):
         return
     ours = Queue.objects.filter(pk=queue, lease=token)
     topics, may_wait = set(), float(MAX_THROTTLED_SECONDS)
@@ -113,24 +110,26 @@ def resume(*, wait: bool) -> None:
 
 def carry_on(records: Iterable[ToolCall]) -> None:
     """Start those queues of these calls that no process runs any longer."""
-    carry_on_with({record.queue for record in records if record.queue})
+    carry_on_with({record.queue for record in records if record.queue}, wait=True)
 
 
-def carry_on_with(queues: Collection[UUID | str]) -> None:
-    # After an outage, the holder of a lease may be alive, and have had no chance to renew it.
-    if not queues or runtime.database_was_away(LEASE.total_seconds()):
-        return
-    abandoned = Queue.objects.filter(lease_until__lt=timezone.now())
-    for pk in list(abandoned.filter(pk__in=queues).values_list("pk", flat=True)):
-        # So that the next reader does not start it too, while it waits for a thread.
-        if abandoned.filter(pk=pk).update(lease=None, lease_until=timezone.now() + LEASE):
-            start(pk)
+def carry_on_with(queues: Collection[UUID | str], *, wait: bool = False) -> None:
+    for queue in _reclaim(Queue.objects.filter(pk__in=queues), wait) if queues else ():
+        start(queue)
 
 
 def run_abandoned() -> None:
     """Run, on this thread, every queue that no process runs any longer."""
-    for pk in list(Queue.objects.filter(lease_until__lt=timezone.now()).values_list("pk", flat=True)):
-        run(pk)
+    for queue in _reclaim(Queue.objects.all(), wait=True):
+        run(queue)
+
+
+def _reclaim(queues: QuerySet[Queue], wait: bool) -> Iterator[UUID]:
+    """Free each abandoned queue, with a new deadline so that the next reader does not start it too."""
+    abandoned = runtime.abandoned(queues, wait=wait)
+    for pk in list(abandoned.values_list("pk", flat=True)):
+        if abandoned.filter(pk=pk).update(lease=None, lease_until=timezone.now() + LEASE):
+            yield pk
 
 
 def _in_order(queue: UUID) -> Iterator[ToolCall]:

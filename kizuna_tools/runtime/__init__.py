@@ -1,6 +1,6 @@
 """Where work runs: the event loop, the pool, and the thread that a tool's request has to itself."""
 
-from kizuna_tools.runtime.database import database_was_away, retrying, waiting_to_connect
+from kizuna_tools.runtime.database import LEASE, abandoned, retrying, waiting_to_connect
 from kizuna_tools.runtime.loop import (
     background_loop,
     on_sync_thread,
@@ -41,12 +41,13 @@ from kizuna_tools.runtime.state import (
 )
 
 __all__ = [
+    "LEASE",
     "RequestState",
     "Share",
+    "abandoned",
     "background_loop",
     "clean_context",
     "database_key",
-    "database_was_away",
     "delaying_shutdown",
     "holds_worker",
     "in_transaction",

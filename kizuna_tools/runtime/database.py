@@ -1,21 +1,25 @@
-"""Wait for a database that is full or away, in place of failing."""
+"""Wait for a database that is full or away, in place of failing, and allow for that in leases."""
 
 import logging
 import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from datetime import timedelta
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connections
+from django.db.models import Model, QuerySet
+from django.utils import timezone
 
 from kizuna_tools.runtime.state import in_transaction, release_connections
 
 logger = logging.getLogger("kizuna_tools")
 
 T = TypeVar("T")
+M = TypeVar("M", bound=Model)
 
 WAIT_SECONDS = 60
 """How long work waits for the database, unless it holds something that would be lost."""
@@ -26,12 +30,32 @@ _RETRIES_WHILE_CONNECTED = 3
 _SLOW_CONNECTION_SECONDS = 2
 _LOG_SECONDS = 10
 
+LEASE = timedelta(seconds=10)
+"""How long a process keeps a conversation or a queue without renewing its lease."""
+_GRACE_SECONDS = 2
+
 _away_at = _logged_at = float("-inf")
 
 
-def database_was_away(seconds: float) -> bool:
-    """Return whether this process has had to do without a database in the last so many seconds."""
-    return time.monotonic() - _away_at < seconds
+def abandoned(rows: QuerySet[M], *, wait: bool) -> QuerySet[M]:
+    """Return the rows whose lease has run out, once their holders have had the chance to renew it.
+
+    A lease also runs out in an outage of the database, which this process may not have noticed. So a holder
+    gets a moment from when this process first sees that. Without `wait`, ask again after that moment.
+    """
+    lapsed = rows.filter(lease_until__lt=timezone.now())
+    leases = list(lapsed.values_list("lease", "lease_until"))
+    if not leases or time.monotonic() - _away_at < LEASE.total_seconds():
+        return rows.none()
+    left = max(_grace_ends(token, until) if token else 0 for token, until in leases) - time.monotonic()
+    if wait and left > 0:
+        time.sleep(left)
+    return lapsed if wait or left <= 0 else rows.none()
+
+
+@lru_cache(maxsize=4096)
+def _grace_ends(token: object, until: object) -> float:
+    return time.monotonic() + _GRACE_SECONDS
 
 
 @contextmanager

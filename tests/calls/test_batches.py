@@ -1,5 +1,6 @@
 """One answer to many calls, through the Tools API."""
 
+import time
 from datetime import timedelta
 from uuid import uuid4
 
@@ -138,6 +139,32 @@ def test_a_reader_carries_on_a_queue_that_nobody_runs(alice, left_behind, path):
     lapse()
     alice.api.get(path.format(left_behind[0]))
     assert effects() == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("is_alive", [True, False])
+@pytest.mark.parametrize("look", [lambda person: sweep(), listed], ids=["sweep", "reader"])
+def test_a_lease_that_ran_out_in_an_outage_is_left_to_a_holder_that_renews_it(
+    alice, left_behind, monkeypatch, look, is_alive
+):
+    running = ToolCall.objects.filter(pk=left_behind[0])
+    running.update(state="running")
+    Queue.objects.update(lease=uuid4())
+    lapse()
+
+    def meanwhile(seconds):
+        if is_alive and seconds > 1:
+            Queue.objects.update(lease_until=timezone.now() + timedelta(seconds=10))
+
+    monkeypatch.setattr("time.sleep", meanwhile)
+    look(alice)
+    assert (running.get().state, effects()) == (("running", []) if is_alive else ("unknown", ["b", "c"]))
+
+
+def test_a_process_that_has_noticed_an_outage_takes_no_queue_over(left_behind, monkeypatch):
+    monkeypatch.setattr("kizuna_tools.runtime.database._away_at", time.monotonic())
+    lapse()
+    sweep()
+    assert effects() == []
 
 
 def test_nobody_is_told_that_an_approved_call_waits_for_them(alice, django_capture_on_commit_callbacks):

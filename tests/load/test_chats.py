@@ -161,7 +161,7 @@ def test_a_lease_that_ran_out_in_an_outage_is_left_to_a_holder_that_renews_it(al
     row.update(state="running", lease=token, lease_until=timezone.now())
 
     def renew():
-        row.filter(lease=token).update(lease_until=timezone.now() + leases.DURATION)
+        row.filter(lease=token).update(lease_until=timezone.now() + leases.LEASE)
         connections.close_all()
 
     # This process has not noticed the outage, and is the first to reach the database after it.
