@@ -5,6 +5,7 @@ import time
 import pytest
 from django.core.cache import cache
 from rest_framework import throttling
+from rest_framework.response import Response
 
 from kizuna_tools.calls.builtin.query_data import pages
 from kizuna_tools.models import ToolCall
@@ -86,7 +87,7 @@ def on_third_page(change):
     done = []
 
     def before(request):
-        if not done and (request.GET.get("page") == "3" or request.GET.get("offset") == "20"):
+        if not done and (request.GET.get("page") == "3" or request.GET.get("offset") in ("18", "20")):
             done.append(change())
 
     return before
@@ -102,6 +103,26 @@ def test_rows_that_shift_are_read_again(site, monkeypatch, paginator, checked, c
     site(listed(paginator, before=on_third_page(change)))
     [[ids]] = site.rows("select list(id order by id) from t")
     assert ids == list(Product.objects.values_list("id", flat=True))
+
+
+@pytest.mark.parametrize("wrap", [None, lambda self, data: Response(data)], ids=["links", "only rows"])
+def test_offsets_notice_a_shift_that_leaves_both_ends_and_the_count_alone(site, monkeypatch, wrap):
+    monkeypatch.setattr(pages, "CHECKED_ROWS", 0)
+    stock(60)
+    free = Product.objects.get(stock=35).pk
+    Product.objects.filter(pk=free).delete()
+    change = on_third_page(lambda: (remove(12), Product.objects.create(pk=free, slug="new")))
+    site(listed(type("Own", (Offsets,), {"get_paginated_response": wrap} if wrap else {}), before=change))
+    [[ids]] = site.rows("select list(id order by id) from t")
+    assert ids == list(Product.objects.values_list("id", flat=True))
+
+
+@pytest.mark.parametrize(("count", "offsets"), [(10, [0]), (19, [0, 9]), (20, [0, 9, 18])])
+def test_offsets_overlap_by_a_row_and_no_page_is_read_twice(site, count, offsets):
+    stock(count)
+    seen = []
+    site(listed(Offsets, before=lambda request: seen.append(int(request.GET.get("offset", 0)))))
+    assert (site.rows("select count(*) from t"), seen) == ([[count]], offsets)
 
 
 def test_a_row_that_moves_ahead_of_a_cursor_is_not_lost(site):

@@ -29,7 +29,7 @@ MAX_PAGES = 5000
 PAGE_SIZE = 250
 """How many rows are asked for at a time, where the view lets a client choose."""
 CHECKED_ROWS = 1000
-"""A table of at most so many rows is read twice. Of a longer one, only both ends are."""
+"""Pages that cannot overlap are read twice, up to so many rows. Of a longer table, only both ends are."""
 ATTEMPTS = 3
 
 _LINK = re.compile(r"""<([^>]*)>[^<]*?\brel=(?:"[^"]*?|'[^']*?)?\b(next|prev)""", re.IGNORECASE)
@@ -121,12 +121,13 @@ class Pages:
         count = None if second and first.count == len(first.rows) else first.count
         _check_size(count or 0, (count or 0) // max(len(first.rows), 1))
         # A row that comes as another goes leaves the count as it was, but it shows at an end of the table.
-        position = second and _position(first, second)
+        overlaps = bool(second and self._overlapping(first, second))
+        position = second and not overlaps and _position(first, second)
         last_query = second and position and _last_query(first, second, position)
         last = self._get(last_query) if last_query else None
         seen: set[Any] = set()
         read: list[tuple[Query, list[Any]]] = []
-        for page in self._from(first):
+        for page in self._from(first, overlaps=overlaps):
             has_moved = last and last.query == page.query and last.identity != page.identity
             if has_moved or not seen.isdisjoint(page.ids or ()) or count not in (None, page.count):
                 raise Shifted
@@ -138,28 +139,39 @@ class Pages:
             checked = read[:-1] if rows <= CHECKED_ROWS or not seen else read[:1]
             if any(self._get(query).identity != identity for query, identity in checked):
                 raise Shifted
-        elif second and seen:
+        elif second and seen and not overlaps:
             yield self._moved_to_front(first, seen)
         if count not in (None, rows):
             raise _incomplete(f"It says that it has {count} rows, and its pages gave {rows}.")
 
-    def _from(self, page: Page) -> Iterator[Page]:
-        """Yield a page and those after it."""
-        asked, rows = {repr(page.query)}, 0
+    def _from(self, page: Page, *, overlaps: bool) -> Iterator[Page]:
+        """Yield a page and those after it, without the row by which each overlaps the one before."""
+        asked, rows, new = {repr(page.query)}, 0, page
         while True:
-            _check_size(rows := rows + len(page.rows), len(asked))
-            yield page
+            _check_size(rows := rows + len(new.rows), len(asked))
+            yield new
             if not (query := self._next(page, rows)):
                 return
             if repr(query) in asked:
                 raise _incomplete("Its link to the next page leads back to an earlier one.")
             asked.add(repr(query))
             is_promised = bool(page.says(_NEXT) or page.says(_MORE))
-            following = self._get(query, may_end=not is_promised)
+            earlier = overlaps and self._overlapping(page, query)
+            following = self._get(earlier or query, may_end=not is_promised)
             # A view may have a paginator, and not use it.
             if not is_promised and (following is None or following.identity == page.identity):
                 return
-            page = following
+            if earlier and following.identity[:1] != page.identity[-1:]:
+                raise Shifted
+            page, new = following, replace(following, rows=following.rows[1:]) if earlier else following
+
+    def _overlapping(self, page: Page, query: Query) -> Query | None:
+        """Move the next page's offset back to this page's last row. Any shift then changes that row."""
+        name = self._setting("offset_query_param")
+        end = _number(page.query, name, 0) + len(page.rows)
+        if page.ids and len(page.ids) > 1 and query.get(name) == [str(end)]:
+            return {**query, name: [str(end - 1)]}
+        return None
 
     def _moved_to_front(self, first: Page, seen: set[Any]) -> Page:
         """Return the rows that a cursor has passed over, because a change put them before it."""
