@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from django.db.models import Q
 from django.utils import timezone
@@ -23,7 +23,7 @@ from kizuna_tools.dispatch.tenants import own_rows
 from kizuna_tools.events import TOOL_EVENTS, Event, event_for
 from kizuna_tools.models import ToolCall, identity_of
 from kizuna_tools.runtime import notifications
-from kizuna_tools.types import OPEN_STATES, State
+from kizuna_tools.types import OPEN_STATES
 
 logger = logging.getLogger("kizuna_tools")
 
@@ -31,7 +31,9 @@ _POLL_SECONDS = {"running": 2.0, "waiting": 10.0}
 _GATHER_SECONDS = 0.1
 # Covers a commit that comes after its timestamp, and clocks that differ between machines.
 _OVERLAP = timedelta(seconds=30)
-_MAX_ROWS = 500
+_MAX_WATCHED = 5000
+"""How many of a person's latest calls are watched. One answer may change a whole batch of 1,000."""
+_READ_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,15 @@ class _SignedIn(BaseAPIView):
         return Response(status=204)
 
 
+class _Stamp(NamedTuple):
+    """As much of a call's row as tells whether it has to be read."""
+
+    id: str
+    updated_at: datetime
+    expires_at: datetime | None
+    waiting: bool
+
+
 class Pusher:
     """Pushes changes to one socket. It reads rows when it is notified, and polls while some are open.
 
@@ -86,12 +97,16 @@ class Pusher:
 
     def __init__(self, push: Callable[[Event], Awaitable[None]]) -> None:
         self._push = push
-        self._since = timezone.now()
+        self._opened_at = timezone.now()
         self._task: asyncio.Task[None] | None = None
         self._listener: Listener | None = None
         self._subscription: notifications.Subscription | None = None
         self._told: dict[str, Event] = {}
+        """The last event that the socket has had of each call."""
+        self._read: dict[str, datetime] = {}
+        """The `updated_at` of each row when it was last compared with that event."""
         self._carried: dict[tuple[Any, str, str], str] = {}
+        """The calls that the socket's own streams are telling of."""
 
     def watch(self, listener: Listener) -> None:
         earlier, self._listener = self._listener, listener
@@ -110,6 +125,7 @@ class Pusher:
             if record_id := event.data.get("recordId") or self._carried.get(call):
                 self._carried[call] = record_id
                 self._told[record_id] = _with_record(event, record_id)
+                self._read.pop(record_id, None)
 
     def ended(self, stream: Any) -> None:
         """Take over the calls of a stream that has ended."""
@@ -120,63 +136,90 @@ class Pusher:
 
     async def _watch(self, listener: Listener) -> None:
         with notifications.subscribe(f"person:{listener.person}") as self._subscription:
-            opened = since = self._since
+            since = self._opened_at
             while True:
                 # Gathers a burst of notifications, and lets a stream of this socket tell its own news first.
                 await asyncio.sleep(_GATHER_SECONDS)
                 try:
                     now = timezone.now()
-                    read = partial(_changed, listener, since - _OVERLAP)
-                    rows = await runtime.off_loop(read, state=listener.state)
-                    if not await self._tell(rows, opened):
+                    read = partial(_stamps, listener, since - _OVERLAP)
+                    stamps = await runtime.off_loop(read, state=listener.state)
+                    if not await self._tell(self._changed(stamps)):
                         return
-                    since, patience = now, _seconds_to_wait(rows)
+                    self._forget_all_but(stamps)
+                    since, patience = now, _seconds_to_wait(stamps)
                 except Exception:
                     logger.exception("A socket's calls could not be read.")
                     patience = _POLL_SECONDS["waiting"]
-                rows = []
+                stamps = []
                 await self._subscription.await_notification(patience)
 
-    async def _tell(self, rows: list[ToolCall], opened: datetime) -> bool:
-        """Push what is new in these rows. Return False if the credentials no longer name this person."""
-        events = {str(row.pk): _event(row) for row in rows}
-        old = {str(row.pk) for row in rows if row.updated_at < opened}
+    def _changed(self, stamps: list[_Stamp]) -> list[_Stamp]:
+        """Return the calls that have changed and that no stream is telling of, and any that are overdue."""
+        now, carried = timezone.now(), set(self._carried.values())
+
+        def is_due(stamp: _Stamp) -> bool:
+            if stamp.expires_at and stamp.expires_at <= now:
+                return True
+            is_news = stamp.updated_at >= self._opened_at and stamp.updated_at != self._read.get(stamp.id)
+            return is_news and stamp.id not in carried
+
+        return list(filter(is_due, stamps))
+
+    async def _tell(self, stamps: list[_Stamp]) -> bool:
+        """Push what is new in these calls. Return False if the credentials no longer name this person."""
         assert self._listener
-        if self._news(events, old) and not await runtime.off_loop(self._listener.is_current):
-            return False
-        for record_id in self._news(events, old):
-            self._told[record_id] = events[record_id]
-            await self._push(events[record_id])
-        kept = {*events, *self._carried.values()}
-        self._told = {record_id: event for record_id, event in self._told.items() if record_id in kept}
+        for start in range(0, len(stamps), _READ_AT_ONCE):
+            some = stamps[start : start + _READ_AT_ONCE]
+            events = await runtime.off_loop(partial(_events, some), state=self._listener.state)
+            if self._news(events) and not await runtime.off_loop(self._listener.is_current):
+                return False
+            carried = set(self._carried.values())
+            self._read.update((stamp.id, stamp.updated_at) for stamp in some if stamp.id not in carried)
+            for record_id in self._news(events):
+                self._told[record_id] = events[record_id]
+                await self._push(events[record_id])
         return True
 
-    def _news(self, events: dict[str, Event], old: set[str]) -> list[str]:
-        quiet = old.union(self._carried.values())
-        return [id for id, event in events.items() if id not in quiet and self._told.get(id) != event]
+    def _news(self, events: dict[str, Event]) -> list[str]:
+        carried = set(self._carried.values())
+        return [id for id, event in events.items() if id not in carried and self._told.get(id) != event]
+
+    def _forget_all_but(self, stamps: list[_Stamp]) -> None:
+        kept = {stamp.id for stamp in stamps}.union(self._carried.values())
+        self._told = {id: event for id, event in self._told.items() if id in kept}
+        self._read = {id: at for id, at in self._read.items() if id in kept}
 
 
-def _changed(listener: Listener, since: datetime) -> list[ToolCall]:
+def _stamps(listener: Listener, since: datetime) -> list[_Stamp]:
+    """Return the person's calls that are open or have changed lately, the latest change last."""
     rows = ToolCall.objects.filter(
         (listener.calls & Q(updated_at__gte=since)) | (listener.calls & Q(state__in=OPEN_STATES)),
         Q(gated=True) | Q(background=True) | Q(card__isnull=False) | ~Q(handler=""),
     )
-    return [store.apply_deadline(row) for row in rows.order_by("-updated_at")[:_MAX_ROWS]][::-1]
+    latest = rows.order_by("-updated_at").values_list(*_Stamp._fields)[:_MAX_WATCHED]
+    return [_Stamp(str(pk), *columns) for pk, *columns in latest][::-1]
 
 
-def _seconds_to_wait(rows: list[ToolCall]) -> float | None:
+def _events(stamps: list[_Stamp]) -> dict[str, Event]:
+    """Return the event that says where each of these calls stands, by its id."""
+    records = store.find_records(stamp.id for stamp in stamps)
+    return {
+        stamp.id: _with_record(event_for(store.result_of(records[stamp.id], whole=False)), stamp.id)
+        for stamp in stamps
+        if stamp.id in records
+    }
+
+
+def _seconds_to_wait(stamps: list[_Stamp]) -> float | None:
     """Return when to read again without a notification, since those can be lost and a deadline sends none."""
     now = timezone.now()
     waits = [
-        min((row.expires_at - now).total_seconds(), _POLL_SECONDS["waiting" if row.waiting else "running"])
-        for row in rows
-        if row.expires_at and not State(row.state).is_settled
+        min((each.expires_at - now).total_seconds(), _POLL_SECONDS["waiting" if each.waiting else "running"])
+        for each in stamps
+        if each.expires_at
     ]
-    return min(waits, default=None)
-
-
-def _event(row: ToolCall) -> Event:
-    return _with_record(event_for(store.result_of(row, whole=False)), str(row.pk))
+    return max(min(waits), 0) if waits else None
 
 
 def _with_record(event: Event, record_id: str) -> Event:

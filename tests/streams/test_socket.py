@@ -3,6 +3,7 @@ import json
 import threading
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 from asgiref.sync import sync_to_async
@@ -12,6 +13,7 @@ from channels.testing import WebsocketCommunicator
 from django.test import Client
 from django.urls import path
 
+from kizuna_tools.models import ToolCall
 from kizuna_tools.streams import backpressure, with_tool_streams
 from tests.project import views
 from tests.project.asgi import application
@@ -167,6 +169,30 @@ async def test_changes_made_elsewhere_are_pushed_to_their_person_only(session, a
             pass
         assert (push["stream"], push["data"]["recordId"]) == (None, record_id)
         assert await other.receive_nothing()
+
+
+async def test_an_answer_to_a_whole_batch_is_pushed_for_each_of_its_calls(session, alice):
+    record = await ToolCall.objects.aget(pk=await sync_to_async(ask)(alice))
+    columns = {field.attname: getattr(record, field.attname) for field in ToolCall._meta.concrete_fields}
+    copies = await ToolCall.objects.abulk_create(ToolCall(**columns | {"id": uuid4()}) for _ in range(600))
+    ids = {str(each.pk) for each in copies}
+    async with opened(session.cookie) as socket:
+        answers = [{"recordId": id, "approved": False} for id in ids]
+        await sync_to_async(alice.api.post)("/tools/calls/answer/", {"answers": answers})
+        pushes = [await socket.read() for _ in ids]
+        assert {(push["event"], push["data"]["recordId"]) for push in pushes} == {
+            ("tool_error", id) for id in ids
+        }
+        assert await socket.receive_nothing(0.3)
+
+
+async def test_a_call_that_expires_is_pushed_although_nothing_else_reads_it(session, alice, settings):
+    settings.KIZUNA_TOOLS = {"EXPIRES_IN": 1}
+    async with opened(session.cookie) as socket:
+        record_id = await sync_to_async(ask)(alice)
+        while (push := await socket.read())["event"] != "tool_error":
+            pass
+        assert (push["data"]["recordId"], push["data"]["state"]) == (record_id, "expired")
 
 
 async def test_a_disconnect_does_not_cut_an_approved_call(session, alice):
