@@ -21,7 +21,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 from django.views import View
 
-from kizuna_tools.calls import approvals, batches, permissions, store
+from kizuna_tools.calls import batches, permissions, store
 from kizuna_tools.calls.running import Requester, tool_of
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.models import Approval, ToolCall, ToolInventory
@@ -206,12 +206,10 @@ class DeclineView(AdminView):
     def _decline(self, ids: list[str], note: str) -> None:
         """Decline calls by id. A form that is sent twice finds that they have left the list."""
         listed = self.model_admin.get_queryset(self.request).filter(pk__in=ids)
-        by = Requester(self.request, EntryPoint.ADMIN)
-        for record_id in listed.values_list("pk", flat=True):
-            with suppress(Refusal):
-                approvals.answer(
-                    permissions.find(self.request, record_id), Answer(approved=False, note=note), by
-                )
+        records = store.find_records(listed.values_list("pk", flat=True)).values()
+        answers = [(record, Answer(approved=False, note=note)) for record in records]
+        with suppress(Refusal):  # The counts below say so.
+            batches.take(answers, Requester(self.request, EntryPoint.ADMIN))
         noes = (HistoryEvent.DECLINED, HistoryEvent.WITHDRAWN, HistoryEvent.SKIPPED)
         declined = listed.filter(history__event__in=noes, history__user=self.request.user).count()
         if declined:

@@ -69,6 +69,17 @@ def test_a_decline_sent_twice_reports_once_and_keeps_the_place(alice, admin):
     assert len(told.context["cl"].result_list) == 25
 
 
+def test_declining_many_takes_no_query_for_each_call(alice, admin):
+    def queries(count):
+        ids = [ask(alice) for _ in range(count)]
+        with CaptureQueriesContext(connection) as made:
+            decline(admin, ids, confirm="yes")
+        return len(made)
+
+    assert queries(12) - queries(2) < 10
+    assert ToolCall.objects.filter(state="declined").count() == 14
+
+
 def test_a_bulk_decline_reaches_no_call_of_anothers(alice, person):
     staff = Visitor(person("staff", is_staff=True))
     decline(staff, [ask(alice)], confirm="yes")
