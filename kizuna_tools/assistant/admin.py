@@ -1,122 +1,37 @@
-"""The admin pages for conversations and usage, with what the usage is estimated to have cost."""
+"""The admin pages for usage, conversations, and feedback with the transcripts that people have shared."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
+import logging
+from dataclasses import dataclass
+from datetime import date, timedelta
 from functools import reduce
 from operator import add
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.auth import get_user_model
-from django.core.exceptions import ImproperlyConfigured
 from django.db.models import F, Q, QuerySet, Sum
 from django.http import HttpRequest
 from django.template.defaultfilters import floatformat
 from django.utils.html import format_html, format_html_join
+from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
 from kizuna_tools.admin.options import ReadOnlyAdmin
-from kizuna_tools.assistant import actions
-from kizuna_tools.assistant.feedback_admin import FeedbackAdmin
+from kizuna_tools.assistant import actions, transcripts
+from kizuna_tools.assistant.costs import Report, Total, cost_of, in_dollars
 from kizuna_tools.assistant.models import TOKEN_FIELDS, Conversation, DailyUsage, Feedback
-from kizuna_tools.conf import conf
 from kizuna_tools.dispatch import tenants
 
-_USERNAME = f"owner__{get_user_model().USERNAME_FIELD}"
-_COUNTS = ("requests", *TOKEN_FIELDS)
-_TOKENS = reduce(add, map(F, TOKEN_FIELDS))
-_PRICE_KEYS = {"cache_read", "cache_write", "input", "output"}
+logger = logging.getLogger("kizuna_tools")
 
+_USERNAME = f"owner__{get_user_model().USERNAME_FIELD}"
+_TOKENS = reduce(add, map(F, TOKEN_FIELDS))
+_READ_TRANSCRIPT = "kizuna_assistant.read_transcript"
+
+_EXCERPT_CHARS = 120
 _PEOPLE_SHOWN = 15
 _CHART_DAYS = 60
 _CHART_MIN_DAYS = 14
-
-
-@dataclass
-class Total:
-    """The sum of some rows of usage."""
-
-    requests: int = 0
-    tokens: int = 0
-    cost: Decimal | None = None
-    """In US dollars, of the part whose price is known."""
-
-    def add(self, row: Mapping[str, Any], cost: Decimal | None) -> None:
-        self.requests += row["requests"]
-        self.tokens += sum(row[name] for name in TOKEN_FIELDS)
-        if cost is not None:
-            self.cost = (self.cost or 0) + cost
-
-    @property
-    def dollars(self) -> str | None:
-        return _dollars(self.cost)
-
-
-@dataclass
-class Report:
-    """Usage summed in all, by day and by model."""
-
-    total: Total = field(default_factory=Total)
-    by_day: dict[date, Total] = field(default_factory=lambda: defaultdict(Total))
-    by_model: dict[str, Total] = field(default_factory=lambda: defaultdict(Total))
-
-    @classmethod
-    def of(cls, rows: QuerySet) -> "Report":
-        """Sum the rows in one query, whose result has a row for each day and model."""
-        sums = {f"all_{name}": Sum(name) for name in _COUNTS}
-        report = cls()
-        for group in rows.values("day", "provider", "model").annotate(**sums).order_by("provider", "model"):
-            row = {name.removeprefix("all_"): value for name, value in group.items()}
-            model, cost = f"{row['provider']}: {row['model']}", cost_of(row)
-            for total in (report.total, report.by_day[row["day"]], report.by_model[model]):
-                total.add(row, cost)
-        return report
-
-
-def _heaviest_users(rows: QuerySet) -> list[tuple[str, Total]]:
-    """Return the name and total of those who used the most tokens, and of one more if there are others."""
-    people = rows.values_list("owner", "external_id", _USERNAME).annotate(tokens=Sum(_TOKENS))
-    return [
-        (str(username or external_id), Report.of(rows.filter(owner=owner, external_id=external_id)).total)
-        for owner, external_id, username, _tokens in people.order_by("-tokens", "owner")[: _PEOPLE_SHOWN + 1]
-    ]
-
-
-def cost_of(row: Mapping[str, Any]) -> Decimal | None:
-    """Return a row's cost in US dollars at that day's list price, or None if the price is unknown."""
-    import genai_prices  # It comes with either provider's extra, and is slow to import.
-
-    if (own := _own_price(row["model"])) is not None:
-        usage = genai_prices.Usage(**_inclusive(row))
-        return genai_prices.types.ModelPrice(**own).calc_price(usage)["total_price"]
-    # A price can depend on the size of a request, so the average request is priced.
-    requests = row["requests"] or 1
-    usage = genai_prices.Usage(**_inclusive({name: round(row[name] / requests) for name in TOKEN_FIELDS}))
-    # Bedrock's names for Claude, such as eu.anthropic.claude-…, have prices of their own.
-    provider = "bedrock" if "anthropic." in row["model"] else row["provider"]
-    at = datetime.combine(row["day"], time(12), UTC)
-    try:
-        price = genai_prices.calc_price(usage, row["model"], provider_id=provider, genai_request_timestamp=at)
-    except LookupError:
-        return None
-    return price.total_price * int(requests)
-
-
-def _inclusive(counts: Mapping[str, int]) -> dict[str, int]:
-    """Count cached tokens among the input, as the price library does."""
-    cached = counts["cache_read_tokens"] + counts["cache_write_tokens"]
-    return {name: counts[name] for name in TOKEN_FIELDS} | {"input_tokens": counts["input_tokens"] + cached}
-
-
-def _own_price(model: str) -> dict[str, Decimal] | None:
-    if (prices := conf.MODEL_PRICES.get(model)) is None:
-        return None
-    if unknown := sorted(prices.keys() - _PRICE_KEYS):
-        raise ImproperlyConfigured(f"MODEL_PRICES takes {sorted(_PRICE_KEYS)} for {model}, not {unknown}.")
-    return {f"{name}_mtok": Decimal(str(price)) for name, price in prices.items()}
 
 
 class BaseUsageAdmin(ReadOnlyAdmin):
@@ -176,6 +91,7 @@ class Bar:
     height: str
 
 
+@admin.register(DailyUsage)
 class DailyUsageAdmin(BaseUsageAdmin):
     list_display = ("day", "person", "assistant", "model", "requests", "tokens", "cost")
     list_display_links = None
@@ -185,7 +101,7 @@ class DailyUsageAdmin(BaseUsageAdmin):
 
     @admin.display(description=_("estimated cost"))
     def cost(self, row: DailyUsage) -> str | None:
-        return _dollars(cost_of(vars(row)))
+        return in_dollars(cost_of(vars(row)))
 
     def summarize(self, rows: QuerySet) -> dict[str, Any]:
         if not (report := Report.of(rows)).by_day:
@@ -203,6 +119,15 @@ class DailyUsageAdmin(BaseUsageAdmin):
         }
 
 
+def _heaviest_users(rows: QuerySet) -> list[tuple[str, Total]]:
+    """Return the name and total of those who used the most tokens, and of one more if there are others."""
+    people = rows.values_list("owner", "external_id", _USERNAME).annotate(tokens=Sum(_TOKENS))
+    return [
+        (str(username or external_id), Report.of(rows.filter(owner=owner, external_id=external_id)).total)
+        for owner, external_id, username, _tokens in people.order_by("-tokens", "owner")[: _PEOPLE_SHOWN + 1]
+    ]
+
+
 def _bars(report: Report) -> list[Bar]:
     """Return the chart's bars, up to the last day with any use, including days with none."""
     last = max(report.by_day)
@@ -216,16 +141,6 @@ def _bars(report: Report) -> list[Bar]:
         measures = ((index + 0.1) / count, 1 - height, 0.8 / count, height)
         bars.append(Bar(day, total, *(f"{measure:.2%}" for measure in measures)))
     return bars
-
-
-def _dollars(cost: Decimal | None) -> str | None:
-    if cost is None:
-        return None
-    return _("US$%(amount)s") % {"amount": floatformat(cost, "2g" if cost >= 1 or not cost else "4g")}
-
-
-admin.site.register(DailyUsage, DailyUsageAdmin)
-admin.site.register(Feedback, FeedbackAdmin)
 
 
 @admin.register(Conversation)
@@ -259,3 +174,63 @@ class ConversationAdmin(BaseUsageAdmin):
     def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Conversation]) -> None:
         for conversation in queryset:
             self.delete_model(request, conversation)
+
+
+@admin.register(Feedback)
+class FeedbackAdmin(ReadOnlyAdmin):
+    """The feedback of the request's tenant or site. A conversation is shown only as far as it is shared."""
+
+    list_display = ("updated_at", "rating", "excerpt", "person", "share")
+    list_filter = ("rating", "share", "conversation__assistant", "updated_at")
+    list_select_related = ("conversation__owner",)
+    ordering = ("-updated_at",)
+    show_full_result_count = False
+    fields = ("rating", "comment", "share", "person", "assistant", "updated_at", "of_conversation")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        rows = super().get_queryset(request)
+        if tenants.tenant_of(request) is None:
+            return rows.filter(site=tenants.site_of(request))
+        conversations = Conversation.objects.filter(tenants.visible_to(request, Q(owner=request.user.pk)))
+        return rows.filter(conversation__in=conversations)
+
+    def get_search_fields(self, request: HttpRequest) -> list[str]:
+        return ["comment", f"conversation__{_USERNAME}", "conversation__username"]
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_view_permission(request, obj) or request.user.has_perm(_READ_TRANSCRIPT)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        # Admin deletes a conversation, or its owner, only for somebody who may delete all that goes with it.
+        return request.user.has_perm("kizuna_assistant.delete_conversation")
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        return super().changelist_view(request, {"title": _("Feedback"), **(extra_context or {})})
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
+        feedback: Feedback = kwargs["obj"]
+        context.update(title=_("Feedback"), subtitle=None)
+        if feedback.share and request.user.has_perm(_READ_TRANSCRIPT):
+            self.log_change(request, feedback, str(_("Read the transcript.")))
+            logger.info("User %s read conversation %s.", request.user.pk, feedback.conversation_id)
+            context["turns"] = transcripts.read_transcript(
+                feedback.conversation, self.get_queryset(request), upto=feedback.last_seq
+            )
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    @admin.display(description=_("comment"))
+    def excerpt(self, feedback: Feedback) -> str:
+        return Truncator(feedback.comment).chars(_EXCERPT_CHARS)
+
+    @admin.display(description=_("person"))
+    def person(self, feedback: Feedback) -> Any:
+        conversation = feedback.conversation
+        return conversation.owner or conversation.username or conversation.external_id
+
+    @admin.display(description=_("assistant"))
+    def assistant(self, feedback: Feedback) -> str:
+        return feedback.conversation.assistant
+
+    @admin.display(description=_("conversation"))
+    def of_conversation(self, feedback: Feedback) -> str:
+        return str(feedback.conversation_id)

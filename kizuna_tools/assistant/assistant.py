@@ -7,7 +7,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.urls import URLPattern, URLResolver, get_resolver, get_urlconf, path, reverse
 from django.utils.functional import cached_property
 
-from kizuna_tools.assistant import feedback, views
+from kizuna_tools.assistant import views
 from kizuna_tools.assistant.config import BaseAssistant
 from kizuna_tools.assistant.protocols import ag_ui, ai_sdk
 
@@ -20,8 +20,8 @@ _ROUTES: list[tuple[str, type[views.AssistantView], str]] = [
     ("conversations/<uuid:id>/attachments/", views.AttachmentListView, "attachments"),
     ("conversations/<uuid:id>/attachments/<uuid:attachment_id>/", views.AttachmentView, "attachment"),
     ("conversations/<uuid:id>/links/", views.LinksView, "links"),
-    ("conversations/<uuid:id>/feedback/", feedback.FeedbackListView, "feedback"),
-    ("conversations/<uuid:id>/feedback/<int:seq>/", feedback.FeedbackView, "reply-feedback"),
+    ("conversations/<uuid:id>/feedback/", views.FeedbackListView, "feedback"),
+    ("conversations/<uuid:id>/feedback/<int:seq>/", views.FeedbackView, "reply-feedback"),
     ("widget/", views.MarkupView, "widget"),
     ("session/", views.SessionView, "session"),
     ("ai-sdk/", ai_sdk.ChatView, "ai-sdk"),

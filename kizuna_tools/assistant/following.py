@@ -180,6 +180,16 @@ def turn_start(conversation: Conversation) -> int:
     return next(prompt_numbers(conversation), 1) - 1
 
 
+def reply_holding(conversation: Conversation, seq: int) -> tuple[int, int]:
+    """Return the numbers of the prompt that this event answers, and of that reply's last event so far."""
+    last = latest_seq(conversation)
+    for prompt in prompt_numbers(conversation) if seq <= last else ():
+        if prompt <= seq:
+            return prompt, last
+        last = prompt - 1
+    raise Refusal(400, _("No reply in this conversation holds event %(seq)d.") % {"seq": seq})
+
+
 def prompt_numbers(conversation: Conversation) -> Iterator[int]:
     """Yield the number of each prompt's event, the latest first."""
     rows = EventBatch.objects.filter(conversation=conversation).order_by("-last")

@@ -1,4 +1,4 @@
-"""The views of an assistant: conversations, their streams and attachments, and what the widget needs."""
+"""An assistant's views: conversations, streams, attachments and feedback, and what the widget needs."""
 
 import json
 from concurrent.futures import Future
@@ -14,7 +14,7 @@ from django.http import FileResponse, HttpResponse
 from django.http.request import HttpHeaders
 from django.middleware.csrf import get_token
 from django.template.loader import render_to_string
-from django.utils import translation
+from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 from rest_framework.exceptions import Throttled
 from rest_framework.pagination import CursorPagination
@@ -30,8 +30,8 @@ from kizuna_tools.assistant.config import BaseAssistant, Principal
 from kizuna_tools.assistant.exceptions import AtCapacity, LeaseLost, ShareUsed
 from kizuna_tools.assistant.following import Follower
 from kizuna_tools.assistant.history import History
-from kizuna_tools.assistant.models import Conversation, Message
-from kizuna_tools.assistant.serializers import ConversationSerializer
+from kizuna_tools.assistant.models import Conversation, Feedback, Message
+from kizuna_tools.assistant.serializers import ConversationSerializer, FeedbackSerializer
 from kizuna_tools.calls.approvals import answer_from
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.conf import conf
@@ -194,6 +194,35 @@ class LinksView(AssistantView):
         # The page that holds the chat may be on another host than the API.
         site = {request.get_host().lower(), request.headers.get("Origin", "").partition("://")[2]}
         return Response({"live": links.live(addresses, conversation, site)})
+
+
+class FeedbackListView(AssistantView):
+    operations = {"GET": "list_feedback", "POST": "give_feedback"}
+
+    def get(self, request: Request, **kwargs: Any) -> Response:
+        given = self.get_conversation().feedback.order_by("seq")
+        return Response({"results": FeedbackSerializer(given, many=True).data})
+
+    def post(self, request: Request, **kwargs: Any) -> Response:
+        conversation = self.get_conversation()
+        data = dict(self.validated(FeedbackSerializer, request.data))
+        first, last = following.reply_holding(conversation, data.pop("seq"))
+        fields = {**data, "last_seq": last, "site": tenants.site_of(request), "updated_at": timezone.now()}
+        feedback = Feedback(conversation=conversation, seq=first, **fields)
+        # `update_or_create` reads first, and SQLite refuses such a transaction while a turn is writing.
+        Feedback.objects.bulk_create([feedback], ignore_conflicts=True)
+        conversation.feedback.filter(seq=first).update(**fields)
+        return Response(FeedbackSerializer(feedback).data)
+
+
+class FeedbackView(AssistantView):
+    operations = {"DELETE": "withdraw_feedback"}
+
+    def delete(self, request: Request, seq: int, **kwargs: Any) -> Response:
+        conversation = self.get_conversation()
+        first, _last = following.reply_holding(conversation, seq)
+        conversation.feedback.filter(seq=first).delete()
+        return Response(status=204)
 
 
 class ConversationStreamView(AssistantView, ToolStreamView):

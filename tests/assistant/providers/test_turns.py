@@ -5,7 +5,7 @@ from functools import partial
 import anthropic
 import pytest
 
-from kizuna_tools.assistant.admin import Report
+from kizuna_tools.assistant.costs import Report
 from kizuna_tools.assistant.models import Conversation, DailyUsage
 from kizuna_tools.assistant.testing import (
     Failure,

@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from kizuna_tools import Toolset
 from kizuna_tools.assistant import Assistant
-from kizuna_tools.assistant.admin import Report
+from kizuna_tools.assistant.costs import Report
 from kizuna_tools.assistant.models import Conversation, DailyUsage
 from kizuna_tools.assistant.testing import Failure, Pause, Reply, ScriptedChatModel, ScriptedModel, tool_use
 from tests.assistant.chat import Chat, Events, route, save
