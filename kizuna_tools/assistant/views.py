@@ -86,10 +86,14 @@ class AssistantView(BaseAPIView):
         return conversation
 
     def get_principal(self, conversation: Conversation) -> Principal:
-        base = self.request.path_info.rsplit("/", self.route.count("/") + 1)[0]
-        caller = replace(Caller.of(self.request), path=f"{base}/conversations/{conversation.pk}/")
+        caller = replace(Caller.of(self.request), path=self.path_to(conversation, self.request.path_info))
         self.request._request.page_context = conversation.page_context  # type: ignore[attr-defined]
         return Principal(self.assistant, self.request, caller, conversation)
+
+    def path_to(self, conversation: Conversation, own_path: str) -> str:
+        """Return the path of a conversation's own route, given this request's `path` or `path_info`."""
+        base = own_path.rsplit("/", self.route.count("/") + 1)[0]
+        return f"{base}/conversations/{conversation.pk}/"
 
     def new_fields(self) -> dict[str, Any]:
         owner = self.get_owner()

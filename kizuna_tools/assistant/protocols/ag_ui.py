@@ -1,6 +1,6 @@
 """Serve a conversation over AG-UI, which `@ag-ui/client` and CopilotKit speak.
 
-The view reads what is new in a run's input, and the translator writes the run's events.
+The translator writes a run's events, and the view reads what is new in its input.
 """
 
 import json
@@ -51,139 +51,7 @@ _APPROVAL_SCHEMA = {
 _dump = JSONEncoder(ensure_ascii=False).encode
 
 
-class ResumeEntrySerializer(serializers.Serializer):
-    interruptId = serializers.CharField()
-    status = serializers.ChoiceField(["resolved", "cancelled"])
-    payload = serializers.JSONField(default=None, allow_null=True)
-
-
-class ContextSerializer(serializers.Serializer):
-    description = serializers.CharField(allow_blank=True)
-    value = serializers.JSONField()
-
-
-class RunInputSerializer(serializers.Serializer):
-    """The body that an AG-UI client posts."""
-
-    threadId = serializers.CharField(max_length=MAX_THREAD_ID_CHARS, trim_whitespace=False)
-    runId = serializers.CharField(max_length=MAX_THREAD_ID_CHARS, default="run", trim_whitespace=False)
-    messages = ObjectsField(default=list)
-    resume = ResumeEntrySerializer(many=True, default=list, allow_null=True)
-    forwardedProps = serializers.DictField(default=dict, allow_null=True)
-
-    def get_fields(self) -> dict[str, serializers.Field]:
-        # As an attribute it would hide the serializer's own `context`.
-        return {
-            **super().get_fields(),
-            "context": ContextSerializer(many=True, default=list, allow_null=True),
-        }
-
-
-class RunView(ProtocolView):
-    """Starts a run. It retries, sends a prompt, gives answers, or else restores the client's messages."""
-
-    serializer_class = RunInputSerializer
-    translator: "AGUITranslator"
-
-    def make_translator(self, *names: str) -> "AGUITranslator":
-        return AGUITranslator(*names)
-
-    def prepare(self, thread: Thread, after: int, *, new_turn: bool) -> None:
-        super().prepare(thread, after, new_turn=new_turn)
-        self.translator.run = self._run
-        self.translator.is_out_of_step = after < thread.seq or self._is_reload
-
-    def stream(self, data: Any, tools: BoundToolset) -> Events:
-        self._run, self._is_reload = {"threadId": data["threadId"], "runId": data["runId"]}, False
-        thread, page = self.open_thread(data["threadId"], whole=True), _page_of(data)
-        if (data["forwardedProps"] or {}).get("retry") is True:
-            return self.retry(thread, page)
-        entries, messages = data["resume"] or [], data["messages"]
-        prompt = _prompt(messages[-1]) if messages and messages[-1].get("role") == "user" else None
-        answers = [*map(_answer, entries), *_handler_results(thread, messages)]
-        # To go on with a new message, a client has to cancel the interrupts that it knows of.
-        resolved = (thread.call_for(_answer(entry)) for entry in entries if entry["status"] == "resolved")
-        answers_first = any(call and not call.is_settled for call in resolved)
-        if prompt and not answers_first and not (answers and thread.has(prompt)):
-            return self.prompt(thread, prompt, page)
-        if answers:
-            return self.answer(thread, answers, page)
-        self._is_reload = True
-        if thread.conversation:
-            return self.replay(thread, thread.seq)
-        self.prepare(thread, 0, new_turn=False)
-        return [Event("done")]
-
-
-def _page_of(data: Json) -> Json:
-    """Return the page's `context` and `params`, from the run's described values and its `forwardedProps`."""
-    page = {
-        name: value for name, value in (data["forwardedProps"] or {}).items() if name in ("context", "params")
-    }
-    if described := {entry["description"]: entry["value"] for entry in data["context"] or []}:
-        if len(described) < len(data["context"]):
-            described = {"context": data["context"]}
-        given = page.get("context", {})
-        page["context"] = {**described, **(given if isinstance(given, dict) else {"page": given})}
-    return page
-
-
-def _prompt(message: Json) -> Prompt:
-    """Read the text and the files of a user message."""
-    content = message.get("content")
-    parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
-    texts, files = [], []
-    for part in parts:
-        match part:
-            case {"type": "text", "text": str(text)}:
-                texts.append(text)
-            case {"source": {"type": str(), "value": str()}}:
-                files.append(_file(part))
-            case _:
-                raise serializers.ValidationError({"messages": [_("A message holds text and files only.")]})
-    return Prompt(str(message.get("id") or ""), "\n\n".join(texts), files)
-
-
-def _file(part: Json) -> str | Json:
-    source, metadata = part["source"], part.get("metadata")
-    prefix = f"data:{source.get('mimeType', '')};base64," if source["type"] == "data" else ""
-    return file_from(
-        prefix + source["value"], metadata.get("filename") if isinstance(metadata, dict) else None
-    )
-
-
-def _answer(entry: Json) -> ClientAnswer:
-    """Convert an entry of `resume` to an answer. A cancelled interrupt is a no."""
-    match entry:
-        case {"status": "cancelled"} | {"payload": False}:
-            answer: Json = {"approved": False}
-        case {"payload": True}:
-            answer = {"approved": True}
-        case {"payload": {"approved": bool()} | {"button": str()} | {"cancel": True} as payload}:
-            answer = {"input": payload.get("editedArgs"), **payload}
-        case _:
-            detail = _("A payload needs “approved”: true or false, or a “button”.")
-            raise serializers.ValidationError({"resume": [detail]})
-    return ClientAnswer(entry["interruptId"], answer)
-
-
-def _handler_results(thread: Thread, messages: list[Json]) -> Iterator[ClientAnswer]:
-    """Yield the results in the last tool messages, for the calls that wait for the client."""
-    waiting = {call.id: call for call in thread.waiting(Stage.HANDLER)}
-    for message in takewhile(lambda message: message.get("role") == "tool", reversed(messages)):
-        if call := waiting.pop(str(message.get("toolCallId")), None):
-            failed = message.get("error") is not None
-            yield ClientAnswer(
-                call.question_id, {"error": message["error"]} if failed else {"output": _output(message)}
-            )
-
-
-def _output(message: Json) -> Any:
-    """Decode a handler's output. A tool message holds only text, so JSON arrives encoded."""
-    try:
-        return json.loads(message["content"], parse_constant=int)
-    except (KeyError, RecursionError, TypeError, ValueError):
-        return message.get("content")
+# Writing the response
 
 
 class AGUITranslator(Translator):
@@ -347,3 +215,139 @@ def _interrupt(call: TranslatedCall) -> Json:
     schema = {"type": "object", "properties": {"button": button}, "required": ["button"]}
     asked = {"message": card["title"], "metadata": {"card": card}}
     return {**named, "reason": "input_required", **asked, "responseSchema": schema}
+
+
+# Reading the request
+
+
+class ResumeEntrySerializer(serializers.Serializer):
+    interruptId = serializers.CharField()
+    status = serializers.ChoiceField(["resolved", "cancelled"])
+    payload = serializers.JSONField(default=None, allow_null=True)
+
+
+class ContextSerializer(serializers.Serializer):
+    description = serializers.CharField(allow_blank=True)
+    value = serializers.JSONField()
+
+
+class RunInputSerializer(serializers.Serializer):
+    """The body that an AG-UI client posts."""
+
+    threadId = serializers.CharField(max_length=MAX_THREAD_ID_CHARS, trim_whitespace=False)
+    runId = serializers.CharField(max_length=MAX_THREAD_ID_CHARS, default="run", trim_whitespace=False)
+    messages = ObjectsField(default=list)
+    resume = ResumeEntrySerializer(many=True, default=list, allow_null=True)
+    forwardedProps = serializers.DictField(default=dict, allow_null=True)
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        # As an attribute it would hide the serializer's own `context`.
+        return {
+            **super().get_fields(),
+            "context": ContextSerializer(many=True, default=list, allow_null=True),
+        }
+
+
+class RunView(ProtocolView):
+    """Starts a run. It retries, sends a prompt, gives answers, or else restores the client's messages."""
+
+    serializer_class = RunInputSerializer
+    translator_class = AGUITranslator
+    translator: AGUITranslator
+
+    def prepare(self, thread: Thread, after: int, *, new_turn: bool) -> None:
+        super().prepare(thread, after, new_turn=new_turn)
+        self.translator.run = self._run
+        self.translator.is_out_of_step = after < thread.seq or self._is_reload
+
+    def stream(self, data: Any, tools: BoundToolset) -> Events:
+        self._run, self._is_reload = {"threadId": data["threadId"], "runId": data["runId"]}, False
+        thread, page = self.open_thread(data["threadId"], whole=True), _page_of(data)
+        if (data["forwardedProps"] or {}).get("retry") is True:
+            return self.retry(thread, page)
+        entries, messages = data["resume"] or [], data["messages"]
+        prompt = _prompt(messages[-1]) if messages and messages[-1].get("role") == "user" else None
+        answers = [*map(_answer, entries), *_handler_results(thread, messages)]
+        # To go on with a new message, a client has to cancel the interrupts that it knows of.
+        resolved = (thread.call_for(_answer(entry)) for entry in entries if entry["status"] == "resolved")
+        answers_first = any(call and not call.is_settled for call in resolved)
+        if prompt and not answers_first and not (answers and thread.has(prompt)):
+            return self.prompt(thread, prompt, page)
+        if answers:
+            return self.answer(thread, answers, page)
+        self._is_reload = True
+        if thread.conversation:
+            return self.replay(thread, thread.seq)
+        self.prepare(thread, 0, new_turn=False)
+        return [Event("done")]
+
+
+def _page_of(data: Json) -> Json:
+    """Return the page's `context` and `params`, from the run's described values and its `forwardedProps`."""
+    page = {
+        name: value for name, value in (data["forwardedProps"] or {}).items() if name in ("context", "params")
+    }
+    if described := {entry["description"]: entry["value"] for entry in data["context"] or []}:
+        if len(described) < len(data["context"]):
+            described = {"context": data["context"]}
+        given = page.get("context", {})
+        page["context"] = {**described, **(given if isinstance(given, dict) else {"page": given})}
+    return page
+
+
+def _prompt(message: Json) -> Prompt:
+    """Read the text and the files of a user message."""
+    content = message.get("content")
+    parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    texts, files = [], []
+    for part in parts:
+        match part:
+            case {"type": "text", "text": str(text)}:
+                texts.append(text)
+            case {"source": {"type": str(), "value": str()}}:
+                files.append(_file(part))
+            case _:
+                raise serializers.ValidationError({"messages": [_("A message holds text and files only.")]})
+    return Prompt(str(message.get("id") or ""), "\n\n".join(texts), files)
+
+
+def _file(part: Json) -> str | Json:
+    source, metadata = part["source"], part.get("metadata")
+    prefix = f"data:{source.get('mimeType', '')};base64," if source["type"] == "data" else ""
+    return file_from(
+        prefix + source["value"], metadata.get("filename") if isinstance(metadata, dict) else None
+    )
+
+
+def _answer(entry: Json) -> ClientAnswer:
+    """Convert an entry of `resume` to an answer. A cancelled interrupt is a no."""
+    match entry:
+        case {"status": "cancelled"} | {"payload": False}:
+            answer: Json = {"approved": False}
+        case {"payload": True}:
+            answer = {"approved": True}
+        case {"payload": {"approved": bool()} | {"button": str()} | {"cancel": True} as payload}:
+            answer = {"input": payload.get("editedArgs"), **payload}
+        case _:
+            detail = _("A payload needs “approved”: true or false, or a “button”.")
+            raise serializers.ValidationError({"resume": [detail]})
+    return ClientAnswer(entry["interruptId"], answer)
+
+
+def _handler_results(thread: Thread, messages: list[Json]) -> Iterator[ClientAnswer]:
+    """Yield the results in the last tool messages, for the calls that wait for the client."""
+    waiting = {call.id: call for call in thread.waiting(Stage.HANDLER)}
+    for message in takewhile(lambda message: message.get("role") == "tool", reversed(messages)):
+        if call := waiting.pop(str(message.get("toolCallId")), None):
+            failed = message.get("error") is not None
+            yield ClientAnswer(
+                call.question_id, {"error": message["error"]} if failed else {"output": _output(message)}
+            )
+
+
+def _output(message: Json) -> Any:
+    """Decode a handler's output. A tool message holds only text, so JSON arrives encoded."""
+    try:
+        return json.loads(message["content"], parse_constant=int)
+    except (KeyError, RecursionError, TypeError, ValueError):
+        return message.get("content")

@@ -1,6 +1,6 @@
 """Serve a conversation to the AI SDK's `useChat`.
 
-The views read what is new in the client's request, and the translator writes the UI message stream.
+The translator writes the UI message stream, and the views read what is new in the client's request.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -47,144 +47,7 @@ _STATES = {
 }
 
 
-class ApprovalSerializer(serializers.Serializer):
-    id = serializers.CharField()
-    approved = serializers.BooleanField()
-    reason = serializers.CharField(required=False, allow_blank=True, allow_null=True)
-
-
-class AnswerDetailsSerializer(serializers.Serializer):
-    """The parts of an answer that the SDK's own approval has no field for."""
-
-    always = serializers.BooleanField(required=False)
-    input = serializers.JSONField(required=False)
-
-
-class UIMessageSerializer(serializers.Serializer):
-    id = serializers.CharField(default="", allow_blank=True)
-    role = serializers.ChoiceField(["user", "assistant"])
-    parts = ObjectsField()
-
-
-class PromptPartSerializer(serializers.Serializer):
-    type = serializers.ChoiceField(["text", "file"])
-    text = serializers.CharField(default="", allow_blank=True, trim_whitespace=False)
-    url = serializers.CharField(default="")
-    filename = serializers.CharField(default="", allow_blank=True, allow_null=True)
-
-
-class ChatRequestSerializer(serializers.Serializer):
-    """The body that the SDK's transport posts. Only its last message is read."""
-
-    id = serializers.CharField(max_length=MAX_THREAD_ID_CHARS, trim_whitespace=False)
-    trigger = serializers.CharField(default="submit-message")
-    messages = serializers.ListField(required=False)
-    message = serializers.JSONField(required=False)  # the SDK's recipe for sending only the newest
-    answers = serializers.DictField(child=AnswerDetailsSerializer(), default=dict)  # by approval id
-
-    def validate(self, attrs: Json) -> Json:
-        newest = UIMessageSerializer(data=attrs.get("message") or (attrs.get("messages") or [{}])[-1])
-        if not newest.is_valid():
-            raise serializers.ValidationError({"messages": newest.errors})
-        return {**attrs, "message": newest.validated_data}
-
-
-class AISDKView(ProtocolView):
-    """The base of the three routes, which adds the header and the last line that the SDK expects."""
-
-    translator: "AISDKTranslator"
-
-    def make_translator(self, *names: str) -> "AISDKTranslator":
-        return AISDKTranslator(*names)
-
-    def prepare(self, thread: Thread, after: int, *, new_turn: bool) -> None:
-        super().prepare(thread, after, new_turn=new_turn)
-        self.translator.awaits_prompt = new_turn
-
-    def respond(self, data: Any) -> EventStreamResponse:
-        response = super().respond(data)
-        response["x-vercel-ai-ui-message-stream"] = "v1"
-        return response
-
-    def render_frame(self, frame: Frame) -> str:
-        return super().render_frame(frame) + ("data: [DONE]\n\n" if frame.is_last else "")
-
-
-class ChatView(AISDKView):
-    """Takes the client's last message: a prompt, or an assistant message with answers to its calls."""
-
-    serializer_class = ChatRequestSerializer
-
-    def stream(self, data: Any, tools: BoundToolset) -> Events:
-        thread, message = self.open_thread(data["id"]), data["message"]
-        sent: Any = self.request.data
-        page = {name: sent[name] for name in ("context", "params") if name in sent}
-        if message["role"] == "user":
-            again = data["trigger"] == "regenerate-message"
-            return self.prompt(thread, self._prompt(message), page, again=again)
-        answers = list(self._answers(thread, message["parts"], data["answers"]))
-        if not answers:
-            detail = _("The last message is neither a prompt nor an answer to a call that waits.")
-            raise serializers.ValidationError({"messages": [detail]})
-        return self.answer(thread, answers, page)
-
-    def _prompt(self, message: Json) -> Prompt:
-        parts = [self.validated(PromptPartSerializer, part) for part in message["parts"]]
-        files = [file_from(part["url"], part["filename"]) for part in parts if part["type"] == "file"]
-        return Prompt(message["id"], "\n\n".join(part["text"] for part in parts if part["text"]), files)
-
-    def _answers(self, thread: Thread, parts: list[Json], details: Json) -> Iterator[ClientAnswer]:
-        """Yield the approvals in a message, and its results for the calls that wait for the client."""
-        waiting = {call.id: call for call in thread.waiting(*_FOR_THE_CLIENT)}
-        for part in parts:
-            state, call = part.get("state"), waiting.get(str(part.get("toolCallId")))
-            if state == "approval-responded":
-                approval = self.validated(ApprovalSerializer, part.get("approval") or {})
-                answer = {"approved": approval["approved"], "note": approval.get("reason")}
-                yield ClientAnswer(approval["id"], answer | details.get(approval["id"], {}))
-            elif call and state in ("output-available", "output-error"):
-                yield _client_result(call, part)
-
-
-def _client_result(call: TranslatedCall, part: Json) -> ClientAnswer:
-    """Convert a part's output to a handler's result, or to the press of a card's button."""
-    failed = part["state"] == "output-error"
-    if call.stage is Stage.HANDLER:
-        result = {"error": part.get("errorText") or ""} if failed else {"output": part.get("output")}
-        return ClientAnswer(call.question_id, result)
-    match part:  # The part holds the card that was shown, which may not be the latest.
-        case {"toolMetadata": {"card": {"id": str(card_id)}}}:
-            question_id = f"{call.record_id}.{card_id}"
-        case _:
-            question_id = call.question_id
-    output = part.get("output")
-    pressed = output if isinstance(output, dict) else {"button": output}
-    return ClientAnswer(question_id, {"approved": False} if failed else pressed)
-
-
-class ResumeView(AISDKView):
-    """Replays a turn that is still open, for `useChat({resume: true})`."""
-
-    http_method_names = ["get", "options"]
-
-    def get(self, request: Request, thread_id: str, **kwargs: Any) -> HttpResponseBase:
-        thread = self.open_thread(thread_id)
-        return self.respond(thread) if thread.state in OPEN_TURN else HttpResponse(status=204)
-
-    def stream(self, data: Thread, tools: BoundToolset) -> Events:
-        return self.replay(data, data.turn.seq)
-
-
-class TranscriptView(AISDKView):
-    """Returns the stored conversation as the SDK's messages, for a page that was reloaded."""
-
-    http_method_names = ["get", "options"]
-
-    def get(self, request: Request, thread_id: str, **kwargs: Any) -> Response:
-        thread = self.open_thread(thread_id, whole=True)
-        self.prepare(thread, thread.seq, new_turn=False)
-        known = {"conversationId": self.translator.conversation_id or None, "state": thread.state}
-        return Response({**known, "messages": self.translator.messages()})
+# Writing the response
 
 
 class AISDKTranslator(Translator):
@@ -193,8 +56,8 @@ class AISDKTranslator(Translator):
     awaits_prompt = False
     """Whether to skip the events before a new prompt. A stream cannot change the message that they are of."""
 
-    def __init__(self, *names: str) -> None:
-        super().__init__(*names)
+    def __init__(self, conversation_id: str = "", conversation_url: str = "") -> None:
+        super().__init__(conversation_id, conversation_url)
         self._started = self._in_step = False
         self._asked: set[str] = set()
 
@@ -372,3 +235,144 @@ def _tool_part(call: TranslatedCall) -> Json:
         case Stage.FAILED:
             part["errorText"] = call.data["message"]
     return part
+
+
+# Reading the request
+
+
+class ApprovalSerializer(serializers.Serializer):
+    id = serializers.CharField()
+    approved = serializers.BooleanField()
+    reason = serializers.CharField(required=False, allow_blank=True, allow_null=True)
+
+
+class AnswerDetailsSerializer(serializers.Serializer):
+    """The parts of an answer that the SDK's own approval has no field for."""
+
+    always = serializers.BooleanField(required=False)
+    input = serializers.JSONField(required=False)
+
+
+class UIMessageSerializer(serializers.Serializer):
+    id = serializers.CharField(default="", allow_blank=True)
+    role = serializers.ChoiceField(["user", "assistant"])
+    parts = ObjectsField()
+
+
+class PromptPartSerializer(serializers.Serializer):
+    type = serializers.ChoiceField(["text", "file"])
+    text = serializers.CharField(default="", allow_blank=True, trim_whitespace=False)
+    url = serializers.CharField(default="")
+    filename = serializers.CharField(default="", allow_blank=True, allow_null=True)
+
+
+class ChatRequestSerializer(serializers.Serializer):
+    """The body that the SDK's transport posts. Only its last message is read."""
+
+    id = serializers.CharField(max_length=MAX_THREAD_ID_CHARS, trim_whitespace=False)
+    trigger = serializers.CharField(default="submit-message")
+    messages = serializers.ListField(required=False)
+    message = serializers.JSONField(required=False)  # the SDK's recipe for sending only the newest
+    answers = serializers.DictField(child=AnswerDetailsSerializer(), default=dict)  # by approval id
+
+    def validate(self, attrs: Json) -> Json:
+        newest = UIMessageSerializer(data=attrs.get("message") or (attrs.get("messages") or [{}])[-1])
+        if not newest.is_valid():
+            raise serializers.ValidationError({"messages": newest.errors})
+        return {**attrs, "message": newest.validated_data}
+
+
+class AISDKView(ProtocolView):
+    """The base of the three routes, which adds the header and the last line that the SDK expects."""
+
+    translator_class = AISDKTranslator
+    translator: AISDKTranslator
+
+    def prepare(self, thread: Thread, after: int, *, new_turn: bool) -> None:
+        super().prepare(thread, after, new_turn=new_turn)
+        self.translator.awaits_prompt = new_turn
+
+    def respond(self, data: Any) -> EventStreamResponse:
+        response = super().respond(data)
+        response["x-vercel-ai-ui-message-stream"] = "v1"
+        return response
+
+    def render_frame(self, frame: Frame) -> str:
+        return super().render_frame(frame) + ("data: [DONE]\n\n" if frame.is_last else "")
+
+
+class ChatView(AISDKView):
+    """Takes the client's last message: a prompt, or an assistant message with answers to its calls."""
+
+    serializer_class = ChatRequestSerializer
+
+    def stream(self, data: Any, tools: BoundToolset) -> Events:
+        thread, message = self.open_thread(data["id"]), data["message"]
+        sent: Any = self.request.data
+        page = {name: sent[name] for name in ("context", "params") if name in sent}
+        if message["role"] == "user":
+            again = data["trigger"] == "regenerate-message"
+            return self.prompt(thread, self._prompt(message), page, again=again)
+        answers = list(self._answers(thread, message["parts"], data["answers"]))
+        if not answers:
+            detail = _("The last message is neither a prompt nor an answer to a call that waits.")
+            raise serializers.ValidationError({"messages": [detail]})
+        return self.answer(thread, answers, page)
+
+    def _prompt(self, message: Json) -> Prompt:
+        parts = [self.validated(PromptPartSerializer, part) for part in message["parts"]]
+        files = [file_from(part["url"], part["filename"]) for part in parts if part["type"] == "file"]
+        return Prompt(message["id"], "\n\n".join(part["text"] for part in parts if part["text"]), files)
+
+    def _answers(self, thread: Thread, parts: list[Json], details: Json) -> Iterator[ClientAnswer]:
+        """Yield the approvals in a message, and its results for the calls that wait for the client."""
+        waiting = {call.id: call for call in thread.waiting(*_FOR_THE_CLIENT)}
+        for part in parts:
+            state, call = part.get("state"), waiting.get(str(part.get("toolCallId")))
+            if state == "approval-responded":
+                approval = self.validated(ApprovalSerializer, part.get("approval") or {})
+                answer = {"approved": approval["approved"], "note": approval.get("reason")}
+                yield ClientAnswer(approval["id"], answer | details.get(approval["id"], {}))
+            elif call and state in ("output-available", "output-error"):
+                yield _client_result(call, part)
+
+
+def _client_result(call: TranslatedCall, part: Json) -> ClientAnswer:
+    """Convert a part's output to a handler's result, or to the press of a card's button."""
+    failed = part["state"] == "output-error"
+    if call.stage is Stage.HANDLER:
+        result = {"error": part.get("errorText") or ""} if failed else {"output": part.get("output")}
+        return ClientAnswer(call.question_id, result)
+    match part:  # The part holds the card that was shown, which may not be the latest.
+        case {"toolMetadata": {"card": {"id": str(card_id)}}}:
+            question_id = f"{call.record_id}.{card_id}"
+        case _:
+            question_id = call.question_id
+    output = part.get("output")
+    pressed = output if isinstance(output, dict) else {"button": output}
+    return ClientAnswer(question_id, {"approved": False} if failed else pressed)
+
+
+class ResumeView(AISDKView):
+    """Replays a turn that is still open, for `useChat({resume: true})`."""
+
+    http_method_names = ["get", "options"]
+
+    def get(self, request: Request, thread_id: str, **kwargs: Any) -> HttpResponseBase:
+        thread = self.open_thread(thread_id)
+        return self.respond(thread) if thread.state in OPEN_TURN else HttpResponse(status=204)
+
+    def stream(self, data: Thread, tools: BoundToolset) -> Events:
+        return self.replay(data, data.turn.seq)
+
+
+class TranscriptView(AISDKView):
+    """Returns the stored conversation as the SDK's messages, for a page that was reloaded."""
+
+    http_method_names = ["get", "options"]
+
+    def get(self, request: Request, thread_id: str, **kwargs: Any) -> Response:
+        thread = self.open_thread(thread_id, whole=True)
+        self.prepare(thread, thread.seq, new_turn=False)
+        known = {"conversationId": self.translator.conversation_id or None, "state": thread.state}
+        return Response({**known, "messages": self.translator.messages()})

@@ -110,15 +110,13 @@ class ProtocolView(ConversationStreamView):
 
     schema = None
     parser_classes = [BoundedJSONParser]
+    translator_class: type[Translator]
     translator: Translator
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
         if self._over_socket:
             raise Refusal(400, _("This route is served over HTTP, and not over the WebSocket."))
-
-    def make_translator(self, *names: str) -> Translator:
-        raise NotImplementedError
 
     def open_thread(self, thread_id: str, *, whole: bool = False) -> Thread:
         self._thread_id, conversation = thread_id, None
@@ -127,7 +125,7 @@ class ProtocolView(ConversationStreamView):
         except Refusal as refusal:
             if refusal.status != 404:  # Its first prompt will make it.
                 raise
-        return Thread(conversation, self.make_translator(), whole=whole)
+        return Thread(conversation, self.translator_class(), whole=whole)
 
     def prompt(self, thread: Thread, prompt: Prompt, page: Json, *, again: bool = False) -> Events:
         """Send a prompt. One that is sent twice joins or retries its turn, unless `again` asks anew."""
@@ -167,15 +165,13 @@ class ProtocolView(ConversationStreamView):
     def render_frame(self, frame: Frame) -> str:
         return "".join(f"data: {_dump(chunk)}\n\n" for chunk in self.translator.translate(frame.event))
 
-    def new_translator(self, thread: Thread) -> Translator:
-        if thread.conversation is None:
-            return self.make_translator()
-        base = self.request.path.removesuffix(self._own_path())
-        return self.make_translator(str(pk := thread.conversation.pk), f"{base}conversations/{pk}/")
-
     def prepare(self, thread: Thread, after: int, *, new_turn: bool) -> None:
         """Set up `translator` for a client that has the events up to `after`."""
-        self.translator = self.new_translator(thread)
+        if conversation := thread.conversation:
+            url = self.path_to(conversation, self.request.path)
+            self.translator = self.translator_class(str(conversation.pk), url)
+        else:
+            self.translator = self.translator_class()
         self.translator.catch_up(event for event in thread.events if (event.seq or 0) <= after)
 
     def _translated(
@@ -183,9 +179,6 @@ class ProtocolView(ConversationStreamView):
     ) -> Events:
         self.prepare(thread, after, new_turn=new_turn)
         return follower.events()
-
-    def _own_path(self) -> str:
-        return self.route.replace("<str:thread_id>", self.kwargs.get("thread_id", ""))
 
     def _existing(self, thread: Thread) -> Conversation:
         return thread.conversation or self.get_thread(self._thread_id)
