@@ -58,7 +58,8 @@ _SAMPLE_CHARS = 10_000
 _HEADER_ROWS = 10
 
 # No text has these control characters, so they show that it was read in the wrong encoding.
-_MISREAD = re.compile("[\0\x80-\x9f]")
+# The last begins a run of characters in ISO 2022, whose bytes are also valid as UTF-8.
+_MISREAD = re.compile(r"[\0\x80-\x9f]|\x1b\$")
 # Django encodes each row of a response by itself, so in `utf-8-sig` or `utf-16` each has a byte order mark.
 _BYTE_ORDER_MARKS = re.compile("^\ufeff+", re.MULTILINE)
 _EXCEL_DELIMITER = re.compile(r'"?sep=([^"\r\n])"?[\r\n]+')
@@ -87,7 +88,7 @@ REASONS = {
     Problem.CORRUPT: _("It is damaged, or is not the kind of file that its name says."),
     Problem.TOO_LARGE: _(
         "It is too large once unpacked. The limits are 200 MB, 5 million cells, 120 megapixels, "
-        "and 30 seconds and 1 GB of memory to read it."
+        "20 MB or 500,000 elements of XML in a Word document, and 30 seconds and 1 GB of memory to read it."
     ),
 }
 

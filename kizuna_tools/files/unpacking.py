@@ -4,13 +4,14 @@ A few kilobytes in these formats can ask for more memory than the machine has, a
 the whole process. So each file gets a process of its own, which imports nothing of Django.
 """
 
+import gc
 import html
 import pickle
 import re
 import sys
 import traceback
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
@@ -21,6 +22,9 @@ MAX_MEMORY_BYTES = 2**30
 MAX_UNPACKED_BYTES = 200_000_000
 MAX_CELLS = 5_000_000
 MAX_PIXELS = 120_000_000
+# A larger Word document than this could not be read in the time allowed.
+MAX_DOCUMENT_BYTES = 20_000_000
+MAX_DOCUMENT_ELEMENTS = 500_000
 
 # Anthropic takes no longer side in a request with many pictures, and Bedrock no picture over 3.75 MB.
 MAX_SIDE = 2000
@@ -49,6 +53,7 @@ def main() -> int:
         with suppress(ValueError):  # The process already has a lower limit.
             resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.disable()  # A reader makes millions of objects and keeps them, so collecting only takes time.
     sys.path[:], kind, data = pickle.load(sys.stdin.buffer)
     readers = {"workbook": read_workbook, "document": read_document, "picture": read_picture, "PDF": open_pdf}
     try:
@@ -72,7 +77,7 @@ def read_workbook(data: bytes) -> list[tuple[str, dict[int, tuple[Any, ...]]]]:
     """Return the name and the rows of each sheet that has any."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum
 
-    _check_archive(data)
+    _check(sum(part.count(b"</c>") for part in _parts(data, r".*\.xml")), MAX_CELLS)
     workbook, sheets, cells = CalamineWorkbook.from_filelike(BytesIO(data)), [], 0
     for each in workbook.sheets_metadata:
         if each.typ == SheetTypeEnum.WorkSheet:
@@ -99,7 +104,9 @@ def read_document(data: bytes) -> str:
     """Return a line for each paragraph, and for each row of a table, whose cells have tabs between them."""
     import mammoth
 
-    _check_archive(data)
+    xml = b"".join(_parts(data, r"word/[^/]*\.xml"))
+    _check(len(xml), MAX_DOCUMENT_BYTES)
+    _check(xml.count(b"<") - xml.count(b"</"), MAX_DOCUMENT_ELEMENTS)
     picture = [mammoth.html.text(PICTURE_LEFT_OUT)]
     # mammoth's own plain text loses line breaks, footnotes and the rows of tables.
     text = mammoth.convert_to_html(
@@ -169,9 +176,12 @@ def _is_locked(data: bytes) -> bool:
     return False
 
 
-def _check_archive(data: bytes) -> None:
+def _parts(data: bytes, names: str) -> Iterator[bytes]:
+    """Check an archive's size, and yield the parts whose names match, to be measured unparsed."""
     if zipfile.is_zipfile(BytesIO(data)):
-        _check(sum(each.file_size for each in zipfile.ZipFile(BytesIO(data)).infolist()), MAX_UNPACKED_BYTES)
+        archive = zipfile.ZipFile(BytesIO(data))
+        _check(sum(each.file_size for each in archive.infolist()), MAX_UNPACKED_BYTES)
+        yield from (archive.read(name) for name in archive.namelist() if re.fullmatch(names, name))
 
 
 def _check(amount: int, limit: int) -> None:

@@ -25,12 +25,14 @@ OCTETS, EXCEL = "application/octet-stream", "application/vnd.ms-excel"
 
 LETTER = "Sehr geehrte Frau Müller,\n\nanbei die Rechnung für März über 4,50 €.\nViele Grüße <3\n"
 JAPANESE = "ガス代①の領収書です。\n合計は4,500円です。\n"
+RECEIPT = JAPANESE.replace("①", "")
 POLISH = "Łukasz Żółć, Łódź\n"
 TEXTS = {
     **{name: (LETTER, "a.txt", LETTER.encode(name)) for name in ("utf-8-sig", "utf-16", "utf-16-be")},
     "windows": (LETTER, "a.txt", LETTER.replace("\n", "\r\n").encode("cp1252")),
     "polish": (POLISH, "a.txt", POLISH.encode("cp1250")),
     "shift-jis": (JAPANESE, "a.txt", JAPANESE.encode("cp932")),
+    **{name: (RECEIPT, "a.txt", RECEIPT.encode(name)) for name in ("iso-2022-jp", "euc-jp")},
     "docx": (LETTER, "a.docx", samples.docx("".join(map(samples.paragraph, LETTER[:-1].split("\n", 2))))),
 }
 

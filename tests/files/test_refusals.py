@@ -43,6 +43,12 @@ def zip_bomb():
     return samples.docx(" " * 201_000_000)
 
 
+def many_cells():
+    """The sheet has no end, so a reader that parsed it before counting would call it corrupt."""
+    cells = b"<sheetData>" + (b"<row>" + b"<c><v>1</v></c>" * 10 + b"</row>") * 500_001
+    return samples.rewritten(WORKBOOK, SHEET, lambda sheet: sheet.split(b"<sheetData>")[0] + cells)
+
+
 def pixel_bomb():
     png = samples.picture("PNG")
     header = b"IHDR" + struct.pack(">II", 60_000, 60_000) + png[24:29]
@@ -67,6 +73,9 @@ def repeated_cells():
         ("a.xlsx", lambda: far_corner(b"1000000", b"F")),
         ("a.ods", repeated_cells),
         ("a.png", pixel_bomb),
+        ("a.docx", lambda: samples.docx("<w:p/>" * 2_000_000)),
+        pytest.param("a.docx", lambda: samples.docx(samples.paragraph("a" * 10**8)), marks=pytest.mark.slow),
+        pytest.param("a.xlsx", many_cells, marks=pytest.mark.slow),
         pytest.param("a.docx", zip_bomb, marks=pytest.mark.slow),
     ],
 )
