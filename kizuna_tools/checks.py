@@ -17,7 +17,7 @@ from django.template import TemplateDoesNotExist, TemplateSyntaxError
 from django.template.loader import get_template
 from django.urls import NoReverseMatch, is_valid_path, reverse
 from django.utils.module_loading import import_string
-from rest_framework.authentication import BaseAuthentication, SessionAuthentication
+from rest_framework.authentication import SessionAuthentication
 
 from kizuna_tools.calls import builtin
 from kizuna_tools.calls.permissions import write_scope
@@ -32,7 +32,7 @@ from kizuna_tools.catalog.schemas.parameters import why_forbidden
 from kizuna_tools.catalog.tools import MAX_DEFINITION_BYTES, Tool, definition_bytes
 from kizuna_tools.conf import Kind, Setting, Settings, conf
 from kizuna_tools.mcp.metadata import METADATA_PATH, is_toolkits, takes_oauth
-from kizuna_tools.mcp.tokens import AudienceMixin
+from kizuna_tools.mcp.tokens import NO_MIDDLEWARE, AudienceMixin
 from kizuna_tools.targets.references import Reference, check_references, references_in, spelled
 from kizuna_tools.types import EntryPoint
 
@@ -496,9 +496,8 @@ def _check_mcp(catalog: Catalog) -> Messages:
     authenticators = [each for view in endpoints.values() for each in view.get_authenticators()]
     if takes_oauth(authenticators):
         yield from _check_oauth(authenticators)
-        yield from _check_other_views(authenticators, catalog)
     if apps.is_installed("allauth.idp.oidc"):
-        yield from _check_allauth(authenticators)
+        yield from _check_allauth(authenticators, catalog)
 
 
 def _check_endpoint(path: str, view: Any) -> Messages:
@@ -550,6 +549,8 @@ def _check_oauth(authenticators: list[Any]) -> Messages:
             hint=f'Add path("", include("{urlconf}")) to the root URLconf.',
             id="kizuna_tools.W704",
         )
+    if any(isinstance(each, AudienceMixin) and each.lacks_middleware() for each in authenticators):
+        yield checks.Error(NO_MIDDLEWARE, id="kizuna_tools.E710")
     if has_toolkit:
         yield from _check_oauth_toolkit()
     if conf.MCP_SCOPES and not conf.WRITE_SCOPE and write_scope() not in conf.MCP_SCOPES:
@@ -560,7 +561,7 @@ def _check_oauth(authenticators: list[Any]) -> Messages:
         )
 
 
-def _check_allauth(authenticators: list[Any]) -> Messages:
+def _check_allauth(authenticators: list[Any], catalog: Catalog) -> Messages:
     from allauth.idp.oidc import app_settings
     from allauth.idp.oidc.contrib.rest_framework.authentication import TokenAuthentication
 
@@ -580,22 +581,12 @@ def _check_allauth(authenticators: list[Any]) -> Messages:
             hint='Set IDP_OIDC_ADAPTER to "kizuna_tools.mcp.allauth.Adapter" or a subclass of it.',
             id="kizuna_tools.E706",
         )
-
-
-def _check_other_views(authenticators: list[Any], catalog: Catalog) -> Messages:
-    """Name the views that verify the same tokens as an endpoint does, but do not ask what they are for."""
-    verifiers = tuple(
-        kind
-        for each in authenticators
-        if isinstance(each, AudienceMixin)
-        for kind in type(each).__mro__
-        if "authenticate" in vars(kind) and kind is not BaseAuthentication
-    )
     open_views = {
         route.view.__name__
         for route in catalog.routes
         for kind in _authentication_classes(route)
-        if isinstance(kind, type) and issubclass(kind, verifiers) and not issubclass(kind, AudienceMixin)
+        if isinstance(kind, type) and issubclass(kind, TokenAuthentication)
+        if not issubclass(kind, AudienceMixin)
     }
     if open_views:
         yield checks.Warning(

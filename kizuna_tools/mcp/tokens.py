@@ -7,6 +7,8 @@ from collections.abc import Collection, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.utils.encoding import escape_uri_path
 from django.utils.translation import gettext as _
 from rest_framework.exceptions import AuthenticationFailed
@@ -18,25 +20,37 @@ CODE_FLOW = ("authorization_code", "refresh_token")
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 OFFLINE_ACCESS = "offline_access"
 UNSAFE_REDIRECT = "A redirect URI must use HTTPS, or HTTP to a loopback address."
+MIDDLEWARE = "kizuna_tools.mcp.middleware.AudienceMiddleware"
+NO_MIDDLEWARE = f'Add "{MIDDLEWARE}" to MIDDLEWARE. Without it, other views may take a token for MCP.'
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+class WrongAudience(AuthenticationFailed):
+    """The token is valid, but not at this address."""
 
 
 class AudienceMixin:
     """Makes a DRF authentication class serve MCP. List it before the class that verifies the token.
 
     An MCP endpoint then takes only tokens whose audience is its address. Those work there and in the tool
-    calls made through it, and at no other view that has this class.
+    calls made through it, and `AudienceMiddleware` keeps them from every other view.
     """
 
     issuer: str
     """The authorization server's issuer identifier, to which the endpoint's metadata sends clients."""
+    needs_middleware = True
 
     def authenticate(self, request: Any) -> Any:
+        if self.lacks_middleware():
+            raise ImproperlyConfigured(NO_MIDDLEWARE)
         found = super().authenticate(request)  # type: ignore[misc]
         if found and not self.allows(request.build_absolute_uri(escape_uri_path(request.path)), found[1]):
-            raise AuthenticationFailed(_("This token was not issued for this address."))
+            raise WrongAudience(_("This token was not issued for this address."))
         return found
+
+    def lacks_middleware(self) -> bool:
+        return self.needs_middleware and MIDDLEWARE not in settings.MIDDLEWARE
 
     def get_issuer(self) -> str:
         return self.issuer
@@ -58,14 +72,14 @@ def endpoints_among(audiences: Sequence[str]) -> list[str]:
 
 def reaches(endpoint: str, url: str) -> bool:
     """Return whether a token for this MCP endpoint is good for the request to this URL."""
-    is_here = _in_call() or path_in_site(url) == path_in_site(endpoint)
+    is_here = in_call() or path_in_site(url) == path_in_site(endpoint)
     origin = _origin(url)
     return is_here and origin is not None and origin == _origin(endpoint)
 
 
 def is_through_mcp(url: str) -> bool:
     """Return whether a request is to an MCP endpoint, or is a tool call that came through one."""
-    return _in_call() or is_mcp_endpoint(url)
+    return in_call() or is_mcp_endpoint(url)
 
 
 def is_safe_redirect(uri: str, schemes: Collection[str]) -> bool:
@@ -80,7 +94,8 @@ def is_safe_redirect(uri: str, schemes: Collection[str]) -> bool:
     )
 
 
-def _in_call() -> bool:
+def in_call() -> bool:
+    """Return whether this request is a tool call that came through an MCP endpoint."""
     context = current_context.get()
     return context is not None and context.source is Source.MCP
 

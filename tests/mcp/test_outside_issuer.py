@@ -7,8 +7,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from django.core.checks import run_checks
+from django.http import HttpResponse
 from django.test import Client
 from django.urls import include, path
+from rest_framework.authentication import TokenAuthentication
 from rest_framework.permissions import SAFE_METHODS, BasePermission
 from rest_framework.views import APIView
 from rest_framework_simplejwt import settings as simple_jwt
@@ -39,9 +41,9 @@ def key():
 
 @pytest.fixture(autouse=True)
 def recipe(db, site, settings, monkeypatch, key):
-    chosen = execute(
-        example("oauth.md", "SIMPLE_JWT") + example("oauth.md", "AudienceMixin"), REST_FRAMEWORK={}
-    )
+    code = example("oauth.md", "SIMPLE_JWT") + example("oauth.md", "AudienceMixin")
+    chosen = execute(code, REST_FRAMEWORK={}, MIDDLEWARE=[*settings.MIDDLEWARE])
+    settings.MIDDLEWARE = chosen["MIDDLEWARE"]
     settings.KIZUNA_TOOLS, options = chosen["KIZUNA_TOOLS"], chosen["SIMPLE_JWT"]
     # Simple JWT reads its settings at import. The key is given to it, in place of the address of the keys.
     for name in ("USER_ID_CLAIM", "USER_ID_FIELD", "TOKEN_TYPE_CLAIM", "JTI_CLAIM"):
@@ -53,7 +55,12 @@ def recipe(db, site, settings, monkeypatch, key):
     monkeypatch.setattr(NoteViewSet, "permission_classes", [*NoteViewSet.permission_classes, HasScope])
     settings.SECURE_PROXY_SSL_HEADER = "HTTP_X_FORWARDED_PROTO", "https"
     included = [path("", include(f"kizuna_tools.mcp.{name}")) for name in ("urls", "metadata")]
-    route(settings, *project.urlpatterns, *included, path("mcp/other", MCPView.as_view()))
+    others = [
+        path("mcp/other", MCPView.as_view()),
+        path("mcp/plain", MCPView.as_view(authentication_classes=[JWTAuthentication])),
+        path("page/", lambda request: HttpResponse()),
+    ]
+    route(settings, *project.urlpatterns, *included, *others)
 
 
 PROXY = {"Host": "app.example.com", "X-Forwarded-Proto": "https"}
@@ -113,10 +120,32 @@ def test_a_read_token_reads_and_is_told_the_scope_that_a_write_needs(issued):
     assert 'error="insufficient_scope",scope="notes.read notes.write",' in response["WWW-Authenticate"]
 
 
-def test_a_view_that_has_the_plain_class_is_named(monkeypatch):
-    def named():
-        return [each.msg for each in run_checks(tags=["kizuna_tools"]) if each.id == "kizuna_tools.W709"]
-
-    assert named() == []
+def test_a_view_that_has_the_plain_class_takes_a_token_for_mcp_only_in_a_call(issued, monkeypatch):
     monkeypatch.setattr(NoteViewSet, "authentication_classes", [JWTAuthentication])
-    assert ["NoteViewSet" in message for message in named()] == [True]
+    refused = Client().get("/api/notes/", headers=issued())
+    assert (refused.status_code, "not issued for this address" in refused.text) == (401, True)
+    assert Client().get("/page/", headers=issued()).status_code == 401
+    assert Wire(path="/mcp/plain", headers=issued()).post("tools/list").status_code == 401
+
+    client = Wire(headers=issued(), asks=True)
+    assert status(client.call(*NOTE, **saying("accept", client.call(*NOTE)))) == 201
+    assert Client().get("/.well-known/oauth-protected-resource/mcp", headers=issued()).status_code == 200
+    assert Client().get("/api/notes/", headers=issued(f"{SITE}/api")).status_code == 200
+
+
+def test_other_credentials_are_left_to_the_view(alice, monkeypatch):
+    monkeypatch.setattr(NoteViewSet, "authentication_classes", [TokenAuthentication])
+    monkeypatch.setattr(NoteViewSet, "permission_classes", NoteViewSet.permission_classes[:-1])
+    assert alice.api.get("/api/notes/").status_code == 200
+    assert Client().get("/page/", headers={"Authorization": "Bearer of-another-kind"}).status_code == 200
+
+
+def test_without_the_middleware_no_client_can_sign_in(settings, caplog):
+    def errors():
+        return [each.id for each in run_checks(tags=["kizuna_tools"]) if each.is_serious()]
+
+    assert errors() == []
+    settings.MIDDLEWARE = settings.MIDDLEWARE[:-1]
+    assert errors() == ["kizuna_tools.E710"]
+    assert Wire(headers=PROXY).post("tools/list").status_code == 500
+    assert 'AudienceMiddleware" to MIDDLEWARE' in caplog.text

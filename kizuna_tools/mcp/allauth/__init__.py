@@ -50,6 +50,8 @@ class _Verification(authentication.TokenAuthentication):  # type: ignore[misc]
 class TokenAuthentication(tokens.AudienceMixin, _Verification):
     """Takes allauth's access tokens, and keeps an MCP client's to MCP. Use it in place of allauth's class."""
 
+    needs_middleware = False  # allauth's own classes read what a token was issued for.
+
     def get_issuer(self) -> str:
         return str(get_adapter().get_issuer())
 
