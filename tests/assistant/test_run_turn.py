@@ -72,6 +72,23 @@ def test_a_function_answers_each_call_or_leaves_it_waiting(helper, model, alice)
 
 
 @pytest.mark.usefixtures("in_and_out_of_a_transaction")
+def test_the_calls_of_a_batch_are_answered_in_one_message(helper, model, alice):
+    inputs = [{"body": {"text": text}} for text in ("first", "no", "third")]
+    model.add(tool_use("call_many", {"name": "memos_create", "inputs": inputs}), "Done.")
+    saved_when_asked = []
+
+    def approve(call):
+        saved_when_asked.append(Note.objects.count())
+        return call["input"]["body"]["text"] != "no"
+
+    turn = run_turn(helper, "Import", user=alice, approve=approve)
+
+    assert (turn.text, states(turn)) == ("Done.", ("idle", ["done", "done", "failed", "done"]))
+    assert [note.text for note in Note.objects.order_by("pk")] == ["first", "third"]
+    assert saved_when_asked == [0, 0, 0]
+
+
+@pytest.mark.usefixtures("in_and_out_of_a_transaction")
 def test_a_call_for_an_approver_waits_for_one(assistant, alice, person):
     manager = person("manager", permissions=["project.change_effect"])
     with ScriptedModel(tool_use("jobs_refund", {"body": {"amount": 500}}), "Refunded.").standing_in(

@@ -15,6 +15,7 @@ from kizuna_tools.assistant.assistant import Assistant, base_url
 from kizuna_tools.assistant.models import Conversation
 from kizuna_tools.assistant.providers import Usage
 from kizuna_tools.calls import store
+from kizuna_tools.calls.batches import MAX_CALLS
 from kizuna_tools.dispatch.request import Caller
 
 Row = dict[str, Any]
@@ -102,12 +103,17 @@ class _Chat:
         self._path = f"{path}{self._id}/"
 
     def send(self, message: Mapping[str, Any], approve: Approve = None) -> TurnResult:
-        """Send a message, and then answer each call that waits, as `approve` says."""
+        """Send a message, and then answer the calls that wait, as `approve` says and as the widget would."""
         result, asked = self.follow("messages/", message), set()
-        while call := next((c for c in result.calls if _asks_owner(c) and c["recordId"] not in asked), None):
-            asked.add(call["recordId"])
-            if (approved := approve(call) if callable(approve) else approve) is not None:
-                result = result.answer(call, approved=bool(approved))
+        while waiting := [c for c in result.calls if _asks_owner(c) and c["recordId"] not in asked]:
+            answers = []
+            for call in waiting[:MAX_CALLS]:
+                asked.add(call["recordId"])
+                if (approved := approve(call) if callable(approve) else approve) is not None:
+                    row = {"recordId": call["recordId"]}
+                    answers.append({"call": row, "version": call["version"], "approved": bool(approved)})
+            if answers:
+                result = self.follow("messages/", {"answers": answers})
         return result
 
     def follow(self, route: str, body: Mapping[str, Any]) -> TurnResult:
