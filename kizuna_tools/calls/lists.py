@@ -30,10 +30,10 @@ from kizuna_tools.models import (
 from kizuna_tools.runtime import wrapping_queries
 from kizuna_tools.types import WAITING_STATES, HistoryEvent, State
 
-# What one list may spend on `approvers` functions: so many queries, and so many batches of calls.
+# What one list may spend on `approvers` functions: so many queries, and so many chunks of calls.
 MAX_RULE_QUERIES = 100
-MAX_BATCHES = 5
-BATCH_SIZE = 200
+MAX_RULE_CHUNKS = 5
+CHUNK_SIZE = 200
 
 FEW_CALLS = 1000
 """Up to this many calls are quicker to sort than to look for among the calls of other sites."""
@@ -252,19 +252,19 @@ class _Verdicts:
     def decide(self, rows: QuerySet) -> ToolCall | None:
         """Ask about the rows in order. Return the first one that there was no budget for."""
         rows = rows.select_related("user").defer(None).defer("sealed")
-        for batches_left in reversed(range(MAX_BATCHES)):
-            batch: list[ToolCall] = list(rows.exclude(self.rows(True, False))[: BATCH_SIZE + 1])
+        for chunks_left in reversed(range(MAX_RULE_CHUNKS)):
+            chunk: list[ToolCall] = list(rows.exclude(self.rows(True, False))[: CHUNK_SIZE + 1])
             with wrapping_queries(self._count):
-                for record in batch[:BATCH_SIZE]:
+                for record in chunk[:CHUNK_SIZE]:
                     if (record.key, record.user_id) in self._of_askers:
                         continue
                     if self._queries >= MAX_RULE_QUERIES:
                         return record
                     self._ask(record)
-            if len(batch) <= BATCH_SIZE:
+            if len(chunk) <= CHUNK_SIZE:
                 break
-            if not batches_left:
-                return batch[-1]
+            if not chunks_left:
+                return chunk[-1]
         return None
 
     def rows(self, *verdicts: bool) -> Q:

@@ -30,7 +30,7 @@ erasing = Signal()
 kind's name in the plural.
 """
 
-_BATCH_SIZE = 500
+_CHUNK_SIZE = 500
 
 # All that came from the person, their model, their client or the view.
 _EMPTIED = {
@@ -58,8 +58,8 @@ def sweep() -> Swept:
     now = timezone.now()
     ended: Counter[str] = Counter()
     overdue = ToolCall.objects.filter(state__in=OPEN_STATES, expires_at__lte=now)
-    while batch := list(overdue[:_BATCH_SIZE]):
-        ended.update(store.apply_deadline(record).state for record in batch)
+    while chunk := list(overdue[:_CHUNK_SIZE]):
+        ended.update(store.apply_deadline(record).state for record in chunk)
 
     # A row's credentials go when it ends. Its unredacted outcome is kept a while, for a model to collect.
     old, has_outcome = Q(ended_at__lt=now - conf.EXPIRES_IN), ~Q(sealed_outcome="")
@@ -132,14 +132,14 @@ def _send(person: Person, *, dry_run: bool) -> Counter[str]:
 
 
 def _erase_approvals(approvals: QuerySet) -> None:
-    while batch := list(approvals.only("pk")[:_BATCH_SIZE]):
+    while chunk := list(approvals.only("pk")[:_CHUNK_SIZE]):
         with transaction.atomic(store.database()):
             # An approver's note may well quote what was asked.
-            HistoryEntry.objects.filter(call__in=batch).update(note="")
+            HistoryEntry.objects.filter(call__in=chunk).update(note="")
             HistoryEntry.objects.bulk_create(
-                HistoryEntry(call=call, event=HistoryEvent.ERASED) for call in batch
+                HistoryEntry(call=call, event=HistoryEvent.ERASED) for call in chunk
             )
-            store.forget(Q(pk__in=[call.pk for call in batch]), **_EMPTIED)
+            store.forget(Q(pk__in=[call.pk for call in chunk]), **_EMPTIED)
 
 
 def _erase_yeses(entries: QuerySet) -> None:

@@ -50,7 +50,7 @@ from kizuna_tools.types import (
 
 logger = logging.getLogger("kizuna_tools")
 
-_BATCH_SIZE = 400
+_CHUNK_SIZE = 400
 
 _ENDINGS: dict[Reason, tuple[State, HistoryEvent]] = {
     Reason.DECLINED: (State.DECLINED, HistoryEvent.DECLINED),
@@ -284,8 +284,8 @@ def apply(changes: Iterable[Transition]) -> list[ToolCall]:
     made = []
     with transaction.atomic(database(), savepoint=False):
         for group in alike.values():
-            for start in range(0, len(group), _BATCH_SIZE):
-                made += _apply_alike(group[start : start + _BATCH_SIZE])
+            for start in range(0, len(group), _CHUNK_SIZE):
+                made += _apply_alike(group[start : start + _CHUNK_SIZE])
     return made
 
 
@@ -346,9 +346,9 @@ def forget(rows: Q, **emptied: Any) -> int:
 
 
 def delete(rows: QuerySet) -> int:
-    """Delete calls with their history, a batch at a time."""
+    """Delete calls with their history, a chunk at a time."""
     deleted = 0
-    while ids := list(rows.values_list("pk", flat=True)[:_BATCH_SIZE]):
+    while ids := list(rows.values_list("pk", flat=True)[:_CHUNK_SIZE]):
         ToolCall.objects.filter(pk__in=ids).only("pk").delete()
         deleted += len(ids)
     return deleted

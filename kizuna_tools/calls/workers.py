@@ -1,4 +1,7 @@
-"""Queue a background call with Celery or Django's tasks, and take it up on a worker."""
+"""Queue a background call with Celery or Django's tasks, and take it up on a worker.
+
+A call that has waited in one of `queues` is taken up in the same way, by `pause_if_off` and `run_approved`.
+"""
 
 import logging
 from collections.abc import Callable

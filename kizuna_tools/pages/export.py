@@ -23,7 +23,7 @@ COLUMNS = (
 )
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
-_BATCH = 500
+_CHUNK_SIZE = 500
 
 
 def history_csv(records: QuerySet) -> HttpResponse:
@@ -44,9 +44,9 @@ def history_csv(records: QuerySet) -> HttpResponse:
         "sealed", "sealed_outcome", "outcome", "preview", "answered_preview", "card"
     )
     calls = calls.select_related("user").prefetch_related("history__user")
-    for start in range(0, len(keys), _BATCH):
-        batch = calls.in_bulk(keys[start : start + _BATCH])
-        for record in filter(None, map(batch.get, keys[start : start + _BATCH])):
+    for start in range(0, len(keys), _CHUNK_SIZE):
+        chunk = calls.in_bulk(keys[start : start + _CHUNK_SIZE])
+        for record in filter(None, map(chunk.get, keys[start : start + _CHUNK_SIZE])):
             writer.writerows(map(_cell, _line(record, entry)) for entry in record.history.all())
     return response
 
