@@ -1,6 +1,7 @@
 """Decide which fields are secret or hidden from a tool's model, and what in its view leads to them.
 
-`calls.hiding` applies this to what a model sends and reads, and `calls.secrets` to what people see.
+`calls.input.guards` applies this to what a model sends, `calls.hiding` to what it reads, and `calls.secrets`
+to what people see.
 """
 
 import re

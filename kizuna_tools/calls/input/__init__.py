@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
-from kizuna_tools.calls import hiding
-from kizuna_tools.calls.input import encoding, undeclared
+from kizuna_tools.calls.input import encoding, guards, undeclared
 from kizuna_tools.calls.input.encoding import as_object, as_text, bounded, clean_body, decoded, encode_body
 from kizuna_tools.catalog.hidden import HiddenFields, hidden_fields
 from kizuna_tools.catalog.names import did_you_mean, listing
@@ -102,16 +101,16 @@ def prepare(
     if not (body or parts.query):
         return arguments
     if parts.query and takes.query.hidden:
-        hiding.check_query(parts.query, takes.query.hidden)
+        guards.check_query(parts.query, takes.query.hidden)
         if tool.may_need_row and tool.route.lookup:
             # Such a call is checked before anybody is asked, and a 404 from that would answer the filter.
             find = partial(_find_object, tool, audience.caller)
-            hiding.send_guarded(parts, takes.query.hidden, find, find)
+            guards.send_guarded(parts, takes.query.hidden, find, find)
     if tool.writes:
         fields = hidden_in(tool, arguments)
-        hiding.check_copied_marks(body, fields, is_update=tool.method in ("PUT", "PATCH"))
+        guards.check_copied_marks(body, fields, is_update=tool.method in ("PUT", "PATCH"))
         if is_new and takes.body and tool.options.needs_approval is not False:
-            hiding.check_chosen_keys(body, takes.body.shape, fields)
+            guards.check_chosen_keys(body, takes.body.shape, fields)
     if body and not tool.route.is_safe:
         arguments = replace(arguments, read_only=undeclared.read_only_names(takes, body))
     is_document = bool(body and takes.body and takes.body.parsed_shape)
@@ -149,7 +148,7 @@ def send_to_view(tool: Tool, arguments: Arguments, caller: Caller, context: Tool
     filters = (arguments.filters or tool.input().query).hidden
     path = parts.params.keys() - {tool.route.lookup} if tool.is_standard else parts.params
     if filters and (parts.query or parts.body or path or filters.cursor):
-        return hiding.read_guarded(
+        return guards.read_guarded(
             parts, filters, make, lambda other: send(tool.route, other, caller, context)
         )
     return make(parts)
