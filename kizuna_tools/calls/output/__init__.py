@@ -16,7 +16,6 @@ from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.conf import conf
 from kizuna_tools.types import State
 
-DECLINED = "Declined, so nothing ran."
 SKIPPED = "The person skipped this step, so nothing more ran."
 CANCELLED = "The person cancelled this step, so nothing more ran."
 UNKNOWN = (
