@@ -19,7 +19,7 @@ from kizuna_tools import runtime
 from kizuna_tools.assistant import attachments, history
 from kizuna_tools.assistant.config import Principal
 from kizuna_tools.assistant.exceptions import HandedOver, Stopped, TurnFailed, notice
-from kizuna_tools.assistant.history import History, Omission, is_thinking, summarize
+from kizuna_tools.assistant.history import History, Omission, summarize
 from kizuna_tools.assistant.leases import Lease
 from kizuna_tools.assistant.providers import (
     Block,
@@ -30,6 +30,7 @@ from kizuna_tools.assistant.providers import (
     ReplyProgress,
     StopReason,
     estimate_tokens,
+    is_thinking,
     text_block,
     text_of,
 )

@@ -20,7 +20,14 @@ from kizuna_tools.assistant.config import Principal
 from kizuna_tools.assistant.exceptions import TurnFailed
 from kizuna_tools.assistant.leases import Lease
 from kizuna_tools.assistant.models import AttachmentReading, Conversation, Message, ToolList
-from kizuna_tools.assistant.providers import FROM_OPERATOR, Block, estimate_tokens, text_block, text_of
+from kizuna_tools.assistant.providers import (
+    FROM_OPERATOR,
+    Block,
+    estimate_tokens,
+    is_thinking,
+    text_block,
+    text_of,
+)
 from kizuna_tools.calls import builtin, switches
 from kizuna_tools.calls.builtin import search_tools
 from kizuna_tools.calls.builtin.query_data import QUERY_DATA
@@ -417,10 +424,6 @@ def tagged(tag: str, text: str) -> Block:
     """Return the library's own text as a block, in a tag that nothing in the text can close."""
     text = text.replace(f"</{tag}", f"<\\/{tag}")
     return text_block(f"<{tag}>\n{text}\n</{tag}>")
-
-
-def is_thinking(block: Block) -> bool:
-    return block["type"] in ("thinking", "redacted_thinking")
 
 
 def _is_prompt(message: Message) -> bool:

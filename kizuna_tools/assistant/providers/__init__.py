@@ -22,7 +22,7 @@ from kizuna_tools.assistant.providers.base import (
     known_context_window,
     text_of,
 )
-from kizuna_tools.assistant.providers.messages import FAULT, FROM_OPERATOR, Block, text_block
+from kizuna_tools.assistant.providers.messages import FAULT, FROM_OPERATOR, Block, is_thinking, text_block
 from kizuna_tools.conf import conf
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "check_arguments",
     "estimate_tokens",
     "get_provider",
+    "is_thinking",
     "text_block",
     "text_of",
 ]

@@ -31,7 +31,7 @@ from kizuna_tools.assistant.providers.base import (
     StopReason,
     Usage,
 )
-from kizuna_tools.assistant.providers.messages import Block, is_blank
+from kizuna_tools.assistant.providers.messages import Block, is_blank, is_thinking
 from kizuna_tools.conf import conf
 from kizuna_tools.runtime import RequestState
 from kizuna_tools.runtime.pool import Executor
@@ -153,7 +153,7 @@ def _check_arguments(client: Any, options: Mapping[str, Any]) -> None:
 
 def _with_cache_mark(parts: list[Block], mark: dict[str, Any]) -> list[Block]:
     """Put the cache mark on the last part, unless that is thinking, which cannot carry one."""
-    if parts[-1].get("type") in ("thinking", "redacted_thinking"):
+    if is_thinking(parts[-1]):
         return parts
     return [*parts[:-1], parts[-1] | mark]
 

@@ -76,10 +76,14 @@ def with_latest_system(system: list[Block], messages: list[Message]) -> tuple[li
     for message in reversed(messages):
         instructions, rest = _split(message)
         if latest:
-            rest = {**rest, "content": [b for b in rest["content"] if not b["type"].endswith("thinking")]}
+            rest = {**rest, "content": [b for b in rest["content"] if not is_thinking(b)]}
         latest = latest or instructions[-1:]
         kept.append(rest)
     return system + latest, kept[::-1]
+
+
+def is_thinking(block: Block) -> bool:
+    return block.get("type") in ("thinking", "redacted_thinking")
 
 
 def is_blank(block: Block) -> bool:
