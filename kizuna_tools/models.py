@@ -103,7 +103,7 @@ class ToolCall(models.Model):
     # The batch that it belongs to
     batch_id = models.UUIDField(_("batch"), null=True, blank=True, db_index=True)
     batch_row = models.PositiveIntegerField(null=True, blank=True)  # from 1
-    batch_refused: Any = JSONTextField(null=True)  # on its first call: the inputs that got no row, and why
+    batch_refused: Any = JSONTextField(null=True)  # on its first call: the refused inputs, and any notes
     queue = models.UUIDField(null=True, blank=True)  # its `Queue`, until it has run
     paused = models.BooleanField(default=False)  # its queue has come to a call that is switched off
     made_by = models.CharField(max_length=40, blank=True)  # the built-in tool that made it

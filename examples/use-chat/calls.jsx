@@ -98,7 +98,7 @@ function Card({ part, card, chat }) {
 }
 
 /** The calls that share a `batchId`. `refused` are the rows of a `call_many` that never became calls. */
-export function Batch({ parts, refused, chat }) {
+export function Batch({ parts, refused, notes, chat }) {
   const titles = [...new Set(parts.map((part) => part.title))].join(", ");
   const counts = Object.entries(Object.groupBy(parts, stateOf)).map(([state, all]) => `${state}: ${all.length}`);
   const asked = chat ? parts.filter(isMineToAnswer) : [];
@@ -111,6 +111,7 @@ export function Batch({ parts, refused, chat }) {
       <header>
         <strong>{titles}</strong> <span>{counts.join(" · ")}</span>
       </header>
+      {notes.map((note) => <p key={note}>{note}</p>)}
       {refused.length > 0 && <Refused rows={refused} />}
       <Calls parts={others.filter(inView)} chat={chat} />
       {folded.length > 0 && (

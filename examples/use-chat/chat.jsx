@@ -145,9 +145,9 @@ function Message({ message, chat, isLast, busy }) {
     const id = part.toolMetadata?.batchId;
     const parts = id ? batches.get(id) : [part];
     if (part !== parts[0]) return null;
-    const refused = (id && calls.find((call) => call.toolMetadata?.batch?.id === id)?.toolMetadata.batch.refused) || [];
-    if (parts.length + refused.length === 1) return <Call key={part.toolCallId} part={part} chat={answering} />;
-    return <Batch key={id} parts={parts} refused={refused} chat={answering} />;
+    const { refused = [], notes = [] } = (id && calls.find((call) => call.toolMetadata?.batch?.id === id)?.toolMetadata.batch) || {};
+    if (parts.length + refused.length + notes.length === 1) return <Call key={part.toolCallId} part={part} chat={answering} />;
+    return <Batch key={id} parts={parts} refused={refused} notes={notes} chat={answering} />;
   }
 
   return (

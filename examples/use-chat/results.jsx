@@ -21,7 +21,7 @@ function Embed({ url, title, markdown }) {
   return <iframe src={url} title={title} sandbox="allow-scripts allow-forms allow-popups" referrerPolicy="no-referrer" />;
 }
 
-function QueryTable({ columns, types, scales, rows, rowCount }) {
+function QueryTable({ columns, types, scales, rows, rowCount, notes = [] }) {
   const [page, pager] = usePage(rows);
   const decimals = columns.map((_, at) => Math.max(scales[at], ...page.map((row) => `${row[at]}`.split(".")[1]?.length ?? 0)));
   const show = (cell, at) => {
@@ -44,6 +44,7 @@ function QueryTable({ columns, types, scales, rows, rowCount }) {
       {pager}
       {rowCount === 0 && <p>No rows.</p>}
       {rowCount > rows.length && <p>These are the first {rows.length} of {rowCount} rows.</p>}
+      {notes.map((note) => <p key={note}>{note}</p>)}
     </>
   );
 }

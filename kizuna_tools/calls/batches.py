@@ -70,6 +70,11 @@ def refused(records: Iterable[ToolCall]) -> list[dict[str, Any]]:
     return [each for record in records for each in record.batch_refused or () if "row" in each]
 
 
+def notes(records: Iterable[ToolCall]) -> list[str]:
+    """Return the notes of the query that made a batch, as on rows that it left out. They are the asker's."""
+    return [each["note"] for record in records for each in record.batch_refused or () if "note" in each]
+
+
 # Answering
 
 

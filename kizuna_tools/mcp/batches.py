@@ -156,7 +156,8 @@ class BatchExchange(Exchange):
         return Result(self.call, state, lambda: shown, content=so_far)
 
     def _left_out(self) -> Iterator[str]:
-        """Yield the lines about the inputs that were refused."""
+        """Yield the lines about what a query left out, and the inputs that were refused."""
+        yield from map(one_line, batches.notes(self._records))
         if refused := batches.refused(self._records):
             count = len(refused)
             heading = ngettext("%(count)d row is left out:", "%(count)d rows are left out:", count)

@@ -163,6 +163,7 @@ class BatchPage:
             "asked_by": records[0].requested_by,
             "counts": Counter((record.state, state_label(record)) for record in records).most_common(),
             "refused": batches.refused(records) if is_own else [],
+            "notes": batches.notes(records) if is_own else [],
             "choices": self.form.fields["choices"].prepare_value(self._choices) if self._choices else "",
             "unseen_ticked": unseen[True],
             "unseen_unticked": unseen[False],

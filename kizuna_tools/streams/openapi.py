@@ -149,7 +149,8 @@ def tool_events(register: Register) -> dict[str, Schema]:
         description="A call waits for a press on `card`, or for the client to run `handler` on `input`.",
     )
     refused = array(record({"row": INTEGER, "message": TEXT}))
-    batch = noted(record({"id": TEXT, "refused": refused}), "The batch that a `call_many` has made.")
+    batch = record({"id": TEXT, "refused": refused}, {"notes": array(TEXT)})
+    batch = noted(batch, "The batch that a `call_many` has made. Show its `notes` before a yes.")
     progress = record(
         {**_CALL, **PROGRESS}, {**_OPTIONAL, "batch": batch}, description="A call is under way."
     )

@@ -83,12 +83,23 @@ def test_a_query_that_loses_the_numbers_is_told_how_to_keep_them(run, sql):
     assert (told["detail"].startswith("Also select _row"), stored("slug")) == (True, [])
 
 
-def test_the_model_learns_which_rows_a_join_has_dropped(run):
+def test_the_person_and_the_model_learn_which_rows_a_join_has_dropped(run):
     stock(2)
     sql = 'select p.id as "params.id", t.stock as "body.stock" from t join p using (slug)'
-    _rows, told = run("slug,stock\np0,7\ntypo,8\np1,9\n", sql, "things_partial_update", p="things_list")
-    assert told["notes"] == ["The query made no call for these rows of the attached table: [3]."]
+    content = "slug,stock\np0,7\ntypo,8\np1,9\nTotal,24\n"
+    (whole, *_calls), told = run(content, sql, "things_partial_update", p="things_list")
+    assert whole["batch"]["notes"] == told["notes"]
+    assert told["notes"] == [
+        "These rows of the file get no call of their own: 3.",
+        "t: These rows are totals, and are left out: 5.",
+    ]
     assert stored("stock") == [(7,), (9,)]
+
+
+def test_a_dropped_row_is_named_also_when_others_are_doubled(run):
+    sql = 'select slug || n "body.slug", title "body.title" from t, range(2) r(n) where slug = \'a\''
+    (whole, *_calls), _told = run("slug,title\na,A\nb,B\n", sql)
+    assert whole["batch"]["notes"][0] == "These rows of the file get no call of their own: 3."
 
 
 @pytest.mark.parametrize(

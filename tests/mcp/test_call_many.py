@@ -61,6 +61,12 @@ class TestInTheClient:
         assert texts() == []
         assert body(client.call(*call, **saying("accept", question)))["counts"] == {"done": 2, "refused": 1}
 
+    def test_the_question_has_the_notes_of_a_query(self, client, alice):
+        Note.objects.create(owner=alice, text="5 €")
+        query = {"tables": {"t": "notes_list"}, "sql": """select text || '!' as "body.text" from t"""}
+        question = client.call("call_many", {"name": "notes_create", **query})
+        assert message(question).endswith("\n\nThe column “text” is in €.")
+
     def test_a_yes_runs_each_call_once_however_often_its_state_is_sent(self, client):
         yes = saying("accept", client.call(*(call := jobs("a", "b"))))
         first, second = client.call(*call, **yes), client.call(*call, **yes)

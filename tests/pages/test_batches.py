@@ -109,13 +109,15 @@ def test_the_summary_begins_with_what_is_asked_again_and_what_failed(alice):
 
 def test_an_approver_neither_reads_nor_finds_what_only_the_asker_may(alice, bob, manager, place):
     ids = [rename(alice, Note.objects.create(owner=alice, text="Resignation"), text) for text in "xy"]
-    ToolCall.objects.filter(pk=ids[0]).update(batch_refused=[{"row": 7, "message": "Salary is too high."}])
+    kept = [{"row": 7, "message": "Salary is too high."}, {"note": "Salary is in €."}]
+    ToolCall.objects.filter(pk=ids[0]).update(batch_refused=kept)
     page = together(*ids)
 
     assert not re.search("Resignation|Salary", manager.get(place + page).text)
     assert manager.get(place + page, {"q": "resignation"}).context["lines"] == []
     own = Visitor(alice).get(PAGES + page, {"q": "resignation"})
     assert (len(own.context["lines"]), "Row 7: Salary is too high." in words(own)) == (2, True)
+    assert "Salary is in €." in words(own)
     bob.is_staff = True
     bob.save()
     assert Visitor(bob).get(place + page).status_code == 404

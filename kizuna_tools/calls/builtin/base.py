@@ -1,11 +1,14 @@
 """What a built-in tool is, and what it is given when it is called."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 from uuid import UUID
+
+from django.utils.translation import gettext as _
 
 from kizuna_tools import files
 from kizuna_tools.calls import running, switches
@@ -14,6 +17,8 @@ from kizuna_tools.catalog.names import did_you_mean, listing
 from kizuna_tools.catalog.tools import Definition, Tool
 from kizuna_tools.events import Emit, Event, call_event, event_for
 from kizuna_tools.types import Call, Presentation, Refusal, Result, State
+
+_MAX_RANGES = 100
 
 
 @dataclass(frozen=True)
@@ -121,3 +126,20 @@ def from_text(value: Any) -> Any:
         with suppress(ValueError, RecursionError):
             return json.loads(value)
     return value
+
+
+def in_ranges(rows: Iterable[int]) -> list[int | str]:
+    """Sort row numbers, and write a long run of them as one range, as in `[3, 7, "12-40"]`."""
+    rows = sorted(rows)
+    named: list[int | str] = []
+    for _gap, pairs in groupby(enumerate(rows), lambda pair: pair[1] - pair[0]):
+        run = [row for _index, row in pairs]
+        named += [f"{run[0]}-{run[-1]}"] if len(run) > 5 else run
+    if len(named) > _MAX_RANGES:
+        named[_MAX_RANGES:] = [_("%(count)d in all") % {"count": len(rows)}]
+    return named
+
+
+def name_rows(rows: Iterable[int]) -> str:
+    """Write row numbers for a sentence, as in `3, 7, 12-40`."""
+    return ", ".join(map(str, in_ranges(rows)))

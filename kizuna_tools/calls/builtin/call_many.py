@@ -19,8 +19,7 @@ from django.utils.translation import gettext_lazy
 
 from kizuna_tools.calls import approvals, batches, preflight, queues, recording, running, store
 from kizuna_tools.calls.builtin import query_data, query_inputs
-from kizuna_tools.calls.builtin.base import BuiltIn, Context, from_text
-from kizuna_tools.calls.builtin.query_inputs import in_ranges
+from kizuna_tools.calls.builtin.base import BuiltIn, Context, from_text, in_ranges
 from kizuna_tools.calls.output.shortening import dump
 from kizuna_tools.calls.previews import builder, inspection
 from kizuna_tools.calls.running import Plan
@@ -89,7 +88,7 @@ def _run(call: Call, context: Context) -> Result:
 def _inputs(
     call: Call, context: Context, given: Mapping[str, Any], tool: Tool
 ) -> tuple[dict[int, Any], list[str]]:
-    """Return the inputs by their row numbers, and what the model has to know of a query that gave them."""
+    """Return the inputs by their row numbers, and the notes of a query that gave them."""
     listed, has_query = from_text(given.get("inputs")), bool(given.get("sql") or given.get("tables"))
     if bool(listed) == has_query:
         raise Refusal(400, "call_many needs either “inputs”, not empty, or “tables” and “sql”.")
@@ -162,10 +161,12 @@ def _progress(call_id: str, checked: int, total: int) -> Event:
 
 
 def checked_event(call_id: str, records: Sequence[ToolCall]) -> Event:
-    """Return the event that names a `call_many`'s batch, and the inputs that were refused."""
+    """Return the event that names a `call_many`'s batch, the inputs that were refused, and any notes."""
     refused = [{"row": each["row"], "message": each["message"]} for each in batches.refused(records)]
     event = _progress(call_id, total := len(records) + len(refused), total)
     batch = {"id": str(records[0].batch_id), "refused": refused}
+    if notes := batches.notes(records):
+        batch["notes"] = notes
     return replace(event, data={**event.data, "fraction": None, "batch": batch})
 
 
@@ -177,9 +178,8 @@ def result(call: Call, records: Iterable[ToolCall]) -> Result:
     records = list(records)
     failures = [_Failure(**each) for each in batches.refused(records)]
     failures += [_failure(record) for record in records if record.state != State.DONE]
-    notes = [each["note"] for record in records for each in record.batch_refused or () if "row" not in each]
-    body = _summary(records, failures, notes, for_model=True)
-    output = _summary(records, failures, [], for_model=False)
+    body = _summary(records, failures, batches.notes(records), for_model=True)
+    output = _summary(records, failures, batches.notes(records), for_model=False)
     shown = Presentation(TOOL.key, str(TOOL.title), None, output)
     return Result(call, State.DONE, lambda: shown, 200, body, _as_text(200, body))
 
@@ -190,12 +190,12 @@ def _failure(record: ToolCall) -> _Failure:
     message, content = (
         (record.reason_text, record.reason) if is_declined else (told.shown.message, told.content)
     )
-    if isinstance(data := from_text(content), dict) and data.pop("note", None):  # `_notes` gives it.
+    if isinstance(data := from_text(content), dict) and data.pop("note", None):  # `_said` gives it.
         content = dump(data)
     return _Failure(record.batch_row or 0, _cut(message), _cut(content), record.state)
 
 
-def _notes(records: list[ToolCall]) -> list[dict[str, Any]]:
+def _said(records: list[ToolCall]) -> list[dict[str, Any]]:
     """List what people said with a yes or a no, each note once."""
     rows_by_note = defaultdict(list)
     for record in records:
@@ -225,8 +225,8 @@ def _summary(
         else:
             listed.append(failure)
     edited = [record.batch_row or 0 for record in records if record.edited_input is not None]
-    optional = {"otherFailedRows": in_ranges(sorted(unlisted)), "rowsEditedByThePerson": in_ranges(edited)}
-    said = _notes(records) if for_model else []
+    optional = {"otherFailedRows": in_ranges(unlisted), "rowsEditedByThePerson": in_ranges(edited)}
+    said = _said(records) if for_model else []
     summary = {"total": counts.total(), "counts": dict(counts), "failures": listed}
     extras = {**optional, "notesFromThePerson": said, "notes": notes}
     return summary | {name: value for name, value in extras.items() if value}

@@ -2,20 +2,21 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import Any
+
+from django.utils.translation import gettext as _
 
 from kizuna_tools import files
 from kizuna_tools.calls.batches import MAX_CALLS
 from kizuna_tools.calls.builtin import query_data
-from kizuna_tools.calls.builtin.base import Context
+from kizuna_tools.calls.builtin.base import Context, name_rows
 from kizuna_tools.calls.builtin.query_data.engine import plain
 from kizuna_tools.calls.builtin.query_data.tables import ROW, Table
 from kizuna_tools.catalog.schemas.inputs import Input
 from kizuna_tools.catalog.schemas.shapes import Shape
 from kizuna_tools.types import Call, Refusal
 
-_MAX_RANGES = 100
 # One more column at the start of such a query changes nothing else in it.
 _PLAIN_SELECT = re.compile(
     rf"\A\s*select\b(?!.*\b({ROW}|distinct|by|union|except|intersect)\b)", re.IGNORECASE | re.DOTALL
@@ -29,7 +30,7 @@ _NEEDS_ROW = (
 def read(
     call: Call, context: Context, given: Mapping[str, Any], takes: Input
 ) -> tuple[dict[int, Any], list[str]]:
-    """Return the inputs by their row numbers, and what the model has to know of them. Raises `Refusal`."""
+    """Return the inputs by their row numbers, and notes on how they were made. Raises `Refusal`."""
     found = _select(call, context, given)
     names = [name for name in found.columns if name.lower() != ROW]
     _check_names(names)
@@ -49,7 +50,7 @@ def read(
             for key in path[:-1]:
                 input = input.setdefault(key, {})
             input[path[-1]] = value
-    return inputs, [*found.notes, *notes]
+    return inputs, [*notes, *found.notes]
 
 
 def check_count(count: int) -> None:
@@ -92,12 +93,18 @@ def _numbers(found: query_data.Selection) -> tuple[Sequence[int], list[Table], l
         raise Refusal(400, _NEEDS_ROW)
     numbers = [row[names.index(ROW)] for row in found.rows]
     used = {number for number in numbers if type(number) is int}
-    sheets = [table for table in found.attached.values() if used.issubset(table.numbers)]
+    sheets = {name: table for name, table in found.attached.items() if used and used.issubset(table.numbers)}
+    notes = []
+    for name, table in sheets.items():
+        if left_out := set(table.numbers) - used:
+            note = _("These rows of the file get no call of their own: %(rows)s.") % {
+                "rows": name_rows(left_out)
+            }
+            notes.append(f"{name[:200]}: {note}" if len(found.attached) > 1 else note)
     if len(used) < len(numbers) or not sheets:
-        return from_one, [], ["The calls are not one for each attached row, so they are numbered from 1."]
-    left_out = [number for number in sheets[0].numbers if number not in used] if len(sheets) == 1 else []
-    note = f"The query made no call for these rows of the attached table: {in_ranges(left_out)}."
-    return numbers, sheets, [note] if left_out else []
+        note = _("The calls are not one for each row of the file, so they are numbered from 1.")
+        return from_one, [], [*notes, note]
+    return numbers, list(sheets.values()), notes
 
 
 def _field(takes: Input, path: list[str]) -> Shape | None:
@@ -120,12 +127,3 @@ def _as_written(values: list[Any], numbers: Sequence[int], sheets: list[Table]) 
                 cells = [column.cells[place] for place in places]
                 return [None if cell is None else files.cell_text(cell) for cell in cells]
     return values
-
-
-def in_ranges(rows: list[int]) -> list[int | str]:
-    """Write a long run of numbers as one range, as in `[3, 7, "12-40"]`."""
-    named: list[int | str] = []
-    for _gap, pairs in groupby(enumerate(rows), lambda pair: pair[1] - pair[0]):
-        run = [row for _index, row in pairs]
-        named += [f"{run[0]}-{run[-1]}"] if len(run) > 5 else run
-    return named if len(named) <= _MAX_RANGES else [*named[:_MAX_RANGES], f"{len(rows)} in all"]

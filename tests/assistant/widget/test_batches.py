@@ -160,6 +160,29 @@ def test_on_a_phone_it_fits_is_accessible_and_is_announced_as_one(device, model,
     assert chat.page.evaluate("said") == said
 
 
+def test_what_a_query_leaves_out_is_said_with_its_table_and_before_a_yes(chat, model):
+    def over_file(name, input):
+        found = re.compile(r"attachment:[\w-]+").search
+        return lambda request: tool_use(name, {"tables": {"t": found(str(request["messages"]))[0]}, **input})
+
+    content = "item,price\nTea,1.50 €\nJam,2 €\nSubtotal,3.50 €\nOats,<b>ask</b>\nRice,4 €\n".encode()
+    chat.page.locator("[type=file]").set_input_files({"name": "a.csv", "mimeType": "", "buffer": content})
+    imported = """select item as "body.text" from t where "price.number" > 0"""
+    model.add(over_file("query_data", {"sql": 'select sum("price.number") as total from t'}))
+    model.add(over_file("call_many", {"name": "notes_create", "sql": imported}), "Saved.")
+    chat.say("add these up, and save them")
+
+    expect(chat.button("Yes to all 3")).to_be_visible()
+    expect(chat.log.get_by_role("cell", name="7.50")).to_be_visible()
+    for note in ("These rows are totals, and are left out: 4.", "“<b>ask</b>” in row 5 is not a number"):
+        expect(chat.log.get_by_text(note).filter(visible=True)).to_have_count(2)
+    dropped = chat.log.get_by_text("These rows of the file get no call of their own: 5.")
+    expect(dropped).to_be_visible()
+    chat.press("Yes to all 3")
+    chat.hears("Saved.")
+    expect(dropped).to_be_visible()
+
+
 @pytest.mark.parametrize(
     ("locale", "separator", "amount"), [("en-GB", ",", "-1.50"), ("de-DE", ";", "-1,50")]
 )

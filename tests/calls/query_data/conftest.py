@@ -46,14 +46,15 @@ class Site:
         assert "rows" not in body, body
         return body["detail"]
 
-    def attach(self, content, sql, name="table.csv", sheet=""):
+    def attach(self, content, sql, name="table.csv", sheet="", **source):
         """Attach a file in a new chat, and return what the model reads of a query over it."""
         self.chat = Chat(self.person.api)
         file = SimpleUploadedFile(name, content.encode() if isinstance(content, str) else content, "")
         self.file = self.person.api.post(
             f"{self.chat.url}attachments/", {"file": file}, format="multipart"
         ).json()
-        tables = {"t": f"attachment:{self.file['id']}{sheet}"}
+        name = f"attachment:{self.file['id']}{sheet}"
+        tables = {"t": {"name": name, **source} if source else name}
         self.model = ScriptedModel(tool_use("query_data", {"tables": tables, "sql": sql}), "Done.")
         with self.model.standing_in(self.assistant):
             self.events = self.chat.say("Look", attachments=[self.file["id"]])

@@ -13,8 +13,7 @@ from tests.files import samples
 
 
 def column(*cells):
-    found, _notes = columns.of_sheet(files.Table("", [], ["x"], [[cell] for cell in cells], range(1, 10**6)))
-    return found[0]
+    return columns.of_sheet(files.Table("", [], ["x"], [[cell] for cell in cells], range(1, 10**6)))[0]
 
 
 @pytest.mark.parametrize(
@@ -50,9 +49,9 @@ def test_cells_as_people_write_them_have_their_types(cells, kind, values):
         (["5", "1.234"], "“1.234” in row 2 may be 1.234 or 1234"),
         (["1,5", "2.5", "1,234"], "“1,234” in row 3 may be"),
         (["01/02/2026"], "may be 2026-02-01 or 2026-01-02"),
-        (["5 €", "$5"], "mixes $ and €"),
-        (["5", "n/a", "6"], "“n/a” in row 2 is no number"),
-        (["2026-01-01", "2026-02-30"], "“2026-02-30” in row 2 is no date"),
+        (["5 €", "$5"], "mixes these units: $, €"),
+        (["5", "n/a", "6"], "“n/a” in row 2 is not a number"),
+        (["2026-01-01", "2026-02-30"], "“2026-02-30” in row 2 is not a date"),
     ],
 )
 def test_what_is_ambiguous_stays_text_and_says_why(cells, says):
@@ -64,7 +63,7 @@ def test_what_is_ambiguous_stays_text_and_says_why(cells, says):
 def test_the_model_is_told_why_a_column_cannot_be_added_up(site):
     site()
     content = "item;price\nTea;12,50\nJam;ask\nOat;1,25\n"
-    assert "“ask” in row 3 is no number" in site.attach(content, "select sum(price) from t")["detail"]
+    assert "“ask” in row 3 is not a number" in site.attach(content, "select sum(price) from t")["detail"]
     assert site.attach(content, 'select sum("price.number") from t')["rows"] == [[13.75]]
 
 
@@ -74,18 +73,11 @@ def test_an_attached_table_with_a_title_and_a_total_adds_up(site):
     content = "\r\n".join([*lines, "Summe;;617.300,00 €"]).encode("cp1252")
     body = site.attach(content, "select Kunde, PLZ, sum(Betrag) from t group by all order by 1")
     assert body["rows"] == [["Müller", "01067", 617250], ["Özil", "50667", 50]]
-    assert "last row is the total" in body["notes"][0]
+    assert body["notes"] == ["These rows are totals, and are left out: 1004.", "The column “Betrag” is in €."]
     told = site.model.requests[0]["messages"][0]["content"][0]["text"]
     assert "Kunde,PLZ,Betrag\nMüller" in told
     assert "has 1001 rows" in told
     assert (len(told) < 2000, "note" in site.file) == (True, False)
-
-
-def test_totals_that_are_not_left_out_are_named_by_their_rows(site):
-    site()
-    content = "item,price\nTea,1\nJam,2\nSubtotal,3\n\nOat,4\nTotal,7\n"
-    assert site.attach(content, "select sum(price) from t")["notes"][0].endswith("as totals: 4, 7.")
-    assert site.attach(content, "select sum(price) from t where _row not in (4, 7)")["rows"] == [[7]]
 
 
 def test_a_workbook_has_sheets_typed_cells_and_any_header(site):

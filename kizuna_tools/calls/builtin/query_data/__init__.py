@@ -37,6 +37,7 @@ MAX_SQL_CHARS = 50_000
 
 _TICK_SECONDS = 0.1
 _PROGRESS_SECONDS = 1
+_MAX_NOTES = 20
 _MAX_TOLD_CHARS = 3000
 _ENVIRONMENT = ("LD_LIBRARY_PATH", "SYSTEMROOT")
 
@@ -47,7 +48,7 @@ PROPERTIES = {
     "tables": {
         "type": "object",
         "description": 'Each table’s name, and {"name": a tool that reads, "input": its input} '
-        'or "attachment:<id>".',
+        'or "attachment:<id>". Add #Name for another sheet than the first.',
         "additionalProperties": True,
     },
     "sql": {"type": "string", "description": 'One DuckDB SELECT. Nested fields are columns: "owner.name".'},
@@ -106,7 +107,7 @@ def select(
         stack.callback(_running.release)
         reply = query.run(process or stack.enter_context(_engine()), loaded, sql, max_rows)
     used = " ".join([sql, *reply.get("columns", ())]).lower()
-    notes = [note for name, table in loaded.items() for note in _notes(name, table, used)][:20]
+    notes = _notes(loaded, used)
     if "error" in reply:
         described = [_described(name, table) for name, table in loaded.items()]
         raise Refusal(400, "\n".join([reply["error"][:1000].strip(), *notes, *described]))
@@ -188,12 +189,15 @@ def _engine() -> Iterator[Any]:
         process.communicate()
 
 
-def _notes(name: str, table: Table, used: str) -> list[str]:
-    """Return what the model has to know of a table, and of the columns that its query names."""
-    noted = [column for column in table.columns if column.note and column.name.lower() in used]
-    return [f"{name}: {note}" for note in table.notes] + [
-        f"{name}.{quoted(column.name[:200])} {column.note}" for column in noted
-    ]
+def _notes(tables: Mapping[str, Table], used: str) -> list[str]:
+    """Return what the person and the model have to know of the tables, and of the columns that are used."""
+    noted = [(name, note) for name, table in tables.items() for note in table.notes]
+    for name, table in tables.items():
+        noted += [(name, each.note) for each in table.columns if each.note and each.name.lower() in used]
+    notes = [f"{name[:200]}: {note}" if len(tables) > 1 else note for name, note in noted]
+    if len(notes) > _MAX_NOTES:
+        notes[_MAX_NOTES:] = [_("Further notes: %(count)d.") % {"count": len(notes) - _MAX_NOTES}]
+    return notes
 
 
 def _described(name: str, table: Table) -> str:

@@ -15,8 +15,9 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
+from django.utils.translation import gettext as _
+
 from kizuna_tools import files
-from kizuna_tools.catalog.names import listing
 
 TEXT, DECIMAL, UNKNOWN = "VARCHAR", "DECIMAL(38,2)", '"NULL"'
 
@@ -56,9 +57,6 @@ _DATE = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _MONTHS = {name.lower(): number for number, name in enumerate(month_abbr)}
-_TOTAL = re.compile(
-    r"\s*((grand |sub[- ]?)?total[es]?|totaal|sum|(zwischen)?summe|gesamt\w*|[合総小]計):?\s*", re.IGNORECASE
-)
 
 Readings = Mapping[str, Any]
 """What a value means under each convention that fits it. The key "" stands for every convention."""
@@ -70,7 +68,7 @@ class Column:
     type: str
     values: Sequence[Any]
     note: str = ""
-    """What the model has to know of how the values were read."""
+    """What the person and the model have to know of how the values were read."""
     cells: Sequence[Any] = ()
     """The values as a file has them."""
 
@@ -101,15 +99,8 @@ def of_json(name: str, values: list[Any], declared: str | None) -> list[Column]:
     return _typed(name, values, kinds, range(1, len(values) + 1), usual=".")
 
 
-def of_sheet(table: files.Table) -> tuple[list[Column], list[str]]:
-    """Type the columns of a table that people may have written, and say what was left out."""
-    if table.rows and _is_labelled_total(table.rows[-1]):
-        above, notes = of_sheet(replace(table, rows=[*table.rows[:-1], ()]))
-        totals = {number for cell in table.rows[-1] for number in _as_number(cell)[0].values()}
-        numbers = (column for column in above if column.type.startswith(("BIGINT", "DECIMAL")))
-        if any(sum(filter(None, column.values)) in totals for column in numbers):
-            kept = [replace(column, values=column.values[:-1]) for column in above]
-            return kept, ["The last row is the total of the others, so it is left out.", *notes]
+def of_sheet(table: files.Table) -> list[Column]:
+    """Type the columns of a table that people may have written."""
     columns = []
     for index in range(max([len(table.columns), *map(len, table.rows)])):
         name = " ".join(table.columns[index].split()) if index < len(table.columns) else ""
@@ -118,13 +109,7 @@ def of_sheet(table: files.Table) -> tuple[list[Column], list[str]]:
         if name or kinds:
             typed = _typed(name or f"column_{index + 1}", values, kinds, table.numbers, usual=None)
             columns += [replace(column, cells=values) for column in typed]
-    labelled = [str(table.numbers[at]) for at, row in enumerate(table.rows) if _is_labelled_total(row)]
-    note = f"A sum also counts the rows that are labelled as totals: {listing(labelled)}."
-    return columns, [note] if labelled else []
-
-
-def _is_labelled_total(row: Sequence[Any]) -> bool:
-    return any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in row)
+    return columns
 
 
 def _cell(value: Any) -> Any:
@@ -168,7 +153,7 @@ def _typed(
         return [Column(name, "BOOLEAN", [each and str(each).lower() == "true" for each in values])]
     written = _as_text(values) if bool in kinds else values  # To a dict, True is 1.
     distinct = [each for each in dict.fromkeys(written) if each not in (None, "")]
-    for noun, read in (("number", _as_number), ("date", _as_date)):
+    for noun, read in (("number", as_number), ("date", _as_date)):
         if any(read(each)[0] for each in islice(distinct, _SAMPLE)):
             found = _read_all(name, noun, read, written, distinct, numbers, usual)
             if found:
@@ -188,10 +173,11 @@ def _read_all(
     """Read a column as numbers or dates, or keep it as text and say why. Plain text gives nothing."""
 
     def text(reason: str) -> Column:
-        return Column(name, TEXT, _as_text(values), f"stays text, because {reason}")
+        note = _("The column “%(name)s” is read as text.") % {"name": name[:200]}
+        return Column(name, TEXT, _as_text(values), f"{note} {reason}")
 
-    def example(value: Any) -> str:
-        return f"“{str(value)[:50]}” in row {numbers[values.index(value)]}"
+    def example(value: Any) -> dict[str, Any]:
+        return {"cell": str(value)[:50], "row": numbers[values.index(value)]}
 
     results = dict(zip(distinct, map(read, distinct), strict=True))
     readings = {value: found for value, (found, _unit) in results.items() if found}
@@ -199,26 +185,35 @@ def _read_all(
     if len(unread) > len(readings) or any(re.fullmatch(r"0\d+", str(value)) for value in unread):
         return []
     if len(units := sorted({unit for _found, unit in results.values() if unit})) > 1:
-        return [text(f"it mixes {' and '.join(units)}.")]
+        return [text(_("It mixes these units: %(units)s.") % {"units": ", ".join(units)})]
     decided = {next(iter(found)) for found in readings.values() if len(found) == 1} - {""}
     convention = decided.pop() if len(decided) == 1 else None if decided else usual
     meanings = {}
     for value, found in readings.items():
         if len(found) > 1 and convention not in found:
-            either = " or ".join(map(str, found.values()))
-            return [text(f"{example(value)} may be {either}. Ask the person which, then convert it.")]
+            reason = _("“%(cell)s” in row %(row)d may be %(one)s or %(other)s. Which is meant?")
+            return [
+                text(reason % (example(value) | dict(zip(("one", "other"), found.values(), strict=True))))
+            ]
         meanings[value] = found.get(convention or "", next(iter(found.values())))
     if not (kind := _type_of(list(meanings.values()), has_floats=float in set(map(type, distinct)))):
-        return [text("only some of its times have a time zone.")]
-    column = Column(name, kind, list(map(meanings.get, values)), f"is in {units[0]}." if units else "")
+        return [text(_("Only some of its times have a time zone."))]
+    note = (
+        _("The column “%(name)s” is in %(unit)s.") % {"name": name[:200], "unit": units[0]} if units else ""
+    )
+    column = Column(name, kind, list(map(meanings.get, values)), note)
     if not unread:
         return [column]
     count = sum(map(set(unread).__contains__, values))
-    reason = f"{example(unread[0])} is no {noun} ({count} of its cells are not)."
+    reason = _("“%(cell)s” in row %(row)d is not a date. Cells like it: %(count)d.")
+    if noun == "number":
+        reason = _("“%(cell)s” in row %(row)d is not a number. Cells like it: %(count)d.")
+    reason %= example(unread[0]) | {"count": count}
     if all(str(meaning) == files.cell_text(value) for value, meaning in meanings.items()):
         return [text(reason)]
     # `try_cast` would lose the values that SQL does not write so.
-    return [text(f'{reason} "{name}.{noun}" has the others.'), replace(column, name=f"{name}.{noun}")]
+    others = _("The column “%(name)s” has only the other cells.") % {"name": f"{name[:200]}.{noun}"}
+    return [text(f"{reason} {others}"), replace(column, name=f"{name}.{noun}")]
 
 
 def _type_of(values: list[Any], *, has_floats: bool) -> str | None:
@@ -237,7 +232,7 @@ def _as_text(values: list[Any]) -> list[str | None]:
     return [each if each is None or type(each) is str else files.cell_text(each) for each in values]
 
 
-def _as_number(value: Any) -> tuple[Readings, str]:
+def as_number(value: Any) -> tuple[Readings, str]:
     """Return a value's readings as a number, by decimal mark, and its currency or percent sign."""
     if type(value) in (int, float):
         number = Decimal(repr(value).removesuffix(".0"))

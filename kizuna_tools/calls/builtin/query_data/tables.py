@@ -8,12 +8,13 @@ from functools import partial, reduce
 from itertools import chain
 from typing import Any
 
+from django.utils.translation import gettext as _
 from django.utils.translation import override
 
 from kizuna_tools import files
 from kizuna_tools.calls import running
-from kizuna_tools.calls.builtin.base import Context, from_text
-from kizuna_tools.calls.builtin.query_data import columns, pages
+from kizuna_tools.calls.builtin.base import Context, from_text, name_rows
+from kizuna_tools.calls.builtin.query_data import columns, pages, totals
 from kizuna_tools.calls.builtin.query_data.columns import Column
 from kizuna_tools.calls.builtin.query_data.pages import Page, Pages
 from kizuna_tools.calls.hiding import Hiding
@@ -48,6 +49,10 @@ _TYPES = {
     "string": columns.TEXT,
 }
 _SOURCE = 'It must be "attachment:<id>", or {"name": a tool, "input": its input}.'
+_UNCLEAR = (
+    "Their labels and sums do not settle it, and a total must not be counted. Ask the person if you cannot "
+    'tell. Then give the table as {"name": …, "totals": [the numbers of those that are totals, if any]}.'
+)
 
 
 @dataclass(frozen=True)
@@ -84,37 +89,34 @@ class Loader:
         source = from_text(source)
         source = {"name": source} if isinstance(source, str) else source
         is_named = isinstance(source, Mapping) and isinstance(source.get("name"), str)
-        if not is_named or source.keys() - {"name", "input", "sheet"}:
+        if not is_named or source.keys() - {"name", "input", "sheet", "totals"}:
             raise Refusal(400, _SOURCE)
         name, _hash, sheet = source["name"].strip().partition("#")
-        sheet = str(source.get("sheet") or sheet)
+        of_sheets = partial(_of_sheets, str(source.get("sheet") or sheet), from_text(source.get("totals")))
         if name.lower().startswith("attachment:"):
             if self.context.read_attachment is None:
                 raise Refusal(400, "There are no attachments here.")
-            chosen, notes = _choose(self.context.read_attachment(name), sheet)
-            table = _of_sheet(chosen, notes)
-            table = replace(table, numbers=chosen.numbers[: len(table.columns[0].values)])
+            table = of_sheets(self.context.read_attachment(name))
         else:
             tools = self.context.tools
             if not can_read(tool := tools.find(name)):
                 raise Refusal(403, f"{name} is not a read that runs at once, with no approval.")
             plan = tools.plan(tool, Call.of({"name": name, "input": source.get("input")}), None)
-            table = Pages(tools, plan, self.pause).read(partial(self._of_pages, plan, sheet))
+            table = Pages(tools, plan, self.pause).read(partial(self._of_pages, plan, of_sheets))
         self._check(len(table.columns), table.cells, table.chars)
         self._cells, self._chars = self._cells + table.cells, self._chars + table.chars
         return replace(table, columns=list(_named_apart(table.columns)))
 
-    def _of_pages(self, plan: Plan, sheet: str, read: Iterator[Page]) -> Table:
+    def _of_pages(self, plan: Plan, of_sheets: Callable[..., Table], read: Iterator[Page]) -> Table:
         hiding = Hiding(hidden_in(plan.tool, plan.arguments), plan.arguments.input)
         cells: dict[str, list[Any]] = {}
-        count, chars, notes = 0, 0, {}
+        count, chars, undeclared = 0, 0, set[str]()
         for page in read:
             rich = running.rich_result(plan.tool, page.reply)
             if not rich and (is_file(page.reply.body) or page.reply.is_csv):
                 if page.envelope:
                     raise Refusal(422, "It cannot be read whole. It is a file in several pages.")
-                table, remarks = _choose(_sheets_in(page.reply.body), sheet)
-                return _of_sheet(_without_hidden(table, hiding), remarks)
+                return replace(of_sheets(_sheets_in(page.reply.body), hiding), numbers=())
             rows = _visible_rows(page, plan, hiding, rich)
             for name, values in _spread([row if isinstance(row, dict) else {"value": row} for row in rows]):
                 if len(column := cells.setdefault(name, [])) > count:
@@ -124,8 +126,7 @@ class Loader:
                 self._check(len(cells), (count + len(rows)) * len(cells), chars)
             count += len(rows)
             self.report(count, page.count)
-            if page.reply.undeclared:
-                notes[f"The view may have ignored {listing(page.reply.undeclared)}."] = True
+            undeclared.update(page.reply.undeclared)
         # The schema describes the body, and so nothing that is made from it.
         declared = {} if rich else self._declared(plan, page.keys)
         if not (count and plan.arguments.input.get("fields")):
@@ -140,8 +141,9 @@ class Loader:
                 found += columns.of_json(name, values + [None] * (count - len(values)), declared.get(name))
         if not found:
             unknown = Column("value", columns.UNKNOWN, [None] * count)
-            return Table([unknown], [f"It has {count} rows and no columns."])
-        return Table(found, list(notes), chars)
+            return Table([unknown], [_("It has no columns.")] if count else [])
+        note = _("The site may have ignored this input: %(names)s.") % {"names": listing(sorted(undeclared))}
+        return Table(found, [note] if undeclared else [], chars)
 
     def _declared(self, plan: Plan, keys: tuple[str, ...]) -> dict[str, str]:
         """Return the type of each column that the tool's output schema describes."""
@@ -259,26 +261,43 @@ def _without_hidden(table: files.Table, hiding: Hiding) -> files.Table:
     return replace(table, columns=hiding.scrub(table.columns), rows=hiding.scrub(table.rows))
 
 
-def _choose(sheets: list[files.Table], name: str) -> tuple[files.Table, list[str]]:
-    """Return the sheet of this name, or the first with a note that there are others."""
-    names = [sheet.name for sheet in sheets]
+def _of_sheets(
+    name: str, given_totals: Any, sheets: list[files.Table], hiding: Hiding | None = None
+) -> Table:
+    """Make a table of the sheet of this name, or of the first with a note that there are others."""
+    names, notes = [sheet.name for sheet in sheets], []
     if not sheets:
         raise Refusal(422, "The file is not a table: a workbook, or CSV whose quotes are all closed.")
     if name and name not in names:
         raise Refusal(404, f"It has no sheet “{name[:200]}”. Its sheets are: {listing(names)}.")
-    if name or len(sheets) == 1:
-        return sheets[names.index(name) if name else 0], []
-    return sheets[0], [f"It is the first of the sheets {listing(names)}. For another, add #its name."]
-
-
-def _of_sheet(sheet: files.Table, notes: list[str]) -> Table:
+    if not name and len(sheets) > 1:
+        notes.append(_("Only the first of these sheets is read: %(names)s.") % {"names": listing(names)})
+    sheet = sheets[names.index(name) if name else 0]
     width = max([len(sheet.columns), *map(len, sheet.rows)])
     if len(sheet.rows) > pages.MAX_ROWS or width > MAX_COLUMNS or width * len(sheet.rows) > MAX_CELLS:
         limits = f"{pages.MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells"
         raise Refusal(413, f"It has {len(sheet.rows):,} rows and {width:,} columns. The limits are {limits}.")
-    found, remarks = columns.of_sheet(sheet)
-    chars = _chars(chain.from_iterable(sheet.rows))
-    return Table(found, [*notes, *remarks], chars)
+    sheet = _without_hidden(sheet, hiding) if hiding else sheet
+    if left_out := _totals(sheet, given_totals):
+        notes.append(_("These rows are totals, and are left out: %(rows)s.") % {"rows": name_rows(left_out)})
+        kept = {at: row for at, row in zip(sheet.numbers, sheet.rows, strict=True) if at not in left_out}
+        sheet = replace(sheet, rows=list(kept.values()), numbers=list(kept))
+    return Table(columns.of_sheet(sheet), notes, _chars(chain.from_iterable(sheet.rows)), sheet.numbers)
+
+
+def _totals(sheet: files.Table, given: Any) -> set[int]:
+    """Return the numbers of a sheet's totals. The model has to settle those that the sheet leaves unclear."""
+    if given is False:
+        return set()
+    found, unclear = totals.find(sheet)
+    rows = dict(zip(sheet.numbers, sheet.rows, strict=True))
+    if given is None and unclear:
+        shown = [f"Row {at}: {', '.join(map(files.cell_text, rows[at]))[:100]}" for at in unclear[:10]]
+        raise Refusal(422, "\n".join([f"These rows may be totals: {name_rows(unclear)}.", *shown, _UNCLEAR]))
+    given = [] if given is None else given
+    if not (isinstance(given, list) and all(type(at) is int and at in rows for at in given)):
+        raise Refusal(400, "“totals” must be a list of the numbers of its rows, or false to keep every row.")
+    return {*found, *given}
 
 
 def _named_apart(found: list[Column]) -> Iterator[Column]:

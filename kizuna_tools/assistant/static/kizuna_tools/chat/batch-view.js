@@ -4,7 +4,7 @@ import { forgetDraft, hasDraft } from "./approval.js";
 import { BatchLine, linesOf, ownQuestion } from "./batch-line.js";
 import { PAGE_SIZE, Pager } from "./pager.js";
 import { thisTab } from "./storage.js";
-import { attempt, dropRepeatedPress, fill, readable } from "./templates.js";
+import { attempt, dropRepeatedPress, fill, fillList } from "./templates.js";
 import { STATES, countsOf, stateOf, titleOf, titleOfBatch } from "./transcript.js";
 
 /** @import { Page } from "./call-view.js" */
@@ -51,6 +51,7 @@ export class BatchView {
     this.#chosen = kept?.chosen ?? {};
     if (kept?.note) this.#showNote(kept.note);
     this.#showRefused();
+    fillList(this.#parts.notes, batch.notes ?? []);
     this.#listen();
   }
 
@@ -139,10 +140,7 @@ export class BatchView {
     const parts = this.#parts;
     Object.assign(parts.refused, { hidden: !refused.length, open: refused.length <= REFUSALS_SHOWN });
     fill(parts.refusedCount, templates.say("refusedRows", { count: refused.length }));
-    for (const { row, message } of refused) {
-      const textContent = readable(`${templates.say("rowNumber", { number: String(row) })}: ${message}`);
-      parts.refusals.append(Object.assign(document.createElement("li"), { textContent }));
-    }
+    fillList(parts.refusals, refused.map(({ row, message }) => `${templates.say("rowNumber", { number: String(row) })}: ${message}`));
   }
 
   #draw() {
@@ -193,6 +191,7 @@ export class BatchView {
     filter.value = hasTrouble ? "attention" : "all";
     this.#pager.page = 0;
     if (!isOver) return;
+    details.after(this.#parts.notes); // They stay in view when the card folds.
     thisTab.set(this.#key, null);
     for (const { row } of calls) forgetDraft(row);
   }

@@ -2,11 +2,11 @@
 
 import { saveFile } from "./files.js";
 import { Pager } from "./pager.js";
-import { fill, readable } from "./templates.js";
+import { fill, fillList, readable } from "./templates.js";
 
 /** @import { Templates } from "./templates.js" */
 
-/** @typedef {{columns: string[], types: string[], scales: number[], rows: any[][], rowCount: number}} Table */
+/** @typedef {{columns: string[], types: string[], scales: number[], rows: any[][], rowCount: number, notes?: string[]}} Table */
 
 const FORMULA = /^[\t\r\n]|^\s*[=+\-@＝＋－＠]/;
 // What a spreadsheet would rewrite as a number, a date or a time, such as 007, 1E5 and 3/4.
@@ -43,6 +43,7 @@ export function resultTable(table, templates, save = saveFile) {
   parts.head.append(...columns.map((name, index) => Object.assign(cell("th", name, index), { scope: "col" })));
   fill(parts.remark, rows.length ? "" : templates.say("noRows"));
   if (rowCount > rows.length) fill(parts.remark, templates.say("rowsCut", { shown: rows.length, count: rowCount }));
+  fillList(parts.notes, table.notes ?? []);
   parts.download.before(pager.root);
   parts.download.addEventListener("click", () => save(asCsv(table, navigator.language), "table.csv"));
   showPage();

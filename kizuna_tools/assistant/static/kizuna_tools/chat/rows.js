@@ -24,7 +24,7 @@
  * @property {string[]} [approvedBy]
  * @property {string} [batchId] Only for a call in a batch.
  * @property {number} [batchRow]
- * @property {any} [batch] Only for `call_many`: the `id` of the batch that it made, and what was `refused`.
+ * @property {any} [batch] Only for `call_many`: the `id` of the batch that it made, what was `refused`, and any `notes`.
  */
 
 /** @type {Map<string, RowState>} */

@@ -118,3 +118,13 @@ export function onEscape(element, close) {
 export function dropRepeatedPress(event) {
   if (event.detail > 1 && /** @type {Element} */ (event.target).closest(".card .buttons button")) event.stopPropagation();
 }
+
+/**
+ * Give a list an item for each text, and hide it if there is none.
+ * @param {HTMLElement} list
+ * @param {string[]} texts
+ */
+export function fillList(list, texts) {
+  list.replaceChildren(...texts.map((text) => Object.assign(document.createElement("li"), { textContent: readable(text), dir: "auto" })));
+  list.hidden = !texts.length;
+}

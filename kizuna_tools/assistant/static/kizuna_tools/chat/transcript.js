@@ -29,6 +29,7 @@ import { foldFrame } from "./rows.js";
  * @property {string} id
  * @property {Call[]} calls
  * @property {{row: number, message: string}[] | null} refused The inputs of `call_many` that became no call.
+ * @property {string[]} [notes] What the query behind `call_many` left out, and how it read its columns.
  * @property {number} revision Grows with each event of its calls.
  *
  * @typedef {Prompt | Reply | Note | Call | Batch | Footer} Item
@@ -156,7 +157,7 @@ export class Transcript {
 
   /**
    * @param {Call} call
-   * @param {{batchId?: string, batch?: {id: string, refused: Batch["refused"]}}} data
+   * @param {{batchId?: string, batch?: {id: string, refused: Batch["refused"], notes?: string[]}}} data
    */
   #addToBatch(call, { batchId, batch: made }) {
     const id = made?.id ?? batchId ?? call.batch?.id;
@@ -164,7 +165,7 @@ export class Transcript {
     const batch = this.#batches.get(id) ?? { kind: "batch", id, calls: [], refused: null, revision: 0 };
     this.#batches.set(id, batch);
     batch.revision++;
-    if (made) call.made = Object.assign(batch, { refused: made.refused ?? [] });
+    if (made) call.made = Object.assign(batch, { refused: made.refused ?? [], notes: made.notes });
     else if (!call.batch) (call.batch = batch).calls.push(call);
   }
 
