@@ -7,6 +7,7 @@ the call still runs as the person who asked, and that its card is still true.
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,7 +24,7 @@ from rest_framework.request import Request
 
 from kizuna_tools.calls import repeats, store
 from kizuna_tools.calls.previews import builder
-from kizuna_tools.calls.previews.inspection import observe, observe_anyone
+from kizuna_tools.calls.previews.inspection import object_of, observe, observe_again
 from kizuna_tools.calls.running import CannotRun, Plan, Requester
 from kizuna_tools.catalog import routes
 from kizuna_tools.catalog.schemas import inspection as schema_inspection
@@ -99,9 +100,10 @@ def _inspect(plan: Plan, doubted: list[Request], view: Any, request: Request) ->
 
     The request is added to `doubted` if it is refused for something that the handler might put right.
     """
-    tool = plan.tool
+    tool, as_found = plan.tool, None
     with forgiving(view):
         instance = _object(tool, view)
+        as_found = copy(instance)  # A validator may change it.
         if tool.options.validate_first and not tool.route.is_safe:
             with _undone_if_valid():
                 _validate(tool, view, request, instance)
@@ -111,7 +113,7 @@ def _inspect(plan: Plan, doubted: list[Request], view: Any, request: Request) ->
                 except (APIException, Http404, PermissionDenied):
                     doubted.append(request)
                     raise
-    return observe(plan, view, request)
+    return observe(plan, view, request, object_of(plan, view, as_found))
 
 
 def _may_validate_for_handler(plan: Plan, view: Any) -> bool:
@@ -262,7 +264,7 @@ def _as_asker(plan: Plan, record: ToolCall) -> Plan | None:
 def _observe(plan: Plan, view: Any, request: Request) -> Any:
     # An error here would be taken for a sign-in that has lapsed.
     with suppress(APIException, Http404, PermissionDenied):
-        return observe_anyone(plan, view, request)
+        return observe_again(plan, view, request)
     return None
 
 

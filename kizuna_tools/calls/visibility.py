@@ -20,9 +20,10 @@ from rest_framework.views import APIView
 
 from kizuna_tools.catalog.routes import has_own_initial
 from kizuna_tools.catalog.schemas.cache import Audience
-from kizuna_tools.catalog.schemas.views import unsent_copy, view_for
+from kizuna_tools.catalog.schemas.views import view_for
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.dispatch.probe import rehearse
+from kizuna_tools.dispatch.request import unsent_copy
 from kizuna_tools.dispatch.watching import (
     ABSENT,
     Lookups,

@@ -19,7 +19,7 @@ from rest_framework.views import APIView
 
 from kizuna_tools.dispatch.endpoints import is_mcp_path
 from kizuna_tools.dispatch.handler import send
-from kizuna_tools.dispatch.request import Caller, Parts, Route
+from kizuna_tools.dispatch.request import Caller, Parts, Route, unsent_copy
 from kizuna_tools.dispatch.response import RawResponse
 from kizuna_tools.dispatch.tenants import tenant_of
 from kizuna_tools.dispatch.throttles import watch
@@ -61,12 +61,14 @@ def probe(
     silent: bool = False,
     prepare: Callable[[HttpRequest], None] | None = None,
     before_view: Callable[[Any, HttpRequest], None] | None = None,
+    within: Request | None = None,
 ) -> ProbeResult:
     """Run the middleware and the view's authentication and permissions, then `inspect(view, request)`.
 
     The checks that are left out are switched off on one instance of the view. Its class is untouched.
     `prepare(request)` runs before the middleware, and `before_view(view, request)` after it.
     With `silent`, a refusal has only its status, and is neither logged nor given to the exception handler.
+    `within` is the request of a probe of the same address, whose middleware and sign-in then serve for both.
     """
     passed: list[ProbeResult] = []
 
@@ -76,6 +78,8 @@ def probe(
         if silent:
             view.handle_exception = _silent_refusal
             view.finalize_response = partial(APIView.finalize_response, view)
+        if within:
+            _share_sign_in(view, within)
         if before_view:
             before_view(view, request)
         initial, handle_exception = view.initial, view.handle_exception
@@ -106,6 +110,10 @@ def probe(
         view.setup(request, *args, **kwargs)
         return resolved(view.dispatch(request, *args, **kwargs))
 
+    if within:
+        match: Any = within.resolver_match
+        status = callback(unsent_copy(within, route.method), *match.args, **match.kwargs).status_code
+        return passed[0] if passed else ProbeResult(RawResponse(status), None)
     # `wraps` keeps marks such as `csrf_exempt`, but this function is never a coroutine.
     internals.unmark_coroutine(callback)
     reply = send(route, _with_own_keys(route, parts), caller, context, callback=callback, prepare=prepare)
@@ -150,6 +158,17 @@ def forgiving(view: Any) -> Iterator[None]:
         raise
     except Exception as error:
         logger.warning("%s could not be checked in advance: %s", type(view).__name__, type(error).__name__)
+
+
+def _share_sign_in(view: Any, source: Request) -> None:
+    initialize_request = view.initialize_request
+
+    def initialize(*args: Any, **kwargs: Any) -> Any:
+        request = initialize_request(*args, **kwargs)
+        internals.set_authenticated(request, source.user, source.auth, source.successful_authenticator)
+        return request
+
+    view.initialize_request = initialize
 
 
 def _silent_refusal(error: Exception) -> Response:

@@ -4,6 +4,7 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from io import BytesIO
@@ -12,6 +13,7 @@ from typing import Any, Self
 
 from django.conf import settings
 from django.core.handlers.wsgi import WSGIRequest
+from django.http import QueryDict
 from django.http.request import HttpHeaders, MediaType
 from django.utils import translation
 from django.utils.functional import cached_property
@@ -122,6 +124,14 @@ class Route:
             for method, action in self.actions.items():
                 setattr(view, method, getattr(view, action))
         return view
+
+
+def unsent_copy(outer: Any, method: str) -> Any:
+    """Copy a Django or DRF request as a Django request with this method, and with no query or body."""
+    plain = copy(getattr(outer, "_request", outer))
+    plain.method, plain.GET = method, QueryDict()
+    plain.META = {**plain.META, "REQUEST_METHOD": method, "CONTENT_LENGTH": "0"}
+    return plain
 
 
 def too_large() -> Refusal:

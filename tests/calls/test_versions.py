@@ -223,10 +223,10 @@ def counting(get_response):
     return count
 
 
-def test_an_approved_update_checks_the_view_and_reads_the_object_once_at_each_end(alice, note, settings):
+def test_an_update_takes_two_requests_for_its_card_and_one_to_confirm_it(alice, note, settings):
     input = {"params": {"id": note.pk}, "body": {"text": "Tea"}}
     testing.call_tool("notes.partial_update", input, user=alice)  # learns the schemas
     settings.MIDDLEWARE = [*settings.MIDDLEWARE, f"{__name__}.counting"]
     REQUESTS.clear()
     assert testing.approve(testing.call_tool("notes.partial_update", input, user=alice)).status == 200
-    assert REQUESTS == [("PATCH", True), ("GET", True)] * 2 + [("PATCH", False)]
+    assert REQUESTS == [("PATCH", True), ("GET", True), ("PATCH", True), ("PATCH", False)]

@@ -83,7 +83,12 @@ def build(plan: Plan, inspection: Inspection | None = None) -> Preview:
 
 
 def rebuild(plan: Plan, record: ToolCall, inspection: Inspection | None) -> Preview:
-    """Build the asker's card of a call that waits, as it is now."""
+    """Build the asker's card of a call that waits, as it is now, from what `observe_again` returned."""
+    if inspection and inspection.reader:
+        card = _card(plan, plan.caller, inspection, _tally_of(record))
+        if record.version in card.digests and card == Preview.from_json(record.preview):
+            return card
+        inspection = None  # A card that differs in any way is read by requests of its own.
     return _card(plan, plan.caller, inspection or inspect(plan, plan.caller), _tally_of(record))
 
 
@@ -215,7 +220,7 @@ def _card(
         inspection = replace(inspection, custom=None)
     try:
         with timezone.override(inspection.zone or timezone.get_current_timezone()):
-            reader = Reader(plan, caller, for_model=for_model)
+            reader = inspection.reader or Reader(plan, caller, for_model=for_model)
             card = _Builder(plan, inspection, reader, tally, approver, is_waiting)
             lines, details = _bounded(card.lines()), tuple(card.details())
     except Exception:
@@ -342,9 +347,7 @@ class _Objects:
         """Name the fields whose present values the card may show."""
         if not self._updates:
             return self._parent_fields | ({"*"} if self.deletes else set())
-        steps = [step for item in self._inspection.items for entry in item.entries for step in entry.path]
-        sources = {str(known.source).removesuffix("_id") for _name, known in steps if known is not None}
-        return self._parent_fields | sources | {str(name) for name, _known in steps}
+        return self._parent_fields | self._inspection.written
 
     def _read_path(self) -> None:
         """Read the objects in the path. The last is the subject, unless the call is to a list under it."""

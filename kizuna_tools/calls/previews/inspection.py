@@ -34,8 +34,8 @@ from kizuna_tools.calls.previews.formats import (
     label_of,
     text_of,
 )
-from kizuna_tools.calls.previews.objects import fixed_locale, generic_key, model_field
-from kizuna_tools.calls.previews.reader import key_of, model_of
+from kizuna_tools.calls.previews.objects import fixed_locale, generic_key, model_field, parent_fields
+from kizuna_tools.calls.previews.reader import Reader, key_of, model_of
 from kizuna_tools.calls.running import Plan
 from kizuna_tools.calls.secrets import holds_hidden
 from kizuna_tools.catalog.routes import bulk_action
@@ -132,10 +132,19 @@ class Inspection:
     zone: tzinfo | None = None
     """As the project's middleware set it."""
     labels: dict[str, str] = field(default_factory=dict)
+    reader: Reader | None = None
+    """Has read the call's object already, if this is one of `observe_again`'s quick inspections."""
 
     @property
     def is_bulk(self) -> bool:
         return self.count > 0
+
+    @property
+    def written(self) -> set[str]:
+        """The names and the sources of the fields that the input sets."""
+        steps = [step for item in self.items for entry in item.entries for step in entry.path]
+        sources = {str(known.source).removesuffix("_id") for _name, known in steps if known is not None}
+        return sources | {str(name) for name, _known in steps}
 
 
 def inspect(plan: Plan, caller: Caller) -> Inspection | None:
@@ -156,19 +165,42 @@ def uninspected(plan: Plan) -> Inspection:
     return Inspection([Item(_entries(InputWalker(plan), _body_of(plan), None))])
 
 
-def observe_anyone(plan: Plan, view: Any, request: Any) -> Inspection:
+def observe_again(plan: Plan, view: Any, request: Any) -> Inspection:
+    """Do as `observe_anyone` does, to learn whether a stored card is still true.
+
+    An update gets a quick inspection. Its object is not looked up, but read at once by the same view's GET.
+    That is no request of its own, so it may confirm a card, and never makes a new one.
+    """
+    reader = Reader(plan, plan.caller)
+    address = reader.own_address() if plan.tool.standard_action in ("update", "partial_update") else None
+    if address is None:
+        return observe_anyone(plan, view, request)
+    inspection = observe_anyone(plan, view, request, finds_object=False)
+    reader.read_ahead(address, parent_fields(inspection.model) | inspection.written, request)
+    return replace(inspection, reader=reader)
+
+
+def observe_anyone(plan: Plan, view: Any, request: Any, *, finds_object: bool = True) -> Inspection:
     """Do as `observe` does, in a probe that has skipped the view's permissions."""
     # An approver need not be allowed to make the call. The classes still run, since they attach things.
     allowed = _attempt(lambda: type(view).check_permissions(view, request) or True)
-    inspection = observe(plan, view, request)
+    inspection = observe(plan, view, request, object_of(plan, view) if finds_object else None)
     return inspection if allowed else replace(inspection, lists_choices=False)
 
 
-def observe(plan: Plan, view: Any, request: Any) -> Inspection:
+def object_of(plan: Plan, view: Any, known: Any = None) -> Model | None:
+    """Return the object that a call is for. `known` is what the view's `get_object` has just returned."""
+    named = plan.tool.route.lookup in view.kwargs
+    single = plan.tool.standard_action in ("update", "partial_update", "destroy")
+    if not (hasattr(view, "get_object") and (named or single)):
+        return None
+    instance = _attempt(view.get_object) if known is None else known
+    return instance if isinstance(instance, Model) else None
+
+
+def observe(plan: Plan, view: Any, request: Any, instance: Model | None) -> Inspection:
     """Inspect a view whose permissions have passed. Call it in a probe."""
     tool, body = plan.tool, _body_of(plan)
-    instance = _attempt(view.get_object) if _finds_object(plan, view) else None
-    instance = instance if isinstance(instance, Model) else None
     model = None if tool.declared else model_of(tool.route)
     declared = _attempt(partial(_declared_serializer, plan, view))
     changed = None if tool.declared else instance
@@ -210,12 +242,6 @@ def _attempt(step: Any) -> Any:
     with suppress(Exception), rolled_back():
         return step()
     return None
-
-
-def _finds_object(plan: Plan, view: Any) -> bool:
-    named = plan.tool.route.lookup in view.kwargs
-    single = plan.tool.standard_action in ("update", "partial_update", "destroy")
-    return hasattr(view, "get_object") and (named or single)
 
 
 def _declared_serializer(plan: Plan, view: Any) -> Any:

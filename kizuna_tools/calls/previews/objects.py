@@ -251,6 +251,8 @@ def _queries_for_name(instance: Model) -> bool:
 
 def stored(value: Any) -> str:
     """Write a value for the digest, the same way in every language and time zone."""
+    if value is None or type(value) in (str, int, bool):
+        return str(value)
     if isinstance(value, list | tuple):
         return repr(sorted(map(stored, value)))
     with fixed_locale():

@@ -68,15 +68,28 @@ class Reader:
         self._plan, self._caller = plan, caller
         self._context = replace(plan.context(), is_check=True)
         self._found: dict[Any, VisibleObject | None] = {}
+        self._read_ahead: dict[Route, list[VisibleObject]] = {}
         self._reads = 0
         self.was_not_found = False
         """Whether the view answered the last read with 404."""
+
+    def own_address(self) -> Address | None:
+        """Return the GET at the call's path, if the call's own view function serves it, undecorated."""
+        tool = self._plan.tool
+        address = self.addresses.at(tool.path, self._plan.arguments.parts.params) if tool.path else None
+        is_own = address and address.route.callback is tool.route.callback
+        return address if is_own and not _is_decorated(tool.route.callback) else None
+
+    def read_ahead(self, address: Address, wanted: Collection[str], within: Any) -> None:
+        """Read `own_address` within the request of a probe of the call, so that `at` makes no request."""
+        self._read_ahead[address.route] = self._get(address, wanted, within=within)
 
     def at(self, template: str, wanted: Collection[str] = ()) -> VisibleObject | None:
         """Read the object at the call's path, or at the start of it."""
         address = self.addresses.at(template, self._plan.arguments.parts.params)
         self.was_not_found = False
-        found = next(iter(self._get(address, wanted)), None) if address else None
+        objects = (self._read_ahead.get(address.route) or self._get(address, wanted)) if address else []
+        found = next(iter(objects), None)
         if found and found.instance:
             self._found[key_of(found.instance)] = found
             self._complete_names([found])
@@ -120,7 +133,7 @@ class Reader:
                     self._found[key_of(found.instance)] = found
 
     def _get(
-        self, address: Address, wanted: Collection[str], only: list[Any] | None = None
+        self, address: Address, wanted: Collection[str], only: list[Any] | None = None, *, within: Any = None
     ) -> list[VisibleObject]:
         """Read one object, or from a list those whose keys are in `only`."""
         self._reads += 1
@@ -136,7 +149,7 @@ class Reader:
                     with rolled_back():
                         if send(*arguments).status != 200:
                             return []
-                result = probe(*arguments, inspect=handle, silent=True)
+                result = probe(*arguments, inspect=handle, silent=True, within=within)
             except Refusal:
                 return []
             is_cached = result.refusal.status == 200 if result.refusal else result.seen is _CACHED

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from copy import copy
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
 from django.conf import settings
-from django.http import HttpRequest, QueryDict
+from django.http import HttpRequest
 from django.urls import ResolverMatch
 from rest_framework.exceptions import APIException
 from rest_framework.filters import BaseFilterBackend
@@ -16,7 +15,7 @@ from rest_framework.request import Request
 
 from kizuna_tools.catalog import routes
 from kizuna_tools.catalog.routes import default_version
-from kizuna_tools.dispatch.request import Route
+from kizuna_tools.dispatch.request import Route, unsent_copy
 from kizuna_tools.dispatch.watching import Lookups, WatchedDict, watch_attributes, watch_query
 from kizuna_tools.extras import lazy_module
 from kizuna_tools.runtime import internals, savepoints, wrapping_queries
@@ -61,14 +60,6 @@ def view_for(route: Route, outer: Any, params: Mapping[str, str]) -> Any:
     plain = _set_up(view, route, outer, params)
     view.request = Request(plain, authenticators=view.get_authenticators(), parser_context={"view": view})
     return view
-
-
-def unsent_copy(outer: Any, method: str) -> Any:
-    """Copy a Django or DRF request as a Django request with this method, and with no query or body."""
-    plain = copy(getattr(outer, "_request", outer))
-    plain.method, plain.GET = method, QueryDict()
-    plain.META = {**plain.META, "REQUEST_METHOD": method, "CONTENT_LENGTH": "0"}
-    return plain
 
 
 def _set_up(view: Any, route: Route, outer: Any, params: Mapping[str, str]) -> Any:

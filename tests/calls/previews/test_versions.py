@@ -4,10 +4,11 @@ from itertools import count
 
 import pytest
 from django.db.models import F
+from django.http import HttpResponseForbidden
 from django.utils import timezone, translation
 from oauth2_provider.models import Application
 from rest_framework import serializers, viewsets
-from rest_framework.permissions import IsAdminUser
+from rest_framework.permissions import BasePermission, IsAdminUser
 from rest_framework.response import Response
 
 from tests.calls.previews.cards import User, ask, lines, opened, products, serializer, viewset
@@ -61,6 +62,63 @@ def test_the_version_follows_the_values_that_stand_in_for_a_name(site, tea, alic
     call = ask(alice, "partial_update", Review.objects.create(product=tea, stars=4), {"stars": 5})
     Review.objects.update(product=Product.objects.create(slug="m", title="Matcha"))
     assert answer(alice, call["recordId"]).status_code == 409
+
+
+def test_an_update_looks_its_object_up_twice_for_the_card_and_twice_after_the_yes(site, tea, alice):
+    methods = []
+
+    def get_object(self):
+        methods.append(self.request.method)
+        return viewsets.ModelViewSet.get_object(self)
+
+    site({"products": products(get_object=get_object)})
+    call = ask(alice, "partial_update", tea, {"title": "Matcha"})
+    assert answer(alice, call["recordId"]).json()["state"] == "done"
+    assert methods == ["PATCH", "GET", "GET", "PATCH"]
+
+
+def test_an_update_whose_fields_depend_on_its_object_runs_on_the_first_yes(site, tea, alice):
+    def get_fields(self):
+        fields = serializers.ModelSerializer.get_fields(self)
+        return {name: each for name, each in fields.items() if self.instance or name != "product"}
+
+    reviews = viewset(serializer(Review, "id product stars", get_fields=get_fields))
+    site({"reviews": reviews, "products": products()})
+    matcha = Product.objects.create(slug="m", title="Matcha")
+    call = ask(alice, "partial_update", Review.objects.create(product=tea, stars=4), {"product": matcha.pk})
+    assert lines(call)[-1] == ("Product", "Matcha", "Sencha")
+    assert answer(alice, call["recordId"]).json()["state"] == "done"
+
+
+def test_an_update_asks_again_once_its_asker_may_no_longer_read_the_object(site, tea, alice):
+    refused = []
+
+    class Permission(BasePermission):
+        def has_permission(self, request, view):
+            return request.method not in refused
+
+    site({"products": products(permission_classes=[Permission])})
+    call = ask(alice, "partial_update", tea, {"title": "Matcha"})
+    refused.append("GET")
+    stale = answer(alice, call["recordId"])
+    assert (stale.status_code, lines(stale.json())[-1]) == (409, ("Title", "Matcha"))
+
+
+def refusing_reads(get_response):
+    def middleware(request):
+        is_read = request.method == "GET" and request.path.startswith("/products/")
+        return HttpResponseForbidden() if is_read else get_response(request)
+
+    return middleware
+
+
+def test_what_middleware_keeps_from_the_asker_does_not_reach_their_card_later(site, tea, alice, settings):
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, f"{__name__}.refusing_reads"]
+    site({"products": products()})
+    call = ask(alice, "partial_update", tea, {"title": "Matcha"})
+    assert "Sencha" not in str(opened(alice, call))
+    done = answer(alice, call["recordId"])
+    assert (done.json()["state"], "Sencha" in done.text) == ("done", False)
 
 
 def signed_links():
