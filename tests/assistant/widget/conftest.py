@@ -1,4 +1,4 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -70,12 +70,13 @@ def other_origin():
         server.shutdown()
 
 
-@pytest.fixture(scope="session")
-def stack(scripts, other_origin, tmp_path_factory):
+@contextmanager
+def widget_site(scripts, other_origin, tmp_path_factory, postgres=None):
     with (
         scripts.model.serve() as url,
         Stack(
             tmp_path_factory.mktemp("widget"),
+            postgres=postgres,
             env={"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "sample-key"},
             ROOT_URLCONF="tests.assistant.widget.urls",
             STATICFILES_DIRS=[str(Path(__file__).with_name("files"))],
@@ -86,6 +87,12 @@ def stack(scripts, other_origin, tmp_path_factory):
             CSRF_TRUSTED_ORIGINS=[other_origin],
         ) as stack,
     ):
+        yield stack
+
+
+@pytest.fixture(scope="session")
+def stack(scripts, other_origin, tmp_path_factory):
+    with widget_site(scripts, other_origin, tmp_path_factory) as stack:
         yield stack
 
 
