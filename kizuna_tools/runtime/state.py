@@ -17,6 +17,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, router, transaction
 from django.db.models import Model
 from django.db.utils import load_backend
 
+from kizuna_tools.conf import conf
 from kizuna_tools.runtime import internals
 from kizuna_tools.runtime.internals import running_loop
 
@@ -169,7 +170,9 @@ def holds_worker() -> bool:
 
 def needs_other_thread() -> bool:
     """Return whether a request that was served here could meet, or leave behind, another's thread-locals."""
-    is_shared = this_thread.context is not None or this_thread.holds_worker
+    # A command or a task may have entered a tenant's database, which the middleware would take it out of.
+    in_tenant = bool(settings.DATABASE_ROUTERS and conf.TENANT)
+    is_shared = this_thread.context is not None or this_thread.holds_worker or in_tenant
     return is_shared and _may_use_thread_locals(*settings.MIDDLEWARE)
 
 
