@@ -1,12 +1,14 @@
 """What conversations do about things that happen elsewhere."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Exists, Max, OuterRef, Q
+from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 from django.db.models.signals import post_delete
 from django.dispatch import receiver
 from django.utils import timezone
@@ -68,10 +70,10 @@ def erase(user: Any, username: str, dry_run: bool, **kwargs: Any) -> dict[str, i
             actions.delete(conversation)
         # Definitions may hold choices that were made from the person's own data.
         _delete_unused_tool_lists()
-        noted = HistoryEntry.objects.filter(Person(user, username).rows, call__door=EntryPoint.CHAT)
-        noted = noted.exclude(note="").exclude(call__thread_id="")
-        for thread_id, call_id, note in noted.values_list("call__thread_id", "call__call_id", "note"):
-            _remove_note(UUID(thread_id), call_id, note)
+        answers = HistoryEntry.objects.filter(Person(user, username).rows, call__door=EntryPoint.CHAT)
+        answers = answers.filter(~Q(note="") | Q(approvals__gte=1))
+        for thread_id in set(answers.values_list("call__thread_id", flat=True)) - {""}:
+            _remove_answers(UUID(thread_id), answers.filter(call__thread_id=thread_id))
     return found
 
 
@@ -86,28 +88,36 @@ def _delete_unused_tool_lists() -> None:
     ).delete()
 
 
-def _remove_note(conversation_id: UUID, call_id: str, note: str) -> None:
-    """Take an approver's note out of a call's result and events, and drop all that was made from them."""
-    forms = {note, json.dumps(note)[1:-1], json.dumps(note, ensure_ascii=False)[1:-1]}
-
-    def remove(holder: dict[str, Any], key: str) -> None:
-        for form in forms:
-            if isinstance(holder.get(key), str):
-                holder[key] = "".join(holder[key].rsplit(form, 1))
-
-    # The model reads of a call of `call_many` under that call's id, with which its own begins.
-    outer_id = call_id.rpartition(":")[0] or call_id
-    rows, named = Message.objects.filter(conversation=conversation_id), json.dumps(outer_id)[1:-1]
-    for message in rows.filter(role="user", content__contains=named):
-        for block in message.content:
-            if block.get("tool_use_id") in (call_id, outer_id):
-                remove(block, "content")
-        message.save(update_fields=["content"])
-    for batch in EventBatch.objects.filter(conversation=conversation_id, events__contains=named):
-        for _seq, _name, data in batch.events:
-            if data.get("id") == call_id:
-                remove(data, "message")
+def _remove_answers(conversation_id: UUID, answers: QuerySet[HistoryEntry]) -> None:
+    """Take an approver's notes and name out of somebody's conversation, and drop what was made from them."""
+    names = set(answers.values_list("username", flat=True))
+    notes: dict[str, set[str]] = defaultdict(set)
+    for call_id, note in answers.exclude(note="").values_list("call__call_id", "note"):
+        notes[call_id].add(note)
+        # The model reads of a call of `call_many` under that call's id, with which its own begins.
+        notes[call_id.rpartition(":")[0] or call_id].add(note)
+    for batch in EventBatch.objects.filter(conversation=conversation_id, events__contains='"tool_'):
+        for _seq, event, data in batch.events:
+            if event in ("tool_result", "tool_error"):
+                _remove_notes(data, "message", notes.get(data["id"], ()))
+            if names.intersection(data.get("approvedBy", ())):
+                data.update(approvedBy=[name for name in data["approvedBy"] if name not in names], message="")
         batch.save(update_fields=["events"])
+    if not notes:
+        return
+    messages = Message.objects.filter(conversation=conversation_id)
+    for message in messages.filter(role="user", content__contains='"tool_use_id"'):
+        for block in message.content:
+            _remove_notes(block, "content", notes.get(block.get("tool_use_id"), ()))
+        message.save(update_fields=["content"])
+    last = messages.aggregate(last=Max("pk", default=0))["last"]
     Conversation.objects.filter(pk=conversation_id).update(
-        summary="", summarized_to=0, thinking_dropped_to=rows.aggregate(last=Max("pk", default=0))["last"]
+        summary="", summarized_to=0, thinking_dropped_to=last
     )
+
+
+def _remove_notes(holder: dict[str, Any], key: str, notes: Iterable[str]) -> None:
+    """Take each note out of a text once, at its end. The rest of the text may have the same words."""
+    for note in notes if isinstance(holder.get(key), str) else ():
+        for form in {note, json.dumps(note)[1:-1], json.dumps(note, ensure_ascii=False)[1:-1]}:
+            holder[key] = "".join(holder[key].rsplit(form, 1))

@@ -146,7 +146,7 @@ def _erase_yeses(entries: QuerySet) -> None:
     """Take a person's yes, which holds their name, off the calls that needed several."""
     for entry in entries.select_related("call"):
         others = [each for each in entry.call.approvals or () if each["name"] != entry.username]
-        store.forget(Q(pk=entry.call_id), approvals=others)
+        store.amend(entry.call, Q(), approvals=others)
 
 
 def _erase_note(entry: HistoryEntry) -> None:

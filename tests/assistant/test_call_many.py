@@ -230,6 +230,22 @@ def test_failures_and_refused_rows_keep_hidden_fields_and_secrets_back(
     assert ("PASSWORD" in in_the_clear, "TOKEN" in in_the_clear) == (False, False)
 
 
+def test_erasing_a_note_on_a_whole_batch_takes_nothing_else_out_of_the_summary(chat, model, person):
+    boss = person("boss", permissions=["kizuna_tools.answer_toolcall"])
+    model.add(many(inputs=memos("a", "b", "c")), "Done.", "Again.")
+    noes = [
+        {"recordId": row["recordId"], "approved": False, "note": "no"} for row in waiting(chat.say("Save"))
+    ]
+    boss.api.post("/tools/calls/answer/", {"answers": noes})
+    assert chat.replay().text == "Done."
+    before = told(model)
+    erase(Person(boss, "boss"), dry_run=False)
+    chat.say("And?")
+    [result] = [block for block in model.requests[-1]["messages"][2]["content"] if "tool_use_id" in block]
+    after = json.loads(result["content"])["body"]
+    assert after == {**before, "notesFromThePerson": [{**before["notesFromThePerson"][0], "note": ""}]}
+
+
 def test_erasing_an_approver_takes_their_note_out_of_the_summary(chat, model, person):
     boss = person("boss", permissions=["kizuna_tools.answer_toolcall"])
     model.add(many(inputs=memos("a")), "Done.", "Again.")

@@ -1,5 +1,7 @@
 """Calls that several people have to approve."""
 
+import re
+
 import pytest
 from django.core.management import call_command
 from django.urls import include, path
@@ -257,3 +259,14 @@ def test_erasing_an_approver_takes_back_their_yes_and_their_name(alice, managers
     call_command("kizuna_tools", "erase", "--user", "ann", "--yes")
     assert "ann" not in str(ToolCall.objects.get().approvals)
     assert approve(ben, record_id) == ("needs-approval", ["ben"])
+
+
+def test_erasing_an_approver_takes_their_name_out_of_the_askers_chat(alice, managers):
+    with ScriptedModel(tool_use("vault_destroy", note_input(alice))).standing_in(keeper):
+        [row] = (chat := Chat(alice.api)).say("Delete it").rows
+        approve(managers[0], row["recordId"])
+        assert chat.replay().rows[0]["approvedBy"] == ["ann"]
+        call_command("kizuna_tools", "erase", "--user", "ann", "--yes")
+        [shown] = (events := chat.replay()).rows
+    assert (shown["approvedBy"], shown["message"]) == ([], "Approvals: 0 of 2.")
+    assert not re.search(r"\bann\b", str([each.data for each in events]))
