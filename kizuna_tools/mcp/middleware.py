@@ -9,7 +9,8 @@ from django.utils.deprecation import MiddlewareMixin
 from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 
-from kizuna_tools.catalog.routes import Route, routes_in
+from kizuna_tools.catalog.routes import routes_in
+from kizuna_tools.dispatch.request import Route
 from kizuna_tools.mcp.metadata import resource_metadata
 from kizuna_tools.mcp.tokens import AudienceMixin, WrongAudience, in_call
 from kizuna_tools.types import EntryPoint
