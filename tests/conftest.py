@@ -27,6 +27,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Give a slow test more time, since its limit also covers the servers that its fixtures start."""
+    for item in items:
+        markers = {marker.name for marker in item.iter_markers()}
+        if markers & {"slow", "release"} and "timeout" not in markers:
+            item.add_marker(pytest.mark.timeout(300))
+
+
 def pytest_collection_finish():
     # The providers' SDKs hold millions of objects, which every full collection would visit again.
     gc.freeze()

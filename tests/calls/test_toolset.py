@@ -2,7 +2,6 @@ import asyncio
 import json
 import logging
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -189,13 +188,11 @@ def test_acall_sees_the_rows_of_the_transaction_that_it_is_called_in(alice):
     assert async_to_sync(bound(alice).acall)(call("notes.list")).body[0]["text"] == "uncommitted"
 
 
-def test_acalls_run_side_by_side(alice, transactional_db):
-    tools = bound(alice)
-    tools.call(call("jobs.nap"))
+def test_acalls_run_side_by_side(alice, transactional_db, monkeypatch):
+    tools, together = bound(alice), threading.Barrier(10, timeout=30)
+    monkeypatch.setattr("tests.project.views.time", SimpleNamespace(sleep=lambda seconds: together.wait()))
 
     async def ten():
         return await asyncio.gather(*(tools.acall(call("jobs.nap")) for _ in range(10)))
 
-    started = time.monotonic()
     assert {result.status for result in async_to_sync(ten)()} == {200}
-    assert time.monotonic() - started < 10 * 0.3 * 0.7

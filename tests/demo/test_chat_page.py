@@ -12,9 +12,9 @@ from urllib.parse import quote
 
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 
 from tests.demo.server import PASSWORD
-from tests.demo.tab import expect
 from tests.files import samples
 from tests.support.browser import give_files, serious_findings
 
@@ -37,7 +37,7 @@ def test_a_yes_saves_the_note_as_the_person_and_the_list_shows_it(demo, visit):
 
     tab.button("Yes").click()
     tab.hears("Saved “the demo is on Friday” to your notes.")
-    expect(tab.notes).to_have_text(["the demo is on Friday"])
+    expect(tab.listed_notes).to_have_text(["the demo is on Friday"])
     assert [note["text"] for note in demo.api("member").get("/api/notes/").json()] == [
         "the demo is on Friday"
     ]
@@ -63,7 +63,7 @@ def test_markup_in_a_note_or_a_bookmark_stays_text(visit):
     tab.say(f"remember {text}")
     tab.button("Yes").click()
     tab.hears(f"Saved “{text}”")
-    expect(tab.notes).to_have_text([text])
+    expect(tab.listed_notes).to_have_text([text])
 
     tab.say(f"bookmark https://example.com/a_(b) as {text}")
     tab.button("Yes").click()
@@ -146,7 +146,6 @@ def test_a_dropped_receipt_reaches_its_file_field_byte_for_byte_after_a_yes(demo
     tab, receipt = visit("member"), samples.pdf(size=200_000)
     expect(tab.page.get_by_text("How can I help?")).to_be_visible()
     give_files(tab.box, "drop", {"Café.pdf": ("application/pdf", receipt)})
-    expect(tab.page.locator(".file")).to_be_visible()
     tab.say("File this receipt for lunch")
     expect(tab.card).to_contain_text("Café.pdf")
     assert demo.api("member").get("/api/receipts/").json() == []
@@ -171,13 +170,13 @@ def photo_of(size):
 
 
 @pytest.mark.parametrize("size", [7_000_000, 20_000_000])
-def test_a_large_photo_is_filed_on_a_phone_byte_for_byte(demo, visit, size):
+def test_a_large_photo_is_filed_on_a_phone_byte_for_byte(demo, visit, tmp_path, size):
     tab = visit("member", viewport={"width": 390, "height": 780}, is_mobile=True, has_touch=True)
-    photo = photo_of(size)
+    (file := tmp_path / "ガス代.jpg").write_bytes(photo := photo_of(size))
     expect(tab.page.get_by_text("How can I help?")).to_be_visible()
     with tab.page.expect_file_chooser() as chooser:
         tab.button("Attach a file").tap()
-    chooser.value.set_files({"name": "ガス代.jpg", "mimeType": "image/jpeg", "buffer": photo})
+    chooser.value.set_files(file)
     expect(tab.page.locator(".file canvas")).to_be_visible()
 
     tab.say("File this receipt")
@@ -194,7 +193,6 @@ def test_a_receipt_is_filed_under_its_name_as_attached(demo, visit, name):
     tab = visit("member")
     expect(tab.page.get_by_text("How can I help?")).to_be_visible()
     give_files(tab.box, "drop", {name: ("application/pdf", samples.pdf())})
-    expect(tab.page.locator(".file")).to_be_visible()
     tab.say("File this receipt")
     tab.button("Yes").click()
 
@@ -260,7 +258,7 @@ def test_a_yes_on_the_page_without_javascript_carries_the_chat_on(visit):
     plain.page.get_by_role("textbox", name="Text").fill("the demo is on Monday")
     plain.button("Approve").click()
     chat.hears("the demo is on Monday")
-    expect(chat.notes).to_have_text(["the demo is on Monday"])
+    expect(chat.listed_notes).to_have_text(["the demo is on Monday"])
 
 
 @pytest.mark.parametrize(
@@ -276,7 +274,7 @@ def test_the_chat_and_its_card_speak_the_browsers_language_on_a_phone(visit, loc
     assert serious_findings(tab.page) == []
     assert tab.page.evaluate("document.documentElement.scrollWidth") <= 360
     tab.button(yes).click()
-    expect(tab.notes).to_have_text(["milk"])
+    expect(tab.listed_notes).to_have_text(["milk"])
 
 
 def test_orders_are_totalled_prices_raised_and_the_sample_spreadsheet_imported(demo, visit):

@@ -10,8 +10,8 @@ from mcp import Client
 from mcp.client.oauth import BrowserAuth
 from mcp.client.streamable_http import streamable_http_client
 from mcp_types import ElicitResult
+from playwright.sync_api import expect
 
-from tests.demo.tab import expect
 from tests.mcp.host import host_for
 
 pytestmark = pytest.mark.release

@@ -6,9 +6,9 @@ import shlex
 import subprocess
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.demo.chat import Chat
-from tests.demo.tab import expect
 from tests.support.browser import serious_findings
 from tests.support.programs import need
 

@@ -12,7 +12,7 @@ from tests.load.conftest import read_to_end
 from tests.support import services
 from tests.support.programs import eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.slow
 
 REPLIED = "All done.", {"state": "idle"}
 

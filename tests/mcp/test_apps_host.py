@@ -4,8 +4,8 @@ import json
 from contextlib import ExitStack
 
 import pytest
+from playwright.sync_api import expect
 
-from tests.demo.tab import expect
 from tests.mcp.apps_site import TEMPLATES
 from tests.mcp.host import host_for
 from tests.support.stack import Stack

@@ -12,7 +12,7 @@ from tests.support.forms import ADMIN
 from tests.support.programs import eventually, free_port
 from tests.support.stack import Stack
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.slow
 
 SEED = """
 import json

@@ -19,7 +19,6 @@ from tests.support.browser import give_files
 from tests.support.stack import Stack
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=20_000)
 
 UNTOUCHED = ["Signed contract", "Team wiki"]
 YEAR = 2011

@@ -14,7 +14,7 @@ from tests.assistant.chat import Events, parse, results
 from tests.support.programs import eventually
 from tests.support.stack import Stack
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.slow
 
 COUNT, HANGING = 12, 4
 OUTCOMES = ["unknown" if number == HANGING else "done" for number in range(COUNT)]

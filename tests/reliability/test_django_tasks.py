@@ -9,7 +9,7 @@ from tests.reliability.site import Site
 from tests.support.programs import eventually
 from tests.support.stack import Stack
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.slow
 
 QUEUE = "django_tasks_database_dbtaskresult"
 

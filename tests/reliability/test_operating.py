@@ -21,7 +21,7 @@ from tests.reliability.test_processes import at_once
 from tests.support.programs import eventually
 from tests.support.stack import Stack
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.slow
 
 
 def job(key, **options):
@@ -77,6 +77,7 @@ def test_disable_stops_a_turn_a_batch_and_a_workers_call_and_enable_runs_each_on
         answers = {"answers": [{"recordId": id, "approved": True} for id in batch]}
         answering = pool.submit(person.post, "/tools/calls/answer/", answers, site.gunicorn)
         ending = pool.submit(lambda: (list(turn)[-1][1]["code"], time.time()))
+        eventually(lambda: site.runs(names[3]))
 
         site.stack.manage("kizuna_tools", "disable", "--all")
         [(switched_at,)] = sql("SELECT changed_at FROM kizuna_tools_switch")

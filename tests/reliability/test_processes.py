@@ -16,7 +16,7 @@ from tests.project.settings import SECRET_KEY
 from tests.support.calls import call
 from tests.support.programs import eventually, free_port
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.slow
 
 
 def at_once(count, work):

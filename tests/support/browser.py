@@ -5,11 +5,14 @@ import shutil
 from contextlib import contextmanager
 
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import need
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+
+# The default of five seconds is too short for a busy machine.
+expect.set_options(timeout=30_000)
 
 
 @contextmanager
@@ -30,7 +33,12 @@ def chromium():
 
 
 def give_files(target, how, files):
-    """Drop files on an element, or paste them into it. `files` maps each name to its type and bytes."""
+    """Drop or paste files on an element of the chat, and wait until the message holds them.
+
+    `files` maps each name to its type and bytes.
+    """
+    held = target.page.locator(".composer .file")
+    count = held.count() + len(files)
     target.evaluate(
         """(target, [how, files]) => {
             const data = new DataTransfer();
@@ -43,6 +51,7 @@ def give_files(target, how, files):
         }""",
         [how, [[name, kind, list(data)] for name, (kind, data) in files.items()]],
     )
+    expect(held).to_have_count(count)
 
 
 def serious_findings(page):

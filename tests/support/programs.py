@@ -30,8 +30,12 @@ def succeed(*command, **options):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+    """Return a port that the system gives to nobody else while a server starts on it.
+
+    A closed connection keeps its port for a minute, from all but a server that asks for that very port.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return probe.getsockname()[1]
 
 

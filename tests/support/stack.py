@@ -14,6 +14,8 @@ from tests.support.databases import Postgres, SQLite
 from tests.support.programs import ROOT, Program, free_port, running, succeed
 
 TABLE_SETTINGS = {"DATABASES", "INSTALLED_APPS"}
+# Longer than clients keep an idle connection, or a server may close one just as a request is sent on it.
+KEEP_ALIVE = 75
 
 
 class Stack(ExitStack):
@@ -82,22 +84,15 @@ class Stack(ExitStack):
 
     def uvicorn(self, **settings):
         port = free_port()
-        return self.start("uvicorn", "--port", port, "tests.project.asgi:application", port=port, **settings)
+        arguments = ["--port", port, "--timeout-keep-alive", KEEP_ALIVE, "tests.project.asgi:application"]
+        return self.start("uvicorn", *arguments, port=port, **settings)
 
     def gunicorn(self, workers=1, kind="gthread", **settings):
         port = free_port()
-        arguments = [
-            "-b",
-            f"127.0.0.1:{port}",
-            "-w",
-            workers,
-            "-k",
-            kind,
-            "--threads",
-            8,
-            "tests.project.wsgi",
-        ]
-        return self.start("gunicorn", *arguments, port=port, **settings)
+        options = ["-b", f"127.0.0.1:{port}", "-w", workers, "-k", kind, "--threads", 8]
+        return self.start(
+            "gunicorn", *options, "--keep-alive", KEEP_ALIVE, "tests.project.wsgi", port=port, **settings
+        )
 
     def worker(self, **settings):
         arguments = ["-A", "tests.project.celery", "worker", "-c", 2, "-l", "info", "--without-mingle"]

@@ -18,18 +18,25 @@ class Chat:
         return self.page.get_by_role("button", name=name, exact=True)
 
     def press(self, name):
+        """Press a button, once the last press has had its answer: until then the widget ignores another."""
+        expect(self.page.locator("[aria-busy=true]")).to_have_count(0)
         self.button(name).click()
 
-    def say(self, text):
-        expect(self.page.locator("kizuna-chat:defined")).to_be_attached()
+    def wait_until_idle(self):
+        """Wait until the conversation is loaded, no turn runs, and the log has been drawn to match."""
+        expect(self.page.locator("kizuna-chat:defined .loading")).to_have_js_property("hidden", True)
         expect(self.button("Send")).to_be_visible()
+        self.page.evaluate("new Promise(requestAnimationFrame)")
+
+    def say(self, text):
+        self.wait_until_idle()
         self.box.fill(text)
         self.box.press("Enter")
 
     def hears(self, text):
         """Wait until the turn has ended with this reply."""
         expect(self.replies.last).to_have_text(text)
-        expect(self.button("Send")).to_be_visible()
+        self.wait_until_idle()
 
     def post(self, path, body):
         token = self.page.locator("kizuna-chat").get_attribute("data-csrf-token")

@@ -6,15 +6,12 @@ from threading import Thread
 from uuid import uuid4
 
 import pytest
-from playwright.sync_api import expect
 
 import kizuna_tools.assistant
 from kizuna_tools.assistant.testing import ScriptedModel
 from tests.assistant.widget.chat import Chat
 from tests.project import settings
 from tests.support.stack import Stack
-
-expect.set_options(timeout=20_000)
 
 
 class Scripts:
@@ -123,7 +120,9 @@ def device(browser, server, username):
         context.on("weberror", lambda error: faults.append(str(error.error)))
         context.on("console", note_policy)
         page = context.new_page()
-        page.goto(f"/enter/{name}/?{query}")
+        # The widget asks for both as it starts. Until then it knows no limits and no waiting conversation.
+        with page.expect_response("**/session/"), page.expect_response("**/conversations/"):
+            page.goto(f"/enter/{name}/?{query}")
         return Chat(page)
 
     with ExitStack() as contexts:

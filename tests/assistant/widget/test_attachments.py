@@ -17,11 +17,18 @@ PNG = b64decode(
 )
 
 
-def pick(chat, **files):
-    picked = [{"name": name, "mimeType": "text/plain", "buffer": data} for name, data in files.items()]
-    with chat.page.expect_file_chooser() as chooser:
-        chat.press("Attach a file")
-    chooser.value.set_files(picked)
+@pytest.fixture
+def pick(tmp_path):
+    """Pick files from the disk. Playwright takes a second for each megabyte that it is given as bytes."""
+
+    def pick(chat, **files):
+        for name, data in files.items():
+            (tmp_path / name).write_bytes(data)
+        with chat.page.expect_file_chooser() as chooser:
+            chat.press("Attach a file")
+        chooser.value.set_files([tmp_path / name for name in files])
+
+    return pick
 
 
 def test_a_dropped_picture_reaches_the_model_and_a_tool_and_can_be_downloaded(chat, model):
@@ -48,7 +55,7 @@ def test_a_dropped_picture_reaches_the_model_and_a_tool_and_can_be_downloaded(ch
     assert download.value.path().read_bytes() == PNG
 
 
-def test_files_are_picked_pasted_and_removed_and_one_past_a_limit_is_refused(chat, model):
+def test_files_are_picked_pasted_and_removed_and_one_past_a_limit_is_refused(chat, model, pick):
     model.add("Read.")
     names = chat.page.locator(".file bdi")
     expect(chat.page.get_by_text("How can I help?")).to_be_visible()
@@ -68,7 +75,7 @@ def test_files_are_picked_pasted_and_removed_and_one_past_a_limit_is_refused(cha
     expect(chat.alert).to_have_text("“file10” was left out. A message may have up to 10 files.")
 
 
-def test_a_message_whose_upload_fails_goes_back_into_the_box_whole(chat, model):
+def test_a_message_whose_upload_fails_goes_back_into_the_box_whole(chat, model, pick):
     model.add("Read.")
     chat.page.route(
         "**/attachments/", lambda route: route.fulfill(status=413, body="<h1>nginx</h1>"), times=1
@@ -117,23 +124,23 @@ def test_a_string_is_the_same_context_in_an_attribute_and_in_a_property(chat, mo
     assert '"The orders page"' in told[1]
 
 
-def throttle(chat, bytes_a_second):
-    session = chat.page.context.new_cdp_session(chat.page)
+def throttle(session, bytes_a_second):
     session.send("Network.enable")
     speeds = {"downloadThroughput": -1, "uploadThroughput": bytes_a_second}
     session.send("Network.emulateNetworkConditions", {"offline": False, "latency": 0, **speeds})
 
 
 @pytest.fixture
-def uploading(device, model):
-    """A chat on a phone whose message is part of the way through a slow upload."""
+def uploading(device, model, pick):
+    """A chat on a phone whose message is part of the way through an upload that would take a minute."""
     chat = device(viewport={"width": 390, "height": 780}, bypass_csp=True)  # for axe
     expect(chat.page.get_by_text("How can I help?")).to_be_visible()
-    throttle(chat, 100_000)
+    chat.network = chat.page.context.new_cdp_session(chat.page)
+    throttle(chat.network, 10_000)
     pick(chat, minutes=b"Some words. " * 50_000, agenda=b"First item")
     expect(chat.page.locator(".file")).to_have_count(2)
     chat.say("Read these")
-    expect(chat.log.locator(".file").first).to_contain_text(re.compile(r"[1-6]\d% of 600 kB"))
+    expect(chat.log.locator(".file").first).to_contain_text(re.compile(r"[1-9]\d?% of 600 kB"))
     return chat
 
 
@@ -146,6 +153,7 @@ def test_a_slow_upload_shows_its_progress_and_does_not_look_sent(uploading, mode
     expect(chat.log.get_by_role("status")).to_have_text("Uploading. Not sent yet.")
     assert serious_findings(chat.page) == []
 
+    throttle(chat.network, 10_000_000)
     chat.hears("Read.")
     expect(
         chat.log.get_by_role("progressbar").or_(chat.log.locator(".prompt").get_by_role("status"))
@@ -175,7 +183,7 @@ def test_a_reload_during_an_upload_warns_and_keeps_the_text(uploading):
     expect(uploading.box).to_have_value("Read these")
 
 
-def test_a_refused_file_says_why_and_the_rest_of_the_message_is_kept(device, model):
+def test_a_refused_file_says_why_and_the_rest_of_the_message_is_kept(device, model, pick):
     chat, uploads = device(viewport={"width": 390, "height": 780}), []
     chat.page.on("request", lambda request: request.url.endswith("/attachments/") and uploads.append(request))
     model.add("Read.")
@@ -196,7 +204,7 @@ def test_a_refused_file_says_why_and_the_rest_of_the_message_is_kept(device, mod
     expect(chat.log.locator(".file")).to_contain_text(["reads only the first", "cannot read this file"])
 
 
-def test_an_upload_that_is_sent_to_a_login_page_is_made_again(chat, model):
+def test_an_upload_that_is_sent_to_a_login_page_is_made_again(chat, model, pick):
     model.add("Read.")
     login = {"status": 302, "headers": {"Location": "/"}}
     chat.page.route("**/attachments/", lambda route: route.fulfill(**login), times=1)

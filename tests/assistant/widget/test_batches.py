@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from kizuna_tools.assistant.testing import tool_use
 from tests.support.browser import serious_findings
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.slow
 
 
 def write(stack, username, texts):

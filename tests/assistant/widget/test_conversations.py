@@ -128,6 +128,7 @@ def test_what_the_model_goes_on_without_is_said_and_still_there_after_a_reload(c
     expect(chat.button("Send")).to_be_visible()
     file = {"name": "receipt <b>.png", "mimeType": "image/png", "buffer": PNG}
     chat.page.locator("input[type=file]").set_input_files(file)
+    expect(chat.page.locator(".file")).to_be_visible()
     chat.say("What is this?")
     chat.hears("I cannot see the receipt.")
 

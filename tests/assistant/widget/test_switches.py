@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from kizuna_tools.calls.switches import CACHE_SECONDS
 from tests.assistant.widget.test_batches import call_many, lines
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.slow
 
 
 def test_a_paused_batch_says_so_and_goes_on(chat, model, stack):
