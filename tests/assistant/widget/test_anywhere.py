@@ -175,6 +175,23 @@ def test_the_chat_follows_a_change_of_account_in_another_tab(chat, model, userna
     assert len(set(chat.page.evaluate("people"))) == 2
 
 
+def test_a_conversation_that_the_next_account_cannot_find_is_not_taken_for_deleted(device, model, username):
+    chat = device("transport=sse")
+    model.add("Private.")
+    chat.say("Secret")
+    chat.hears("Private.")
+    chat.page.evaluate("addEventListener('kizuna:conversation-deleted', () => (window.deleted = true))")
+    chat.page.route("**/session/", lambda route: None, times=1)
+    chat.page.request.get(f"/enter/other-{username}/")
+
+    chat.page.evaluate("dispatchEvent(new Event('online'))")  # Its check of who is signed in is held up.
+
+    expect(chat.page.get_by_text("How can I help?")).to_be_visible()
+    assert not chat.page.evaluate("window.deleted")
+    chat.page.goto(f"/enter/{username}/")
+    chat.hears("Private.")
+
+
 def test_signing_in_again_elsewhere_costs_no_message_and_signing_out_clears_the_chat(chat, model, username):
     model.add("One.", "Two.")
     chat.say("1")

@@ -179,6 +179,10 @@ export class Api {
     this.#socket?.close();
   }
 
+  checkSession() {
+    return this.#session.check();
+  }
+
   /**
    * Whether a request that was refused for its sign-in can be sent again, with the one that the person has now.
    * @param {unknown} error

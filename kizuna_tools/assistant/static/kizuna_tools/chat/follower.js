@@ -98,6 +98,8 @@ export class Follower {
    */
   async #failed(error) {
     if (error instanceof Refused && error.status === 404) {
+      // Somebody else who has just signed in cannot find it either. Learning of them closes the conversation.
+      await this.#api.checkSession().catch(() => {});
       this.#listener.onLink("gone");
       return null;
     }
