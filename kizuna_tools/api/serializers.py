@@ -1,4 +1,4 @@
-"""The JSON that the Tools API answers with. Its OpenAPI description comes from the same serializers."""
+"""The JSON that the Tools API takes and returns. Its OpenAPI description comes from the same serializers."""
 
 from collections.abc import Callable
 from operator import attrgetter
@@ -17,6 +17,8 @@ from rest_framework.serializers import (
 )
 
 from kizuna_tools.api import openapi
+from kizuna_tools.calls.batches import MAX_CALLS
+from kizuna_tools.calls.serializers import RecordAnswerSerializer
 from kizuna_tools.catalog.tools import Definition
 from kizuna_tools.models import ToolCall
 from kizuna_tools.types import ActionCard, HistoryEvent, Preview, Result, State
@@ -161,6 +163,12 @@ class CallStatusSerializer(PartialSerializer):
         required=False,
         help_text="While it waits for more approvals: the usernames of those who have said yes.",
     )
+
+
+class AnswersSerializer(Serializer):
+    """One person's answers to many calls."""
+
+    answers = ListField(child=RecordAnswerSerializer(), min_length=1, max_length=MAX_CALLS)
 
 
 class CallResultsSerializer(Serializer):

@@ -17,6 +17,7 @@ from kizuna_tools.api.base import BaseAPIView, LazySchema
 from kizuna_tools.api.openapi import RUN_TOOL, TEXT, Endpoint, Register, array, noted, problem
 from kizuna_tools.api.serializers import (
     STATE,
+    AnswersSerializer,
     CallPageSerializer,
     CallResultsSerializer,
     CallStatusSerializer,
@@ -27,8 +28,8 @@ from kizuna_tools.api.serializers import (
     result_json,
 )
 from kizuna_tools.calls import approvals, batches, lists, permissions, queues, store
-from kizuna_tools.calls.approvals import AnswerSerializer, answer_from
 from kizuna_tools.calls.running import Requester
+from kizuna_tools.calls.serializers import AnswerSerializer, answer_from
 from kizuna_tools.calls.toolset import BoundToolset, Toolset
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall, in_states
@@ -177,7 +178,7 @@ class AnswerManyView(BaseAPIView):
             **problem(register, 403, "This person may not give one of the answers, so none was taken."),
             **problem(register, 404, "One of the calls does not exist, so no answer was taken."),
         },
-        batches.AnswersSerializer,
+        AnswersSerializer,
         examples=[
             _example(
                 "Approve one and decline another",
@@ -188,7 +189,7 @@ class AnswerManyView(BaseAPIView):
     )
 
     def post(self, request: Request, **kwargs: Any) -> Response:
-        serializer = batches.AnswersSerializer(data=request.data)
+        serializer = AnswersSerializer(data=request.data)
         serializer.is_valid(raise_exception=True)
         given = serializer.validated_data["answers"]
         records = batches.find_calls(request, [each["recordId"] for each in given])

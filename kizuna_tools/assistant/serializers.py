@@ -13,8 +13,8 @@ from rest_framework import serializers
 from kizuna_tools.assistant import following, leases
 from kizuna_tools.assistant.attachments import MAX_PER_PROMPT
 from kizuna_tools.assistant.models import Conversation, Feedback, TurnState
-from kizuna_tools.calls.approvals import ToolAnswerSerializer
-from kizuna_tools.calls.batches import MAX_CALLS, RowAnswerSerializer
+from kizuna_tools.calls.batches import MAX_CALLS
+from kizuna_tools.calls.serializers import RowAnswerSerializer, ToolAnswerSerializer
 
 _MAX_SEQ = 2**53
 _MAX_CONTEXT_CHARS = 16_000

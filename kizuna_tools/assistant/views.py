@@ -32,7 +32,7 @@ from kizuna_tools.assistant.following import Follower
 from kizuna_tools.assistant.history import History
 from kizuna_tools.assistant.models import Conversation, Feedback, Message
 from kizuna_tools.assistant.serializers import ConversationSerializer, FeedbackSerializer
-from kizuna_tools.calls.approvals import answer_from
+from kizuna_tools.calls.serializers import answer_from
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.conf import conf
 from kizuna_tools.dispatch import tenants

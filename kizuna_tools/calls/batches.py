@@ -11,10 +11,8 @@ from uuid import UUID, uuid4
 
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
-from rest_framework import serializers
 
 from kizuna_tools.calls import approvals, permissions, queues, store
-from kizuna_tools.calls.approvals import AnsweredCallSerializer, AnswerSerializer
 from kizuna_tools.calls.running import Requester
 from kizuna_tools.models import ToolCall
 from kizuna_tools.types import Answer, HistoryEvent, Reason, Refusal, Result, State
@@ -142,29 +140,3 @@ def _answered(record: ToolCall, is_late: bool, by: Requester) -> Answered:
         return Answered(record, permissions.result_for(by.request, record, store.result_of(record)))
     conflict = approvals.conflict(record, by)
     return Answered(record, conflict.result, conflict.detail)
-
-
-# Answers as clients send them
-
-
-class _YesOrNoSerializer(AnswerSerializer):
-    approved = serializers.BooleanField()
-    button = cardId = cancel = output = error = None  # type: ignore[assignment]
-
-
-class RecordAnswerSerializer(_YesOrNoSerializer):
-    """A yes or a no to one of many calls."""
-
-    recordId = serializers.CharField()
-
-
-class RowAnswerSerializer(_YesOrNoSerializer):
-    """A yes or a no to one of many calls, with the row that it is for."""
-
-    call = AnsweredCallSerializer()
-
-
-class AnswersSerializer(serializers.Serializer):
-    """One person's answers to many calls."""
-
-    answers = serializers.ListField(child=RecordAnswerSerializer(), min_length=1, max_length=MAX_CALLS)

@@ -35,9 +35,9 @@ from kizuna_tools.calls import (
     switches,
     workers,
 )
-from kizuna_tools.calls.approvals import ToolAnswerSerializer, answer_from
 from kizuna_tools.calls.input import pinned_for
 from kizuna_tools.calls.running import Plan, Requester
+from kizuna_tools.calls.serializers import ToolAnswerSerializer, answer_from
 from kizuna_tools.calls.streaming import StreamedCall
 from kizuna_tools.calls.visibility import permitted
 from kizuna_tools.catalog.registry import Catalog, get_catalog

@@ -13,7 +13,7 @@ from kizuna_tools.api.base import BaseAPIView
 from kizuna_tools.api.openapi import RUN_TOOL, register
 from kizuna_tools.api.schema import OPERATION_NAME, BaseAPISchema
 from kizuna_tools.api.views import RunView, api_toolset
-from kizuna_tools.calls.approvals import ToolAnswerSerializer
+from kizuna_tools.calls.serializers import ToolAnswerSerializer
 from kizuna_tools.catalog.registry import get_catalog
 from kizuna_tools.clients.model import (
     ANY,

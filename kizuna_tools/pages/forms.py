@@ -18,11 +18,11 @@ from rest_framework.fields import empty
 from rest_framework.utils import json
 
 from kizuna_tools.calls import approvals, permissions
-from kizuna_tools.calls.approvals import MAX_NOTE_CHARS
 from kizuna_tools.calls.previews.formats import joined, label_of
 from kizuna_tools.calls.previews.inspection import PARTS
 from kizuna_tools.calls.running import Requester, tool_of
 from kizuna_tools.calls.secrets import HIDDEN, Secrets, holds_hidden
+from kizuna_tools.calls.serializers import MAX_NOTE_CHARS
 from kizuna_tools.catalog.schemas.shapes import FILE_FIELDS
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall

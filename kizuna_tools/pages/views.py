@@ -22,7 +22,7 @@ from rest_framework.request import Request
 
 from kizuna_tools.api.base import BaseAPIView, non_atomic
 from kizuna_tools.calls import batches, lists, permissions
-from kizuna_tools.calls.approvals import MAX_NOTE_CHARS
+from kizuna_tools.calls.serializers import MAX_NOTE_CHARS
 from kizuna_tools.conf import conf
 from kizuna_tools.models import ToolCall
 from kizuna_tools.pages.batches import BatchPage

@@ -57,11 +57,11 @@ def with_tool_streams(application: Application) -> Application:
 
 
 if TYPE_CHECKING:
-    from kizuna_tools.calls.approvals import ToolAnswerSerializer
+    from kizuna_tools.calls.serializers import ToolAnswerSerializer
     from kizuna_tools.streams.views import ToolStreamView
 
 __all__ = ["ToolAnswerSerializer", "ToolStreamView", "with_tool_streams"]
 
 # `asgi.py` imports this package before Django's apps are ready, and these two need them.
-_HOMES = {"ToolAnswerSerializer": "calls.approvals", "ToolStreamView": "streams.views"}
+_HOMES = {"ToolAnswerSerializer": "calls.serializers", "ToolStreamView": "streams.views"}
 __getattr__ = lazy_names(__name__, _HOMES)
