@@ -21,7 +21,7 @@ from kizuna_tools.calls.previews import builder
 from kizuna_tools.calls.running import Requester
 from kizuna_tools.models import HistoryEntry, ToolCall
 from kizuna_tools.pages.context import Detail, readable, state_label
-from kizuna_tools.pages.forms import NoteField
+from kizuna_tools.pages.forms import NoteField, parse_json
 from kizuna_tools.types import Answer, EntryPoint, HistoryEvent, Preview, Reason, Refusal, State
 
 PAGE_SIZE = 25
@@ -43,6 +43,10 @@ class Line:
 
 class ChoicesField(forms.JSONField):
     """For each call that a yes covers, by its id: whether it is ticked, and the version that was shown."""
+
+    def to_python(self, value: Any) -> Any:
+        # Django's own lets some faults through, such as JSON that is nested too deeply.
+        return parse_json(value) if value else None
 
     def validate(self, value: Any) -> None:
         pairs = value.values() if isinstance(value, dict) else [None] if value else []

@@ -134,7 +134,11 @@ def test_the_asker_can_withdraw_but_not_approve_what_needs_someone_else(alice):
     assert (states(ids), effects()) == (["declined"] * 2, [])
 
 
-@pytest.mark.parametrize("choices", ["", "{", "[1]", '[true, "x"]', '{"a": 1}', '{"a": [false, ""]}'])
+@pytest.mark.parametrize(
+    "choices",
+    ["", "{", "[1]", '[true, "x"]', '{"a": 1}', '{"a": [false, ""]}', "[" * 100_000, "1" * 5000],
+    ids=lambda choices: choices[:20],
+)
 def test_a_yes_with_damaged_or_no_ticks_changes_nothing(alice, manager, choices):
     ids = jobs(alice, "ab")
     assert manager.submit(PAGES + together(*ids), answer="approve", choices=choices).status_code == 400
