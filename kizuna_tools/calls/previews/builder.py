@@ -232,17 +232,17 @@ def _card(
     question = _question(plan.tool, title, plan.shown_input, subject)
     digests = _digests(plan.shown_input, card.covered)
     return Preview(
-        subject,
-        lines,
-        details,
-        inspection.labels,
-        question,
-        digests,
-        card.objects.is_missing,
-        reader.met_hidden,
-        card.facts,
-        card.places,
-        tally,
+        subject=subject,
+        fields=lines,
+        details=details,
+        labels=inspection.labels,
+        question=question,
+        digests=digests,
+        is_missing=card.objects.is_missing,
+        may_show_hidden=reader.met_hidden,
+        facts=card.facts,
+        places=card.places,
+        tally=tally,
     )
 
 

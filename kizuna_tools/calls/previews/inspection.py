@@ -222,14 +222,14 @@ def observe(plan: Plan, view: Any, request: Any, instance: Model | None) -> Insp
     deletes = tool.route.method == "DELETE" and action == "destroy"
     doomed = [item.instance for item in items if item.instance and deletes]
     return Inspection(
-        items,
-        count,
-        model,
-        _attempt(partial(_dependents, plan, doomed)) or Dependents(),
-        any(isinstance(each, BrowsableAPIRenderer) for each in view.get_renderers()),
-        custom_lines(plan, request),
-        timezone.get_current_timezone(),
-        dict(islice(labels_in(body, serializer, "" if tool.declared else "body."), MAX_LINES)),
+        items=items,
+        count=count,
+        model=model,
+        dependents=_attempt(partial(_dependents, plan, doomed)) or Dependents(),
+        lists_choices=any(isinstance(each, BrowsableAPIRenderer) for each in view.get_renderers()),
+        custom=custom_lines(plan, request),
+        zone=timezone.get_current_timezone(),
+        labels=dict(islice(labels_in(body, serializer, "" if tool.declared else "body."), MAX_LINES)),
     )
 
 
