@@ -32,9 +32,10 @@ class BatchExchange(Exchange):
 
     page_names = ("kizuna_tools:approval-batch", "admin:kizuna_tools_approval_batch")
 
-    def __init__(self, message: RPCMessage, tools: BoundToolset, *, search: bool = False) -> None:
-        super().__init__(message, tools, search=search)
-        self.call, _built_in = builtin.resolve(self.call, tools, search=search)
+    def __init__(
+        self, message: RPCMessage, tools: BoundToolset, call: Call, built_in: builtin.BuiltIn | None
+    ) -> None:
+        super().__init__(message, tools, call, built_in)
         # To an older client, a connection that is lost is no cancellation.
         self.can_be_cancelled = message.is_modern
         self._batch_id: UUID | str = self.retry.id if self.retry else uuid4()

@@ -87,10 +87,11 @@ class Exchange:
     can_be_cancelled = False
     """Whether closing the response stops the work. If so, a slow reply is always a stream."""
 
-    def __init__(self, message: RPCMessage, tools: BoundToolset, *, search: bool = False) -> None:
-        self.message, self.tools, self._search = message, tools, search
-        # The call gets an id of its own, since every client counts its requests from the same start.
-        self.call = Call.of({"name": message.params["name"], "input": message.params.get("arguments")})
+    def __init__(
+        self, message: RPCMessage, tools: BoundToolset, call: Call, built_in: builtin.BuiltIn | None
+    ) -> None:
+        """`call` and `built_in` are what `builtin.resolve` makes of the message."""
+        self.message, self.tools, self.call, self._built_in = message, tools, call, built_in
         self.retry = _retry_in(message, tools.request)
         self.is_repeat = False
         """Whether the outcome is of a call that ended before this request came."""
@@ -131,8 +132,7 @@ class Exchange:
         return scopes.missing_for_call(self.tools, result.call, is_answer=bool(self.retry))
 
     def _meta_for_page(self, result: Result) -> dict[str, Any] | None:
-        call, built_in = builtin.resolve(self.call, self.tools, search=self._search)
-        return meta_for(result, built_in or self.tools.get(call.name), self.tools)
+        return meta_for(result, self._built_in or self.tools.get(self.call.name), self.tools)
 
     def _ask(self, result: Result, page: str | None) -> bytes | None:
         """Have the client ask the person, or offer them the page. Return None if it can do neither."""
@@ -159,13 +159,13 @@ class Exchange:
         return protocol.reply(message, asking)
 
     def _call(self, emit: Emit | None) -> Result:
-        call, built_in = builtin.resolve(self.call, self.tools, search=self._search)
-        if built_in:
-            return built_in.perform(call, builtin.Context(self.tools, emit, self.tools.hung_up.is_set))
-        result = self.tools.perform(call, emit)
+        if self._built_in:
+            context = builtin.Context(self.tools, emit, self.tools.hung_up.is_set)
+            return self._built_in.perform(self.call, context)
+        result = self.tools.perform(self.call, emit)
         if result.state.is_settled and result.record_id:
             self.is_repeat = result.call.id != self.call.id
-            if not self.is_repeat and (tool := self.tools.get(call.name)) and tool.options.background:
+            if not self.is_repeat and (tool := self.tools.get(self.call.name)) and tool.options.background:
                 # It could not be queued, and the client is being told so now.
                 repeats.handed_over(result.record_id)
         return result

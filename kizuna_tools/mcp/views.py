@@ -116,13 +116,10 @@ class MCPView(DeferringAPIView):
         if message is None:
             return None
         tools = self.get_toolset().bind(self.request, entry_point=self.entry_point)
-        if self.expected and not self._is_plain_read(message, tools):
-            self.authenticate()
+        if message.method == "tools/call":
+            return self._call_tool(self._exchange_for(message, tools), is_alone)
+        self.authenticate()
         match message.method:
-            case "tools/call":
-                is_batch = self._resolve(message, tools)[1] is call_many.TOOL
-                exchange = (BatchExchange if is_batch else Exchange)(message, tools, search=self.search)
-                return self._call_tool(exchange, is_alone)
             case "tools/list" if self.search:
                 return list_search_tools(message, tools)
             case "tools/list":
@@ -151,12 +148,24 @@ class MCPView(DeferringAPIView):
                 answers.append(protocol.encode(_as_protocol_error(error).to_json(protocol.id_of(data))))
         return b"[%b]" % b",".join(filter(None, answers)) if any(answers) else None
 
+    def _exchange_for(self, message: RPCMessage, tools: BoundToolset) -> Exchange:
+        """Find what a `tools/call` is for. Only a plain read may leave authentication to its view."""
+        # The call gets an id of its own, since every client counts its requests from the same start.
+        asked = Call.of({"name": message.params["name"], "input": message.params.get("arguments")})
+        call, built_in = builtin.resolve(asked, tools, search=self.search)
+        if self.expected:
+            tool = None if built_in or "requestState" in message.params else tools.get(call.name)
+            if not (tool and is_plain_read(tool, self.request.authenticators or ())):
+                self.authenticate()
+        return (BatchExchange if built_in is call_many.TOOL else Exchange)(message, tools, call, built_in)
+
     def _call_tool(self, exchange: Exchange, is_alone: bool) -> HttpResponseBase | bytes:
         token = exchange.message.meta.get("progressToken")
         with tracing.under(exchange.message.meta.get("traceparent")):
             may_stream = token is not None or exchange.can_be_cancelled
             if may_stream and is_alone and self.request.accepts("text/event-stream"):
-                stream = _ProgressStream(exchange, token, partial(self._share, exchange))
+                get_share = partial(exchange.tools.share, exchange.call, self.expected)
+                stream = _ProgressStream(exchange, token, get_share)
                 outcome = _stream_if_slow(stream, self.request._request)
             else:
                 outcome = exchange.perform()
@@ -169,14 +178,6 @@ class MCPView(DeferringAPIView):
             return self._insufficient_scope(missing, exchange.message.id)
         return exchange.reply(outcome)
 
-    def _resolve(self, message: RPCMessage, tools: BoundToolset) -> tuple[Call, builtin.BuiltIn | None]:
-        asked = Call("", message.params["name"], message.params.get("arguments"))
-        return builtin.resolve(asked, tools, search=self.search)
-
-    def _share(self, exchange: Exchange) -> Share:
-        call, _built_in = self._resolve(exchange.message, exchange.tools)
-        return exchange.tools.share(call, self.expected)
-
     def _insufficient_scope(self, missing: list[str], request_id: int | str | None) -> HttpResponse:
         """Have the client ask the person for more scopes, without losing those that it has."""
         error = protocol.unacceptable(403, f"The token lacks these scopes: {' '.join(missing)}.")
@@ -186,13 +187,6 @@ class MCPView(DeferringAPIView):
         response = _refusal(error, request_id)
         response["WWW-Authenticate"] = bearer_challenge(self.request, "insufficient_scope", wanted)
         return response
-
-    def _is_plain_read(self, message: RPCMessage, tools: BoundToolset) -> bool:
-        if message.method != "tools/call" or "requestState" in message.params:
-            return False
-        call, built_in = self._resolve(message, tools)
-        tool = None if built_in else tools.get(call.name)
-        return tool is not None and is_plain_read(tool, self.request.authenticators or ())
 
 
 def _as_protocol_error(error: Exception) -> ProtocolError:
