@@ -54,6 +54,31 @@ def test_an_input_keeps_every_name_type_choice_limit_and_note(searching):
     )
 
 
+def test_a_long_input_marks_what_it_leaves_out_and_can_be_asked_for_in_full(searching):
+    told, letters = "In grams, and without the box that it comes in", list("abcdefghi")
+    fields = {
+        "weight": serializers.IntegerField(min_value=1, help_text=told),
+        "size": serializers.ChoiceField(letters),
+        "tare": serializers.IntegerField(min_value=1, default=5, help_text=f"Per box. {told}"),
+        "shelf": serializers.ChoiceField(letters, required=False),
+        "way": serializers.ChoiceField(["air", "sea"], required=False, help_text="As booked"),
+        "note": serializers.CharField(max_length=80, required=False, help_text="Any words. " * 30),
+        "code": serializers.CharField(required=False, help_text=told),
+    }
+    client = searching(taking(type("Parcel", (serializers.Serializer,), fields)))
+    assert body(client.call("describe_tool", {"name": "echo"})) | {"description": ""} == {
+        "description": "",
+        "input": f"{{body*:{{weight*:int(min 1, {told}); size*:'a'|'b'|'c'|'d'|'e'|'f'|'g'|'h'|'i'; "
+        "tare:int(default 5, Per box…); shelf:'a'|'b'|…; way:'air'|'sea'(As booked); "
+        "note:string(Any words…); code:string(…)}}",
+        "more": "with full: true",
+    }
+    for full in (True, "true"):
+        whole = body(client.call("describe_tool", {"name": "echo", "full": full}))
+        assert ("more" in whole, "…" in whole["input"], whole["input"].count(told)) == (False, False, 3)
+        assert "note:string(maxLength 80, " in whole["input"]
+
+
 def test_a_list_with_many_filters_is_described_in_a_third_of_its_schema(searching, alice):
     class Versions(versioning.QueryParameterVersioning):
         version_param, default_version = "api_version", "2"

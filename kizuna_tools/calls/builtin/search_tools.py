@@ -11,12 +11,14 @@ from kizuna_tools.calls.builtin.base import BuiltIn, Context
 from kizuna_tools.calls.toolset import BoundToolset
 from kizuna_tools.catalog.names import listing
 from kizuna_tools.catalog.routes import default_version
-from kizuna_tools.catalog.schemas.outline import NOTATION, outline
+from kizuna_tools.catalog.schemas.outline import NOTATION, abridged, outline
 from kizuna_tools.catalog.search.topics import MAX_TOPICS, topics_of
 from kizuna_tools.catalog.tools import Tool
 from kizuna_tools.types import Call, Refusal, Result
 
 DEFAULT_RESULTS, MAX_RESULTS = 8, 25
+WHOLE_INPUT_CHARS = 300
+"""A longer input is abridged, unless the model asks for it in full."""
 
 INSTRUCTIONS = (
     "This site has more tools than are listed. Find them with search_tools, read how to call one with "
@@ -65,13 +67,18 @@ def _search(call: Call, context: Context) -> Result:
 
 
 def _describe(call: Call, context: Context) -> Result:
-    tools, name = context.tools, DESCRIBE.input(call)["name"].strip()
+    given = DESCRIBE.input(call)
+    tools, name = context.tools, given["name"].strip()
     if (tool := tools.find(name)) not in tools.offered:
         raise Refusal(404, f"There is no tool named “{name}”.")
     definition = tools.definition(tool)
-    input = outline(_without_negotiation(tool, definition.input_schema))
+    schema = _without_negotiation(tool, definition.input_schema)
+    body = {"description": definition.description, "input": outline(schema)}
+    is_short = len(body["input"]) <= WHOLE_INPUT_CHARS
+    if not (is_short or str(given.get("full")).lower() in ("true", "1")):
+        body |= {"input": outline(abridged(schema)), "more": "with full: true"}
     # A schema that is cut is wrong, so this is not held to the cap on results.
-    return DESCRIBE.done(call, context, {"description": definition.description, "input": input})
+    return DESCRIBE.done(call, context, body)
 
 
 def _without_negotiation(tool: Tool, schema: dict[str, Any]) -> dict[str, Any]:
@@ -105,8 +112,9 @@ SEARCH = BuiltIn(
 DESCRIBE = BuiltIn(
     "describe_tool",
     "Describe a tool",
-    f"Get a tool’s full description and its input. Read it before you first call that tool. {NOTATION}",
-    {"name": _NAME},
+    f"Get a tool’s description and its input. Read it before you first call that tool. {NOTATION} "
+    "A long input omits the limits of optional fields, and has … where a note or choices are left out.",
+    {"name": _NAME, "full": {"type": "boolean", "description": "Get all of it, before you use what has a …"}},
     required=("name",),
     run=_describe,
 )

@@ -12,6 +12,10 @@ from kizuna_tools.catalog.names import snake_case
 
 NOTATION = "In the input, * marks what is required, and names that are joined by commas have the same type."
 
+_MORE = "…"
+_BRIEF_CHOICES = 8
+_BRIEF_CHARS = 30
+_LIMITS = ("min", "max", "exclusive", "pattern")
 _STRUCTURE = {"type", "properties", "required", "additionalProperties", "items", "anyOf", "enum", "const"}
 _SHORT_TYPES = {"integer": "int", "boolean": "bool"}
 _SHORT_KEYWORDS = {"minimum": "min", "maximum": "max"}
@@ -39,6 +43,36 @@ def outline(schema: Mapping[str, Any], name: str = "") -> str:
     )
     notes = ", ".join(filter(None, (*keywords, _description(schema.get("description", ""), name))))
     return f"{types}({notes})" if notes else types
+
+
+def abridged(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Return an input's schema without the limits, long texts and long lists of choices of optional fields.
+
+    An ellipsis marks each text or list that is cut. A view itself names the limit that an input breaks.
+    """
+    parts = schema.get("properties", {})
+    # The body of a partial update is optional, and what is said of it still bears on every call.
+    short = {name: _abridged(part, name, is_optional=name != "body") for name, part in parts.items()}
+    return {**schema, "properties": short}
+
+
+def _abridged(schema: Mapping[str, Any], name: str, *, is_optional: bool) -> dict[str, Any]:
+    short = {key: value for key, value in schema.items() if not (is_optional and key.startswith(_LIMITS))}
+    if is_optional and len(text := _description(schema.get("description", ""), name)) > _BRIEF_CHARS:
+        sentence = text.partition(". ")[0]
+        short["description"] = f"{sentence}{_MORE}" if len(sentence) <= _BRIEF_CHARS else _MORE
+    if is_optional and len(schema.get("enum", ())) > _BRIEF_CHOICES:
+        short["enum"] = [*schema["enum"][:2], ...]
+    if "items" in schema:
+        short["items"] = _abridged(schema["items"], name, is_optional=is_optional)
+    if "anyOf" in schema:
+        short["anyOf"] = [_abridged(each, name, is_optional=is_optional) for each in schema["anyOf"]]
+    if "properties" in schema:
+        short["properties"] = {
+            key: _abridged(each, key, is_optional=key not in schema.get("required", ()))
+            for key, each in schema["properties"].items()
+        }
+    return short
 
 
 def _alternatives(schema: Mapping[str, Any]) -> list[str]:
@@ -88,6 +122,8 @@ def _description(text: str, name: str) -> str:
 
 
 def _literal(value: Any) -> str:
+    if value is ...:
+        return _MORE
     # A result is JSON, in which a double quote costs a backslash too.
     if isinstance(value, str) and "'" not in value:
         return f"'{value}'"
