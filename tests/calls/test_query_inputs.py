@@ -5,12 +5,15 @@ from decimal import Decimal
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.urls import include, path
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
 
 from kizuna_tools.assistant.testing import ScriptedModel, tool_use
 from tests.assistant.chat import Chat, results
 from tests.assistant.test_batches import send, yes
 from tests.calls.query_data.conftest import declarations, serve, site  # noqa: F401
-from tests.calls.query_data.views import listed, stock
+from tests.calls.query_data.views import answering, listed, stock
 from tests.catalog.views import product_serializer
 from tests.files import samples
 from tests.shop.models import Product
@@ -127,3 +130,26 @@ def test_in_a_change_an_empty_cell_clears_the_field_or_is_refused(run, alice):
     _rows, told = run(content, sql, "things_partial_update")
     assert stored("stock", "colour", "owner") == [(5, "", None), (1, "red", alice.pk)]
     assert told["failures"][0]["rows"] == [3]
+
+
+def test_an_empty_cell_for_the_name_of_a_related_object_means_no_object(run, site, alice):  # noqa: F811
+    @extend_schema_field({"oneOf": [{"type": "integer"}, {"type": "object"}]})
+    class IdOrName(serializers.PrimaryKeyRelatedField):
+        def to_internal_value(self, data):
+            return serializers.SlugRelatedField("username", queryset=self.queryset).to_internal_value(
+                data["name"]
+            )
+
+    owner = IdOrName(queryset=type(alice).objects, allow_null=True, required=False)
+    site(listed(None, product_serializer(only=["slug", "title"], owner=owner)))
+    sql = 'select slug "body.slug", title "body.title", who "body.owner.name" from t'
+    run(f"slug,title,who\na,A,{alice.username}\nb,B,\n", sql)
+    assert stored("owner") == [(alice.pk,), (None,)]
+
+
+def test_a_decimal_from_a_tool_keeps_its_zeros_in_a_field_of_text(run, site):  # noqa: F811
+    versions = answering([{"v": "1.10"}, {"v": "2.00"}], key="versions_list")
+    site(path("v/", include([versions])), listed(None, product_serializer(only=["slug", "title"])))
+    sql = 'select null as _row, \'p\' || v::int "body.slug", v "body.title" from v'
+    run("a,b\n1,2\n", sql, v="versions_list")
+    assert stored("title") == [("1.10",), ("2.00",)]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
@@ -38,18 +39,16 @@ def read(
     inputs: dict[int, Any] = {number: {} for number in numbers}
     for name in names:
         path, at = name.split("."), found.columns.index(name)
-        field, values = _field(takes, path), [row[at] for row in found.rows]
-        is_text = bool(field and field.types - {"null"} == {"string"} and "format" not in field.flat)
-        if is_text and found.types[at] != "text":
-            values = _as_written(values, numbers, sheets)
+        values = [row[at] for row in found.rows]
+        if _is_text(_field(takes, path)) and found.types[at] != "text":
+            values = _as_written(values, numbers, sheets) or _with_decimals(values, found.scales[at])
+        empty = _for_empty_cell(takes, path, names)
         for input, value in zip(inputs.values(), values, strict=True):
-            if value is None and field and "null" not in field.types:
-                if not (takes.body and takes.body.partial):
-                    continue  # The cell is empty, so the field's default applies.
-                value = "" if is_text else None
-            for key in path[:-1]:
-                input = input.setdefault(key, {})
-            input[path[-1]] = value
+            if placed := empty if value is None else (path, value):
+                keys, value = placed
+                for key in keys[:-1]:
+                    input = input.setdefault(key, {})
+                input[keys[-1]] = value
     return inputs, [*notes, *found.notes]
 
 
@@ -117,7 +116,28 @@ def _field(takes: Input, path: list[str]) -> Shape | None:
     return shape
 
 
-def _as_written(values: list[Any], numbers: Sequence[int], sheets: list[Table]) -> list[Any]:
+def _is_text(field: Shape | None) -> bool:
+    return bool(field and field.types - {"null"} == {"string"} and "format" not in field.flat)
+
+
+def _for_empty_cell(takes: Input, path: list[str], names: list[str]) -> tuple[list[str], Any] | None:
+    """Return where an empty cell goes and as what, or None if the field's default is to apply."""
+    outer = _field(takes, path[:-1])
+    is_alone = sum(name.split(".")[: len(path) - 1] == path[:-1] for name in names) == 1
+    if is_alone and outer and outer.types - {"null"} == {"integer", "object"}:
+        path = path[:-1]  # The cell names a related object, and so there is none.
+    field = _field(takes, path)
+    if not field or "null" in field.types:
+        return path, None
+    return (path, "" if _is_text(field) else None) if takes.body and takes.body.partial else None
+
+
+def _with_decimals(values: list[Any], scale: int) -> list[Any]:
+    """Write a decimal column's values with all their places, which JSON's numbers do not keep."""
+    return [each if each is None or not scale else f"{Decimal(str(each)):.{scale}f}" for each in values]
+
+
+def _as_written(values: list[Any], numbers: Sequence[int], sheets: list[Table]) -> list[Any] | None:
     """Return the cells' own text, such as `1.10`, if these values are a column that the query left alone."""
     for sheet in sheets:
         place_of = {number: place for place, number in enumerate(sheet.numbers)}
@@ -126,4 +146,4 @@ def _as_written(values: list[Any], numbers: Sequence[int], sheets: list[Table]) 
             if [plain(column.values[place]) for place in places] == values:
                 cells = [column.cells[place] for place in places]
                 return [None if cell is None else files.cell_text(cell) for cell in cells]
-    return values
+    return None

@@ -51,7 +51,9 @@ def test_larger_pages_are_asked_for_where_the_view_allows_it(site):
     stock(30)
     seen = []
     site(listed(type("Sized", (Numbers,), {"page_size_query_param": "size"}), before=seen.append))
-    assert (site.rows("select count(*) from t", query={"size": 2}), len(seen)) == ([[30]], 1)
+    body = site.query("select count(*) from t", query={"size": 2})
+    assert (body["rows"], len(seen)) == ([[30]], 1)
+    assert body["notes"] == ["All 30 rows were read. This input does not limit them: size."]
 
 
 def test_an_empty_list_has_the_columns_of_its_schema(site):

@@ -142,8 +142,18 @@ class Loader:
         if not found:
             unknown = Column("value", columns.UNKNOWN, [None] * count)
             return Table([unknown], [_("It has no columns.")] if count else [])
-        note = _("The site may have ignored this input: %(names)s.") % {"names": listing(sorted(undeclared))}
-        return Table(found, [note] if undeclared else [], chars)
+        return Table(found, list(self._notes(plan, count, undeclared)), chars)
+
+    def _notes(self, plan: Plan, count: int, undeclared: set[str]) -> Iterator[str]:
+        """Yield what the input asked for and may not have got."""
+        if undeclared:
+            yield _("The site may have ignored this input: %(names)s.") % {
+                "names": listing(sorted(undeclared))
+            }
+        paging = plan.tool.input(self.context.tools.request).query.paging
+        if names := [name for name in sorted(paging) if name in plan.arguments.input.get("query", ())]:
+            note = _("All %(count)d rows were read. This input does not limit them: %(names)s.")
+            yield note % {"count": count, "names": listing(names)}
 
     def _declared(self, plan: Plan, keys: tuple[str, ...]) -> dict[str, str]:
         """Return the type of each column that the tool's output schema describes."""

@@ -81,7 +81,7 @@ def _label(row: Sequence[Any], above: Sequence[Any]) -> _Label | None:
 def _readings(cell: Any) -> dict[str, Decimal]:
     """Return a cell's number under each decimal mark that fits it."""
     readings, _unit = as_number(cell)
-    return dict.fromkeys(".,", readings[""]) if "" in readings else dict(readings)
+    return {".": readings[""], ",": readings[""]} if "" in readings else dict(readings)
 
 
 def _rounded(number: Decimal) -> float:
