@@ -10,7 +10,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Q
 from rest_framework.utils.encoders import JSONEncoder
@@ -103,18 +103,29 @@ class File:
         return str(self.block.get("source", self.block)["media_type"])
 
 
+class _Message(NamedTuple):
+    """What is needed of a stored `Message`. Every turn reads them all, and models take far longer to make."""
+
+    pk: int
+    role: str
+    kind: str
+    refused: bool
+    content: list[Block]
+
+
 class History:
     """The messages of a conversation that the model reads, and the ways to leave some of them out."""
 
     def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
         rows = conversation.messages.filter(Q(pk__gt=conversation.summarized_to) | Q(kind__in=_NEWS))
-        self._keep(messages := list(rows.defer("search_text").order_by("pk")))
+        messages = list(map(_Message._make, rows.order_by("pk").values_list(*_Message._fields)))
+        self._keep(messages)
         self._instructions = frozenset(
             m.pk for m in messages if m.kind == Kind.INSTRUCTIONS and not m.refused
         )
 
-    def _keep(self, messages: list[Message]) -> None:
+    def _keep(self, messages: list[_Message]) -> None:
         """Keep the messages that no summary covers, and the news that still holds."""
         self._news = set({m.kind: m.pk for m in messages if m.kind in _NEWS and not m.refused}.values())
         self._messages = [m for m in messages if m.pk > self.conversation.summarized_to or m.pk in self._news]
@@ -125,10 +136,7 @@ class History:
         history = copy(self)
         history.conversation = copy(self.conversation)
         vars(history.conversation).update(omission.changes_to(self.conversation))
-        messages = [copy(m) if m.pk in omission.messages else m for m in self._messages]
-        for message in messages:
-            message.refused |= message.pk in omission.messages
-        history._keep(messages)
+        history._keep([m._replace(refused=True) if m.pk in omission.messages else m for m in self._messages])
         return history
 
     def last_of(self, kind: str) -> list[Block] | None:
@@ -266,11 +274,11 @@ class History:
     def _prompts(self) -> list[int]:
         return [message.pk for message in self._messages if _is_prompt(message)] or [self._messages[0].pk]
 
-    def _leave_out(self, told: str, is_chosen: Callable[[Message], bool]) -> Omission:
+    def _leave_out(self, told: str, is_chosen: Callable[[_Message], bool]) -> Omission:
         chosen = {m.pk for m in self._messages if is_chosen(m) and not m.refused} - self._news
         return Omission(messages=frozenset(chosen), told=(told,)) if chosen else Omission()
 
-    def _readable(self) -> Iterator[Message]:
+    def _readable(self) -> Iterator[_Message]:
         """Yield the messages of which the model reads anything. Results go with their reply."""
         is_reply_left_out = False
         for message in self._messages:
@@ -280,9 +288,9 @@ class History:
             if self._blocks(message, trimmed=False) and not (is_result and is_reply_left_out):
                 yield message
 
-    def _blocks(self, message: Message, trimmed: bool) -> list[Block]:
+    def _blocks(self, message: _Message, trimmed: bool) -> list[Block]:
         """Return the blocks of a message as the model now reads them."""
-        content: list[Block] = message.content
+        content = message.content
         if message.refused and message.kind == Kind.FILES:
             return [tagged("note", _REFUSED_FILES)]
         if message.refused:
@@ -300,7 +308,7 @@ class History:
             return [text_block(_cut(block["text"])) for block in content if block["type"] == "text"]
         return [{**b, "content": _cut(b["content"])} if "tool_use_id" in b else b for b in content]
 
-    def _transcript(self, messages: list[Message]) -> Iterator[str]:
+    def _transcript(self, messages: list[_Message]) -> Iterator[str]:
         for message in messages:
             for block in () if message.kind == Kind.INSTRUCTIONS else self._blocks(message, trimmed=True):
                 if block["type"] == "text":
@@ -426,7 +434,7 @@ def tagged(tag: str, text: str) -> Block:
     return text_block(f"<{tag}>\n{text}\n</{tag}>")
 
 
-def _is_prompt(message: Message) -> bool:
+def _is_prompt(message: _Message) -> bool:
     return (message.role, message.kind, message.content[-1]["type"]) == ("user", Kind.SAID, "text")
 
 
