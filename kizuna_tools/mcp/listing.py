@@ -70,12 +70,20 @@ def list_search_tools(message: RPCMessage, tools: BoundToolset) -> bytes:
 
 
 def _built_in_entry(message: RPCMessage, built_in: BuiltIn, tools: BoundToolset) -> bytes:
-    """Describe a built-in tool, with the hints that hold whichever tool it calls."""
-    used = [tool.hints for tool in tools.offered if built_in.can_use(tool)]
+    page = uri_for(built_in) if message.shows_apps else None
+    return _render_built_in(built_in, tuple(tools.offered), page, get_language())
+
+
+@lru_cache(maxsize=64)
+def _render_built_in(
+    built_in: BuiltIn, offered: tuple[Tool, ...], page: str | None, language: str | None
+) -> bytes:
+    """Describe a built-in tool, with the hints that hold whichever of these tools it calls."""
+    used = [tool.hints for tool in offered if built_in.can_use(tool)]
     rules = {"readOnlyHint": all, "destructiveHint": any, "idempotentHint": all, "openWorldHint": any}
     # To MCP, a tool that does not say may be destructive.
     hints = {name: rule(each.get(name, True) for each in used) for name, rule in rules.items()}
-    return _entry(built_in.definition, hints, uri_for(built_in) if message.shows_apps else None)
+    return _entry(built_in.definition, hints, page)
 
 
 def _key_in(cursor: str | None) -> str:

@@ -366,8 +366,12 @@ def call_reply(message: RPCMessage, result: dict[str, Any]) -> bytes:
 
 def list_reply(message: RPCMessage, entries: list[bytes], cursor: str | None = None) -> bytes:
     """Write the response to `tools/list` from encoded entries. Encoding 500 takes longer than a request."""
-    empty = reply(message, {"tools": [], "nextCursor": cursor})
-    return empty.replace(b'"tools":[]', b'"tools":[%b]' % b",".join(entries), 1)
+    before, _, after = reply(message, {"tools": [], "nextCursor": cursor}).partition(b'"tools":[')
+    # The list may be a megabyte long, so it is copied only once.
+    parts = list(entries) or [b""]
+    parts[0] = b'%b"tools":[%b' % (before, parts[0])
+    parts[-1] += after
+    return b",".join(parts)
 
 
 def introduction(message: RPCMessage, instructions: str) -> bytes:

@@ -47,7 +47,7 @@ class Context:
             self.emit(event)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BuiltIn:
     """A tool of the library's own, which works with the tools of a toolset."""
 
