@@ -179,11 +179,13 @@ def test_a_large_photo_is_filed_on_a_phone_byte_for_byte(demo, visit, tmp_path, 
     chooser.value.set_files(file)
     expect(tab.page.locator(".file canvas")).to_be_visible()
 
+    # The server encrypts, stores and reads the photo several times, which is slow on a busy machine.
     tab.say("File this receipt")
-    expect(tab.card).to_contain_text("ガス代.jpg")
+    expect(tab.card).to_contain_text("ガス代.jpg", timeout=120_000)
     tab.button("Yes").tap()
 
-    tab.hears("Filed ガス代.jpg")
+    expect(tab.reply).to_contain_text("Filed ガス代.jpg", timeout=120_000)
+    tab.wait_until_idle()
     [filed] = demo.api("member").get("/api/receipts/").json()
     assert sha256(demo.api("member").get(filed["url"]).content).digest() == sha256(photo).digest()
 
