@@ -133,7 +133,7 @@ class Inspection:
     """As the project's middleware set it."""
     labels: dict[str, str] = field(default_factory=dict)
     reader: Reader | None = None
-    """Has read the call's object already, if this is one of `observe_again`'s quick inspections."""
+    """Set only in a quick inspection: see `observe_again`. It may have read the call's object already."""
 
     @property
     def is_bulk(self) -> bool:
@@ -168,12 +168,12 @@ def uninspected(plan: Plan) -> Inspection:
 def observe_again(plan: Plan, view: Any, request: Any) -> Inspection:
     """Do as `observe_anyone` does, to learn whether a stored card is still true.
 
-    An update gets a quick inspection. Its object is not looked up, but read at once by the same view's GET.
-    That is no request of its own, so it may confirm a card, and never makes a new one.
+    An update whose address has a GET gets a quick inspection, which leaves the object to that GET. It may
+    confirm a card, and never makes a new one.
     """
-    reader = Reader(plan, plan.caller)
-    address = reader.own_address() if plan.tool.standard_action in ("update", "partial_update") else None
-    if address is None:
+    tool, reader = plan.tool, Reader(plan, plan.caller)
+    address = reader.addresses.at(tool.path or "", plan.arguments.parts.params)
+    if address is None or tool.standard_action not in ("update", "partial_update"):
         return observe_anyone(plan, view, request)
     inspection = observe_anyone(plan, view, request, finds_object=False)
     reader.read_ahead(address, parent_fields(inspection.model) | inspection.written, request)

@@ -73,16 +73,15 @@ class Reader:
         self.was_not_found = False
         """Whether the view answered the last read with 404."""
 
-    def own_address(self) -> Address | None:
-        """Return the GET at the call's path, if the call's own view function serves it, undecorated."""
-        tool = self._plan.tool
-        address = self.addresses.at(tool.path, self._plan.arguments.parts.params) if tool.path else None
-        is_own = address and address.route.callback is tool.route.callback
-        return address if is_own and not _is_decorated(tool.route.callback) else None
-
     def read_ahead(self, address: Address, wanted: Collection[str], within: Any) -> None:
-        """Read `own_address` within the request of a probe of the call, so that `at` makes no request."""
-        self._read_ahead[address.route] = self._get(address, wanted, within=within)
+        """Read the call's own address within a probe of the call, so that `at` need make no request.
+
+        The view is entered twice at once, which a project's own `dispatch` or decorator may not expect.
+        """
+        route = address.route
+        is_plain = route.view.dispatch is APIView.dispatch and not _is_decorated(route.callback)
+        if is_plain and route.callback is self._plan.tool.route.callback:
+            self._read_ahead[route] = self._get(address, wanted, within=within)
 
     def at(self, template: str, wanted: Collection[str] = ()) -> VisibleObject | None:
         """Read the object at the call's path, or at the start of it."""

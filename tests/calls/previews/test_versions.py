@@ -104,6 +104,21 @@ def test_an_update_asks_again_once_its_asker_may_no_longer_read_the_object(site,
     assert (stale.status_code, lines(stale.json())[-1]) == (409, ("Title", "Matcha"))
 
 
+def test_a_views_own_dispatch_is_not_entered_twice_at_once(site, tea, alice):
+    inside, depths = [], []
+
+    def dispatch(self, request, **kwargs):
+        inside.append(self)
+        depths.append(len(inside))
+        response = viewsets.ModelViewSet.dispatch(self, request, **kwargs)
+        inside.pop()
+        return response
+
+    site({"products": products(dispatch=dispatch)})
+    call = ask(alice, "partial_update", tea, {"title": "Matcha"})
+    assert (answer(alice, call["recordId"]).json()["state"], max(depths)) == ("done", 1)
+
+
 def refusing_reads(get_response):
     def middleware(request):
         is_read = request.method == "GET" and request.path.startswith("/products/")
