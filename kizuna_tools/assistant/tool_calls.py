@@ -436,7 +436,7 @@ def is_due(conversation: Conversation) -> bool:
     calls = _read_pending(conversation)
     started = [pending.state for pending in calls if not pending.reported]
     handed_over = not (started and all(started)) and conversation.state == TurnState.RUNNING
-    return handed_over or bool(_queues_of(calls)) or any(_changed(calls))
+    return handed_over or bool(_queues_of(calls)) or any(_changed(calls, whole=False))
 
 
 def _queues_of(calls: list[PendingCall]) -> set[str]:
@@ -468,7 +468,7 @@ def _read_pending(conversation: Conversation) -> list[PendingCall]:
     ]
 
 
-def _changed(calls: list[PendingCall]) -> Iterator[tuple[PendingCall, Result | None]]:
+def _changed(calls: list[PendingCall], *, whole: bool = True) -> Iterator[tuple[PendingCall, Result | None]]:
     """Yield the calls whose records differ from what was shown, or are gone, with their results."""
     followed = [each for each in calls if each.is_followed and each.record_id and not each.executing]
     rows = ToolCall.objects.filter(pk__in=[str(pending.record_id) for pending in followed])
@@ -481,7 +481,7 @@ def _changed(calls: list[PendingCall]) -> Iterator[tuple[PendingCall, Result | N
             yield pending, None
             continue
         pending.note_read(record)
-        if pending.differs_from(result := store.result_of(record)):
+        if pending.differs_from(result := store.result_of(record, whole=whole)):
             yield pending, result
 
 
