@@ -531,8 +531,9 @@ def _end(condition: Q, change: Transition) -> bool:
 def _update(record: ToolCall, condition: Q, fields: dict[str, Any], history: Sequence[HistoryEntry]) -> bool:
     if not _write(record, condition, {**fields, "revision": F("revision") + 1}, history):
         return False
+    in_queue = record.queue is not None and not record.paused
     _assign(record, {**fields, "revision": record.revision + 1})
-    _announce(record, answered=fields.get("answered_at") is not None)
+    _announce(record, answered=fields.get("answered_at") is not None, in_queue=in_queue)
     return True
 
 
@@ -554,7 +555,7 @@ def _assign(record: ToolCall, fields: dict[str, Any]) -> None:
         setattr(record, name, value)
 
 
-def _announce(record: ToolCall, *, answered: bool) -> None:
+def _announce(record: ToolCall, *, answered: bool, in_queue: bool = False) -> None:
     """Log a change of state, and send its notifications and signals once it is committed."""
     state = State(record.state)
     logger.info("Call %s of %s is %s.", record.pk, record.key, state)
@@ -564,17 +565,19 @@ def _announce(record: ToolCall, *, answered: bool) -> None:
         (signals.call_ended, state.is_settled),
     ]
     due = [signal for signal, happened in news if happened]
-    transaction.on_commit(partial(_send, record, due), using=database())
+    transaction.on_commit(partial(_send, record, due, in_queue), using=database())
 
 
-def _send(record: ToolCall, due: list[Signal]) -> None:
-    _notify(record)
+def _send(record: ToolCall, due: list[Signal], in_queue: bool) -> None:
+    _notify(record, in_queue)
     for signal in due:
         signal.send_robust(ToolCall, record=record)
 
 
-def _notify(record: ToolCall) -> None:
+def _notify(record: ToolCall, in_queue: bool = False) -> None:
     # Nobody listens for a plain write: its result goes straight back to its caller.
     if record.gated or record.background or record.card or record.handler or record.batch_id:
         person = record.user_id or record.external_id
-        notifications.notify(f"call:{record.pk}", f"person:{person}", f"thread:{record.thread_id}")
+        # A turn reads the rows of a running queue at its own pace, and then tells its followers.
+        thread = [] if in_queue else [f"thread:{record.thread_id}"]
+        notifications.notify(f"call:{record.pk}", f"person:{person}", *thread)
