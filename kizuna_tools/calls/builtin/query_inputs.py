@@ -108,7 +108,7 @@ def _numbers(found: query_data.Selection) -> tuple[Sequence[int], list[Table], l
 
 def _field(takes: Input, path: list[str]) -> Shape | None:
     """Return the field of the body that a path leads to, if the tool's schema has one."""
-    if not (takes.body and takes.body.described) or (takes.has_parts and path[0] != "body"):
+    if not (takes.body and takes.body.described) or (takes.has_parts and path[:1] != ["body"]):
         return None
     shape: Shape | None = takes.body.shape
     for key in path[takes.has_parts :]:
