@@ -1,13 +1,16 @@
 """Celery tasks, which `autodiscover_tasks()` finds."""
 
 from dataclasses import asdict
+from typing import Any
 
 from kizuna_tools.calls import retention, workers
 from kizuna_tools.extras import require
+from kizuna_tools.runtime import shutdown
 
 require("celery", extra="celery")
 
 from celery import shared_task  # noqa: E402
+from celery.signals import worker_process_shutdown  # noqa: E402
 
 
 # A worker that dies before its claim should leave the call to another. `acks_late` sees to that when the
@@ -22,3 +25,9 @@ def run_call(record_id: str, sealed_caller: str | None = None) -> None:
 @shared_task(name="kizuna_tools.sweep")  # type: ignore[untyped-decorator]
 def sweep() -> dict[str, int]:
     return asdict(retention.sweep())
+
+
+@worker_process_shutdown.connect  # type: ignore[untyped-decorator]
+def finish_work(**kwargs: Any) -> None:
+    """Wait for the turns that this process carries on. Celery ends it with `os._exit`, past any exit hook."""
+    shutdown.drain()
