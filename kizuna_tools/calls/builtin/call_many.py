@@ -178,8 +178,9 @@ def result(call: Call, records: Iterable[ToolCall]) -> Result:
     records = list(records)
     failures = [_Failure(**each) for each in batches.refused(records)]
     failures += [_failure(record) for record in records if record.state != State.DONE]
-    body = _summary(records, failures, batches.notes(records), for_model=True)
-    output = _summary(records, failures, batches.notes(records), for_model=False)
+    notes = batches.notes(records)
+    body = _summary(records, failures, notes, for_model=True)
+    output = _summary(records, failures, notes, for_model=False)
     shown = Presentation(TOOL.key, str(TOOL.title), None, output)
     return Result(call, State.DONE, lambda: shown, 200, body, _as_text(200, body))
 

@@ -171,9 +171,10 @@ def observe_again(plan: Plan, view: Any, request: Any) -> Inspection:
     An update whose address has a GET gets a quick inspection, which leaves the object to that GET. It may
     confirm a card, and never makes a new one.
     """
-    tool, reader = plan.tool, Reader(plan, plan.caller)
-    address = reader.addresses.at(tool.path or "", plan.arguments.parts.params)
-    if address is None or tool.standard_action not in ("update", "partial_update"):
+    if plan.tool.standard_action not in ("update", "partial_update"):
+        return observe_anyone(plan, view, request)
+    reader = Reader(plan, plan.caller)
+    if (address := reader.addresses.at(plan.tool.path or "", plan.arguments.parts.params)) is None:
         return observe_anyone(plan, view, request)
     inspection = observe_anyone(plan, view, request, finds_object=False)
     reader.read_ahead(address, parent_fields(inspection.model) | inspection.written, request)
