@@ -31,10 +31,10 @@ from kizuna_tools.catalog.schemas.cache import quietly
 from kizuna_tools.catalog.schemas.parameters import why_forbidden
 from kizuna_tools.catalog.tools import MAX_DEFINITION_BYTES, Tool, definition_bytes
 from kizuna_tools.conf import Kind, Setting, Settings, conf
+from kizuna_tools.dispatch.endpoints import is_mcp_view
 from kizuna_tools.mcp.metadata import METADATA_PATH, is_toolkits, takes_oauth
 from kizuna_tools.mcp.tokens import NO_MIDDLEWARE, AudienceMixin
 from kizuna_tools.targets.references import Reference, check_references, references_in, spelled
-from kizuna_tools.types import EntryPoint
 
 Messages = Iterator[checks.CheckMessage]
 
@@ -489,7 +489,7 @@ def _check_sizes(catalog: Catalog) -> Messages:
 
 
 def _check_mcp(catalog: Catalog) -> Messages:
-    routes = [route for route in catalog.routes if getattr(route.view, "entry_point", None) is EntryPoint.MCP]
+    routes = [route for route in catalog.routes if is_mcp_view(route.view)]
     endpoints = {template_of(route).rstrip("/") or "/": route.instantiate() for route in routes}
     for path, view in endpoints.items():
         yield from _check_endpoint(path, view)

@@ -1,4 +1,4 @@
-"""Tell whether an address on this site is an MCP endpoint."""
+"""Tell whether a view, or an address on this site, is an MCP endpoint."""
 
 from functools import lru_cache
 from urllib.parse import unquote, urlsplit
@@ -12,6 +12,10 @@ from kizuna_tools.types import EntryPoint
 def path_in_site(url: str) -> str:
     """Return a URL's path without the script prefix, or any slash at its end."""
     return unquote(urlsplit(url).path).removeprefix(get_script_prefix().rstrip("/")).rstrip("/")
+
+
+def is_mcp_view(view_class: object) -> bool:
+    return getattr(view_class, "entry_point", None) is EntryPoint.MCP
 
 
 def is_mcp_endpoint(url: str) -> bool:
@@ -33,4 +37,4 @@ def _leads_to_endpoint(resolver: URLResolver, path: str, language: str | None) -
                 views.append(getattr(resolver.resolve(spelling).func, "view_class", None))
             except Resolver404:
                 continue
-    return any(getattr(view, "entry_point", None) is EntryPoint.MCP for view in views)
+    return any(map(is_mcp_view, views))

@@ -15,8 +15,8 @@ from django.views.decorators.http import require_safe
 from rest_framework.request import Request
 
 from kizuna_tools.conf import conf
+from kizuna_tools.dispatch.endpoints import is_mcp_view
 from kizuna_tools.mcp.tokens import OFFLINE_ACCESS, AudienceMixin
-from kizuna_tools.types import EntryPoint
 
 METADATA_PATH = ".well-known/oauth-protected-resource"
 
@@ -70,7 +70,7 @@ def resource_metadata(request: HttpRequest, endpoint: str = "") -> JsonResponse:
     """Name an endpoint's authorization servers and scopes."""
     route: Any = resolve(endpoint or "/").func
     authenticators = []
-    if getattr(getattr(route, "view_class", None), "entry_point", None) is EntryPoint.MCP:
+    if is_mcp_view(getattr(route, "view_class", None)):
         view = route.view_class(**route.view_initkwargs)
         view.setup(request)
         authenticators = view.get_authenticators()

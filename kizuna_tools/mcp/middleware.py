@@ -10,10 +10,10 @@ from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 
 from kizuna_tools.catalog.routes import routes_in
+from kizuna_tools.dispatch.endpoints import is_mcp_view
 from kizuna_tools.dispatch.request import Route
 from kizuna_tools.mcp.metadata import resource_metadata
 from kizuna_tools.mcp.tokens import AudienceMixin, WrongAudience, in_call
-from kizuna_tools.types import EntryPoint
 
 
 class AudienceMiddleware(MiddlewareMixin):
@@ -43,4 +43,4 @@ class AudienceMiddleware(MiddlewareMixin):
 @lru_cache(maxsize=8)
 def _endpoints(resolver: URLResolver) -> list[Route]:
     routes = (route for route in routes_in(resolver.url_patterns) if route.method == "POST")
-    return [route for route in routes if getattr(route.view, "entry_point", None) is EntryPoint.MCP]
+    return [route for route in routes if is_mcp_view(route.view)]
